@@ -1,0 +1,235 @@
+//! What the HTTP API shows. Field names are public; times ending `_ms` are Unix milliseconds, and
+//! sessions are `0x` and hex.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LockKind {
+    Mutex,
+    ReadWrite,
+    Semaphore,
+    Election,
+    Single,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LockView {
+    pub path: String,
+    pub kind: LockKind,
+    /// The `group` label of this lock's metrics.
+    pub group: String,
+    pub deadlocked: bool,
+    /// Nodes of libraries that do not exclude each other share this path.
+    pub mixed_clients: bool,
+    pub holders: Vec<ContenderView>,
+    /// In queue order, at most 1,000. Those of a `single` lock are an estimate.
+    pub waiters: Vec<ContenderView>,
+    pub waiter_count: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContenderView {
+    pub session: String,
+    pub address: String,
+    /// The start of the node's data, if anyone may read it.
+    pub identifier: String,
+    /// How long it has held or waited.
+    pub seconds: f64,
+    /// The fencing token: the node's czxid. 0 for a waiter that has no node.
+    pub token: i64,
+    pub node: String,
+    /// Whether it takes a read lock.
+    pub shared: bool,
+    pub connected: bool,
+    pub expires_in_seconds: Option<f64>,
+    /// A waiter whose own session is ahead of it: another thread, or a create whose reply was lost.
+    pub behind_itself: bool,
+}
+
+/// A hold that has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HandoffView {
+    pub path: String,
+    pub kind: LockKind,
+    pub session: String,
+    pub address: String,
+    pub identifier: String,
+    pub token: i64,
+    pub granted_ms: u64,
+    pub ended_ms: u64,
+    pub wait_seconds: f64,
+    pub hold_seconds: f64,
+    /// `released`, `closed`, `expired`, `evicted` or `broken`.
+    pub end_reason: String,
+}
+
+/// A suspected deadlock: each step's `held_by` is the next step's `session`, round to the first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadlockView {
+    pub cycle: Vec<DeadlockStep>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadlockStep {
+    pub session: String,
+    pub address: String,
+    pub waits_for: String,
+    pub held_by: String,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SessionView {
+    pub id: String,
+    pub address: String,
+    /// The server that holds, or last held, its connection.
+    pub server: u64,
+    /// Such as `digest:alice`.
+    pub identities: Vec<String>,
+    pub opened_ms: u64,
+    pub timeout_seconds: f64,
+    pub connected: bool,
+    /// When its socket closed. Absent from an expired session that went silent with it open.
+    pub disconnected_ms: Option<u64>,
+    /// Time since its last heartbeat; for an ended session, as of its end.
+    pub silent_seconds: Option<f64>,
+    pub expires_in_seconds: Option<f64>,
+    pub near_expiry: bool,
+    pub reconnects: u32,
+    /// These three count what it owns or, once ended, what it lost.
+    pub ephemerals: usize,
+    pub watches: usize,
+    pub locks_held: usize,
+    pub ended_ms: Option<u64>,
+    /// `closed`, `expired` or `evicted`.
+    pub end_reason: Option<String>,
+}
+
+/// One session with its lists, each cut at a limit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SessionDetail {
+    #[serde(flatten)]
+    pub session: SessionView,
+    pub ephemeral_paths: Vec<String>,
+    pub held_locks: Vec<String>,
+    pub awaited_locks: Vec<String>,
+    pub watched: Vec<WatchedPath>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchCounts {
+    pub data: usize,
+    pub child: usize,
+    pub persistent: usize,
+    pub recursive: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WatchedPath {
+    pub path: String,
+    pub total: usize,
+    pub kinds: WatchCounts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WatchingSession {
+    pub session: String,
+    pub address: String,
+    pub total: usize,
+    pub kinds: WatchCounts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WatchesView {
+    pub total: usize,
+    pub kinds: WatchCounts,
+    /// Since each server started.
+    pub fired: u64,
+    /// Events sent for one change on one server, on average.
+    pub mean_fanout: f64,
+    pub mean_delivery_seconds: f64,
+    pub top_sessions: Vec<WatchingSession>,
+    pub top_paths: Vec<WatchedPath>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub cluster_id: String,
+    /// The server that answered.
+    pub server: u64,
+    pub leader: Option<u64>,
+    pub term: u64,
+    pub znodes: usize,
+    pub sessions: usize,
+    pub locks_held: usize,
+    pub lock_waiters: usize,
+    pub deadlocks: usize,
+    /// Parents that have used more than half of their 2^31 sequence numbers.
+    pub sequences_running_out: Vec<SequenceView>,
+    pub members: Vec<MemberView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SequenceView {
+    pub path: String,
+    pub used: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MemberView {
+    pub id: u64,
+    /// `leader`, `follower`, `observer`, `candidate`, `joining` or `unreachable`.
+    pub role: String,
+    pub observer: bool,
+    pub peer_address: String,
+    pub client_address: String,
+    /// Absent when it is unreachable.
+    pub status: Option<ServerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub version: String,
+    pub http_address: String,
+    pub uptime_seconds: f64,
+    pub serving: bool,
+    pub zxid: i64,
+    pub applied_index: u64,
+    /// Log entries that the leader has committed and this server has not applied.
+    pub lag_entries: u64,
+    /// Its tree was seen to differ from the leader's.
+    pub diverged: bool,
+    pub connections: usize,
+    pub watches: usize,
+    /// Since it started.
+    pub requests: u64,
+    pub spans_dropped: u64,
+    /// The slowest sync of the last minute.
+    pub slowest_sync_seconds: f64,
+    pub disk_free_bytes: u64,
+    pub disk_total_bytes: u64,
+    /// What is wrong with its set-up, in plain words.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeView {
+    pub path: String,
+    /// Whether `world:anyone` may read it. If not, `data` and `children` are withheld.
+    pub readable: bool,
+    /// The first 64 KiB as text, with U+FFFD for bytes that are not UTF-8.
+    pub data: Option<String>,
+    pub data_length: usize,
+    /// `persistent`, `ephemeral`, `container` or `ttl`.
+    pub kind: String,
+    pub owner: Option<String>,
+    pub version: i32,
+    pub czxid: i64,
+    pub mzxid: i64,
+    pub created_ms: i64,
+    pub modified_ms: i64,
+    pub child_count: usize,
+    /// Sorted, filtered and cut at the limit.
+    pub children: Vec<String>,
+}

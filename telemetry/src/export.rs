@@ -1,0 +1,172 @@
+//! Sends spans to an OTLP collector as http/protobuf.
+
+use opentelemetry::KeyValue;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{RetryPolicy, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData};
+use opentelemetry_sdk::trace::{SpanExporter, SpanProcessor};
+use prometheus::IntCounter;
+use serde::Deserialize;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+use tokio::sync::mpsc;
+
+const QUEUED_SPANS: usize = 8192;
+const SPANS_PER_REQUEST: usize = 512;
+const GATHER: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot export spans to {0:?}; give a URL such as http://127.0.0.1:4318")]
+    Endpoint(String),
+    #[error("cannot export spans: {0}; check the OTEL_* variables")]
+    Build(#[from] opentelemetry_otlp::ExporterBuildError),
+    #[error("cannot start the span exporter: {0}")]
+    Start(#[from] std::io::Error),
+}
+
+/// The `[traces]` table of a config file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The collector's base URL. Without it the standard `OTEL_*` variables decide.
+    pub endpoint: Option<String>,
+    /// Mixed into derived ids; servers and agents of one cluster must agree on it.
+    pub cluster_name: String,
+}
+
+pub struct Exporter(opentelemetry_otlp::SpanExporter);
+
+impl Exporter {
+    /// `None` when no endpoint is set.
+    pub fn new(service: &'static str, settings: &Settings) -> Result<Option<Self>, Error> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let endpoint = (settings.endpoint.clone())
+            .or_else(|| variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
+            .or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+        let disabled = variable("OTEL_SDK_DISABLED")
+            .is_some_and(|v| v.eq_ignore_ascii_case("true"))
+            || variable("OTEL_TRACES_EXPORTER").is_some_and(|v| v == "none");
+        let Some(endpoint) = endpoint.filter(|_| !disabled) else { return Ok(None) };
+        if !endpoint.starts_with("http://") {
+            return Err(Error::Endpoint(endpoint));
+        }
+
+        // Callers decide what is worth sending again.
+        let mut builder = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_retry_policy(RetryPolicy::disabled());
+        if let Some(base) = &settings.endpoint {
+            let base = base.trim_end_matches('/').trim_end_matches("/v1/traces");
+            builder = builder.with_endpoint(format!("{base}/v1/traces"));
+        }
+        let mut exporter = builder.build()?;
+        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let resource = Resource::builder()
+            .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| service.to_owned()))
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+            .with_attribute(KeyValue::new("host.name", host));
+        exporter.set_resource(&resource.build());
+        Ok(Some(Self(exporter)))
+    }
+
+    /// Needs a tokio runtime.
+    pub async fn send(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+        self.0.export(spans).await
+    }
+}
+
+/// Exports the spans of the `tracing` crate from a bounded queue, on a thread of its own.
+pub struct Traces {
+    provider: SdkTracerProvider,
+}
+
+impl Traces {
+    /// Without an exporter spans still get ids, and go nowhere.
+    pub fn start(exporter: Option<Exporter>, dropped: IntCounter) -> Result<Self, Error> {
+        let mut provider = SdkTracerProvider::builder();
+        if let Some(exporter) = exporter {
+            let (queue, waiting) = mpsc::channel(QUEUED_SPANS);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            provider = provider.with_span_processor(Queue { queue, dropped: dropped.clone() });
+            std::thread::Builder::new()
+                .name("traces".into())
+                .spawn(move || runtime.block_on(drain(waiting, exporter, dropped)))?;
+        }
+        Ok(Self { provider: provider.build() })
+    }
+
+    pub fn tracer(&self) -> SdkTracer {
+        self.provider.tracer("paddock")
+    }
+
+    /// Waits, for a few seconds at most, until the spans that have ended are sent.
+    pub fn flush(&self) {
+        let _ = self.provider.force_flush();
+    }
+}
+
+/// `paddock_spans_dropped_total`, for the caller to register.
+pub fn dropped_counter() -> IntCounter {
+    let help = "Spans that were not exported because the collector was slow or down.";
+    IntCounter::new("paddock_spans_dropped_total", help).expect("the name is valid")
+}
+
+enum Queued {
+    Span(Box<SpanData>),
+    Flush(SyncSender<()>),
+}
+
+#[derive(Debug)]
+struct Queue {
+    queue: mpsc::Sender<Queued>,
+    dropped: IntCounter,
+}
+
+impl SpanProcessor for Queue {
+    fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
+
+    fn on_end(&self, span: SpanData) {
+        if self.queue.try_send(Queued::Span(Box::new(span))).is_err() {
+            self.dropped.inc();
+        }
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.shutdown_with_timeout(Duration::from_secs(3))
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        let (done, flushed) = std::sync::mpsc::sync_channel(1);
+        if self.queue.try_send(Queued::Flush(done)).is_ok() {
+            let _ = flushed.recv_timeout(timeout.min(Duration::from_secs(3)));
+        }
+        Ok(())
+    }
+}
+
+async fn drain(mut waiting: mpsc::Receiver<Queued>, exporter: Exporter, dropped: IntCounter) {
+    let mut taken = Vec::new();
+    while waiting.recv_many(&mut taken, SPANS_PER_REQUEST).await > 0 {
+        let full = taken.len() == SPANS_PER_REQUEST;
+        let (mut spans, mut flushes) = (Vec::new(), Vec::new());
+        for queued in taken.drain(..) {
+            match queued {
+                Queued::Span(span) => spans.push(*span),
+                Queued::Flush(done) => flushes.push(done),
+            }
+        }
+        let count = spans.len() as u64;
+        if count > 0 && exporter.send(spans).await.is_err() {
+            dropped.inc_by(count);
+        }
+        for done in flushes {
+            let _ = done.send(());
+        }
+        if !full {
+            tokio::time::sleep(GATHER).await;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A bounded HTTP/1 server, and the `/metrics` answer.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::{Registry, TextEncoder};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+pub use hyper::StatusCode;
+
+pub type Request = hyper::Request<hyper::body::Incoming>;
+pub type Response = hyper::Response<BoxBody<Bytes, std::io::Error>>;
+
+const MAX_CONNECTIONS: usize = 256;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 64 * 1024;
+
+/// Answers requests until dropped. Connections past the limit are closed at once.
+pub async fn serve<H, F>(listener: TcpListener, handler: H)
+where
+    H: Fn(Request) -> F + Clone + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    accept(listener, MAX_CONNECTIONS, move |stream| answer(stream, handler.clone())).await;
+}
+
+/// Runs `session` for each connection, at most `limit` at a time.
+pub async fn accept<S, F>(listener: TcpListener, limit: usize, session: S)
+where
+    S: Fn(tokio::net::TcpStream) -> F,
+    F: Future<Output = ()> + Send + 'static,
+{
+    let slots = Arc::new(Semaphore::new(limit));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of file descriptors: retrying at once would spin.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        if let Ok(slot) = slots.clone().try_acquire_owned() {
+            let session = session(stream);
+            tokio::spawn(async move {
+                session.await;
+                drop(slot);
+            });
+        }
+    }
+}
+
+/// Answers the requests of one connection.
+pub async fn answer<H, F>(stream: impl AsyncRead + AsyncWrite + Unpin, handler: H)
+where
+    H: Fn(Request) -> F,
+    F: Future<Output = Response>,
+{
+    let service = service_fn(move |request| {
+        let response = handler(request);
+        async move { Ok::<_, Infallible>(response.await) }
+    });
+    let served = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = served.await {
+        tracing::debug!(%error, "HTTP connection ended");
+    }
+}
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response =
+        Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
+    respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+pub fn metrics(registry: &Registry) -> Response {
+    match TextEncoder::new().encode_to_string(&registry.gather()) {
+        Ok(body) => respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", body),
+        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
+    }
+}

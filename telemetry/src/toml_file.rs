@@ -1,0 +1,57 @@
+//! Reads a TOML file, with errors of one line that name the place and the likely fix.
+
+use serde::de::DeserializeOwned;
+use std::path::Path;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
+    parse(&path.display().to_string(), &text)
+}
+
+pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Error> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+        let line = before.matches('\n').count() + 1;
+        let message = error.message().trim().replace('\n', "; ");
+        Error(format!("{name}:{line}: {}", suggest_key(&message).unwrap_or(message)))
+    })
+}
+
+/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
+fn suggest_key(message: &str) -> Option<String> {
+    let mut quoted = message.strip_prefix("unknown field ")?.split('`').skip(1).step_by(2);
+    let key = quoted.next()?;
+    let known: Vec<&str> = quoted.collect();
+    let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(key, known))?;
+    Some(if strsim::damerau_levenshtein(key, nearest) <= 2 {
+        format!("unknown key {key:?}; did you mean {nearest:?}?")
+    } else {
+        format!("unknown key {key:?}; the keys here are {}", known.join(", "))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Mirror {
+        dest: String,
+    }
+
+    #[test]
+    fn a_misspelt_key_gets_its_line_and_a_suggestion() {
+        let error = super::parse::<Mirror>("agent.toml", "\n\ndst = 'x'").unwrap_err();
+        assert_eq!(error.to_string(), r#"agent.toml:3: unknown key "dst"; did you mean "dest"?"#);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let mirror: Mirror = super::parse("agent.toml", "\u{feff} dest = 'x' \r\n\r\n").unwrap();
+        assert_eq!(mirror.dest, "x");
+    }
+}
