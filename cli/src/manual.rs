@@ -1,0 +1,34 @@
+//! Shell completions and man pages, made from the same definitions as `--help`.
+
+use crate::{Cli, output};
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into DIR
+    Manpages { dir: PathBuf },
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "paddock", &mut script);
+                output::raw(&script)
+            }
+            Self::Manpages { dir } => std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .with_context(|| format!("cannot write man pages to {}", dir.display())),
+        }
+    }
+}
+
+#[test]
+fn the_command_definitions_are_consistent() {
+    Cli::command().debug_assert();
+}

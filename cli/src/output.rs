@@ -1,0 +1,158 @@
+//! Everything the CLI prints goes through here, so that users' text cannot drive a terminal and a
+//! closed stdout is never a panic.
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use std::io::{self, IsTerminal, Write};
+
+/// Prints one line to stdout with its control characters escaped, and returns a `Result`.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::output::line(&format!($($format)*)) };
+}
+/// The same to stderr, where a failure has nowhere to be reported.
+macro_rules! note {
+    ($($format:tt)*) => { $crate::output::error_line(&format!($($format)*)) };
+}
+pub(crate) use {note, say};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to standard output")]
+struct StdoutFailed(#[source] io::Error);
+
+/// Whether the error only means that a pipe's reader, such as `head`, has had enough.
+pub fn reader_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|StdoutFailed(io)| io.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes bytes to stdout unchanged.
+pub fn raw(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(StdoutFailed)?)
+}
+
+pub fn line(text: &str) -> Result<()> {
+    raw((escape(text) + "\n").as_bytes())
+}
+
+pub fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    raw(lines.into_iter().map(|line| escape(line.as_ref()) + "\n").collect::<String>().as_bytes())
+}
+
+pub fn error_line(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(text));
+}
+
+/// Prints one JSON value on one line.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string(value).context("cannot encode JSON")?;
+    // serde_json leaves C1 and direction controls as they are.
+    let text = replace_controls(&text, |control| format!("\\u{:04x}", control as u32));
+    raw((text + "\n").as_bytes())
+}
+
+/// Prints a file's or znode's content: exact into a pipe or file, and as safe text on a terminal.
+pub fn content(bytes: &[u8]) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return raw(bytes);
+    }
+    lines(String::from_utf8_lossy(bytes).lines().map(|line| line.replace('\t', "    ")))
+}
+
+/// Spells out the characters that move a cursor or reorder text.
+pub fn escape(text: &str) -> String {
+    replace_controls(text, |control| control.escape_default().to_string())
+}
+
+fn replace_controls(text: &str, spell: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.push_str(&spell(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Lays rows out in columns under a header, for [`lines`].
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Vec<String> {
+    columns(std::iter::once(header.map(str::to_owned)).chain(rows))
+}
+
+pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    // One long path must not push every other row off the screen.
+    const WIDEST_PADDING: usize = 60;
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| escape(&cell))).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST_PADDING)
+    });
+    let lay_out = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(lay_out).collect()
+}
+
+/// A length of time, as briefly as stays useful: `12ms`, `3.4s`, `5m07s`, `2h10m`, `3d04h`.
+pub fn seconds(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        0 if seconds < 0.01 => format!("{:.1}ms", seconds.max(0.0) * 1000.0),
+        0 => format!("{:.0}ms", seconds * 1000.0),
+        1..60 => format!("{seconds:.1}s"),
+        60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        3600..86400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+        _ => format!("{}d{:02}h", whole / 86400, whole / 3600 % 24),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let power = count.max(1).ilog(1024).min(4);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+    let decimals = usize::from(power > 0);
+    format!("{:.decimals$} {unit}", count as f64 / 1024f64.powi(power as i32))
+}
+
+/// Unix milliseconds as RFC 3339, in UTC.
+pub fn timestamp(unix_ms: u64) -> String {
+    // humantime cannot write a year past 9999.
+    let since_epoch = std::time::Duration::from_millis(unix_ms.min(253_402_300_799_000));
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_epoch).to_string()
+}
+
+/// `1 lock`, `2 locks`.
+pub fn count(count: usize, noun: &str) -> String {
+    let ending = match (count, noun.ends_with("ch")) {
+        (1, _) => "",
+        (_, true) => "es",
+        (_, false) => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_that_would_drive_a_terminal_is_spelled_out() {
+        assert_eq!(escape("a\x1b[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn columns_line_up_after_escaping() {
+        let rows = [["a\n".to_owned(), "1".to_owned()], ["é".to_owned(), String::new()]];
+        assert_eq!(table(["P", "N"], rows), ["P    N", r"a\n  1", "é"]);
+    }
+
+    #[test]
+    fn quantities_take_the_unit_that_fits() {
+        let times = [0.0004, 0.25, 3.44, 307.0, 7800.0, 273_600.0].map(seconds);
+        assert_eq!(times, ["0.4ms", "250ms", "3.4s", "5m07s", "2h10m", "3d04h"]);
+        assert_eq!([0, 1536, 5 << 30].map(bytes), ["0 B", "1.5 KiB", "5.0 GiB"]);
+    }
+}
