@@ -1,0 +1,69 @@
+//! Errors that name the znode or the server, and what to do about it.
+
+use crate::zk;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no server answers at {0}; check the address, and that a quorum of servers is running")]
+    NoServer(String),
+    #[error("{0:?} is not a list of servers; write HOST:PORT[,HOST:PORT...][/CHROOT]")]
+    BadServers(String),
+    #[error("the server at {0} refused the credentials")]
+    AuthFailed(String),
+    #[error("cannot read {}: {cause}", file.display())]
+    DigestFile { file: PathBuf, cause: std::io::Error },
+    #[error("{0} must be one line of the form USER:PASSWORD")]
+    BadDigest(String),
+    #[error("{path:?} is not a znode path: {reason}")]
+    BadPath { path: String, reason: &'static str },
+    #[error("{path}: {}", explain(cause))]
+    Node { path: String, cause: zk::Error },
+}
+
+impl Error {
+    /// What the server or the connection said, if this is the failure of a request.
+    pub fn cause(&self) -> Option<&zk::Error> {
+        match self {
+            Self::Node { cause, .. } => Some(cause),
+            _ => None,
+        }
+    }
+
+    /// Whether the request was cut off, in which case a write may or may not have happened.
+    pub fn is_disconnect(&self) -> bool {
+        use zk::Error::*;
+        matches!(
+            self.cause(),
+            Some(
+                ConnectionLoss | Custom(_) | Timeout | SessionExpired | SessionMoved | ClientClosed
+            )
+        )
+    }
+}
+
+fn explain(cause: &zk::Error) -> String {
+    let text = match cause {
+        zk::Error::NoNode => "no such znode",
+        zk::Error::NodeExists => "the znode already exists",
+        zk::Error::NotEmpty => "the znode has children",
+        zk::Error::NoAuth => "permission denied by the znode's ACL",
+        zk::Error::BadVersion => "the znode's version has changed",
+        zk::Error::InvalidAcl => "the server refused the ACL",
+        zk::Error::ConnectionLoss => "the connection to the server was lost",
+        zk::Error::Custom(cause) => return format!("the connection was lost: {cause}"),
+        other => return other.to_string(),
+    };
+    text.to_owned()
+}
+
+/// Adds the znode's path to the result of a request.
+pub trait AtPath<T> {
+    fn at(self, path: &str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<zk::Error>> AtPath<T> for Result<T, E> {
+    fn at(self, path: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Node { path: path.to_owned(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,35 @@
+//! Making the znodes above a path.
+
+use crate::zk::{self, Acls, CreateMode};
+use crate::{AtPath, Client, Error, path};
+
+/// Creates `path` and whatever is missing above it, empty and with `acls`.
+pub async fn make_path(client: &Client, path: &str, acls: Acls<'_>) -> Result<(), Error> {
+    // Looking first means that no right to create is needed where the nodes exist.
+    let mut missing = Vec::new();
+    for node in std::iter::successors(Some(path), |node| path::parent(node)) {
+        if node == "/" || exists(client, node).await? {
+            break;
+        }
+        missing.push(node);
+    }
+    for node in missing.into_iter().rev() {
+        match client.create(node, b"", &CreateMode::Persistent.with_acls(acls)).await {
+            Err(zk::Error::NodeExists) => {}
+            created => drop(created.at(node)?),
+        }
+    }
+    Ok(())
+}
+
+/// Creates whatever is missing above `path`, open to anyone.
+pub async fn make_parents(client: &Client, path: &str) -> Result<(), Error> {
+    make_path(client, path::parent(path).unwrap_or("/"), Acls::anyone_all()).await
+}
+
+async fn exists(client: &Client, path: &str) -> Result<bool, Error> {
+    match client.check_stat(path).await {
+        Err(zk::Error::NoAuth) => Ok(true),
+        stat => Ok(stat.at(path)?.is_some()),
+    }
+}

@@ -1,0 +1,98 @@
+//! Opening and closing sessions.
+
+use crate::{Client, Error, zk};
+use std::path::Path;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout};
+
+pub const DEFAULT_SERVER: &str = "127.0.0.1:2181";
+
+/// Long enough to ride out an election, short enough for someone who mistyped a port.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// `HOST:PORT[,HOST:PORT...][/CHROOT]`
+    pub servers: String,
+    pub session_timeout: Duration,
+    pub digest: Option<Digest>,
+}
+
+impl Options {
+    pub fn new(servers: impl Into<String>) -> Self {
+        Self { servers: servers.into(), session_timeout: Duration::from_secs(10), digest: None }
+    }
+}
+
+/// `USER:PASSWORD` for the digest scheme. It is never printed.
+#[derive(Clone, PartialEq)]
+pub struct Digest(String);
+
+impl Digest {
+    /// `origin` names the flag or file in the error, which must not show the text itself.
+    pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
+        let line = text.trim_start_matches('\u{feff}').trim();
+        let valid = line.contains(':') && !line.contains('\n');
+        valid.then(|| Self(line.to_owned())).ok_or_else(|| Error::BadDigest(origin.to_owned()))
+    }
+
+    pub fn read(file: &Path) -> Result<Self, Error> {
+        let text = std::fs::read_to_string(file)
+            .map_err(|cause| Error::DigestFile { file: file.to_owned(), cause })?;
+        Self::parse(&text, &file.display().to_string())
+    }
+}
+
+impl std::fmt::Debug for Digest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Digest(..)")
+    }
+}
+
+/// Opens a session. The client reconnects by itself until the session expires, which is final.
+///
+/// It does not send persistent watches again after a reconnect: the caller must set them anew.
+pub async fn connect(options: &Options) -> Result<Client, Error> {
+    let servers: String = options.servers.split_whitespace().collect();
+    let mut connector =
+        Client::connector().with_session_timeout(options.session_timeout).with_fail_eagerly();
+    if let Some(Digest(digest)) = &options.digest {
+        connector = connector.with_auth("digest", digest.as_bytes());
+    }
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        match connector.clone().connect(&servers).await {
+            Ok(client) => return Ok(client),
+            Err(zk::Error::BadArguments(_)) => return Err(Error::BadServers(servers)),
+            Err(zk::Error::AuthFailed) => return Err(Error::AuthFailed(servers)),
+            Err(_) if Instant::now() >= give_up => return Err(Error::NoServer(servers)),
+            Err(_) => sleep(PAUSE_BETWEEN_ROUNDS).await,
+        }
+    }
+}
+
+/// Ends the session now, so that its ephemerals go at once and it does not count as expired.
+/// Every other clone of `client` must have been dropped.
+pub async fn close(client: Client) {
+    let mut states = client.state_watcher();
+    drop(client);
+    let closed = async {
+        while !states.state().is_terminated() {
+            states.changed().await;
+        }
+    };
+    let _ = timeout(PATIENCE, closed).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_saved_on_windows_reads_the_same() {
+        let read = |text| Digest::parse(text, "agent.secret");
+        assert_eq!(read("\u{feff}web:s3cret \r\n\r\n").unwrap(), read("web:s3cret").unwrap());
+        assert!(!read("s3cret").unwrap_err().to_string().contains("s3cret"));
+    }
+}
