@@ -1,0 +1,33 @@
+"""Starts real servers, clients and monitoring for the tests and the benchmark."""
+
+from harness.base import ROOT, free_port, holds_for, program, require, wait_for
+from harness.cluster import Cluster
+from harness.collector import Collector, Span
+from harness.metrics import Metrics, Prometheus, scrape
+from harness.process import Process
+from harness.proxy import Proxy
+from harness.rig import Rig
+from harness.server import Paddock, Server, ZooKeeper
+from harness.web import http
+
+__all__ = [
+    "ROOT",
+    "Cluster",
+    "Collector",
+    "Metrics",
+    "Paddock",
+    "Process",
+    "Prometheus",
+    "Proxy",
+    "Rig",
+    "Server",
+    "Span",
+    "ZooKeeper",
+    "free_port",
+    "holds_for",
+    "http",
+    "program",
+    "require",
+    "scrape",
+    "wait_for",
+]

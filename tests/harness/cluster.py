@@ -1,0 +1,88 @@
+"""Several servers in one ensemble, whose links can be cut."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Generic, Self, TypeVar
+
+from harness.base import LOOPBACK, wait_for
+from harness.metrics import Metrics, scrape
+from harness.proxy import Proxy
+from harness.server import Server
+
+S = TypeVar("S", bound=Server)
+
+
+class Cluster(Generic[S]):
+    """With `make_proxy`, each server reaches each other one through a proxy of its own."""
+
+    def __init__(
+        self,
+        servers: list[S],
+        observers: Collection[S] = (),
+        make_proxy: Callable[[int], Proxy] | None = None,
+    ) -> None:
+        self.servers = servers
+        self._links: dict[tuple[S, S], list[Proxy]] = {}
+        for server in servers:
+            server.settings = {"initLimit": 10, "syncLimit": 5} | server.settings
+            for peer in servers:
+                ports = [peer.peer_port, peer.election_port]
+                if make_proxy and peer is not server:
+                    self._links[server, peer] = [make_proxy(port) for port in ports]
+                    ports = [proxy.port for proxy in self._links[server, peer]]
+                role = "observer" if peer in observers else "participant"
+                spec = f"{LOOPBACK}:{ports[0]}:{ports[1]}:{role};{peer.address}"
+                server.settings[f"server.{peer.id}"] = spec
+
+    def __iter__(self) -> Iterator[S]:
+        return iter(self.servers)
+
+    def __getitem__(self, index: int) -> S:
+        return self.servers[index]
+
+    @property
+    def address(self) -> str:
+        """The connection string that names every server."""
+        return ",".join(server.address for server in self)
+
+    def start(self) -> Self:
+        """Starts those that are not running, and waits until all serve."""
+        for server in self:
+            if not server.running:
+                server.launch()
+        for server in self:
+            server.wait_until_serving()
+        return self
+
+    def kill(self) -> None:
+        for server in self:
+            server.kill()
+
+    def leader(self, among: Collection[S] | None = None) -> S:
+        """Waits until exactly one says that it leads."""
+
+        def only_leader() -> S | None:
+            leaders = [s for s in among or self if s.running and s.mode == "leader"]
+            return leaders[0] if len(leaders) == 1 else None
+
+        return wait_for(only_leader, "one leader")
+
+    def followers(self) -> list[S]:
+        leader = self.leader()
+        return [server for server in self if server.running and server is not leader]
+
+    def isolate(self, *side: S) -> None:
+        """Silences every link between `side` and the rest. Clients still reach both."""
+        assert self._links, "make the cluster with partitionable=True"
+        for (origin, target), proxies in self._links.items():
+            if (origin in side) != (target in side):
+                for proxy in proxies:
+                    proxy.cut()
+
+    def heal(self) -> None:
+        for proxies in self._links.values():
+            for proxy in proxies:
+                proxy.heal()
+
+    def metrics(self) -> Metrics:
+        """Those of every running Paddock server together."""
+        return scrape(*(f"{LOOPBACK}:{server.http_port}" for server in self if server.running))

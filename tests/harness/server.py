@@ -1,0 +1,148 @@
+"""Paddock and Apache ZooKeeper behind one interface, each run from a zoo.cfg."""
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from harness.base import LOOPBACK, free_port, program, require, wait_for
+from harness.java import jar
+from harness.metrics import Metrics, scrape
+from harness.process import Process
+from harness.web import Response, http
+
+# Keys of zoo.cfg. None removes one of the harness's defaults.
+Settings = Mapping[str, object]
+
+
+class Server(Process):
+    """Edit `settings` or `env` and start it again to change them."""
+
+    def __init__(
+        self,
+        directory: Path,
+        settings: Settings | None = None,
+        env: Mapping[str, str] | None = None,
+        server_id: int = 1,
+    ) -> None:
+        super().__init__([], directory / "server.log", env)
+        self.id = server_id
+        self.port, self.http_port = free_port(), free_port()
+        self.peer_port, self.election_port = free_port(), free_port()
+        self.address = f"{LOOPBACK}:{self.port}"
+        self.config_file = directory / "zoo.cfg"
+        self.data_dir = directory / "data"
+        self.settings: dict[str, object] = {
+            "dataDir": self.data_dir,
+            "clientPort": self.port,
+            "clientPortAddress": LOOPBACK,
+            "admin.serverAddress": LOOPBACK,
+            "admin.serverPort": self.http_port,
+            "tickTime": 2000,
+            "minSessionTimeout": 1000,
+            "maxClientCnxns": 0,
+            "4lw.commands.whitelist": "*",
+            **(settings or {}),
+        }
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.id} at {self.address}"
+
+    def command(self) -> list[object]:
+        raise NotImplementedError
+
+    def write_config(self) -> None:
+        self.data_dir.mkdir(parents=True, exist_ok=True)
+        (self.data_dir / "myid").write_text(f"{self.id}\n")
+        lines = (f"{key}={value}\n" for key, value in self.settings.items() if value is not None)
+        self.config_file.write_text("".join(lines))
+
+    def launch(self) -> Self:
+        """Starts it without waiting."""
+        self.write_config()
+        self.argv = [str(word) for word in self.command()]
+        return super().launch()
+
+    def start(self) -> Self:
+        return self.launch().wait_until_serving()
+
+    def restart(self) -> Self:
+        """With SIGKILL."""
+        self.kill()
+        return self.start()
+
+    def wait_until_serving(self) -> Self:
+        wait_for(lambda: not self.running or self.mode, f"{self} to serve", timeout=120)
+        assert self.running, f"{self} exited:\n{self.log[-2000:]}"
+        return self
+
+    def word(self, word: str, timeout: float = 10) -> str:
+        """Sends a four-letter word."""
+        with socket.create_connection((LOOPBACK, self.port), timeout) as connection:
+            connection.sendall(word.encode())
+            return b"".join(iter(lambda: connection.recv(65536), b"")).decode()
+
+    def srvr(self) -> dict[str, str]:
+        """Empty if it is down, frozen or not serving."""
+        try:
+            lines = self.word("srvr", timeout=1).splitlines()
+        except OSError:
+            return {}
+        return dict(line.split(": ", 1) for line in lines if ": " in line)
+
+    @property
+    def mode(self) -> str | None:
+        """`standalone`, `leader`, `follower` or `observer`."""
+        return self.srvr().get("Mode")
+
+
+class Paddock(Server):
+    def command(self) -> list[object]:
+        return [program("paddock-server"), "--config", self.config_file]
+
+    @property
+    def http_address(self) -> str:
+        return f"{LOOPBACK}:{self.http_port}"
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.http_address}"
+
+    @property
+    def token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    def api(self, route: str) -> Any:
+        """The JSON at `/api/<route>`."""
+        return http(f"{self.url}/api/{route}").json()
+
+    def admin(self, method: str, route: str, body: object = None) -> Response:
+        token = self.token_file.read_text().strip()
+        return http(f"{self.url}/api/{route}", method, body, token)
+
+    def metrics(self) -> Metrics:
+        return scrape(self.http_address)
+
+
+class ZooKeeper(Server):
+    """Debian's 3.8. `jvm_flags` favour a quick start; the benchmark replaces them."""
+
+    jvm_flags = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+
+    def command(self) -> list[object]:
+        only_as_flags = ("jute.", "znode.container.")
+        properties = [f"-D{k}={v}" for k, v in self.settings.items() if k.startswith(only_as_flags)]
+        return [
+            require("java", "default-jdk-headless"),
+            *self.jvm_flags,
+            *properties,
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+            "-cp",
+            f"{jar('zookeeper')}:{jar('slf4j-simple')}",
+            "org.apache.zookeeper.server.quorum.QuorumPeerMain",
+            self.config_file,
+        ]
+
+    def write_config(self) -> None:
+        self.settings.setdefault("admin.enableServer", "false")
+        super().write_config()
