@@ -18,6 +18,7 @@ from harness.metrics import Prometheus
 from harness.process import Process
 from harness.proxy import Proxy
 from harness.server import Paddock, Server, Settings, ZooKeeper
+from harness.wire import Connection
 
 P = TypeVar("P", bound=Process)
 S = TypeVar("S", bound=Server)
@@ -110,6 +111,16 @@ class Rig(contextlib.ExitStack[None]):
         self.callback(client.stop)
         client.start(timeout=60)
         return client
+
+    def connection(self, target: Server | Proxy) -> Connection:
+        """A raw connection that has sent nothing."""
+        return self.enter_context(Connection(target.port))
+
+    def session(self, target: Server | Proxy, **handshake: Any) -> Connection:
+        """A raw connection after its handshake."""
+        connection = self.connection(target)
+        connection.handshake(**handshake)
+        return connection
 
     def proxy(self, target: Server | int) -> Proxy:
         """To a port, or to a server's client port."""

@@ -1,0 +1,1 @@
+"""Measures Paddock beside Apache ZooKeeper in one run."""

@@ -1,0 +1,70 @@
+//! Sessions that own things. It times their whole lives, and reads memory while they own the most.
+
+use crate::meter::{Meter, Report};
+use crate::pool::{Message, Pool};
+use crate::wire::{self, EPHEMERAL, NO_NODE, Op, Request, VALUE_BYTES};
+use anyhow::{Result, bail, ensure};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// For each session, all under one parent.
+    #[arg(long, default_value_t = 1)]
+    ephemerals: usize,
+    /// For each session, each on a path of its own.
+    #[arg(long, default_value_t = 1)]
+    watches: usize,
+}
+
+pub fn run(
+    pool: &mut Pool,
+    meter: &mut Meter,
+    root: &str,
+    sessions: usize,
+    options: &Options,
+) -> Result<Report> {
+    meter.start()?;
+    pool.open(sessions, root)?;
+    let ephemerals = sessions * options.ephemerals;
+    let mut steps = 0..ephemerals + sessions * options.watches;
+    while !steps.is_empty() || pool.in_flight() > 0 {
+        for step in steps.by_ref().take(1024 - pool.in_flight()) {
+            let node = step.checked_sub(ephemerals).unwrap_or(step);
+            let path = &format!("{root}/member-{node}");
+            let request = match step < ephemerals {
+                true => Request::Create { path, data: &[b'v'; VALUE_BYTES], flags: EPHEMERAL },
+                false => Request::Exists { path, watch: true },
+            };
+            pool.send(node % sessions, request, u64::from(node >= ephemerals));
+        }
+        pool.turn(|pool, _, message| {
+            let Message::Reply(reply) = message else { bail!("a watch fired with no change") };
+            let expected = if reply.tag == 1 { NO_NODE } else { 0 };
+            ensure!(reply.error == expected, "{:?} gave error {}", reply.op, reply.error);
+            meter.record(reply.sent, pool.now);
+            Ok(())
+        })?;
+    }
+    let resident_bytes = meter.resident_bytes()?;
+    expect_children(pool, root, ephemerals)?;
+    pool.close()?;
+    let mut report = meter.stop()?;
+    report.resident_bytes = resident_bytes;
+    Ok(report)
+}
+
+fn expect_children(pool: &mut Pool, path: &str, expected: usize) -> Result<()> {
+    pool.send(0, Request::Sync, 0);
+    pool.send(0, Request::GetChildren { path }, 0);
+    while pool.in_flight() > 0 {
+        pool.turn(|_, _, message| {
+            if let Message::Reply(reply) = message
+                && reply.op == Op::GetChildren
+            {
+                let found = wire::children(reply.body()?)?.count();
+                ensure!(found == expected, "{path} has {found} children, not {expected}");
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
