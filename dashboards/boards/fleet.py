@@ -1,0 +1,133 @@
+from grafana_foundation_sdk.builders.dashboard import Dashboard
+
+from boards.panels import (
+    MUST_BE_ZERO,
+    NEUTRAL,
+    SHOULD_BE_ZERO,
+    board,
+    figure,
+    graph,
+    quantile,
+    rate,
+    recent,
+    spread,
+    traces,
+)
+
+
+def dashboard() -> Dashboard:
+    revision = "paddock_agent_revision"
+    trial = "paddock_agent_rollout_revision"
+    progress = {
+        "{{mirror}}: admitted": "avg by (mirror) (paddock_agent_in_trial)",
+        "{{mirror}}: running it": f"avg by (mirror) (({revision} == bool {trial}) * sgn({trial}))",
+    }
+    propagation = "paddock_agent_propagation_seconds"
+    failed = traces("failed applies", '{ name = "apply" && status = error }')
+    pushes = traces("pushes", '{ name = "push" }')
+    figures = [
+        figure(
+            "Hosts out of sync",
+            "Hosts that do not run what they should. `paddock status PATH` says why.",
+            "none",
+            "sum(1 - min by (instance) (paddock_agent_in_sync))",
+            MUST_BE_ZERO,
+        ),
+        figure(
+            "Hosts cut off",
+            "Agents with no session. They keep their files as they are.",
+            "none",
+            "sum(1 - paddock_agent_connected)",
+            SHOULD_BE_ZERO,
+        ),
+        figure(
+            "Failed applies, 10m",
+            "Changes that a host rejected or reverted.",
+            "none",
+            recent('paddock_agent_applies_total{result!="applied"}'),
+            SHOULD_BE_ZERO,
+        ),
+        figure(
+            "Local edits undone, 10m",
+            "Someone or something edits managed files on a host.",
+            "none",
+            recent("paddock_agent_drift_repairs_total"),
+            SHOULD_BE_ZERO,
+        ),
+        figure(
+            "Propagation, p99",
+            "From a change's commit to its being installed.",
+            "s",
+            quantile(0.99, propagation),
+            [(None, "green"), (10, "orange"), (60, "red")],
+        ),
+        figure(
+            "Hosts",
+            "Agents that Prometheus scrapes.",
+            "none",
+            "count(paddock_agent_connected)",
+            NEUTRAL,
+        ),
+    ]
+    graphs = [
+        graph(
+            "Hosts per revision",
+            "A rollout moves hosts from one band to the next. r0 is a hand edit.",
+            "short",
+            {"{{mirror}} r{{revision}}": f'count_values by (mirror) ("revision", {revision})'},
+            pushes,
+            stacked=True,
+        ),
+        graph(
+            "Rollout progress",
+            "The share of hosts that try a pushed revision; 0 between rollouts.",
+            "percentunit",
+            progress,
+            traces("waves", '{ name = "wave" }'),
+        ),
+        graph(
+            "Mirrors by state",
+            "Each mirror of each host is in one state.",
+            "short",
+            {"{{state}}": "sum by (state) (paddock_agent_state)"},
+            failed,
+            stacked=True,
+        ),
+        graph(
+            "Out of sync",
+            "Hosts, by mirror.",
+            "short",
+            {"{{mirror}}": "sum by (mirror) (1 - paddock_agent_in_sync)"},
+            failed,
+        ),
+        graph(
+            "Applies",
+            "By result.",
+            "ops",
+            {"{{result}}": rate("paddock_agent_applies_total", "result")},
+            failed,
+            stacked=True,
+        ),
+        graph(
+            "Reloads",
+            "By result.",
+            "ops",
+            {"{{result}}": rate("paddock_agent_reloads_total", "result")},
+            traces("reloads", '{ name = "reload" }'),
+            stacked=True,
+        ),
+        graph(
+            "Propagation",
+            "From a change's commit to its being installed; 0 when there were none.",
+            "s",
+            spread(propagation),
+            traces("applies over 5s", '{ name = "apply" && duration > 5s }'),
+        ),
+        graph(
+            "Local edits undone",
+            "By mirror.",
+            "ops",
+            {"{{mirror}}": rate("paddock_agent_drift_repairs_total", "mirror")},
+        ),
+    ]
+    return board("fleet", "Which hosts run what, and how changes spread.", figures, graphs)
