@@ -1,12 +1,20 @@
 //! The `paddock` command. Exit codes are 0 for success, 1 for an error and 2 for bad usage; a
 //! command may add its own.
 
+mod admin;
+mod api;
+mod inspect;
+mod lock;
 mod manual;
 mod options;
 mod output;
+mod screen;
+mod signals;
+mod znode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nix::sys::signal::Signal;
 use options::Options;
 use std::process::ExitCode;
 
@@ -23,11 +31,26 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
+    Znode(znode::Command),
+    /// Run a command while holding a lock
+    Lock(lock::Args),
+    #[command(hide = true)]
+    Guarded(lock::Guarded),
+    #[command(flatten)]
+    Inspect(inspect::Command),
+    #[command(flatten)]
+    Admin(admin::Command),
+    #[command(flatten)]
     Manual(manual::Command),
 }
 
 async fn run(command: Command, options: &Options) -> Result<ExitCode> {
     match command {
+        Command::Znode(command) => command.run(options).await?,
+        Command::Lock(args) => return args.run(options).await,
+        Command::Guarded(args) => return args.run(),
+        Command::Inspect(command) => return command.run(options).await,
+        Command::Admin(command) => command.run(options).await?,
         Command::Manual(command) => command.run()?,
     }
     Ok(ExitCode::SUCCESS)
@@ -38,7 +61,7 @@ async fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     match run(command, &options).await {
         Ok(code) => code,
-        Err(error) if output::reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) if output::reader_left(&error) => signals::exit_code(Signal::SIGPIPE),
         Err(error) => {
             output::note!("paddock: {error:#}");
             ExitCode::FAILURE

@@ -1,7 +1,8 @@
 //! The options that every command takes.
 
-use anyhow::{Context, Result, ensure};
-use std::path::{Path, PathBuf};
+use anyhow::Result;
+use paddock_client::{Client, DEFAULT_SERVER, Digest};
+use std::path::PathBuf;
 use std::time::Duration;
 
 const AUTH_VARIABLE: &str = "PADDOCK_AUTH";
@@ -9,7 +10,7 @@ const AUTH_VARIABLE: &str = "PADDOCK_AUTH";
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The ensemble: HOST:PORT[,HOST:PORT...][/CHROOT]
-    #[arg(long, global = true, env = "PADDOCK_SERVER", default_value = "127.0.0.1:2181")]
+    #[arg(long, global = true, env = "PADDOCK_SERVER", default_value = DEFAULT_SERVER)]
     pub server: String,
     /// Print JSON
     #[arg(long, global = true)]
@@ -17,7 +18,7 @@ pub struct Options {
     /// A file holding USER:PASSWORD for digest authentication; PADDOCK_AUTH may hold the same
     #[arg(long, global = true, env = "PADDOCK_AUTH_FILE", value_name = "FILE")]
     pub auth_file: Option<PathBuf>,
-    /// The session timeout to ask for, which is also how long to try connecting
+    /// The session timeout to ask for
     #[arg(long, global = true, default_value = "10s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     pub session_timeout: Duration,
@@ -30,24 +31,21 @@ pub struct Options {
 }
 
 impl Options {
-    /// `USER:PASSWORD`. It is never an argument, which other users of the host could read.
-    pub fn digest(&self) -> Result<Option<String>> {
-        let (secret, source) = match (&self.auth_file, std::env::var(AUTH_VARIABLE)) {
-            (Some(file), _) => (read_secret(file)?, file.display().to_string()),
-            (None, Ok(value)) if !value.is_empty() => (value, AUTH_VARIABLE.to_owned()),
-            (None, _) => return Ok(None),
+    pub async fn connect(&self) -> Result<Client> {
+        let options = paddock_client::Options {
+            servers: self.server.clone(),
+            session_timeout: self.session_timeout,
+            digest: self.digest()?,
         };
-        ensure!(
-            secret.contains(':') && !secret.contains('\n'),
-            "{source} must hold one line, USER:PASSWORD"
-        );
-        Ok(Some(secret))
+        Ok(paddock_client::connect(&options).await?)
     }
-}
 
-/// A one-line file, less what editors add around the line.
-pub fn read_secret(file: &Path) -> Result<String> {
-    let text =
-        std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    /// The secret is never an argument, which other users of the host could read.
+    fn digest(&self) -> Result<Option<Digest>, paddock_client::Error> {
+        match (&self.auth_file, std::env::var(AUTH_VARIABLE)) {
+            (Some(file), _) => Digest::read(file).map(Some),
+            (None, Ok(text)) if !text.is_empty() => Digest::parse(&text, AUTH_VARIABLE).map(Some),
+            (None, _) => Ok(None),
+        }
+    }
 }

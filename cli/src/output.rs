@@ -124,6 +124,17 @@ pub fn timestamp(unix_ms: u64) -> String {
     humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_epoch).to_string()
 }
 
+pub fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+pub fn shorten(text: &str, most_characters: usize) -> String {
+    match text.char_indices().nth(most_characters) {
+        Some(_) => text.chars().take(most_characters.saturating_sub(1)).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
 /// `1 lock`, `2 locks`.
 pub fn count(count: usize, noun: &str) -> String {
     let ending = match (count, noun.ends_with("ch")) {

@@ -8,6 +8,6 @@ mod session;
 
 pub use error::{AtPath, Error};
 pub use nodes::{make_parents, make_path};
-pub use session::{DEFAULT_SERVER, Digest, Options, close, connect};
+pub use session::{DEFAULT_SERVER, Digest, Options, close, connect, ended, is_retryable, retry};
 pub use zookeeper_client as zk;
 pub use zookeeper_client::{Client, Stat};

@@ -75,14 +75,37 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
 /// Ends the session now, so that its ephemerals go at once and it does not count as expired.
 /// Every other clone of `client` must have been dropped.
 pub async fn close(client: Client) {
-    let mut states = client.state_watcher();
+    let closed = ended(&client);
     drop(client);
-    let closed = async {
+    let _ = timeout(PATIENCE, closed).await;
+}
+
+/// Waits until the session is over for good.
+pub fn ended(client: &Client) -> impl Future<Output = ()> + use<> {
+    let mut states = client.state_watcher();
+    async move {
         while !states.state().is_terminated() {
             states.changed().await;
         }
-    };
-    let _ = timeout(PATIENCE, closed).await;
+    }
+}
+
+/// Whether only the connection was lost, so that the session may yet answer.
+pub fn is_retryable(error: &zk::Error) -> bool {
+    matches!(error, zk::Error::ConnectionLoss | zk::Error::Custom(_))
+}
+
+/// Repeats a request that is safe to repeat, until it is answered or the session is over.
+pub async fn retry<T, F>(request: impl Fn() -> F) -> Result<T, zk::Error>
+where
+    F: Future<Output = Result<T, zk::Error>>,
+{
+    loop {
+        match request().await {
+            Err(error) if is_retryable(&error) => sleep(Duration::from_millis(20)).await,
+            result => return result,
+        }
+    }
 }
 
 #[cfg(test)]

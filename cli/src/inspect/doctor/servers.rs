@@ -1,0 +1,140 @@
+//! What can be wrong with the servers. The limits are those of the alert rules.
+
+use super::{Finding, problem, warning};
+use crate::output::{bytes, seconds};
+use paddock_core::view::{ClusterView, MemberView};
+
+const LAGGING_ENTRIES: u64 = 1000;
+const SLOW_SYNC_SECONDS: f64 = 0.25;
+const FULL_DISK_FREE_SHARE: f64 = 0.1;
+/// A tenth of a very large disk is still room enough.
+const AMPLE_FREE_BYTES: u64 = 10 << 30;
+
+pub fn examine(cluster: &ClusterView) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let voters: Vec<_> = cluster.members.iter().filter(|member| !member.observer).collect();
+    if cluster.leader.is_none() {
+        let reached = voters.iter().filter(|voter| voter.status.is_some()).count();
+        let (server, all) = (cluster.server, voters.len());
+        findings.push(problem(
+            format!("There is no leader, so there is no quorum to serve clients: server {server} reaches {reached} of {all} voters."),
+            format!("Start or reconnect servers until {} of them reach each other.", all / 2 + 1),
+        ));
+    }
+    if voters.len() % 2 == 0 {
+        findings.push(warning(
+            format!("{} voters survive no more failures than one fewer would.", voters.len()),
+            "Add or remove one with `paddock cluster`.",
+        ));
+    }
+    for parent in &cluster.sequences_running_out {
+        let share = f64::from(parent.used) / f64::from(i32::MAX) * 100.0;
+        findings.push(warning(
+            format!("{} has used {share:.0}% of its sequence numbers; past the last, creates are refused.", parent.path),
+            "Delete and recreate it while it is empty, unless its numbers serve as ids.",
+        ));
+    }
+    findings.extend(cluster.members.iter().flat_map(examine_member));
+    findings
+}
+
+fn examine_member(member: &MemberView) -> Vec<Finding> {
+    let name = format!("Server {} ({})", member.id, member.client_address);
+    let Some(status) = &member.status else {
+        let fix = format!(
+            "Check `systemctl status paddock-server` there, and that {} can be reached.",
+            member.peer_address
+        );
+        return vec![problem(format!("{name} is unreachable."), fix)];
+    };
+    let (free, total) = (status.disk_free_bytes, status.disk_total_bytes);
+    let full = (free as f64) < total as f64 * FULL_DISK_FREE_SHARE && free < AMPLE_FREE_BYTES;
+    let checks = [
+        (
+            status.diverged,
+            problem(
+                format!("{name} holds a tree that differs from the leader's."),
+                "Stop it, move its data directory aside and start it again, to copy the leader's.",
+            ),
+        ),
+        (
+            !status.serving,
+            problem(
+                format!("{name} is not serving clients."),
+                "It serves once it has a leader and has caught up; its log says which it lacks.",
+            ),
+        ),
+        (
+            full,
+            problem(
+                format!("{name} has {} of disk left, of {}.", bytes(free), bytes(total)),
+                "Free some space, outside its data directory: a server that cannot write stops.",
+            ),
+        ),
+        (
+            status.lag_entries > LAGGING_ENTRIES,
+            warning(
+                format!(
+                    "{name} is {} entries behind, so its clients read old data.",
+                    status.lag_entries
+                ),
+                "If that does not shrink, check its disk, its CPU and its link to the leader.",
+            ),
+        ),
+        (
+            status.slowest_sync_seconds > SLOW_SYNC_SECONDS,
+            warning(
+                format!(
+                    "{name} took {} to sync its log in the last minute.",
+                    seconds(status.slowest_sync_seconds)
+                ),
+                "Writes wait for syncs. Give the data directory a disk of its own.",
+            ),
+        ),
+        (
+            status.spans_dropped > 0,
+            warning(
+                format!("{name} has dropped {} spans since it started.", status.spans_dropped),
+                "Check that the OTLP collector is up and keeps pace. Serving is not affected.",
+            ),
+        ),
+    ];
+    let set_up = status
+        .warnings
+        .iter()
+        .map(|text| warning(format!("{name}: {text}"), "Change its configuration and restart it."));
+    checks
+        .into_iter()
+        .filter_map(|(wrong, finding)| wrong.then_some(finding))
+        .chain(set_up)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use paddock_core::view::ServerStatus;
+
+    fn findings(change: impl FnOnce(&mut ServerStatus)) -> Vec<String> {
+        let mut status = ServerStatus { serving: true, ..ServerStatus::default() };
+        (status.disk_free_bytes, status.disk_total_bytes) = (50 << 30, 1 << 40);
+        change(&mut status);
+        let members = vec![MemberView { id: 1, status: Some(status), ..MemberView::default() }];
+        let cluster = ClusterView { leader: Some(1), members, ..ClusterView::default() };
+        examine(&cluster).iter().map(Finding::headline).collect()
+    }
+
+    #[test]
+    fn each_fault_of_a_server_gives_one_finding() {
+        assert_eq!(findings(|_| {}), [""; 0]);
+        for (found, words) in [
+            (findings(|status| status.diverged = true), "differs"),
+            (findings(|status| status.disk_free_bytes = 1 << 30), "1.0 GiB of disk left"),
+            (findings(|status| status.lag_entries = 5000), "5000 entries behind"),
+            (findings(|status| status.slowest_sync_seconds = 2.0), "took 2.0s to sync"),
+            (findings(|status| status.spans_dropped = 7), "dropped 7 spans"),
+        ] {
+            assert!(matches!(&found[..], [one] if one.contains(words)), "{found:?}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+use super::Listing;
+use crate::api::Api;
+use crate::output::{self, say, seconds};
+use anyhow::Result;
+use paddock_core::view::{ContenderView, DeadlockView, HandoffView, LockKind, LockView};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show the holds that have ended, newest first
+    #[arg(long)]
+    history: bool,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+impl Args {
+    pub async fn run(self, api: &Api, json: bool) -> Result<()> {
+        let query = self.listing.query();
+        if self.history {
+            let holds: Vec<HandoffView> = api.get(&format!("/api/handoffs?{query}")).await?;
+            self.listing.note_if_cut(holds.len());
+            return if json { output::json(&holds) } else { output::lines(history(&holds)) };
+        }
+        let locks: Vec<LockView> = api.get(&format!("/api/locks?{query}")).await?;
+        self.listing.note_if_cut(locks.len());
+        if json {
+            return output::json(&locks);
+        }
+        if locks.is_empty() {
+            return say!("No locks. `paddock locks --history` shows holds that have ended.");
+        }
+        let mut blocks = Vec::new();
+        if locks.iter().any(|lock| lock.deadlocked) {
+            let deadlocks: Vec<DeadlockView> = api.get("/api/deadlocks").await?;
+            blocks.extend(deadlocks.iter().map(cycle));
+        }
+        blocks.extend(locks.iter().map(queue));
+        output::lines(blocks.join(&String::new()))
+    }
+}
+
+fn cycle(deadlock: &DeadlockView) -> Vec<String> {
+    let steps = deadlock.cycle.iter().map(|step| {
+        let (who, time) = (format!("{} ({})", step.session, step.address), seconds(step.seconds));
+        format!("  {who} has waited {time} for {}, held by {}", step.waits_for, step.held_by)
+    });
+    std::iter::once("Suspected deadlock:".to_owned()).chain(steps).collect()
+}
+
+fn queue(lock: &LockView) -> Vec<String> {
+    let mut title = format!("{}  {}", lock.path, kind(lock.kind));
+    if lock.deadlocked {
+        title += "  DEADLOCKED";
+    }
+    if lock.mixed_clients {
+        title += "  (used by libraries that do not exclude each other)";
+    }
+    let holds = if lock.kind == LockKind::Election { "leads" } else { "holds" };
+    let waits = if lock.kind == LockKind::Single { "may wait" } else { "waits" };
+    let holders = lock.holders.iter().map(|holder| contender(holds, holder));
+    let waiters = lock.waiters.iter().map(|waiter| contender(waits, waiter));
+    let mut lines = vec![title];
+    lines.extend(output::columns(holders.chain(waiters)));
+    if lock.waiter_count > lock.waiters.len() {
+        lines.push(format!("  and {} more", lock.waiter_count - lock.waiters.len()));
+    }
+    lines
+}
+
+fn contender(verb: &str, contender: &ContenderView) -> [String; 7] {
+    let mut remarks = Vec::new();
+    if contender.shared {
+        remarks.push("read".to_owned());
+    }
+    if !contender.connected {
+        let left =
+            contender.expires_in_seconds.map(|left| format!(", expires in {}", seconds(left)));
+        remarks.push(format!("disconnected{}", left.unwrap_or_default()));
+    }
+    if contender.behind_itself {
+        remarks.push("queued behind itself".to_owned());
+    }
+    [
+        format!("  {verb}"),
+        seconds(contender.seconds),
+        contender.session.clone(),
+        contender.address.clone(),
+        if contender.token == 0 { String::new() } else { format!("token {}", contender.token) },
+        output::shorten(&contender.identifier, 48),
+        remarks.join("; "),
+    ]
+}
+
+fn history(holds: &[HandoffView]) -> Vec<String> {
+    let header =
+        ["ENDED", "LOCK", "WAITED", "HELD", "HOW", "TOKEN", "SESSION", "ADDRESS", "IDENTIFIER"];
+    let row = |hold: &HandoffView| {
+        [
+            output::timestamp(hold.ended_ms),
+            hold.path.clone(),
+            seconds(hold.wait_seconds),
+            seconds(hold.hold_seconds),
+            hold.end_reason.clone(),
+            hold.token.to_string(),
+            hold.session.clone(),
+            hold.address.clone(),
+            output::shorten(&hold.identifier, 48),
+        ]
+    };
+    output::table(header, holds.iter().map(row))
+}
+
+pub fn kind(kind: LockKind) -> &'static str {
+    match kind {
+        LockKind::Mutex => "mutex",
+        LockKind::ReadWrite => "read/write",
+        LockKind::Semaphore => "semaphore",
+        LockKind::Election => "election",
+        LockKind::Single => "single node",
+    }
+}

@@ -1,0 +1,69 @@
+//! Commands that show who holds, waits, watches and expires.
+
+mod doctor;
+mod locks;
+mod session;
+mod sessions;
+mod survey;
+mod top;
+mod watches;
+
+use crate::api::Api;
+use crate::options::Options;
+use crate::output::note;
+use anyhow::Result;
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show who holds and who waits for each lock, and suspected deadlocks
+    Locks(locks::Args),
+    /// List sessions, nearest to expiry first
+    Sessions(sessions::Args),
+    /// Show or evict one session
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Show the sessions and paths with the most watches
+    Watches(watches::Args),
+    /// Show a live summary of the cluster
+    Top(top::Args),
+    /// Say what is wrong now and what to do; exits 1 if there is a problem
+    Doctor,
+}
+
+impl Command {
+    pub async fn run(self, options: &Options) -> Result<ExitCode> {
+        match self {
+            Self::Locks(args) => args.run(&Api::find(options).await?, options.json).await?,
+            Self::Sessions(args) => args.run(&Api::find(options).await?, options.json).await?,
+            Self::Session(command) => command.run(options).await?,
+            Self::Watches(args) => args.run(&Api::find(options).await?, options.json).await?,
+            Self::Top(args) => args.run(options).await?,
+            Self::Doctor => return doctor::run(options).await,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// Show only entries that contain this text
+    filter: Option<String>,
+    /// Show at most this many
+    #[arg(short = 'n', long, default_value_t = 1000)]
+    limit: usize,
+}
+
+impl Listing {
+    fn query(&self) -> String {
+        let filter = self.filter.as_deref().unwrap_or_default().as_bytes();
+        let filter: String = form_urlencoded::byte_serialize(filter).collect();
+        format!("filter={filter}&limit={}", self.limit)
+    }
+
+    fn note_if_cut(&self, shown: usize) {
+        if shown >= self.limit {
+            note!("Only the first {shown} are shown; give a filter or a larger --limit.");
+        }
+    }
+}

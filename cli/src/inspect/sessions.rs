@@ -1,0 +1,95 @@
+use super::Listing;
+use crate::api::Api;
+use crate::output::{self, count, seconds};
+use anyhow::Result;
+use paddock_core::view::SessionView;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List sessions that have ended, newest first, with why and what they lost
+    #[arg(long)]
+    ended: bool,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+impl Args {
+    pub async fn run(self, api: &Api, json: bool) -> Result<()> {
+        let route = format!("/api/sessions?ended={}&{}", self.ended, self.listing.query());
+        let sessions: Vec<SessionView> = api.get(&route).await?;
+        self.listing.note_if_cut(sessions.len());
+        match (json, self.ended) {
+            (true, _) => output::json(&sessions),
+            (false, true) => output::lines(ended(&sessions)),
+            (false, false) => output::lines(live(&sessions)),
+        }
+    }
+}
+
+pub fn live(sessions: &[SessionView]) -> Vec<String> {
+    let now_ms = output::now_ms();
+    let header = ["SESSION", "ADDRESS", "SERVER", "AGE", "STATE", "EXPIRES IN", "OWNS", "IDENTITY"];
+    let row = |session: &SessionView| {
+        let left = session.expires_in_seconds.map_or("?".to_owned(), seconds);
+        [
+            session.id.clone(),
+            session.address.clone(),
+            session.server.to_string(),
+            seconds(now_ms.saturating_sub(session.opened_ms) as f64 / 1000.0),
+            state(session).to_owned(),
+            format!("{left} of {}", seconds(session.timeout_seconds)),
+            possessions(session),
+            session.identities.join(","),
+        ]
+    };
+    output::table(header, sessions.iter().map(row))
+}
+
+fn ended(sessions: &[SessionView]) -> Vec<String> {
+    let row = |session: &SessionView| {
+        [
+            output::timestamp(session.ended_ms.unwrap_or_default()),
+            session.id.clone(),
+            session.address.clone(),
+            ending(session),
+            possessions(session),
+            session.identities.join(","),
+        ]
+    };
+    output::table(
+        ["ENDED", "SESSION", "ADDRESS", "WHY", "LOST", "IDENTITY"],
+        sessions.iter().map(row),
+    )
+}
+
+pub fn state(session: &SessionView) -> &'static str {
+    match (session.connected, session.near_expiry) {
+        (false, _) => "disconnected",
+        (true, true) => "near expiry",
+        (true, false) => "connected",
+    }
+}
+
+/// A closed socket points at a dead process, an open one at a pause or the network.
+pub fn ending(session: &SessionView) -> String {
+    let reason = session.end_reason.as_deref().unwrap_or_default();
+    match (reason, session.disconnected_ms, session.ended_ms) {
+        ("expired", Some(closed_ms), Some(ended_ms)) => {
+            let before = seconds(ended_ms.saturating_sub(closed_ms) as f64 / 1000.0);
+            format!("expired: its socket closed {before} before")
+        }
+        ("expired", ..) => "expired: went silent with its socket open".to_owned(),
+        _ => reason.to_owned(),
+    }
+}
+
+fn possessions(session: &SessionView) -> String {
+    let all = [
+        (session.locks_held, "lock"),
+        (session.ephemerals, "ephemeral"),
+        (session.watches, "watch"),
+    ];
+    let some: Vec<_> =
+        all.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();
+    if some.is_empty() { "-".to_owned() } else { some.join(", ") }
+}

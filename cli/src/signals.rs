@@ -1,0 +1,31 @@
+//! The signals that ask a command to stop.
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use std::process::ExitCode;
+use tokio::signal::unix::{self, SignalKind};
+
+/// While one of these exists, and after, the signals no longer end the process by themselves.
+pub struct Stops([unix::Signal; 3]);
+
+impl Stops {
+    pub fn listen() -> Result<Self> {
+        let listen = |kind| unix::signal(kind).context("cannot handle signals");
+        let interrupt = listen(SignalKind::interrupt())?;
+        Ok(Self([interrupt, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?]))
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Signal::SIGINT,
+            _ = terminate.recv() => Signal::SIGTERM,
+            _ = hangup.recv() => Signal::SIGHUP,
+        }
+    }
+}
+
+/// The status that a shell gives a process ended by `signal`.
+pub fn exit_code(signal: Signal) -> ExitCode {
+    ExitCode::from(128 + signal as u8)
+}

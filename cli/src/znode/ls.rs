@@ -1,0 +1,30 @@
+use super::walk;
+use crate::output::{self, note};
+use anyhow::Result;
+use paddock_client::{AtPath, Client, path};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List the whole subtree, as full paths
+    #[arg(short = 'R', short_alias = 'r', long)]
+    recursive: bool,
+    #[arg(default_value = "/", value_parser = path::parse)]
+    path: String,
+}
+
+impl Args {
+    pub async fn run(self, client: &Client, json: bool) -> Result<()> {
+        let names = if self.recursive {
+            let nodes = walk::subtree(client, &self.path, usize::MAX).await?;
+            for node in nodes.iter().filter(|node| node.data_length.is_none()) {
+                note!("paddock: {}: its ACL hides its children", node.path);
+            }
+            nodes.into_iter().map(|node| node.path).collect()
+        } else {
+            let mut names = client.list_children(&self.path).await.at(&self.path)?;
+            names.sort_unstable();
+            names
+        };
+        if json { output::json(&names) } else { output::lines(names) }
+    }
+}
