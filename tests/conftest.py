@@ -22,6 +22,11 @@ def pytest_configure():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("unlike_3_8") and item.config.getoption("--zookeeper"):
+        pytest.skip("Debian's ZooKeeper 3.8 behaves differently")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     result = yield

@@ -1,0 +1,86 @@
+"""Four-letter words, as their usual readers parse them."""
+
+import math
+import re
+
+import pytest
+
+from harness.wire import EPHEMERAL, create, exists, get
+
+VERSION = r"Zookeeper version: 3\.\d+\.\d+-\S+, built on \d{4}-\d\d-\d\d \d\d:\d\d UTC\n"
+FIGURES = (
+    r"Latency min/avg/max: \d+/[\d.]+/\d+\nReceived: \d+\nSent: \d+\nConnections: \d+\n"
+    r"Outstanding: \d+\nZxid: 0x[0-9a-f]+\nMode: standalone\nNode count: \d+\n"
+)
+CLIENT = r" /127\.0\.0\.1:\d+\[\d\]\(queued=\d+,recved=\d+,sent=\d+"
+MNTR_NUMBERS = """avg_latency min_latency max_latency packets_received packets_sent uptime
+    num_alive_connections outstanding_requests znode_count watch_count ephemerals_count
+    approximate_data_size open_file_descriptor_count max_file_descriptor_count global_sessions"""
+
+
+def mntr(server):
+    return dict(line.split("\t") for line in server.word("mntr").splitlines())
+
+
+def test_probes(server):
+    assert (server.word("ruok"), server.word("isro")) == ("imok", "rw")
+
+
+def test_srvr_and_stat(server, me, node):
+    assert re.fullmatch(VERSION + FIGURES, server.word("srvr"))
+    assert re.fullmatch(rf"{VERSION}Clients:\n({CLIENT}\)\n)+\n{FIGURES}", server.word("stat"))
+    assert int(server.srvr()["Zxid"], 16) == me.ok(exists(node)).czxid
+
+
+def test_mntr_has_the_usual_keys_and_follows_the_tree(server, me, node):
+    before = mntr(server)
+    assert before["zk_server_state"] == "standalone" and before["zk_version"].startswith("3.")
+    assert {f"zk_{key}" for key in MNTR_NUMBERS.split()} <= set(before)
+    me.ok(get(me.ok(create(f"{node}/e", flags=EPHEMERAL)), watch=True))
+    after = mntr(server)
+    for key in ("zk_znode_count", "zk_watch_count", "zk_ephemerals_count"):
+        assert int(after[key]) == int(before[key]) + 1
+
+
+@pytest.mark.unlike_3_8
+def test_mntr_of_an_idle_server_has_plain_names_and_finite_numbers(rig):
+    for key, value in mntr(rig.paddock()).items():
+        assert re.fullmatch(r"zk_[\w.-]+", key)
+        assert key in ("zk_version", "zk_server_state") or math.isfinite(float(value))
+
+
+def test_conf_and_envi(rig, server):
+    conf = dict(line.split("=", 1) for line in server.word("conf").splitlines())
+    assert all(conf.values())
+    for key in ("clientPort", "tickTime", "maxClientCnxns", "minSessionTimeout"):
+        assert conf[key] == str(server.settings[key])
+    assert {"secureClientPort", "dataDir", "dataLogDir", "serverId"} <= set(conf)
+    assert server.word("envi").startswith("Environment:\n")
+    assert rig.kazoo(server).server_version() >= (3, 8)
+
+
+def test_cons(server, me, node):
+    session = f"{me.session % 2**64:#x}"
+    details = (
+        rf",sid={session},lop=\w+,est=\d+,to=40000,lcxid=0x\w+,lzxid=0x\w+,lresp=\d+,"
+        r"llat=\d+,minlat=\d+,avglat=\d+,maxlat=\d+\)"
+    )
+    assert re.search(CLIENT + details, server.word("cons"))
+
+
+def test_watch_listings_and_dump(server, me, node):
+    path = me.ok(create(f"{node}/e", flags=EPHEMERAL))
+    me.ok(get(path, watch=True))
+    session = f"{me.session % 2**64:#x}"
+    counts = r"[1-9]\d* connections watching [1-9]\d* paths\nTotal watches:[1-9]\d*\n"
+    assert re.fullmatch(counts, server.word("wchs"))
+    assert f"{session}\n\t{path}\n" in server.word("wchc")
+    assert f"{path}\n\t{session}\n" in server.word("wchp")
+    assert f"{session}:\n\t{path}\n" in server.word("dump")
+
+
+def test_only_srvr_is_allowed_by_default(rig, server_kind):
+    server = rig.server(server_kind, {"4lw.commands.whitelist": None}).start()
+    for word in ("ruok", "mntr", "dump"):
+        refusal = f"{word} is not executed because it is not in the whitelist.\n"
+        assert server.word(word) == refusal
