@@ -1,0 +1,27 @@
+// The server's HTTP API, and its clock.
+
+const TIMEOUT_MS = 10_000;
+// The Date header has whole seconds, so a smaller difference says nothing.
+const NOTICEABLE_SKEW_MS = 3000;
+
+let skewMs = 0;
+
+/** The server's time, in which hand-offs and sessions are stamped. */
+export const now = () => Date.now() + skewMs;
+
+export function query(parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+export async function get(route, parameters = {}) {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(`api/${route}${query(parameters)}`, { signal }).catch(() => {
+    throw new Error("The server does not answer.");
+  });
+  if (response.status === 404) return null;
+  if (!response.ok) throw new Error(`The server says: ${await response.text()}`);
+  const skew = Date.parse(response.headers.get("date")) - Date.now();
+  skewMs = Math.abs(skew) > NOTICEABLE_SKEW_MS ? skew : 0;
+  return response.json();
+}

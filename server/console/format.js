@@ -1,0 +1,34 @@
+// Numbers as people read them.
+
+const pad = (value) => String(Math.floor(value)).padStart(2, "0");
+
+export const number = (value) => Math.round(value).toLocaleString("en");
+
+export function count(value, noun, plural = `${noun}s`) {
+  return `${number(value)} ${value === 1 ? noun : plural}`;
+}
+
+export function duration(seconds) {
+  if (seconds === null) return "–";
+  if (seconds < 0.01) return `${Math.max(seconds * 1000, 0).toFixed(1)}ms`;
+  if (seconds < 1) return `${Math.floor(seconds * 1000)}ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)}s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${pad(seconds % 60)}s`;
+  if (seconds < 86400) return `${Math.floor(seconds / 3600)}h ${pad((seconds / 60) % 60)}m`;
+  return `${Math.floor(seconds / 86400)}d ${pad((seconds / 3600) % 24)}h`;
+}
+
+export function bytes(value) {
+  const power = Math.min(Math.floor(Math.log2(value || 1) / 10), 4);
+  const unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+  return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${unit}`;
+}
+
+export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
+
+// Sweden writes dates as ISO 8601 does.
+export const dateAndTime = (ms) => new Date(ms).toLocaleString("sv-SE");
+
+export const zxid = (value) => `0x${value.toString(16)}`;
+
+export const percent = (share) => `${(Math.min(Math.max(share, 0), 1) * 100).toFixed(2)}%`;

@@ -1,0 +1,63 @@
+// Tables of live and ended sessions.
+
+import { now } from "../api.js";
+import { clock, count, duration, number } from "../format.js";
+import { badge, meter, muted, sessionLink, table } from "./basics.js";
+import { endingBadge } from "./locks.js";
+
+export function stateBadge(session) {
+  if (session.end_reason) return endingBadge(session.end_reason);
+  if (!session.connected) return badge("disconnected", "warn");
+  return session.near_expiry ? badge("near expiry", "bad") : badge("connected", "good");
+}
+
+/** A closed socket points at a dead process, an open one at a pause or the network. */
+export function cause({ end_reason: reason, disconnected_ms: closed, ended_ms: ended }) {
+  if (reason !== "expired") return "";
+  if (!closed) return "silent, with its socket open";
+  return `socket closed ${duration((ended - closed) / 1000)} before`;
+}
+
+export function timeLeft({ expires_in_seconds: left, timeout_seconds: timeout, near_expiry }) {
+  const bar = meter(left / timeout, near_expiry ? "bad" : "good");
+  return [bar, duration(left), muted(` of ${duration(timeout)}`)];
+}
+
+const amount = (value) => (value ? number(value) : muted("–"));
+
+export function liveTable(sessions, whenEmpty) {
+  const columns = {
+    Session: (session) => sessionLink(session.id),
+    Address: (session) => session.address,
+    Identity: (session) => session.identities.join(", ") || muted("–"),
+    State: stateBadge,
+    "Expires in": timeLeft,
+    "Age#": (session) => duration((now() - session.opened_ms) / 1000),
+    "Server#": (session) => String(session.server),
+    "Locks#": (session) => amount(session.locks_held),
+    "Ephemerals#": (session) => amount(session.ephemerals),
+    "Watches#": (session) => amount(session.watches),
+  };
+  return table(sessions, columns, whenEmpty);
+}
+
+function losses({ locks_held: locks, ephemerals, watches }) {
+  const lost = [
+    locks && count(locks, "lock"),
+    ephemerals && count(ephemerals, "ephemeral"),
+    watches && count(watches, "watch", "watches"),
+  ];
+  return lost.filter(Boolean).join(", ") || muted("–");
+}
+
+export function endedTable(sessions, whenEmpty) {
+  const columns = {
+    Ended: (session) => clock(session.ended_ms),
+    Session: (session) => sessionLink(session.id),
+    Address: (session) => [session.address, " ", muted(session.identities.join(", "))],
+    Why: (session) => [stateBadge(session), " ", muted(cause(session))],
+    Lost: losses,
+    "Lasted#": (session) => duration((session.ended_ms - session.opened_ms) / 1000),
+  };
+  return table(sessions, columns, whenEmpty);
+}

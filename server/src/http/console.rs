@@ -1,0 +1,38 @@
+//! The web console's files, built into the program.
+
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue};
+use paddock_telemetry::http::{Response, StatusCode, respond};
+
+/// Nothing from elsewhere, nothing inline, and no way to turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../console/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files! {
+    "index.html" "icon.svg" "frame.css" "parts.css" "drawings.css"
+    "api.js" "dom.js" "format.js" "main.js" "route.js"
+    "pages/locks.js" "pages/overview.js" "pages/search.js" "pages/sessions.js" "pages/tree.js"
+    "pages/watches.js"
+    "parts/basics.js" "parts/deadlock.js" "parts/locks.js" "parts/servers.js" "parts/sessions.js"
+    "parts/timeline.js" "parts/watches.js"
+};
+
+pub fn answer(path: &str) -> Option<Response> {
+    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
+    let (name, text) = FILES.iter().find(|(name, _)| *name == wanted)?;
+    let content_type = match name.rsplit_once('.')?.1 {
+        "html" => "text/html; charset=utf-8",
+        "css" => "text/css; charset=utf-8",
+        "svg" => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let mut response = respond(StatusCode::OK, content_type, *text);
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    // An upgraded server must not be shown through the old version's scripts.
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    Some(response)
+}
