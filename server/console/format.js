@@ -24,10 +24,11 @@ export function bytes(value) {
   return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${unit}`;
 }
 
-export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
-
 // Sweden writes dates as ISO 8601 does.
 export const dateAndTime = (ms) => new Date(ms).toLocaleString("sv-SE");
+
+/** The time, with its date unless that is today. */
+export const clock = (ms) => dateAndTime(ms).replace(dateAndTime(Date.now()).slice(0, 11), "");
 
 export const zxid = (value) => `0x${value.toString(16)}`;
 

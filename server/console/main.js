@@ -11,6 +11,7 @@ import { current, to, varied } from "./route.js";
 
 const REFRESH_MS = 1000;
 const TYPING_PAUSE_MS = 120;
+const AIMING_MS = 1500;
 
 // On a page with `filters` the search box narrows that page; elsewhere it searches everything.
 const PAGES = new Map([
@@ -89,6 +90,12 @@ live.addEventListener("click", () => {
   clearTimeout(timer);
   showState();
   if (!paused) refresh();
+});
+
+// Rows change places as they update, which must not happen under a pointer that is aiming at one.
+main.addEventListener("pointermove", (event) => {
+  const settled = !paused && drawnHash === location.hash;
+  if (settled && event.target.closest("tbody")) refreshIn(AIMING_MS);
 });
 
 theme.addEventListener("click", () => {

@@ -50,7 +50,10 @@ export async function session({ id = "" }) {
   const none = card("Locks, ephemerals and watches", "", empty("None."));
   return [
     heading(found.id, stateBadge(found)),
-    sideBySide(summary(found), h("div", { class: "stack" }, owned.length ? owned : none)),
+    sideBySide(
+      h("div", { class: "stack" }, summary(found)),
+      h("div", { class: "stack" }, owned.length ? owned : none),
+    ),
   ];
 }
 

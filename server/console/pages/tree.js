@@ -31,10 +31,10 @@ export async function tree({ path = "/", q, limit = 200 }) {
 function crumbs(path) {
   const names = path.split("/").filter(Boolean);
   const crumb = (name, index) => [
-    " / ",
+    index > 0 ? " / " : " ",
     pathLink("tree", `/${names.slice(0, index + 1).join("/")}`, name),
   ];
-  return [pathLink("tree", "/", "root"), names.map(crumb)];
+  return [pathLink("tree", "/"), names.map(crumb)];
 }
 
 function children(node) {

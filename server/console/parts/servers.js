@@ -5,20 +5,6 @@ import { badge, code, meter, muted, table } from "./basics.js";
 
 const ROLE_TONES = { leader: "good", candidate: "warn", joining: "warn", unreachable: "bad" };
 
-/** What is wrong with a member, as pairs of a tone and a few words. */
-export function troubles({ status }) {
-  if (!status) return [["bad", "is unreachable"]];
-  const { disk_free_bytes: free, disk_total_bytes: total, slowest_sync_seconds: sync } = status;
-  return [
-    status.diverged && ["bad", "holds a tree that differs from the leader's"],
-    !status.serving && ["bad", "is not serving clients"],
-    free < Math.min(total / 10, 10 * 2 ** 30) && ["bad", `has ${bytes(free)} of disk left`],
-    status.lag_entries > 1000 && ["warn", `is ${number(status.lag_entries)} entries behind`],
-    sync > 0.25 && ["warn", `took ${duration(sync)} to sync its log`],
-    ...status.warnings.map((warning) => ["warn", `warns: ${warning}`]),
-  ].filter(Boolean);
-}
-
 export function serverTable({ members, server }) {
   const known = (show) => (member) => (member.status ? show(member.status) : muted("–"));
   return table(members, {

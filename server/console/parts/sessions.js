@@ -18,8 +18,10 @@ export function cause({ end_reason: reason, disconnected_ms: closed, ended_ms: e
   return `socket closed ${duration((ended - closed) / 1000)} before`;
 }
 
-export function timeLeft({ expires_in_seconds: left, timeout_seconds: timeout, near_expiry }) {
-  const bar = meter(left / timeout, near_expiry ? "bad" : "good");
+export function timeLeft(session) {
+  const { expires_in_seconds: left, timeout_seconds: timeout } = session;
+  const calm = session.connected ? "good" : "warn";
+  const bar = meter(left / timeout, session.near_expiry ? "bad" : calm);
   return [bar, duration(left), muted(` of ${duration(timeout)}`)];
 }
 

@@ -17,8 +17,8 @@ const FILES: &[(&str, &str)] = &files! {
     "api.js" "dom.js" "format.js" "main.js" "route.js"
     "pages/locks.js" "pages/overview.js" "pages/search.js" "pages/sessions.js" "pages/tree.js"
     "pages/watches.js"
-    "parts/basics.js" "parts/deadlock.js" "parts/locks.js" "parts/servers.js" "parts/sessions.js"
-    "parts/timeline.js" "parts/watches.js"
+    "parts/basics.js" "parts/deadlock.js" "parts/findings.js" "parts/locks.js" "parts/servers.js"
+    "parts/sessions.js" "parts/timeline.js" "parts/watches.js"
 };
 
 pub fn answer(path: &str) -> Option<Response> {
