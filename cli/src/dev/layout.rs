@@ -1,0 +1,93 @@
+//! The ports, directories and configs of `paddock dev`.
+
+use super::Args;
+use anyhow::{Context, Result};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use toml::{Table, toml};
+
+pub const SAMPLE_PATH: &str = "/config/app";
+/// From 2181 to ZooKeeper's usual 2888.
+const PEER_PORT_OFFSET: u16 = 707;
+
+pub struct Layout {
+    dir: PathBuf,
+    clients: Vec<SocketAddr>,
+    pub http: Vec<SocketAddr>,
+    pub agent_http: SocketAddr,
+}
+
+impl Layout {
+    pub fn new(args: &Args) -> Result<Self> {
+        let clients = (0..args.servers).map(|index| bind(args.port + index));
+        let clients: Vec<_> =
+            clients.collect::<Result<_>>().context("give --port another number")?;
+        let dir = std::fs::create_dir_all(&args.dir)
+            .and_then(|()| args.dir.canonicalize())
+            .with_context(|| format!("cannot make {}; give --dir", args.dir.display()))?;
+        let bind_any = |preferred| bind(preferred).or_else(|_| bind(0));
+        let http = (0..args.servers).map(|index| bind_any(args.http_port + index));
+        let http: Vec<_> = http.collect::<Result<_>>()?;
+        let agent_http = bind_any(args.agent_port)?.local_addr()?;
+        let addresses = |all: Vec<TcpListener>| {
+            all.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()
+        };
+        Ok(Self { dir, clients: addresses(clients)?, http: addresses(http)?, agent_http })
+    }
+
+    pub fn ensemble(&self) -> String {
+        self.clients.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn server_tomls(&self) -> impl Iterator<Item = String> {
+        let member = |(id, client): (i64, &SocketAddr)| {
+            let peer = SocketAddr::new(client.ip(), client.port() + PEER_PORT_OFFSET);
+            toml! {
+                id = id
+                peer = (peer.to_string())
+                client = (client.to_string())
+            }
+        };
+        let members: Vec<Table> = (1..).zip(&self.clients).map(member).collect();
+        (1..).zip(self.clients.iter().zip(&self.http)).map(move |(id, (client, http))| {
+            let mut config = toml! {
+                id = id
+                data_dir = (self.data(&format!("server-{id}")))
+                listen = (client.to_string())
+                http = (http.to_string())
+            };
+            if members.len() > 1 {
+                config.insert("server".to_owned(), members.clone().into());
+            }
+            config.to_string()
+        })
+    }
+
+    pub fn agent_toml(&self) -> String {
+        let servers: Vec<_> = self.clients.iter().map(SocketAddr::to_string).collect();
+        let config = toml! {
+            servers = servers
+            state_dir = (self.data("agent"))
+            http = (self.agent_http.to_string())
+
+            [[mirror]]
+            source = SAMPLE_PATH
+            dest = (self.path("mirror"))
+            command = ["sh", "-c", "date '+reloaded at %T' >> \"$0\"", (self.path("reloads.log"))]
+        };
+        config.to_string()
+    }
+
+    fn data(&self, name: &str) -> String {
+        self.path(&format!("cluster-of-{}/{name}", self.clients.len()))
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.dir.join(name).display().to_string()
+    }
+}
+
+fn bind(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("cannot listen on 127.0.0.1:{port}"))
+}

@@ -1,0 +1,146 @@
+//! `paddock dev`: servers and an agent in one process, to try things on.
+
+mod demo;
+mod layout;
+
+use crate::options::Options;
+use crate::output;
+use crate::signals::Stops;
+use anyhow::{Context, Result};
+use layout::{Layout, SAMPLE_PATH};
+use paddock_client::zk::{Acls, CreateMode};
+use paddock_client::{AtPath, Client, path};
+use paddock_server::Server;
+use paddock_telemetry::export::{self, Exporter, Settings, Traces};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const SAMPLE_FILES: [(&str, &str); 2] =
+    [("app.conf", "workers = 4\ntimeout = 30s\n"), ("motd", "Welcome to Paddock.\n")];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many servers to run; each size of cluster keeps its own data
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=9))]
+    servers: u16,
+    /// Add simulated trouble under /demo: contended locks, a deadlock and a dying session
+    #[arg(long)]
+    demo: bool,
+    /// Where to keep data and mirrored files
+    #[arg(long, default_value = "paddock-dev")]
+    dir: PathBuf,
+    /// The first server's client port; the others follow it
+    #[arg(long, default_value_t = 2181, value_parser = clap::value_parser!(u16).range(1..=64000))]
+    port: u16,
+    /// The first server's HTTP port; a free one is used if it is taken
+    #[arg(long, default_value_t = 8080, value_parser = clap::value_parser!(u16).range(..=64000))]
+    http_port: u16,
+    /// The same for the agent
+    #[arg(long, default_value_t = 9142)]
+    agent_port: u16,
+}
+
+impl Args {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let mut stops = Stops::listen()?;
+        let exporter = Exporter::new("paddock-agent", &Settings::default())?;
+        let traces = Traces::start(exporter, export::dropped_counter())?;
+        paddock_telemetry::logs::init(tracing::Level::WARN, &traces);
+
+        let layout = Layout::new(&self)?;
+        let servers = start_servers(&layout)?;
+        let options = Options { server: layout.ensemble(), ..options.clone() };
+        let result = self.serve(&layout, &options, &mut stops).await;
+        servers.into_iter().for_each(Server::stop);
+        traces.flush();
+        result
+    }
+
+    async fn serve(&self, layout: &Layout, options: &Options, stops: &mut Stops) -> Result<()> {
+        let client = options.connect().await?;
+        write_samples(&client).await?;
+        paddock_client::close(client).await;
+
+        let config = paddock_agent::Config::parse("the dev agent", &layout.agent_toml())?;
+        let until_stopped = async {
+            tokio::select! {
+                _ = stops.next() => {}
+                () = demo::run(options), if self.demo => {}
+            }
+        };
+        self.greet(layout, options.json)?;
+        paddock_agent::run(config, until_stopped).await
+    }
+
+    fn greet(&self, layout: &Layout, json: bool) -> Result<()> {
+        let (ensemble, console) = (layout.ensemble(), format!("http://{}", layout.http[0]));
+        let mirror = self.dir.join("mirror");
+        if json {
+            let (http, agent) = (&layout.http, layout.agent_http);
+            let places = serde_json::json!({ "server": ensemble, "http": http, "agent": agent, "mirror": mirror });
+            return output::json(&places);
+        }
+        let (paddock, mirror) = (own_command(), mirror.display());
+        let mut lines = vec![
+            "Paddock is running. Ctrl-C stops it.".to_owned(),
+            String::new(),
+            format!("  Clients  {ensemble}"),
+            format!("  Console  {console}  (and /metrics)"),
+            format!(
+                "  Agent    mirrors {SAMPLE_PATH} into {mirror}; http://{}/metrics",
+                layout.agent_http
+            ),
+            String::new(),
+            "Try, in another terminal:".to_owned(),
+            String::new(),
+        ];
+        if self.port != 2181 {
+            lines.push(format!("  export PADDOCK_SERVER={ensemble}"));
+        }
+        lines.extend([
+            format!("  {paddock} set {SAMPLE_PATH}/motd hello"),
+            format!("  cat {mirror}/motd {}", self.dir.join("reloads.log").display()),
+            format!("  {paddock} lock /locks/deploy -- sleep 30 &"),
+            format!("  {paddock} locks"),
+            format!("  {paddock} doctor"),
+            String::new(),
+        ]);
+        lines.push(match self.demo {
+            true => {
+                "DEMO: the contention, deadlock and expiries under /demo are simulated.".to_owned()
+            }
+            false => "With --demo there is some simulated trouble to look at.".to_owned(),
+        });
+        output::lines(lines)
+    }
+}
+
+/// This program as it can be typed again: after `cargo run` it is not on the PATH.
+fn own_command() -> String {
+    std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn start_servers(layout: &Layout) -> Result<Vec<Server>> {
+    let start =
+        |toml: String| Server::start(paddock_server::Config::from_toml("a dev server", &toml)?);
+    let servers = layout.server_tomls().map(start).collect::<Result<Vec<_>>>()?;
+    for server in &servers {
+        server.wait_until_serving(START_TIMEOUT).context("the servers did not start")?;
+    }
+    Ok(servers)
+}
+
+/// Only the first time: what has been edited or deleted since stays so.
+async fn write_samples(client: &Client) -> Result<()> {
+    if client.check_stat(SAMPLE_PATH).await.at(SAMPLE_PATH)?.is_some() {
+        return Ok(());
+    }
+    paddock_client::make_path(client, SAMPLE_PATH, Acls::anyone_all()).await?;
+    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    for (name, text) in SAMPLE_FILES {
+        let file = path::join(SAMPLE_PATH, name);
+        client.create(&file, text.as_bytes(), &options).await.at(&file)?;
+    }
+    Ok(())
+}

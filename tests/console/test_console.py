@@ -1,0 +1,146 @@
+"""The console in Chromium, against a real server with real clients."""
+
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from cli.trouble import deadlock, queue_for, session_of
+from harness import ROOT, http, require, wait_for
+
+MARKUP = "<img src=x onerror=alert(1)>&amp;\"'#?"
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=require("chromium", "chromium"))
+
+
+@pytest.fixture
+def server(rig):
+    return rig.paddock({"maxClientCnxns": 0, "maxSessionTimeout": 600_000})
+
+
+@pytest.fixture
+def page(browser, server):
+    """Fails the test on a script error, a breach of the policy or a request to anywhere else."""
+    faults = []
+    with browser.new_context(base_url=server.url, color_scheme="light") as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
+        yield page
+    assert faults == []
+
+
+def card(page, title):
+    return page.locator(".card", has=page.locator("h2", has_text=title))
+
+
+def test_every_file_is_built_in_and_served_under_a_strict_policy(server):
+    files = ROOT / "server/console"
+    for file in files.rglob("*.*"):
+        answer = http(f"{server.url}/{file.relative_to(files)}")
+        assert answer.text == file.read_text(), file
+        assert "default-src 'none'" in answer.headers["content-security-policy"]
+
+
+def test_a_deadlock_appears_live_and_leads_to_its_sessions(rig, server, page):
+    page.goto("/")
+    expect(page.get_by_text("Nothing needs attention")).to_be_visible()
+    expect(card(page, "Servers")).to_contain_text("leader")
+    paths = ["/locks/a", "/locks/b", "/locks/c"]
+    first, *_ = deadlock(rig, server, paths)
+    expect(page.locator(".cycle a")).to_have_count(6)
+    page.locator(".cycle a", has_text=session_of(first)).click()
+    expect(card(page, "Locks held")).to_contain_text("/locks/a")
+    expect(card(page, "Waiting for")).to_contain_text("/locks/b")
+    rig.cli(server, "session", "evict", session_of(first))
+    expect(card(page, "Locks lost")).to_contain_text("/locks/a")
+
+
+def test_a_locks_queue_and_hand_offs_can_be_linked_to(rig, server, page):
+    locks = [queue_for(rig.kazoo(server), "/locks/orders", name) for name in ("one", "two", "six")]
+    page.goto("/#/locks")
+    card(page, "deadlocked first").get_by_role("link", name="/locks/orders").click()
+    page.reload()
+    expect(card(page, "Queue").locator("tbody tr")).to_contain_text(["one", "two", "six"])
+    locks[0].release()
+    expect(card(page, "Queue").locator("tbody tr")).to_contain_text(["holds", "six"])
+    expect(card(page, "Ended holds")).to_contain_text("released")
+    expect(page.locator(".lane .hold")).to_have_count(2)
+
+
+def test_markup_in_paths_data_and_identifiers_stays_text(rig, server, page, zk):
+    path = f"/locks/{MARKUP}"
+    zk.create(path, MARKUP.encode(), makepath=True)
+    zk.exists(path, watch=lambda _: None)
+    zk.add_auth("digest", f"{MARKUP}:password")
+    with zk.Lock(path, MARKUP):
+        pass
+    deadlock(rig, server, [path, "/locks/other"])
+    for name in ["overview", "locks", "sessions", "watches", "search?q=img", "tree?path=/locks"]:
+        page.goto(f"/#/{name}")
+        page.reload()
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        expect(page.locator("main img")).to_have_count(0)
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.locator("pre")).to_have_text(MARKUP)
+
+
+def test_the_tree_withholds_what_not_everyone_may_read(rig, server, page):
+    rig.cli(server, "create", "/secret", "hunter2", "auth::cdrwa", env={"PADDOCK_AUTH": "a:b"})
+    page.goto("/#/tree")
+    page.get_by_role("link", name="secret").click()
+    expect(card(page, "Data")).to_contain_text("does not let everyone read")
+    assert "hunter2" not in page.content()
+    page.goto("/#/tree?path=/absent")
+    expect(page.locator("main")).to_contain_text("No such znode")
+
+
+def open_session(server):
+    """Leaves a session with no connection, so that thousands cost the test no sockets."""
+    request = struct.pack(">iqiqi16s", 0, 0, 600_000, 0, 16, bytes(16))
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(struct.pack(">i", len(request)) + request)
+        return hex(struct.unpack_from(">Q", connection.recv(64), 12)[0])
+
+
+def test_one_of_ten_thousand_sessions_is_found_with_a_small_page(server, page):
+    with ThreadPoolExecutor(32) as pool:
+        sessions = list(pool.map(open_session, [server] * 10_000))
+    page.goto("/#/sessions")
+    expect(page.locator("h2")).to_contain_text("10,000 live sessions")
+    expect(page.locator("tbody tr")).to_have_count(100)
+    page.keyboard.press("/")
+    page.keyboard.type(sessions[-1])
+    expect(page.locator("tbody tr")).to_have_count(1)
+    assert page.url.endswith(f"#/sessions?q={sessions[-1]}")
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(page):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+
+    page.goto("/")
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    wait_for(is_dark)
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    assert not is_dark()
+
+
+def test_a_lost_server_is_said_and_the_page_recovers(server, page):
+    page.goto("/")
+    expect(card(page, "Servers")).to_be_visible()
+    server.kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    server.start()
+    expect(page.get_by_role("alert")).to_be_hidden()

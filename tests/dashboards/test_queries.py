@@ -1,0 +1,86 @@
+"""Dashboards, alerts and the metric reference, against what servers and an agent serve."""
+
+import json
+import math
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from cli.trouble import deadlock
+from harness import ROOT, free_port, program, scrape, wait_for
+
+ALERTS = ROOT / "dashboards/alerts.yml"
+AGENT = """
+servers = ["{server}"]
+state_dir = "{home}/state"
+http = "{http}"
+
+[[mirror]]
+source = "/config/app"
+dest = "{home}/app"
+command = ["true"]
+
+[[register]]
+path = "/services/app"
+"""
+
+
+def queries():
+    for file in sorted(ROOT.glob("dashboards/*.json")):
+        for panel in json.loads(file.read_text())["panels"]:
+            for target in panel["targets"]:
+                yield (file.stem, panel["title"]), target["expr"].replace("$__rate_interval", "1m")
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids=["one server", "three servers"])
+def site(request, module_rig):
+    """A healthy cluster that nobody has taken a lock on, with an agent and Prometheus."""
+    rig = module_rig
+    servers = list(rig.cluster(3)) if request.param == 3 else [rig.paddock()]
+    rig.cli(servers[0], "create", "-p", "/config/app/motd", "hello")
+    home, agent = rig.new_directory("host"), f"127.0.0.1:{free_port()}"
+    (home / "agent.toml").write_text(AGENT.format(server=servers[0].address, home=home, http=agent))
+    rig.spawn(program("paddock-agent"), "--config", home / "agent.toml")
+    wait_for(lambda: scrape(agent)("paddock_agent_in_sync") == 1)
+    prometheus = rig.prometheus(*servers, agent, rule_files=[ALERTS])
+    wait_for(lambda: prometheus.value("min(count_over_time(up[1m]))") >= 3)
+    return SimpleNamespace(servers=servers, agent=agent, prometheus=prometheus)
+
+
+def test_every_panel_has_data_on_an_idle_cluster(site):
+    for panel, query in queries():
+        values = [float(series["value"][1]) for series in site.prometheus.query(query)]
+        assert values and all(map(math.isfinite, values)), (panel, query, values)
+
+
+def test_the_alerts_use_only_what_is_served(site):
+    for name in set(re.findall(r"paddock_\w+", ALERTS.read_text())):
+        assert site.prometheus.query(name), f"{name} is not served"
+
+
+def test_the_reference_lists_exactly_what_is_served(site):
+    served = set()
+    for family in scrape(site.servers[0].http_address, site.agent).families:
+        labels = {label for sample in family.samples for label in sample.labels} - {"le"}
+        name = family.name + ("_total" if family.type == "counter" else "")
+        served.add((name, family.type, ", ".join(sorted(labels))))
+    reference = (ROOT / "docs/metrics.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (counter|gauge|histogram) \|([^|]*)\|", reference, re.M)
+    assert {(name, kind, labels.strip()) for name, kind, labels in rows} == served
+
+
+def test_the_opening_figures_are_the_clusters_truth(rig, site):
+    def figure(*panel):
+        return site.prometheus.value(dict(queries())[panel])
+
+    assert (figure("cluster", "Leaders"), figure("cluster", "Servers out")) == (1, 0)
+    assert (figure("fleet", "Hosts"), figure("fleet", "Hosts out of sync")) == (1, 0)
+    deadlock(rig, site.servers[0], ["/locks/a", "/locks/b"])
+    titles = ["Suspected deadlocks", "Held", "Waiting"]
+    wait_for(lambda: [figure("locks", title) for title in titles] == [1, 2, 2])
+    wait_for(lambda: figure("sessions", "Sessions") == 3)
+    wait_for(lambda: site.prometheus.query('ALERTS{alertname="PaddockDeadlock"}'))
+    site.servers[-1].freeze()
+    wait_for(lambda: figure("cluster", "Servers out") == 1)
+    site.servers[-1].thaw()
