@@ -16,7 +16,7 @@ Settings = Mapping[str, object]
 
 
 class Server(Process):
-    """Edit `settings` or `env` and start it again to change them."""
+    """Edit `settings`, `env` or `wrapper`, the start of its command line, and start it again."""
 
     def __init__(
         self,
@@ -27,6 +27,7 @@ class Server(Process):
     ) -> None:
         super().__init__([], directory / "server.log", env)
         self.id = server_id
+        self.wrapper: list[object] = []
         self.port, self.http_port = free_port(), free_port()
         self.peer_port, self.election_port = free_port(), free_port()
         self.address = f"{LOOPBACK}:{self.port}"
@@ -60,7 +61,7 @@ class Server(Process):
     def launch(self) -> Self:
         """Starts it without waiting."""
         self.write_config()
-        self.argv = [str(word) for word in self.command()]
+        self.argv = [str(word) for word in [*self.wrapper, *self.command()]]
         return super().launch()
 
     def start(self) -> Self:
@@ -110,7 +111,7 @@ class Paddock(Server):
 
     @property
     def token_file(self) -> Path:
-        return self.data_dir / "admin-token"
+        return self.data_dir / "paddock/admin-token"
 
     def api(self, route: str) -> Any:
         """The JSON at `/api/<route>`."""

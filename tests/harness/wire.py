@@ -319,6 +319,27 @@ class Connection:
         assert reply.err == Err.OK, f"{request} gave {reply.err!r}"
         return reply.value
 
+    def all_ok(self, requests: Sequence[Request]) -> list[Any]:
+        """Pipelined."""
+        values = []
+        for start in range(0, len(requests), 100):
+            self.send(*(batch := requests[start : start + 100]))
+            replies = [self.receive() for _ in batch]
+            assert {reply.err for reply in replies} == {Err.OK}, {reply.err for reply in replies}
+            values += [reply.value for reply in replies]
+        return values
+
+    def tree(self) -> dict[str, Any]:
+        """The data, Stat and ACL of everything committed, bar the built-in nodes."""
+        self.ok(sync())
+        nodes, level = {}, [f"/{name}" for name in self.ok(children("/")) if name != "zookeeper"]
+        while level:
+            reads = [[*map(request, level)] for request in (get, get_acl, children)]
+            found = list(zip(level, *map(self.all_ok, reads), strict=True))
+            nodes |= {path: (*data, acl) for path, data, (acl, _), _ in found}
+            level = [f"{path}/{name}" for path, _, _, names in found for name in names]
+        return nodes
+
     def err(self, request: Request) -> Err:
         return self.call(request).err
 

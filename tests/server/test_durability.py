@@ -1,0 +1,220 @@
+"""One server that is killed, and disks that let it down."""
+
+import contextlib
+import os
+import random
+import resource
+import select
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import Paddock, program, wait_for
+from harness.disk import FaultyDisk, SmallDisk
+from harness.wire import (
+    ALL,
+    EPHEMERAL,
+    OPEN,
+    SEQUENTIAL,
+    TTL,
+    Err,
+    Op,
+    auth,
+    children,
+    create,
+    delete,
+    exists,
+    get,
+    multi,
+    set_acl,
+    set_data,
+)
+
+MEGABYTE = random.Random(0).randbytes(1_000_000)
+
+
+def files(server, pattern):
+    return sorted((server.data_dir / "paddock").glob(pattern), key=os.path.getmtime)
+
+
+def verify(rig, server):
+    return rig.run(program("paddock-server"), "verify", server.data_dir, check=False)
+
+
+def write_until_refused(session, data=b"", most=1_000_000):
+    """The paths whose creation was acknowledged."""
+    acknowledged = []
+    with contextlib.suppress(ConnectionError):
+        while (reply := session.call(create("/n-", data, SEQUENTIAL))).err == Err.OK:
+            acknowledged.append(reply.value)
+            assert len(acknowledged) < most, "the fault had no effect"
+    return acknowledged
+
+
+def assert_all_there(rig, server, paths):
+    assert paths and set(paths) <= {f"/{name}" for name in rig.session(server).ok(children("/"))}
+
+
+def force_a_snapshot(server, session):
+    before = set(files(server, "snapshot-*.paddock"))
+    session.call(create("/ballast"))
+    wait_for(
+        lambda: (
+            session.ok(set_data("/ballast", MEGABYTE))
+            and set(files(server, "snapshot-*.paddock")) - before
+        ),
+        interval=0,
+    )
+
+
+def flip_a_byte_after(file, marker):
+    with file.open("r+b") as handle:
+        handle.seek(handle.read().index(marker) + 2)
+        handle.write(b"\xff")
+
+
+def test_no_acknowledged_write_is_lost_to_sigkill(rig):
+    server, acknowledged = rig.paddock(), []
+    for round_ in range(6):
+        with ThreadPoolExecutor() as pool:
+            sessions = [rig.session(server) for _ in range(4)]
+            writers = [pool.submit(write_until_refused, s, bytes(5000)) for s in sessions]
+            time.sleep(0.2 + 0.037 * round_)
+            server.kill()
+        acknowledged += [path for writer in writers for path in writer.result()]
+        assert_all_there(rig, server.start(), acknowledged)
+    assert len(set(acknowledged)) == len(acknowledged)
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_a_restart_keeps_every_kind_of_node_and_live_sessions(rig, snapshot):
+    server = rig.paddock({"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": 100})
+    me, abandoned = rig.session(server), rig.session(server, timeout_ms=6000)
+    me.ok(auth("alice:secret"))
+    me.ok(multi(create("/null", None), create("/a", "x"), create("/a/", flags=SEQUENTIAL)))
+    me.ok(multi(delete("/a/0000000000"), set_data("/a", "y"), create("/mine", flags=EPHEMERAL)))
+    me.ok(set_acl("/a", [(ALL, "auth", ""), *OPEN]))
+    me.ok(create("/box", op=Op.CREATE_CONTAINER))
+    me.ok(multi(create("/box/kept"), create("/ttl", flags=TTL, ttl_ms=600_000)))
+    if snapshot:
+        force_a_snapshot(server, me)
+    abandoned.ok(create("/abandoned", flags=EPHEMERAL))
+    before, last_zxid = me.tree(), me.call(exists("/")).zxid
+
+    server.restart()
+    again = rig.session(server, session=me.session, password=me.password, last_zxid=last_zxid)
+    assert again.tree() == before
+    assert again.ok(create("/a/", flags=SEQUENTIAL)) == "/a/0000000001"
+    assert again.call(delete("/box/kept")).zxid > last_zxid
+    wait_for(lambda: not {"box", "abandoned"} & set(again.ok(children("/"))))
+    assert again.ok(exists("/mine")).owner == me.session
+
+
+def test_acls_that_churn_during_snapshots_are_right_after_a_restart(rig):
+    server = rig.paddock()
+    me, paths = rig.session(server), [f"/n{n}" for n in range(200)]
+    me.all_ok([*map(create, paths)])
+    with ThreadPoolExecutor() as pool:
+        snapshot, round_ = pool.submit(force_a_snapshot, server, rig.session(server)), 0
+        while not snapshot.done():
+            round_ += 1
+            me.all_ok([set_acl(p, [*OPEN, (ALL, "digest", f"{p}:{round_}")]) for p in paths])
+        snapshot.result()
+    before = me.tree()
+    assert rig.session(server.restart()).tree() == before
+
+
+def test_the_disk_stays_bounded(rig):
+    server = rig.paddock()
+    me = rig.session(server)
+    me.ok(create("/a"))
+    me.all_ok([set_data("/a", MEGABYTE)] * 600)
+    wait_for(lambda: sum(file.stat().st_size for file in files(server, "*")) < 300_000_000)
+    assert rig.session(server.restart()).ok(get("/a"))[1].version == 600
+    server.stop()
+    assert verify(rig, server).returncode == 0
+
+
+def test_nothing_is_acknowledged_or_shown_before_its_sync(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    writer, reader = rig.session(server.start()), rig.session(server)
+    with disk.syncs("hang"):
+        writer.send(create("/a"))
+        assert select.select([writer.socket], [], [], 1)[0] == []
+        assert reader.err(exists("/a")) == Err.NO_NODE
+    assert writer.receive().err == Err.OK
+
+
+def test_a_failed_sync_stops_the_server_with_the_write_unacknowledged(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    me = rig.session(server.start())
+    kept = me.ok(create("/kept"))
+    with disk.syncs("fail"):
+        assert write_until_refused(me, most=1) == []
+        assert server.wait() == 1
+    assert "Input/output error" in server.log and str(server.data_dir) in server.log
+    assert_all_there(rig, server.start(), [kept])
+
+
+def test_a_failed_log_write(rig):
+    server = rig.server(Paddock)
+    server.wrapper = ["env", "--ignore-signal=XFSZ"]
+    server.start()
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    acknowledged = write_until_refused(rig.session(server), bytes(3000), most=100)
+    assert server.wait() == 1 and "File too large" in server.log
+    assert_all_there(rig, server.start(), acknowledged)
+
+
+def test_a_full_disk(rig):
+    server = rig.server(Paddock)
+    disk = SmallDisk(rig, server, megabytes=200)
+    me = rig.session(server.start())
+    acknowledged = [me.ok(create("/before"))]
+    with disk.full():
+        acknowledged += write_until_refused(me, MEGABYTE, most=200)
+        server.wait_for_log("No space left")
+    assert_all_there(rig, server.restart(), acknowledged)
+    rig.session(server).ok(create("/after"))
+
+
+@pytest.mark.parametrize("tear", ["zeros", "end of file"])
+def test_a_torn_last_record_is_dropped(rig, tear):
+    server = rig.paddock()
+    me = rig.session(server)
+    kept = me.ok(create("/kept"))
+    me.ok(create("/torn", b"TORN" + b"x" * 3000))
+    server.kill()
+    [log] = (file for file in files(server, "log-*") if b"TORN" in file.read_bytes())
+    size, tear_at = log.stat().st_size, log.read_bytes().index(b"TORN")
+    os.truncate(log, tear_at)
+    if tear == "zeros":
+        os.truncate(log, size)
+
+    again = rig.session(server.start())
+    assert again.err(exists("/torn")) == Err.NO_NODE
+    later = again.ok(create("/later"))
+    assert_all_there(rig, server.restart(), [kept, later])
+
+
+@pytest.mark.parametrize("kind", ["log", "snapshot"])
+def test_a_flipped_byte_is_refused_by_name(rig, kind):
+    server = rig.paddock()
+    me = rig.session(server)
+    me.ok(create("/early", "EARLY-RECORD"))
+    if kind == "snapshot":
+        force_a_snapshot(server, me)
+    for n in range(20):
+        me.ok(create(f"/later-{n}"))
+    server.kill()
+    assert verify(rig, server).returncode == 0
+
+    damaged = [f for f in files(server, f"{kind}-*.paddock") if b"EARLY-RECORD" in f.read_bytes()]
+    for file in damaged:
+        flip_a_byte_after(file, b"EARLY-RECORD")
+    report = verify(rig, server)
+    assert report.returncode == 1 and damaged[-1].name in report.stdout + report.stderr
+    assert server.launch().wait() == 1 and damaged[-1].name in server.log
