@@ -1,1 +1,22 @@
+//! Paddock's server logic, with no socket, file or clock: a whole cluster runs in a plain test.
+//!
+//! A write goes `wire` → `clients` → `consensus` → `store` → `clients`, and what it changed goes on
+//! to `observe`. Only `replica` calls them all. A module imports only those listed above it.
+
+pub mod ids;
+
 pub mod view;
+
+pub mod wire;
+
+pub mod store;
+
+pub mod consensus;
+
+pub mod clients;
+
+pub mod liveness;
+
+pub mod observe;
+
+pub mod replica;

@@ -1,0 +1,60 @@
+//! What the connections did in one turn, as plain records for metrics and spans.
+
+use super::connection::CloseReason;
+use super::watches::Watch;
+use crate::ids::{SessionId, Zxid};
+use crate::store::effects::Traceparent;
+use crate::wire::Op;
+use crate::wire::reply::{Event, Status};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Activity {
+    pub served: Vec<Served>,
+    /// By `WatchKind`.
+    pub watches_fired: [u64; 4],
+    /// For each change that fired any watch, how many events it sent.
+    pub fanouts: Vec<u32>,
+    pub closed: Vec<(CloseReason, SocketAddr)>,
+    /// These two are filled only while spans are exported.
+    pub commits: Vec<Arc<Commit>>,
+    pub watches_ended: Vec<WatchEnded>,
+}
+
+pub struct Served {
+    pub op: Op,
+    pub status: Status,
+    pub session: SessionId,
+    pub arrived_us: u64,
+}
+
+/// A write that fired a watch here, or carried a trace context.
+pub struct Commit {
+    pub zxid: Zxid,
+    pub session: SessionId,
+    pub path: Arc<str>,
+    pub stamped_us: u64,
+    pub applied_us: u64,
+    pub traceparent: Option<Traceparent>,
+}
+
+pub struct WatchEnded {
+    pub watch: Watch,
+    pub session: SessionId,
+    pub address: SocketAddr,
+    pub ended_us: u64,
+    pub end: WatchEnd,
+}
+
+#[derive(Clone)]
+pub enum WatchEnd {
+    /// `ordinal` counts the watches of this session that the commit has fired before.
+    Fired {
+        commit: Arc<Commit>,
+        event: Event,
+        ordinal: u32,
+    },
+    Removed,
+    Disconnected,
+}

@@ -1,0 +1,216 @@
+//! Cuts a connection's bytes into requests and starts each, or pauses the connection until it can.
+
+use super::budget::LARGE_BYTES;
+use super::connection::{CloseReason, Pause, Pending, Phase};
+use super::{Clients, Context};
+use crate::ids::ConnectionId;
+use crate::store::command::{Command, LoggedRequest};
+use crate::wire::request::Request;
+use crate::wire::{ErrorCode, Op};
+
+const MAX_HANDSHAKE_BYTES: usize = 4096;
+const MAX_QUEUED_REQUESTS: usize = 1024;
+const MAX_QUEUED_BYTES: usize = 256 << 10;
+/// Reads between two writes must be answered the moment the first is applied, whatever room there
+/// is, so a write waits if more than this many are ahead of it.
+const MAX_READS_AHEAD_OF_WRITE: usize = 64;
+
+impl Clients {
+    pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8], context: Context) {
+        let Some(slot) = self.open_slot(id) else { return };
+        let connection = &mut self.connections[slot];
+        // This process may have been frozen since the last sweep.
+        if connection.phase == Phase::Serving && !context.vouches_for(connection.timeout_ms) {
+            return self.close_slot(slot, CloseReason::NotServing);
+        }
+        connection.note_progress(bytes.len(), context.now);
+        if connection.input.is_empty() {
+            let used = self.start_requests(slot, bytes, context);
+            self.keep(slot, bytes[used..].to_vec());
+        } else {
+            connection.input.extend_from_slice(bytes);
+            self.start_buffered(slot, context);
+        }
+        self.settle(slot, context.now);
+    }
+
+    /// Carries on with a connection if `over` is what it was paused for.
+    pub(super) fn resume(&mut self, slot: usize, over: Pause, context: Context) {
+        if self.connections[slot].pause.take_if(|pause| *pause == over).is_some() {
+            self.answer_queued(slot, context);
+            self.start_buffered(slot, context);
+        }
+        self.settle(slot, context.now);
+    }
+
+    /// Gives connections that wait for the outbox or for memory their turn.
+    pub fn resume_waiting(&mut self, context: Context) {
+        while let Some(id) = self.waiting_for_outbox.pop_front_if(|_| !self.outbox.is_full()) {
+            if let Some(slot) = self.open_slot(id) {
+                self.resume(slot, Pause::Outbox, context);
+            }
+        }
+        while let Some(id) = self.waiting_for_memory.pop_front_if(|_| !self.budget.is_tight()) {
+            if let Some(slot) = self.open_slot(id) {
+                self.resume(slot, Pause::Memory, context);
+            }
+        }
+    }
+
+    pub(super) fn pause(&mut self, slot: usize, pause: Pause) {
+        if self.connections[slot].pause.replace(pause) != Some(pause) {
+            let id = self.id_at(slot);
+            match pause {
+                Pause::Outbox => self.waiting_for_outbox.push_back(id),
+                Pause::Memory => self.waiting_for_memory.push_back(id),
+                Pause::Output | Pause::Queue => {}
+            }
+        }
+    }
+
+    fn start_buffered(&mut self, slot: usize, context: Context) {
+        let mut input = std::mem::take(&mut self.connections[slot].input);
+        let used = self.start_requests(slot, &input, context);
+        if used > 0 {
+            input = input[used..].to_vec();
+        }
+        self.keep(slot, input);
+    }
+
+    /// Keeps unused input. A large frame takes all its memory at once, or waits until it may.
+    fn keep(&mut self, slot: usize, mut input: Vec<u8>) {
+        let connection = &self.connections[slot];
+        if !connection.takes_input() {
+            return;
+        }
+        let needed =
+            input.first_chunk().map_or(0, |&length| u32::from_be_bytes(length) as usize + 4);
+        if connection.pause.is_none() && needed > input.capacity().max(LARGE_BYTES) {
+            if self.budget.is_tight() {
+                self.pause(slot, Pause::Memory);
+            } else {
+                input.reserve_exact(needed - input.len());
+            }
+        }
+        self.connections[slot].input = input;
+    }
+
+    /// Returns how many bytes it used.
+    fn start_requests(&mut self, slot: usize, bytes: &[u8], context: Context) -> usize {
+        let mut rest = bytes;
+        while self.connections[slot].takes_input() && self.connections[slot].pause.is_none() {
+            let Some(frame) = self.next_frame(slot, rest) else { break };
+            self.touch(slot);
+            if let Err(pause) = self.start(slot, frame, context) {
+                self.pause(slot, pause);
+                break;
+            }
+            self.connections[slot].received += 1;
+            self.connections[slot].progressed_us = context.now.steady_us;
+            rest = &rest[4 + frame.len()..];
+        }
+        bytes.len() - rest.len()
+    }
+
+    fn next_frame<'a>(&mut self, slot: usize, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let (head, rest) = bytes.split_first_chunk::<4>()?;
+        let greeting = self.connections[slot].phase == Phase::Greeting;
+        let limit = if greeting { MAX_HANDSHAKE_BYTES } else { self.settings.max_request_bytes };
+        match usize::try_from(i32::from_be_bytes(*head)) {
+            Ok(length) if length <= limit => return rest.get(..length),
+            Ok(_) if greeting && head.iter().all(u8::is_ascii_lowercase) => {
+                self.connections[slot].phase = Phase::Finishing(CloseReason::Word);
+                self.words.push((self.id_at(slot), *head));
+            }
+            Ok(_) => self.connections[slot].phase = Phase::Finishing(CloseReason::Oversized),
+            Err(_) => self.connections[slot].phase = Phase::Finishing(CloseReason::Malformed),
+        }
+        None
+    }
+
+    fn start(&mut self, slot: usize, frame: &[u8], context: Context) -> Result<(), Pause> {
+        let connection = &self.connections[slot];
+        match connection.phase {
+            Phase::Greeting => {
+                self.greet(slot, frame, context);
+                return Ok(());
+            }
+            Phase::Attaching { .. } => return Err(Pause::Queue),
+            _ => {}
+        }
+        if connection.queue.len() >= MAX_QUEUED_REQUESTS
+            || connection.queued_bytes >= MAX_QUEUED_BYTES
+        {
+            return Err(Pause::Queue);
+        }
+        let Ok(request) = Request::parse(frame) else {
+            self.connections[slot].phase = Phase::Finishing(CloseReason::Malformed);
+            return Ok(());
+        };
+        if connection.queue.is_empty() {
+            self.room_to_answer(slot, &request, context)?;
+        }
+        let read_only = connection.phase == Phase::ReadOnly;
+        match request.op {
+            Op::Auth | Op::Sasl => self.authenticate(slot, &request, context),
+            op if op != Op::CloseSession && !self.settings.auth.admits(&connection.identities) => {
+                self.reject(
+                    slot,
+                    &request,
+                    ErrorCode::AuthRequired,
+                    CloseReason::AuthFailed,
+                    context,
+                );
+            }
+            Op::Unknown | Op::Check => {
+                self.reject(
+                    slot,
+                    &request,
+                    ErrorCode::Unimplemented,
+                    CloseReason::Malformed,
+                    context,
+                );
+            }
+            Op::CloseSession if read_only => {
+                self.decide(slot, &request, Ok(()), &[], context);
+                self.connections[slot].phase = Phase::Finishing(CloseReason::SessionEnded);
+            }
+            op if op.is_logged() && read_only => {
+                self.decide(slot, &request, Err(ErrorCode::NotReadOnly), &[], context);
+            }
+            op if op.is_logged() => return self.start_write(slot, &request, context),
+            _ if connection.queue.is_empty() => {
+                self.read(slot, &request, context.now.steady_us, context)
+            }
+            _ => {
+                let read = Pending::Read { frame: frame.into() };
+                self.connections[slot].enqueue(read, context.now.steady_us);
+            }
+        }
+        Ok(())
+    }
+
+    fn start_write(
+        &mut self,
+        slot: usize,
+        request: &Request,
+        context: Context,
+    ) -> Result<(), Pause> {
+        let id = self.id_at(slot);
+        let connection = &mut self.connections[slot];
+        let reads_ahead = connection.queue.len() - connection.queued_writes as usize;
+        if reads_ahead > MAX_READS_AHEAD_OF_WRITE
+            || (reads_ahead > 0 && connection.queued_writes == 0)
+        {
+            return Err(Pause::Queue);
+        }
+        if self.outbox.is_full() {
+            return Err(Pause::Outbox);
+        }
+        let Request { xid, op, body } = *request;
+        let logged = LoggedRequest { session: connection.session, connection: id, op, body };
+        self.outbox.push(&Command::Request(logged));
+        connection.enqueue(Pending::Logged { xid, op }, context.now.steady_us);
+        Ok(())
+    }
+}

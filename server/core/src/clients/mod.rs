@@ -1,0 +1,289 @@
+//! This server's client connections: bytes in, bytes out. Reads are answered from the store;
+//! writes go to the outbox and are answered when they come back through the log.
+
+pub mod activity;
+pub mod auth;
+mod budget;
+mod connection;
+mod events;
+mod greeting;
+mod input;
+mod outbox;
+mod reads;
+mod replies;
+pub mod watches;
+
+pub use connection::{CloseReason, Connection};
+pub use outbox::Outbox;
+
+use crate::ids::{ConnectionId, Now, SessionId};
+use crate::store::Store;
+use crate::store::acl::Identity;
+use crate::store::command::Control;
+use activity::{Activity, WatchEnd};
+use auth::{AuthSettings, Secrets};
+use budget::Budget;
+use connection::{Pause, Phase};
+use foldhash::HashMap;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use watches::{Watch, Watches};
+
+const MAX_REMEMBERED_LOSSES: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    pub min_timeout_ms: u32,
+    pub max_timeout_ms: u32,
+    pub max_request_bytes: usize,
+    /// For the buffers of all connections together.
+    pub budget_bytes: usize,
+    /// 0 for no limit.
+    pub max_per_address: u32,
+    pub read_only_mode: bool,
+    pub auth: AuthSettings,
+}
+
+impl Default for ClientSettings {
+    fn default() -> Self {
+        Self {
+            min_timeout_ms: 4_000,
+            max_timeout_ms: 40_000,
+            max_request_bytes: (1 << 20) - 1,
+            budget_bytes: 128 << 20,
+            max_per_address: 0,
+            read_only_mode: false,
+            auth: AuthSettings::default(),
+        }
+    }
+}
+
+/// What a connection needs to know of the rest of the server.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub store: &'a Store,
+    pub now: Now,
+    /// How long since a quorum last vouched for this server. `None` until it has caught up.
+    pub lease_age_us: Option<u64>,
+}
+
+pub struct Clients {
+    settings: ClientSettings,
+    records_spans: bool,
+    secrets: Secrets,
+    connections: Slab<Connection>,
+    next_serial: u32,
+    per_address: HashMap<IpAddr, u32>,
+    budget: Budget,
+    /// Connections paused for the outbox or for memory, longest waiting first.
+    waiting_for_outbox: VecDeque<ConnectionId>,
+    waiting_for_memory: VecDeque<ConnectionId>,
+    /// Connections with output to send, input to take again, or a socket to close.
+    dirty: Vec<ConnectionId>,
+    words: Vec<(ConnectionId, [u8; 4])>,
+    touched: Vec<SessionId>,
+    touch_round: u32,
+    event_count: u64,
+    hits: Vec<Watch>,
+    /// How many watches recently closed connections had.
+    lost_watches: VecDeque<(SessionId, usize)>,
+    pub watches: Watches,
+    pub outbox: Outbox,
+    pub activity: Activity,
+}
+
+impl Clients {
+    pub fn new(settings: ClientSettings, secret: [u8; 32], records_spans: bool) -> Self {
+        Self {
+            budget: Budget::new(settings.budget_bytes),
+            settings,
+            records_spans,
+            secrets: Secrets::new(secret),
+            connections: Slab::new(),
+            next_serial: 0,
+            per_address: HashMap::default(),
+            waiting_for_outbox: VecDeque::new(),
+            waiting_for_memory: VecDeque::new(),
+            dirty: Vec::new(),
+            words: Vec::new(),
+            touched: Vec::new(),
+            touch_round: 1,
+            event_count: 0,
+            hits: Vec::new(),
+            lost_watches: VecDeque::new(),
+            watches: Watches::default(),
+            outbox: Outbox::default(),
+            activity: Activity::default(),
+        }
+    }
+
+    pub fn settings(&self) -> &ClientSettings {
+        &self.settings
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &Connection)> {
+        self.connections.iter().map(|(slot, connection)| (slot as u32, connection))
+    }
+
+    pub fn at(&self, slot: u32) -> &Connection {
+        &self.connections[slot as usize]
+    }
+
+    fn get(&self, id: ConnectionId) -> Option<&Connection> {
+        self.connections.get(id.slot as usize).filter(|connection| connection.serial == id.serial)
+    }
+
+    fn id_at(&self, slot: usize) -> ConnectionId {
+        ConnectionId { slot: slot as u32, serial: self.connections[slot].serial }
+    }
+
+    /// The slot of a connection that is still worth answering.
+    fn open_slot(&self, id: ConnectionId) -> Option<usize> {
+        self.get(id).filter(|connection| !connection.is_closed()).map(|_| id.slot as usize)
+    }
+
+    pub fn lost_watches(&self) -> impl Iterator<Item = (SessionId, usize)> {
+        self.lost_watches.iter().copied()
+    }
+
+    /// `proven` is what the transport has established, such as a certificate's subject.
+    pub fn handle_connect(
+        &mut self,
+        address: SocketAddr,
+        proven: Option<Identity>,
+        now: Now,
+    ) -> ConnectionId {
+        self.next_serial = self.next_serial.wrapping_add(1);
+        let identities = std::iter::once(Identity::ip(address.ip())).chain(proven).collect();
+        let connection = Connection::new(self.next_serial, address, identities, now.steady_us);
+        let slot = self.connections.insert(connection);
+        let from_there = self.per_address.entry(address.ip()).or_default();
+        *from_there += 1;
+        if (1..*from_there).contains(&self.settings.max_per_address) {
+            self.close_slot(slot, CloseReason::TooMany);
+        }
+        self.id_at(slot)
+    }
+
+    /// The socket is gone, whoever closed it.
+    pub fn handle_disconnect(&mut self, id: ConnectionId, context: Context) {
+        if self.get(id).is_none() {
+            return;
+        }
+        let slot = id.slot as usize;
+        self.close_slot(slot, CloseReason::Client);
+        self.watches.remove_all(id.slot, &mut self.hits);
+        let session = self.connections[slot].session;
+        if !self.hits.is_empty() {
+            if self.lost_watches.len() == MAX_REMEMBERED_LOSSES {
+                self.lost_watches.pop_front();
+            }
+            self.lost_watches.push_back((session, self.hits.len()));
+        }
+        self.record_ended_watches(WatchEnd::Disconnected, context.now);
+
+        let connection = self.connections.remove(slot);
+        let ip = connection.address.ip();
+        self.per_address.entry(ip).and_modify(|count| *count -= 1);
+        if self.per_address.get(&ip) == Some(&0) {
+            self.per_address.remove(&ip);
+        }
+        if let Phase::Closed(reason) = connection.phase {
+            self.activity.closed.push((reason, connection.address));
+        }
+        if context.lease_age_us.is_some() && context.store.state.sessions.get(session).is_some() {
+            self.outbox.control(Control::Detach { session, connection: id });
+        }
+    }
+
+    /// Drops what the connection holds. The driver then closes the socket.
+    pub fn close(&mut self, id: ConnectionId, reason: CloseReason) {
+        if let Some(slot) = self.open_slot(id) {
+            self.close_slot(slot, reason);
+        }
+    }
+
+    pub fn close_all(&mut self, reason: CloseReason) {
+        self.close_where(|_| Some(reason));
+    }
+
+    fn close_where(&mut self, reason: impl Fn(&Connection) -> Option<CloseReason>) {
+        let closing = self.connections.iter().filter_map(|(slot, c)| Some((slot, reason(c)?)));
+        for (slot, reason) in closing.collect::<Vec<_>>() {
+            self.close_slot(slot, reason);
+        }
+    }
+
+    fn close_slot(&mut self, slot: usize, reason: CloseReason) {
+        let connection = &mut self.connections[slot];
+        connection.phase = match connection.phase {
+            Phase::Closed(_) => return,
+            Phase::Finishing(first) if reason == CloseReason::Client => Phase::Closed(first),
+            _ => Phase::Closed(reason),
+        };
+        (connection.input, connection.output, connection.queue) = Default::default();
+        (connection.output_sent, connection.queued_writes, connection.queued_bytes) = (0, 0, 0);
+        connection.pause = None;
+        self.budget.charge(connection, 0);
+        self.mark_dirty(slot);
+    }
+
+    fn mark_dirty(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.connections[slot].is_listed_dirty, true) {
+            self.dirty.push(self.id_at(slot));
+        }
+    }
+
+    /// Moves the connections that need the driver's attention into `out`, which is empty.
+    pub fn take_dirty(&mut self, out: &mut Vec<ConnectionId>) {
+        std::mem::swap(&mut self.dirty, out);
+        out.retain(|&id| self.get(id).is_some());
+        for id in out {
+            self.connections[id.slot as usize].is_listed_dirty = false;
+        }
+    }
+
+    pub fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    pub fn output(&self, id: ConnectionId) -> &[u8] {
+        self.get(id).map_or(&[], Connection::unsent)
+    }
+
+    pub fn is_finished(&self, id: ConnectionId) -> bool {
+        self.get(id).is_none_or(|connection| match connection.phase {
+            Phase::Closed(_) => true,
+            Phase::Finishing(_) => connection.queue.is_empty() && connection.unsent().is_empty(),
+            _ => false,
+        })
+    }
+
+    /// The sessions heard from since the last call.
+    pub fn take_touched(&mut self) -> Vec<SessionId> {
+        self.touch_round = self.touch_round.wrapping_add(1);
+        std::mem::take(&mut self.touched)
+    }
+
+    fn touch(&mut self, slot: usize) {
+        let connection = &mut self.connections[slot];
+        if connection.phase == Phase::Serving && connection.touched_round != self.touch_round {
+            connection.touched_round = self.touch_round;
+            self.touched.push(connection.session);
+        }
+    }
+
+    /// Closes connections that are stalled or can no longer be vouched for.
+    pub fn sweep(&mut self, context: Context) {
+        self.close_where(|connection| greeting::reason_to_close(connection, context));
+        // A client that this server is holding back has not gone silent.
+        let held_back = |c: &Connection| c.pause.is_some_and(|pause| pause != Pause::Output);
+        let slots: Vec<_> =
+            self.connections.iter().filter(|(_, c)| held_back(c)).map(|(s, _)| s).collect();
+        for slot in slots {
+            self.touch(slot);
+        }
+        self.shed_stalled(context.now);
+    }
+}

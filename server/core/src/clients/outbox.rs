@@ -1,0 +1,92 @@
+//! This server's commands on their way through the log. A batch is kept until this server has
+//! applied it and is sent again when the leader changes, so clients stay connected through an
+//! election and their writes still apply once.
+
+use crate::store::command::{Batch, BatchId, Command, Control};
+use bytes::Bytes;
+use std::collections::VecDeque;
+
+const BATCH_BYTES: usize = 256 << 10;
+/// Past this, connections that want to write wait their turn.
+const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Outbox {
+    /// The id of the batch in `filling`.
+    next: BatchId,
+    filling: Vec<u8>,
+    unapplied: VecDeque<Bytes>,
+    unapplied_bytes: usize,
+    sent: usize,
+}
+
+impl Outbox {
+    /// `first` has sequence 0.
+    pub fn opening(first: BatchId, open: Control) -> Self {
+        let mut outbox = Self { next: first, ..Self::default() };
+        outbox.control(open);
+        outbox.seal();
+        outbox
+    }
+
+    pub fn boot(&self) -> u64 {
+        self.next.boot
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unapplied_bytes + self.filling.len() >= MAX_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unapplied.is_empty() && self.filling.is_empty()
+    }
+
+    pub fn control(&mut self, control: Control) {
+        self.push(&Command::Control(control));
+    }
+
+    pub fn push(&mut self, command: &Command) {
+        if self.filling.is_empty() {
+            Batch::put_header(&mut self.filling, self.next);
+        }
+        command.put(&mut self.filling);
+        if self.filling.len() >= BATCH_BYTES {
+            self.seal();
+        }
+    }
+
+    fn seal(&mut self) {
+        if !self.filling.is_empty() {
+            self.unapplied_bytes += self.filling.len();
+            self.unapplied.push_back(Bytes::copy_from_slice(&self.filling));
+            self.filling.clear();
+            self.filling.shrink_to(2 * BATCH_BYTES);
+            self.next.sequence += 1;
+        }
+    }
+
+    pub fn first_unapplied(&self) -> u64 {
+        self.next.sequence - self.unapplied.len() as u64
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.sent < self.unapplied.len() || !self.filling.is_empty()
+    }
+
+    pub fn poll_batch(&mut self) -> Option<Bytes> {
+        self.seal();
+        self.unapplied.get(self.sent).cloned().inspect(|_| self.sent += 1)
+    }
+
+    pub fn resend(&mut self) {
+        self.sent = 0;
+    }
+
+    /// The oldest batch has been applied.
+    pub fn handle_applied(&mut self) {
+        if let Some(batch) = self.unapplied.pop_front() {
+            self.unapplied_bytes -= batch.len();
+            self.sent = self.sent.saturating_sub(1);
+        }
+    }
+}

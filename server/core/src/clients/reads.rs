@@ -1,0 +1,270 @@
+//! The requests that this server answers alone. A read and the watch it sets are one step.
+
+use super::activity::WatchEnd;
+use super::budget::LARGE_BYTES;
+use super::watches::{Watch, WatchKind, Watches};
+use super::{Clients, Context};
+use crate::ids::{SessionId, Zxid};
+use crate::store::acl::{Identity, Permission, Scheme};
+use crate::store::node::Node;
+use crate::store::{Store, quota};
+use crate::wire::jute::{Malformed, Put, Reader};
+use crate::wire::reply::{self, Event, PING_XID, Stat, Status, put_reply};
+use crate::wire::request::{self, Request, read_path};
+use crate::wire::{ErrorCode, Op};
+
+pub(super) fn may_be_large(request: &Request, store: &Store) -> bool {
+    let node = || store.tree.get(&read_path(&mut Reader(request.body)).ok()?);
+    match request.op {
+        Op::GetData => node().is_some_and(|node| node.content.data_length() > LARGE_BYTES),
+        Op::GetChildren | Op::GetChildren2 => {
+            node().is_some_and(|node| node.children().len() > 256)
+        }
+        Op::MultiRead | Op::GetEphemerals => true,
+        _ => false,
+    }
+}
+
+impl Clients {
+    pub(super) fn read(
+        &mut self,
+        slot: usize,
+        request: &Request,
+        arrived_us: u64,
+        context: Context,
+    ) {
+        let connection = &mut self.connections[slot];
+        let mut output = std::mem::take(self.budget.output(connection));
+        let mut reading = Reading {
+            store: context.store,
+            identities: &connection.identities,
+            session: connection.session,
+            slot: slot as u32,
+            watches: &mut self.watches,
+            removed: &mut self.hits,
+            now_us: context.now.unix_us,
+            max_reply_bytes: self.budget.max_reply_bytes(),
+        };
+        let Request { xid, op, body } = *request;
+        let zxid = context.store.state.last_zxid;
+        let status = match op {
+            Op::Ping => put_reply(&mut output, PING_XID, zxid, |_| Ok(())),
+            Op::SetWatches | Op::SetWatches2 => {
+                let status = reading.set_watches(op, Reader(body), &mut output);
+                put_reply(&mut output, xid, zxid, |_| status)
+            }
+            _ => put_reply(&mut output, xid, zxid, |out| reading.answer(op, Reader(body), out)),
+        };
+        connection.output = output;
+        if op == Op::RemoveWatches {
+            self.record_ended_watches(WatchEnd::Removed, context.now);
+        }
+        self.note_served(slot, op, status, arrived_us);
+    }
+}
+
+struct Reading<'a> {
+    store: &'a Store,
+    identities: &'a [Identity],
+    session: SessionId,
+    slot: u32,
+    watches: &'a mut Watches,
+    removed: &'a mut Vec<Watch>,
+    now_us: u64,
+    max_reply_bytes: usize,
+}
+
+impl<'a> Reading<'a> {
+    fn answer(&mut self, op: Op, mut body: Reader, out: &mut Vec<u8>) -> Status {
+        match op {
+            Op::MultiRead => return self.multi_read(body, out),
+            Op::GetEphemerals => return self.ephemerals(&body.text()?, out),
+            Op::WhoAmI => return self.who_am_i(out),
+            _ => {}
+        }
+        let path = &*read_path(&mut body)?;
+        match op {
+            Op::Exists => self.exists(path, body.bool()?, out),
+            Op::GetData => self.data(path, body.bool()?, out),
+            Op::GetChildren => self.children(path, body.bool()?, out).map(drop),
+            Op::GetChildren2 => {
+                self.children(path, body.bool()?, out).map(|node| node.stat().put(out))
+            }
+            Op::GetAcl => self.acl(path, out),
+            Op::GetAllChildrenNumber => {
+                self.readable(path).map(|node| out.put_int(node.descendants() as i32))
+            }
+            Op::AddWatch => {
+                let kinds = [WatchKind::Persistent, WatchKind::Recursive];
+                let kind = *kinds.get(body.int()? as usize).ok_or(Malformed)?;
+                self.watch(path, kind).map(|()| out.put_int(0))
+            }
+            Op::CheckWatches | Op::RemoveWatches => {
+                let kinds = watch_kinds(body.int()?)?;
+                ErrorCode::NoWatcher.unless(self.watches.has(self.slot, path, kinds))?;
+                if op == Op::RemoveWatches {
+                    self.watches.remove(self.slot, path, kinds, self.removed);
+                }
+                Ok(())
+            }
+            _ => Err(ErrorCode::Unimplemented),
+        }
+    }
+
+    fn may(&self, node: &Node, wanted: Permission) -> bool {
+        self.store.permits(node.acl, wanted, self.identities)
+    }
+
+    fn readable(&self, path: &str) -> Result<&'a Node, ErrorCode> {
+        let node = self.store.tree.get(path).ok_or(ErrorCode::NoNode)?;
+        ErrorCode::NoAuth.unless(self.may(node, Permission::Read)).map(|()| node)
+    }
+
+    fn watch(&mut self, path: &str, kind: WatchKind) -> Status {
+        ErrorCode::QuotaExceeded.unless(!self.watches.is_full())?;
+        self.watches.add(self.slot, path, kind, self.now_us);
+        Ok(())
+    }
+
+    fn exists(&mut self, path: &str, watch: bool, out: &mut Vec<u8>) -> Status {
+        ErrorCode::BadArguments.unless(!path.contains('\0'))?;
+        let found = self.readable(path);
+        if watch && found.err() != Some(ErrorCode::NoAuth) {
+            self.watch(path, WatchKind::Data)?;
+        }
+        found.map(|node| node.stat().put(out))
+    }
+
+    fn data(&mut self, path: &str, watch: bool, out: &mut Vec<u8>) -> Status {
+        let node = self.readable(path)?;
+        if watch {
+            self.watch(path, WatchKind::Data)?;
+        }
+        let usage = quota::stats(&self.store.tree, path);
+        let data = usage.as_ref().map(String::as_bytes).or(node.content.data());
+        let length = data.map_or(0, <[u8]>::len);
+        out.reserve(length + 72);
+        out.put_nullable_bytes(data);
+        Stat { data_length: length as i32, ..node.stat() }.put(out);
+        Ok(())
+    }
+
+    fn children(
+        &mut self,
+        path: &str,
+        watch: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<&'a Node, ErrorCode> {
+        let node = self.readable(path)?;
+        if watch {
+            self.watch(path, WatchKind::Child)?;
+        }
+        out.put_int(node.children().len() as i32);
+        for &child in node.children() {
+            out.put_bytes(self.store.tree[child].content.name());
+        }
+        Ok(node)
+    }
+
+    fn acl(&self, path: &str, out: &mut Vec<u8>) -> Status {
+        let node = self.store.tree.get(path).ok_or(ErrorCode::NoNode)?;
+        let admin = self.may(node, Permission::Admin);
+        ErrorCode::NoAuth.unless(admin || self.may(node, Permission::Read))?;
+        let entries = &self.store.tree.acls[node.acl].entries;
+        out.put_int(entries.len() as i32);
+        for entry in entries.iter() {
+            let identity = &entry.identity;
+            out.put_int(entry.permissions);
+            out.put_bytes(identity.scheme.name().as_bytes());
+            if identity.scheme == Scheme::Digest && !admin {
+                out.put_bytes(format!("{}:x", identity.user()).as_bytes());
+            } else {
+                out.put_bytes(identity.id.as_bytes());
+            }
+        }
+        node.stat().put(out);
+        Ok(())
+    }
+
+    fn multi_read(&mut self, body: Reader, out: &mut Vec<u8>) -> Status {
+        let reads = request::multi(body, |op, reader| match op {
+            Op::GetData | Op::GetChildren => Ok((op, read_path(reader)?, reader.bool()?)),
+            _ => Err(Malformed),
+        })?;
+        for (op, path, _watch) in reads {
+            let start = out.len();
+            reply::put_multi_header(out, op.code());
+            let status = match op {
+                Op::GetData => self.data(&path, false, out),
+                _ => self.children(&path, false, out).map(drop),
+            };
+            if status.is_err() {
+                out.truncate(start);
+                reply::put_multi_failure(out, status.err());
+            }
+            ErrorCode::Marshalling.unless(out.len() <= self.max_reply_bytes)?;
+        }
+        reply::put_multi_end(out);
+        Ok(())
+    }
+
+    fn ephemerals(&self, prefix: &str, out: &mut Vec<u8>) -> Status {
+        let tree = &self.store.tree;
+        let prefix = if prefix.trim().is_empty() { "/" } else { prefix };
+        let paths = tree.ephemerals_of(self.session).map(|id| tree.path(id));
+        let paths: Vec<_> = paths.filter(|path| path.starts_with(prefix)).collect();
+        out.put_int(paths.len() as i32);
+        paths.iter().for_each(|path| out.put_bytes(path.as_bytes()));
+        Ok(())
+    }
+
+    fn who_am_i(&self, out: &mut Vec<u8>) -> Status {
+        out.put_int(self.identities.len() as i32);
+        for identity in self.identities {
+            out.put_bytes(identity.scheme.name().as_bytes());
+            out.put_bytes(identity.user().as_bytes());
+        }
+        Ok(())
+    }
+
+    /// Arms a reconnected client's watches again, or sends the events that it missed.
+    fn set_watches(&mut self, op: Op, mut body: Reader, out: &mut Vec<u8>) -> Status {
+        let seen = Zxid(body.long()?);
+        let list_count = if op == Op::SetWatches { 3 } else { 5 };
+        let lists: Vec<_> =
+            (0..list_count).map(|_| body.list(Reader::text)).collect::<Result<_, _>>()?;
+        for (list, paths) in lists.iter().enumerate() {
+            for path in paths {
+                let (kind, missed) = match (list, self.store.tree.get(path)) {
+                    (0 | 2, None) => (WatchKind::Data, Some(Event::Deleted)),
+                    (0, Some(node)) => {
+                        (WatchKind::Data, (node.mzxid > seen).then_some(Event::DataChanged))
+                    }
+                    (1, node) => (WatchKind::Data, node.map(|_| Event::Created)),
+                    (2, Some(node)) => (
+                        WatchKind::Child,
+                        (node.details().pzxid > seen).then_some(Event::ChildrenChanged),
+                    ),
+                    (3, _) => (WatchKind::Persistent, None),
+                    _ => (WatchKind::Recursive, None),
+                };
+                match missed {
+                    Some(event) => event.put(out, Zxid::NONE, path),
+                    None => self.watch(path, kind)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn watch_kinds(watcher_type: i32) -> Result<&'static [WatchKind], Malformed> {
+    Ok(match watcher_type {
+        1 => &[WatchKind::Child],
+        2 => &[WatchKind::Data],
+        3 => &WatchKind::ALL,
+        4 => &[WatchKind::Persistent],
+        5 => &[WatchKind::Recursive],
+        _ => return Err(Malformed),
+    })
+}

@@ -1,0 +1,228 @@
+//! The recent entries, in memory. The log on disk is read only at start: a follower that needs
+//! more than is here gets a snapshot.
+
+use super::{MAX_NUMBER, Recovered, raft_id};
+use crate::ids::ServerId;
+use bytes::Bytes;
+use raft::eraftpb::{self, ConfState, EntryType};
+use raft::{GetEntriesContext, RaftState, StorageError};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeSet, VecDeque};
+
+/// What an entry costs beside its data.
+const ENTRY_OVERHEAD_BYTES: usize = 160;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub index: u64,
+    pub term: u64,
+    pub changes_voters: bool,
+    pub data: Bytes,
+}
+
+impl Entry {
+    /// A step of membership rides in the context, so that protobuf never parses outside bytes.
+    pub(super) fn from_raft(entry: &eraftpb::Entry) -> Self {
+        let changes_voters = entry.entry_type != EntryType::EntryNormal;
+        let data = if changes_voters { &entry.context } else { &entry.data }.clone();
+        Self { index: entry.index, term: entry.term, changes_voters, data }
+    }
+
+    pub(super) fn into_raft(self) -> eraftpb::Entry {
+        let mut entry = eraftpb::Entry { index: self.index, term: self.term, ..Default::default() };
+        if self.changes_voters {
+            (entry.entry_type, entry.context) = (EntryType::EntryConfChange, self.data);
+        } else {
+            entry.data = self.data;
+        }
+        entry
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HardState {
+    pub term: u64,
+    pub vote: Option<ServerId>,
+    pub commit: u64,
+    pub joining: bool,
+}
+
+/// To be synced in order, and answered with `handle_synced(number)`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogWrite {
+    #[serde(skip)]
+    pub number: u64,
+    pub hard_state: HardState,
+    pub entries: Vec<Entry>,
+}
+
+impl Recovered {
+    /// Replays one write on top of a snapshot at `snapshot_index`. False if it leaves a gap.
+    pub fn replay(&mut self, snapshot_index: u64, write: LogWrite) -> bool {
+        self.hard_state = write.hard_state;
+        for entry in write.entries {
+            let place = entry.index.saturating_sub(snapshot_index + 1) as usize;
+            if place > self.entries.len() {
+                return false;
+            }
+            self.entries.truncate(place);
+            if entry.index > snapshot_index {
+                self.entries.push(entry);
+            }
+        }
+        true
+    }
+}
+
+/// A point in the log, with the membership in force there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+    pub voters: Vec<ServerId>,
+    pub learners: Vec<ServerId>,
+}
+
+impl Position {
+    /// Whether Raft can start from it. The default is where a server with no data starts.
+    pub fn is_sound(&self) -> bool {
+        let ids: BTreeSet<_> = self.voters.iter().chain(&self.learners).collect();
+        let distinct = ids.len() == self.voters.len() + self.learners.len();
+        let in_range = [self.index, self.term].iter().chain(ids).all(|&number| number < MAX_NUMBER);
+        *self == Self::default()
+            || (distinct && in_range && self.term > 0 && !self.voters.is_empty())
+    }
+
+    pub fn includes(&self, server: ServerId) -> bool {
+        self.voters.contains(&server) || self.learners.contains(&server)
+    }
+
+    fn conf_state(&self) -> ConfState {
+        let ids = |servers: &[ServerId]| servers.iter().copied().map(raft_id).collect::<Vec<_>>();
+        ConfState::from((ids(&self.voters), ids(&self.learners)))
+    }
+
+    pub(super) fn to_snapshot(&self) -> eraftpb::Snapshot {
+        let mut snapshot = eraftpb::Snapshot::default();
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (self.index, self.term);
+        metadata.set_conf_state(self.conf_state());
+        snapshot
+    }
+}
+
+pub(super) struct Log {
+    /// The (index, term) just before `entries`.
+    base: (u64, u64),
+    entries: VecDeque<eraftpb::Entry>,
+    bytes: usize,
+    pub applied: Position,
+    at_start: HardState,
+}
+
+pub(super) fn cost(entry: &eraftpb::Entry) -> usize {
+    entry.data.len() + ENTRY_OVERHEAD_BYTES
+}
+
+impl Log {
+    pub fn new(position: Position, recovered: Recovered) -> Self {
+        let mut log = Self {
+            base: (position.index, position.term),
+            entries: VecDeque::new(),
+            bytes: 0,
+            applied: position,
+            at_start: recovered.hard_state,
+        };
+        log.append(recovered.entries.into_iter().map(Entry::into_raft));
+        log
+    }
+
+    pub fn restart_at(&mut self, position: Position) {
+        *self = Self::new(position, Recovered::default());
+    }
+
+    pub fn append(&mut self, entries: impl IntoIterator<Item = eraftpb::Entry>) {
+        for entry in entries {
+            while let Some(replaced) = self.entries.pop_back_if(|last| last.index >= entry.index) {
+                self.bytes -= cost(&replaced);
+            }
+            self.bytes += cost(&entry);
+            self.entries.push_back(entry);
+        }
+    }
+
+    /// Drops applied entries: down to `tail_bytes` if no follower needs them, else to `max_bytes`.
+    pub fn trim(&mut self, needed_after: u64, tail_bytes: usize, max_bytes: usize) {
+        while let Some(oldest) = self.entries.pop_front_if(|oldest| {
+            let keep = if oldest.index > needed_after { max_bytes } else { tail_bytes };
+            oldest.index <= self.applied.index && self.bytes > keep
+        }) {
+            self.bytes -= cost(&oldest);
+            self.base = (oldest.index, oldest.term);
+        }
+        if self.entries.capacity() > 4 * self.entries.len() + 1024 {
+            self.entries.shrink_to_fit();
+        }
+    }
+
+    fn last(&self) -> u64 {
+        self.base.0 + self.entries.len() as u64
+    }
+
+    fn place(&self, index: u64) -> Result<usize, StorageError> {
+        index
+            .checked_sub(self.base.0 + 1)
+            .map(|place| place as usize)
+            .ok_or(StorageError::Compacted)
+    }
+}
+
+impl raft::Storage for Log {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        let hard_state = eraftpb::HardState {
+            term: self.at_start.term.max(self.base.1),
+            vote: self.at_start.vote.map_or(raft::INVALID_ID, raft_id),
+            commit: self.at_start.commit.clamp(self.base.0, self.last()),
+            ..Default::default()
+        };
+        Ok(RaftState::new(hard_state, self.applied.conf_state()))
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<eraftpb::Entry>> {
+        let max_bytes = max_size.into().unwrap_or(u64::MAX);
+        let mut taken_bytes = 0;
+        let wanted = self.entries.range(self.place(low)?..self.place(high)?);
+        let fitting = wanted.take_while(|entry| {
+            let first = taken_bytes == 0;
+            taken_bytes += cost(entry) as u64;
+            first || taken_bytes <= max_bytes
+        });
+        Ok(fitting.cloned().collect())
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        if index == self.base.0 {
+            return Ok(self.base.1);
+        }
+        Ok(self.entries.get(self.place(index)?).ok_or(StorageError::Unavailable)?.term)
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.last())
+    }
+
+    /// Only a marker: the real snapshot is taken afterwards, at this position or a later one.
+    fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
+        Ok(self.applied.to_snapshot())
+    }
+}

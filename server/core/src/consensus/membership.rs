@@ -1,0 +1,90 @@
+//! Moves the voters towards the wanted membership, one server at a time. A new server learns
+//! before it votes, and none leaves unless those who stay can carry on.
+
+use super::{Consensus, raft_id, server_id};
+use crate::ids::ServerId;
+use crate::store::command::encode;
+use raft::ProgressState;
+use raft::eraftpb::{ConfChange, ConfChangeType};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Step {
+    Learn(ServerId),
+    Vote(ServerId),
+    Leave(ServerId),
+}
+
+impl Consensus {
+    /// `live` are the servers, this one included, that have answered lately and can vote.
+    pub fn approach(&mut self, voters: &[ServerId], observers: &[ServerId], live: &[ServerId]) {
+        if !self.is_leader() || self.node.raft.has_pending_conf() {
+            return;
+        }
+        match self.next_step(voters, observers, live) {
+            Some(Step::Learn(id) | Step::Leave(id)) if raft_id(id) == self.node.raft.id => {
+                let heirs = voters.iter().copied().filter(|id| live.contains(id));
+                if let Some(heir) = self.best_successor(heirs) {
+                    self.transfer_leadership(heir);
+                }
+            }
+            // Refused only during a transfer; the next leader carries on.
+            Some(step) => drop(self.node.propose_conf_change(encode(&step), ConfChange::default())),
+            None => {}
+        }
+    }
+
+    fn next_step(
+        &self,
+        voters: &[ServerId],
+        observers: &[ServerId],
+        live: &[ServerId],
+    ) -> Option<Step> {
+        let now = self.applied();
+        let is_new = |id: &&ServerId| !now.includes(**id);
+        let keeps_up = |id: &&ServerId| {
+            let progress = self.node.raft.prs().get(raft_id(**id));
+            live.contains(id) && progress.is_some_and(|p| p.state == ProgressState::Replicate)
+        };
+        let can_go_on_without = |leaving: &&ServerId| {
+            let staying = now.voters.iter().filter(|id| id != leaving);
+            let ready: Vec<_> = staying.filter(|id| live.contains(id)).collect();
+            let wanted = ready.iter().filter(|id| voters.contains(id)).count();
+            ready.len() * 2 > now.voters.len() - 1 && wanted * 2 > voters.len()
+        };
+
+        if let Some(&id) = voters.iter().chain(observers).find(is_new) {
+            return Some(Step::Learn(id));
+        }
+        if let Some(&id) = now.learners.iter().filter(|id| voters.contains(id)).find(keeps_up) {
+            return Some(Step::Vote(id));
+        }
+        if let Some(&id) =
+            now.voters.iter().filter(|id| !voters.contains(id)).find(can_go_on_without)
+        {
+            return Some(if observers.contains(&id) { Step::Learn(id) } else { Step::Leave(id) });
+        }
+        let unwanted = |id: &&ServerId| !voters.contains(id) && !observers.contains(id);
+        now.learners.iter().find(unwanted).map(|&id| Step::Leave(id))
+    }
+
+    pub(super) fn apply_step(&mut self, data: &[u8]) {
+        let (change_type, id) = match postcard::from_bytes(data) {
+            Ok(Step::Learn(id)) => (ConfChangeType::AddLearnerNode, id),
+            Ok(Step::Vote(id)) => (ConfChangeType::AddNode, id),
+            Ok(Step::Leave(id)) => (ConfChangeType::RemoveNode, id),
+            Err(_) => return,
+        };
+        let change = ConfChange { change_type, node_id: raft_id(id), ..Default::default() };
+        // An impossible step is skipped alike on every replica.
+        if let Ok(state) = self.node.apply_conf_change(&change) {
+            let sorted = |ids: Vec<u64>| {
+                let mut ids: Vec<_> = ids.into_iter().map(server_id).collect();
+                ids.sort_unstable();
+                ids
+            };
+            let applied = &mut self.node.mut_store().applied;
+            (applied.voters, applied.learners) = (sorted(state.voters), sorted(state.learners));
+        }
+    }
+}

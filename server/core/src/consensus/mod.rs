@@ -1,0 +1,296 @@
+//! Raft, through TiKV's crate, which no other module sees. Entries are opaque bytes here.
+
+mod election;
+mod log;
+mod membership;
+mod message;
+mod persistence;
+
+pub use log::{Entry, HardState, LogWrite, Position};
+pub use message::Message;
+
+use crate::ids::ServerId;
+use election::Haste;
+use log::Log;
+use persistence::Persistence;
+use raft::eraftpb::{self, MessageType};
+use raft::{ProgressState, RawNode, SnapshotStatus, StateRole};
+
+/// `tick` is called this often.
+pub const TICK_US: u64 = 50_000;
+
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+const MAX_MESSAGES_IN_FLIGHT: usize = 256;
+/// What one `poll` hands out to apply, so that catching up does not starve the sockets.
+const MAX_APPLY_BYTES: u64 = 1 << 20;
+/// With this much waiting for the disk, new entries are refused.
+const MAX_UNSYNCED_BYTES: usize = 64 << 20;
+const MAX_UNCOMMITTED_BYTES: u64 = 64 << 20;
+/// No real term or index comes near this, and arithmetic below it cannot overflow.
+const MAX_NUMBER: u64 = 1 << 62;
+
+/// Raft reserves id 0, which ZooKeeper allows.
+fn raft_id(server: ServerId) -> u64 {
+    server.wrapping_add(1)
+}
+
+fn server_id(raft: u64) -> ServerId {
+    raft.wrapping_sub(1)
+}
+
+/// What the disk held at start: the snapshot's position and the log after it.
+#[derive(Clone, Debug, Default)]
+pub struct Recovered {
+    pub hard_state: HardState,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Default)]
+pub struct Work {
+    pub messages: Vec<(ServerId, Message)>,
+    /// Servers too far behind for the log in memory.
+    pub snapshot_wanted: Vec<ServerId>,
+    pub write: Option<LogWrite>,
+    pub committed: Vec<Entry>,
+}
+
+pub struct Consensus {
+    node: RawNode<Log>,
+    persistence: Persistence,
+    haste: Option<Haste>,
+    /// Set on a server that began with an empty disk, and so may have forgotten what it promised.
+    /// It takes no part in elections until it has caught up.
+    joining: bool,
+    /// The last (term, index) acknowledged since a heartbeat.
+    acknowledged: (u64, u64),
+    /// Applied entries are dropped from memory beyond this, and sooner once no follower needs them.
+    retained_bytes: usize,
+}
+
+impl Consensus {
+    pub fn new(
+        id: ServerId,
+        position: Position,
+        recovered: Recovered,
+        retained_bytes: usize,
+    ) -> Result<Self, raft::Error> {
+        let config = raft::Config {
+            id: raft_id(id),
+            applied: position.index,
+            election_tick: election::LEADER_SILENCE_TICKS,
+            min_election_tick: election::LEADER_SILENCE_TICKS,
+            max_election_tick: election::LONGEST_WAIT_TICKS + 1,
+            heartbeat_tick: 2,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: MAX_MESSAGE_BYTES,
+            max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
+            max_uncommitted_size: MAX_UNCOMMITTED_BYTES,
+            max_committed_size_per_ready: MAX_APPLY_BYTES,
+            ..raft::Config::default()
+        };
+        let hard_state = recovered.hard_state;
+        let silent = slog::Logger::root(slog::Discard, slog::o!());
+        Ok(Self {
+            node: RawNode::new(&config, Log::new(position, recovered), &silent)?,
+            persistence: Persistence::new(hard_state),
+            haste: None,
+            joining: hard_state.joining,
+            acknowledged: (0, 0),
+            retained_bytes,
+        })
+    }
+
+    pub fn term(&self) -> u64 {
+        self.node.raft.term
+    }
+
+    pub fn leader(&self) -> Option<ServerId> {
+        Some(self.node.raft.leader_id).filter(|&id| id != raft::INVALID_ID).map(server_id)
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.node.raft.state == StateRole::Leader
+    }
+
+    pub fn committed_index(&self) -> u64 {
+        self.node.raft.raft_log.committed
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.node.raft.raft_log.last_index()
+    }
+
+    /// Where the state stands once everything handed out by `poll` is applied.
+    pub fn applied(&self) -> &Position {
+        &self.node.store().applied
+    }
+
+    pub fn is_joining(&self) -> bool {
+        self.joining
+    }
+
+    pub fn finish_joining(&mut self) {
+        self.joining = false;
+    }
+
+    /// False if this server does not lead, is handing over, or has too much in flight.
+    pub fn propose(&mut self, data: Vec<u8>) -> bool {
+        self.is_leader()
+            && self.persistence.unsynced_bytes() < MAX_UNSYNCED_BYTES
+            && self.node.propose(Vec::new(), data).is_ok()
+    }
+
+    pub fn handle_message(&mut self, from: ServerId, message: Message) {
+        let Some(mut message) = message.into_raft(raft_id(from), self.node.raft.id) else { return };
+        let last_index = self.last_index();
+        match message.msg_type {
+            MessageType::MsgRequestVote
+            | MessageType::MsgRequestPreVote
+            | MessageType::MsgTimeoutNow
+                if self.joining =>
+            {
+                return;
+            }
+            MessageType::MsgAppend if self.persistence.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
+                return;
+            }
+            MessageType::MsgAppendResponse if message.index > last_index => return,
+            MessageType::MsgHeartbeat => {
+                self.acknowledged = (0, 0);
+                // The leader may remember entries that this server has lost with its disk.
+                if self.joining || message.commit > last_index {
+                    message.commit = 0;
+                }
+            }
+            _ => {}
+        }
+        // Raft's errors here are messages from servers that are no longer members.
+        let _ = self.node.step(message);
+    }
+
+    /// A follower's log is shorter than what it acknowledged only if it has lost its disk.
+    pub fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
+        let progress = self.node.raft.mut_prs().get_mut(raft_id(follower));
+        if let Some(progress) = progress.filter(|progress| progress.matched > last_index) {
+            progress.matched = 0;
+            progress.become_probe();
+            progress.next_idx = last_index + 1;
+        }
+    }
+
+    /// Whether the snapshot replaces this server's state. If so, it must reach the disk before
+    /// the next write does.
+    pub fn handle_snapshot(&mut self, from: ServerId, term: u64, position: &Position) -> bool {
+        let mut message = eraftpb::Message::default();
+        message.set_msg_type(MessageType::MsgSnapshot);
+        (message.from, message.to, message.term) = (raft_id(from), self.node.raft.id, term);
+        message.set_snapshot(position.to_snapshot());
+        let was_pending = self.node.snap().map(|snapshot| snapshot.get_metadata().index);
+        let _ = self.node.step(message);
+        let pending = self.node.snap().map(|snapshot| snapshot.get_metadata().index);
+        if pending != was_pending {
+            self.node.mut_store().restart_at(position.clone());
+        }
+        pending != was_pending
+    }
+
+    /// Lets the leader try again, unless the follower has answered meanwhile.
+    pub fn give_up_snapshot(&mut self, follower: ServerId) {
+        self.node.report_snapshot(raft_id(follower), SnapshotStatus::Failure);
+    }
+
+    pub fn awaits_snapshot(&self, follower: ServerId) -> bool {
+        let progress = self.node.raft.prs().get(raft_id(follower));
+        progress.is_some_and(|progress| progress.state == ProgressState::Snapshot)
+    }
+
+    pub fn handle_synced(&mut self, number: u64) {
+        let durable = self.persistence.handle_synced(number);
+        self.node.on_persist_ready(durable);
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.node.has_ready() || self.persistence.has_work(self.hard_state())
+    }
+
+    fn hard_state(&self) -> HardState {
+        let raft = &self.node.raft;
+        let vote = Some(raft.vote).filter(|&id| id != raft::INVALID_ID).map(server_id);
+        HardState { term: raft.term, vote, commit: raft.raft_log.committed, joining: self.joining }
+    }
+
+    pub fn poll(&mut self) -> Work {
+        let mut work = Work::default();
+        let mut ready = self.node.ready();
+        let number = ready.number();
+        let entries = ready.take_entries();
+        let installing = !ready.snapshot().is_empty();
+        work.write = self.persistence.write(number, self.hard_state(), &entries, installing);
+        self.node.mut_store().append(entries);
+
+        let committed = ready.take_committed_entries();
+        let messages = [ready.take_messages(), ready.take_persisted_messages()];
+        self.node.advance_append_async(ready);
+        for message in messages.into_iter().flatten() {
+            self.route(number, message, &mut work);
+        }
+        self.handle_synced(0);
+        work.messages.extend(self.persistence.released());
+
+        for entry in committed {
+            self.apply(&entry, &mut work);
+        }
+        self.node.advance_apply_to(self.applied().index);
+        self.trim();
+        work
+    }
+
+    fn route(&mut self, number: u64, message: eraftpb::Message, work: &mut Work) {
+        let to = server_id(message.to);
+        if message.msg_type == MessageType::MsgSnapshot {
+            return work.snapshot_wanted.push(to);
+        }
+        if message.msg_type == MessageType::MsgAppendResponse && !message.reject {
+            // News of a commit needs no answer; sparing it saves a quarter of all messages.
+            let acknowledged = (message.term, message.index);
+            if std::mem::replace(&mut self.acknowledged, acknowledged) == acknowledged {
+                return;
+            }
+        }
+        let Some(message) = Message::from_raft(message) else { return };
+        if self.persistence.may_send_now(&message, self.term()) {
+            work.messages.push((to, message));
+        } else {
+            self.persistence.hold(number, to, message);
+        }
+    }
+
+    fn apply(&mut self, entry: &eraftpb::Entry, work: &mut Work) {
+        let entry = Entry::from_raft(entry);
+        let applied = &mut self.node.mut_store().applied;
+        (applied.index, applied.term) = (entry.index, entry.term);
+        if entry.changes_voters {
+            self.apply_step(&entry.data);
+        } else if !entry.data.is_empty() {
+            work.committed.push(entry);
+        }
+    }
+
+    fn trim(&mut self) {
+        let raft = &self.node.raft;
+        // A follower that the log no longer reaches gains nothing from what is kept.
+        let needed_after = (raft.prs().iter())
+            .filter(|(id, _)| **id != raft.id && self.is_leader())
+            .map(|(_, progress)| match progress.state {
+                ProgressState::Replicate => progress.matched,
+                ProgressState::Probe => progress.next_idx.saturating_sub(1),
+                ProgressState::Snapshot => progress.pending_snapshot,
+            })
+            .filter(|&index| index + 1 >= raft.raft_log.first_index())
+            .min();
+        // Any server may lead next, and a short tail spares its followers a snapshot.
+        let tail = if raft.prs().iter().len() > 1 { self.retained_bytes / 16 } else { 0 };
+        self.node.mut_store().trim(needed_after.unwrap_or(u64::MAX), tail, self.retained_bytes);
+    }
+}

@@ -1,0 +1,112 @@
+//! What is on its way to the disk, and the messages that must wait for it. Heartbeats do not wait,
+//! so a slow disk starts no election.
+
+use super::log::{Entry, HardState, LogWrite, cost};
+use super::message::Message;
+use crate::ids::ServerId;
+use raft::eraftpb;
+use std::collections::VecDeque;
+
+struct Unsynced {
+    number: u64,
+    term: u64,
+    bytes: usize,
+}
+
+pub(super) struct Persistence {
+    written: HardState,
+    synced_term: u64,
+    unsynced: VecDeque<Unsynced>,
+    unsynced_bytes: usize,
+    last_number: u64,
+    held: VecDeque<(u64, ServerId, Message)>,
+    wrote_since_tick: bool,
+    seal_due: bool,
+}
+
+impl Persistence {
+    pub fn new(on_disk: HardState) -> Self {
+        Self {
+            written: on_disk,
+            synced_term: on_disk.term,
+            unsynced: VecDeque::new(),
+            unsynced_bytes: 0,
+            last_number: 0,
+            held: VecDeque::new(),
+            wrote_since_tick: false,
+            seal_due: false,
+        }
+    }
+
+    pub fn unsynced_bytes(&self) -> usize {
+        self.unsynced_bytes
+    }
+
+    /// The commit index rides along with other writes. When those stop it is written alone, which
+    /// also lets a restart tell damage in the last entry from a write that was cut short.
+    pub fn tick(&mut self, now: HardState) {
+        let quiet = !std::mem::take(&mut self.wrote_since_tick) && self.unsynced.is_empty();
+        self.seal_due = quiet && now != self.written;
+    }
+
+    fn must_write(&self, now: HardState) -> bool {
+        self.seal_due || HardState { commit: self.written.commit, ..now } != self.written
+    }
+
+    pub fn has_work(&self, now: HardState) -> bool {
+        self.must_write(now) || self.held.front().is_some_and(|held| held.0 <= self.durable())
+    }
+
+    pub fn write(
+        &mut self,
+        number: u64,
+        hard_state: HardState,
+        entries: &[eraftpb::Entry],
+        installing: bool,
+    ) -> Option<LogWrite> {
+        self.last_number = number;
+        if entries.is_empty() && !installing && !self.must_write(hard_state) {
+            return None;
+        }
+        let bytes = entries.iter().map(cost).sum();
+        self.unsynced.push_back(Unsynced { number, term: hard_state.term, bytes });
+        self.unsynced_bytes += bytes;
+        (self.written, self.wrote_since_tick, self.seal_due) = (hard_state, true, false);
+        Some(LogWrite {
+            number,
+            hard_state,
+            entries: entries.iter().map(Entry::from_raft).collect(),
+        })
+    }
+
+    /// Returns the highest number that waits for nothing.
+    pub fn handle_synced(&mut self, number: u64) -> u64 {
+        while let Some(write) = self.unsynced.pop_front_if(|write| write.number <= number) {
+            self.unsynced_bytes -= write.bytes;
+            self.synced_term = write.term;
+        }
+        self.durable()
+    }
+
+    fn durable(&self) -> u64 {
+        self.unsynced.front().map_or(self.last_number, |write| write.number - 1)
+    }
+
+    pub fn may_send_now(&self, message: &Message, term: u64) -> bool {
+        !message.is_promise() && self.synced_term == term
+    }
+
+    pub fn hold(&mut self, number: u64, to: ServerId, message: Message) {
+        // With the disk stuck, the oldest are the most useless; Raft copes with any loss.
+        if self.held.len() == 4096 {
+            self.held.pop_front();
+        }
+        self.held.push_back((number, to, message));
+    }
+
+    pub fn released(&mut self) -> impl Iterator<Item = (ServerId, Message)> {
+        let durable = self.durable();
+        std::iter::from_fn(move || self.held.pop_front_if(|held| held.0 <= durable))
+            .map(|(_, to, message)| (to, message))
+    }
+}

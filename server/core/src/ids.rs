@@ -1,0 +1,71 @@
+//! The small values that every module speaks of.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+pub type ServerId = u64;
+
+pub const MILLISECOND_US: u64 = 1_000;
+pub const SECOND_US: u64 = 1_000_000;
+
+/// One reading of both clocks. Timeouts use the steady one, which never jumps.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub steady_us: u64,
+    pub unix_us: u64,
+}
+
+pub fn seconds_between(earlier_us: u64, later_us: u64) -> f64 {
+    later_us.saturating_sub(earlier_us) as f64 / SECOND_US as f64
+}
+
+/// The number of a transaction. The high word rises with each leader.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Zxid(pub i64);
+
+impl Zxid {
+    pub const NONE: Self = Self(-1);
+
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    pub fn next_epoch(self) -> Self {
+        Self(((self.0 >> 32) + 1) << 32)
+    }
+}
+
+impl fmt::Display for Zxid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct SessionId(pub i64);
+
+impl SessionId {
+    pub const NONE: Self = Self(0);
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix("0x").unwrap_or(text);
+        u64::from_str_radix(digits, 16).ok().map(|id| Self(id as i64))
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+/// A client connection on one server. Slots are reused; the serial tells their tenants apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ConnectionId {
+    pub slot: u32,
+    pub serial: u32,
+}

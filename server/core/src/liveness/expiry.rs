@@ -1,0 +1,67 @@
+//! The leader's clock for each session. A new leader starts them all afresh.
+
+use crate::ids::{MILLISECOND_US, SessionId};
+use foldhash::HashMap;
+
+struct Timer {
+    heard_us: u64,
+    timeout_us: u64,
+    /// Its Expire is on its way through the log.
+    condemned: bool,
+}
+
+#[derive(Default)]
+pub struct Expiry {
+    timers: HashMap<SessionId, Timer>,
+    /// No session is due before this.
+    earliest_us: u64,
+}
+
+impl Expiry {
+    pub fn start(&mut self, session: SessionId, timeout_ms: u32, now_us: u64) {
+        let timeout_us = u64::from(timeout_ms) * MILLISECOND_US;
+        self.timers.insert(session, Timer { heard_us: now_us, timeout_us, condemned: false });
+        self.earliest_us = self.earliest_us.min(now_us + timeout_us);
+    }
+
+    pub fn stop(&mut self, session: SessionId) {
+        self.timers.remove(&session);
+    }
+
+    pub fn touch(&mut self, session: SessionId, now_us: u64) {
+        if let Some(timer) = self.timers.get_mut(&session) {
+            timer.heard_us = now_us;
+        }
+    }
+
+    /// Time that this server was not listening counts against nobody.
+    pub fn forgive(&mut self, deaf_us: u64, now_us: u64) {
+        for timer in self.timers.values_mut() {
+            timer.heard_us = now_us.min(timer.heard_us + deaf_us);
+        }
+    }
+
+    pub fn silences(&self, now_us: u64) -> impl Iterator<Item = (SessionId, u64)> {
+        self.timers.iter().map(move |(&id, timer)| (id, now_us.saturating_sub(timer.heard_us)))
+    }
+
+    /// The sessions that have just run out, in order, each with how long it was silent.
+    pub fn poll_expired(&mut self, now_us: u64) -> Vec<(SessionId, u64)> {
+        let mut expired = Vec::new();
+        if now_us < self.earliest_us {
+            return expired;
+        }
+        self.earliest_us = u64::MAX;
+        for (&session, timer) in self.timers.iter_mut().filter(|(_, timer)| !timer.condemned) {
+            let due_us = timer.heard_us + timer.timeout_us;
+            timer.condemned = due_us <= now_us;
+            if timer.condemned {
+                expired.push((session, now_us - timer.heard_us));
+            } else {
+                self.earliest_us = self.earliest_us.min(due_us);
+            }
+        }
+        expired.sort_unstable();
+        expired
+    }
+}

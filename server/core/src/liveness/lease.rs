@@ -1,0 +1,97 @@
+//! The last moment at which this server knows that a leader with a quorum was hearing its clients.
+//!
+//! Each tick the leader sends a `Beat`, a follower answers with a `Report` of the sessions it has
+//! heard, and the leader returns a `Receipt`. Every time is read on the clock that made it, at
+//! sending, so delay can only shorten a lease. A follower inherits the leader's moment rather than
+//! starting its own, so leases do not chain.
+
+use crate::ids::{SECOND_US, ServerId, SessionId};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Beat {
+    pub term: u64,
+    pub sent_us: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub beat: Beat,
+    pub sent_us: u64,
+    pub touched: Vec<SessionId>,
+    pub joining: bool,
+    pub last_index: u64,
+    pub applied_index: u64,
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub report_sent_us: u64,
+    pub lease_age_us: u64,
+    pub committed_index: u64,
+    /// `None` if the leader no longer has its own digest for that index.
+    pub digest_matches: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct Lease {
+    since_us: Option<u64>,
+    /// On the leader: the latest beat that each follower has answered, and if it is joining.
+    answered: BTreeMap<ServerId, (u64, bool)>,
+    /// On a follower: touches that no receipt has covered yet.
+    unreported: BTreeMap<SessionId, u64>,
+}
+
+impl Lease {
+    pub fn age_us(&self, now_us: u64) -> Option<u64> {
+        self.since_us.map(|since_us| now_us.saturating_sub(since_us))
+    }
+
+    pub fn handle_new_leader(&mut self) {
+        self.answered.clear();
+    }
+
+    pub fn handle_report(&mut self, from: ServerId, report: &Report, now_us: u64) {
+        let answered = self.answered.entry(from).or_default();
+        *answered = (answered.0.max(report.beat.sent_us.min(now_us)), report.joining);
+    }
+
+    /// On the leader: moves the lease to the latest beat that a quorum has answered.
+    pub fn renew(&mut self, me: ServerId, voters: &[ServerId], now_us: u64) {
+        self.unreported.clear();
+        let answered = |id: &ServerId| self.answered.get(id).map(|answered| answered.0);
+        let mut moments: Vec<_> =
+            voters.iter().map(|id| if *id == me { Some(now_us) } else { answered(id) }).collect();
+        moments.sort_unstable_by(|a, b| b.cmp(a));
+        self.since_us = self.since_us.max(moments.get(voters.len() / 2).copied().flatten());
+    }
+
+    /// On the leader: the followers that have answered lately and could vote.
+    pub fn live_followers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
+        let live =
+            move |&(at_us, joining): &(u64, bool)| !joining && now_us < at_us + SECOND_US / 2;
+        self.answered.iter().filter(move |(_, answered)| live(answered)).map(|(&id, _)| id)
+    }
+
+    pub fn forget_follower(&mut self, id: ServerId) {
+        self.answered.remove(&id);
+    }
+
+    pub fn note_touches(&mut self, sessions: Vec<SessionId>, now_us: u64) {
+        self.unreported.extend(sessions.into_iter().map(|session| (session, now_us)));
+    }
+
+    pub fn unreported(&self) -> Vec<SessionId> {
+        self.unreported.keys().copied().collect()
+    }
+
+    pub fn handle_receipt(&mut self, receipt: &Receipt, now_us: u64) {
+        if receipt.report_sent_us <= now_us {
+            self.unreported.retain(|_, touched_us| *touched_us >= receipt.report_sent_us);
+            self.since_us =
+                self.since_us.max(receipt.report_sent_us.checked_sub(receipt.lease_age_us));
+        }
+    }
+}

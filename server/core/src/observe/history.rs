@@ -1,0 +1,81 @@
+//! Recent records: for looking back, and until the collector has them.
+
+use super::record::Record;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// An expiry or an eviction is what someone will ask about, so clean closes never push one out.
+const MAX_SESSIONS_OF_A_KIND: usize = 1000;
+const MAX_HOLDS: usize = 4096;
+const MAX_UNEXPORTED: usize = 65_536;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct History {
+    closed: VecDeque<Arc<Record>>,
+    cut_short: VecDeque<Arc<Record>>,
+    holds: VecDeque<Arc<Record>>,
+    /// The last of these has the serial `next_serial - 1`.
+    unexported: VecDeque<Arc<Record>>,
+    next_serial: u64,
+}
+
+impl History {
+    /// Returns whether an older record was dropped before it could be exported.
+    pub fn push(&mut self, record: &Arc<Record>, exporting: bool) -> bool {
+        use crate::store::session::EndReason::Closed;
+        match &**record {
+            Record::SessionResumed => return false,
+            Record::SessionEnded(ended) => {
+                let kept =
+                    if ended.reason == Closed { &mut self.closed } else { &mut self.cut_short };
+                push_bounded(kept, record, MAX_SESSIONS_OF_A_KIND);
+            }
+            Record::HoldEnded { .. } => drop(push_bounded(&mut self.holds, record, MAX_HOLDS)),
+            Record::SessionOpened { .. } | Record::WaitEnded { .. } => {}
+        }
+        self.next_serial += 1;
+        if !exporting {
+            self.unexported.clear();
+        }
+        exporting && push_bounded(&mut self.unexported, record, MAX_UNEXPORTED)
+    }
+
+    fn first_unexported(&self) -> u64 {
+        self.next_serial.saturating_sub(self.unexported.len() as u64)
+    }
+
+    /// Up to `limit` records from `serial` on, and the serial that follows them.
+    pub fn unexported(&self, serial: u64, limit: usize) -> (Vec<Arc<Record>>, u64) {
+        let start = serial.clamp(self.first_unexported(), self.next_serial);
+        let skipped = (start - self.first_unexported()) as usize;
+        let records: Vec<_> = self.unexported.range(skipped..).take(limit).cloned().collect();
+        let end = start + records.len() as u64;
+        (records, end)
+    }
+
+    pub fn is_unexported_below(&self, serial: u64) -> bool {
+        !self.unexported.is_empty() && self.first_unexported() < serial
+    }
+
+    pub(super) fn handle_exported(&mut self, serial: u64) {
+        let done = serial.saturating_sub(self.first_unexported()) as usize;
+        self.unexported.drain(..done.min(self.unexported.len()));
+        self.unexported.shrink_to(2 * self.unexported.len() + 1024);
+    }
+
+    pub(super) fn sessions(&self) -> impl Iterator<Item = &Record> {
+        self.closed.iter().chain(&self.cut_short).map(|record| &**record)
+    }
+
+    /// Newest first.
+    pub(super) fn holds(&self) -> impl Iterator<Item = &Record> {
+        self.holds.iter().rev().map(|record| &**record)
+    }
+}
+
+fn push_bounded(records: &mut VecDeque<Arc<Record>>, record: &Arc<Record>, limit: usize) -> bool {
+    let dropped = records.len() >= limit && records.pop_front().is_some();
+    records.push_back(record.clone());
+    dropped
+}

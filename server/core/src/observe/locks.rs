@@ -1,0 +1,251 @@
+//! All locks, and which lock each contender's node belongs to.
+
+use super::groups::Groups;
+use super::lock::{Contender, Hopeful, Lock, Rank, Standing};
+use super::recipes::{self, Library, Recipe, Role};
+use super::record::{HoldEnd, Party, Record};
+use crate::ids::{SECOND_US, SessionId, Zxid};
+use crate::store::Store;
+use crate::store::acl::Permission;
+use crate::view::LockKind;
+use crate::wire::path;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+const MAX_IDENTIFIER_BYTES: usize = 128;
+const MAX_HOPEFULS: usize = 100_000;
+/// A waiter with no node that has neither retried nor watched for this long has given up.
+const IDLE_WAITER_US: u64 = 6 * SECOND_US;
+
+/// The command being observed.
+pub(super) struct Moment<'a> {
+    pub store: &'a Store,
+    pub session: SessionId,
+    pub time_us: u64,
+    pub out: &'a mut Vec<Record>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Locks {
+    by_path: HashMap<Arc<str>, Lock, foldhash::fast::RandomState>,
+    groups: Groups,
+    last_serial: u64,
+    #[serde(skip)]
+    by_node: foldhash::HashMap<Arc<str>, (Arc<str>, Rank)>,
+    #[serde(skip)]
+    hopefuls: BTreeSet<(SessionId, Arc<str>)>,
+}
+
+impl Locks {
+    pub fn iter(&self) -> impl Iterator<Item = &Lock> {
+        self.by_path.values()
+    }
+
+    pub fn reindex(&mut self) {
+        for (path, lock) in &self.by_path {
+            self.by_node
+                .extend(lock.queue.iter().map(|(&rank, c)| (c.node.clone(), (path.clone(), rank))));
+            self.hopefuls.extend(lock.hopefuls.keys().map(|&session| (session, path.clone())));
+        }
+    }
+
+    fn party(&mut self, session: SessionId, moment: &Moment) -> Party {
+        self.last_serial += 1;
+        let address = moment.store.state.sessions.get(session).and_then(|session| session.address);
+        let (serial, queued_us) = (self.last_serial, moment.time_us);
+        Party { serial, session, address, identifier: Arc::default(), token: Zxid(0), queued_us }
+    }
+
+    pub fn handle_created(
+        &mut self,
+        node: &str,
+        ephemeral: bool,
+        sequential: bool,
+        moment: &mut Moment,
+    ) {
+        let Some(recipe) = recipes::classify(node, ephemeral, sequential, moment.store) else {
+            return;
+        };
+        let mut party = self.party(moment.session, moment);
+        party.identifier = identifier(node, moment.store);
+        party.token =
+            moment.store.tree.get(node).map_or(moment.store.state.last_zxid, |node| node.czxid);
+        if recipe.role == Role::Lease && recipe.library == Library::Curator {
+            self.adopt_gates(&recipe, moment);
+        }
+        let Recipe { role, library, .. } = recipe;
+        let contender =
+            Contender { node: node.into(), party, role, library, standing: Standing::Waiting };
+        self.add(&recipe, Box::new(contender), moment);
+    }
+
+    fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, moment: &mut Moment) {
+        let path = self
+            .by_path
+            .get(recipe.lock)
+            .map_or_else(|| recipe.lock.into(), |lock| lock.path.clone());
+        let lock = self.by_path.entry(path).or_insert_with_key(|path| {
+            let group = self.groups.of(path, &moment.store.state.settings.lock_groups);
+            Lock::new(path.clone(), recipe.kind, group, recipe.limit)
+        });
+        if (lock.kind, recipe.kind) == (LockKind::Mutex, LockKind::ReadWrite) {
+            lock.kind = LockKind::ReadWrite;
+        }
+        // Gates and leases are numbered under different parents.
+        let numbered = matches!(contender.role, Role::Writer | Role::Reader);
+        let rank = (if numbered { recipe.sequence } else { 0 }, contender.party.serial);
+        self.by_node.insert(contender.node.clone(), (lock.path.clone(), rank));
+        if contender.role == Role::Sole {
+            self.hopefuls.remove(&(contender.party.session, lock.path.clone()));
+        }
+        lock.add(rank, contender, moment.time_us, moment.out);
+    }
+
+    /// Until a Curator semaphore has a `leases` node, its gate looks like a mutex.
+    fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut Moment) {
+        let gate = path::join(semaphore.lock, "locks");
+        if self.by_path.get(&*gate).is_some_and(|lock| lock.kind == LockKind::Mutex) {
+            for mut contender in
+                self.by_path.remove(&*gate).into_iter().flat_map(|l| l.queue.into_values())
+            {
+                contender.role = Role::Gate;
+                self.add(semaphore, contender, moment);
+            }
+        }
+    }
+
+    /// `session_end` is set if the node went with its session.
+    pub fn handle_deleted(
+        &mut self,
+        node: &str,
+        session_end: Option<HoldEnd>,
+        moment: &mut Moment,
+    ) {
+        let Some((path, rank)) = self.by_node.remove(node) else { return };
+        self.update(&path, |lock| {
+            let by_owner = lock.queue.get(&rank).is_some_and(|c| c.party.session == moment.session);
+            let end =
+                session_end.unwrap_or(if by_owner { HoldEnd::Released } else { HoldEnd::Broken });
+            lock.remove(rank, end, moment.time_us, moment.out);
+        });
+    }
+
+    pub fn handle_acl_changed(&mut self, node: &str, store: &Store) {
+        if let Some((path, rank)) = self.by_node.get(node)
+            && let Some(contender) =
+                self.by_path.get_mut(path).and_then(|lock| lock.queue.get_mut(rank))
+        {
+            contender.party.identifier = identifier(node, store);
+        }
+    }
+
+    fn update(&mut self, path: &str, change: impl FnOnce(&mut Lock)) {
+        if let Some(lock) = self.by_path.get_mut(path) {
+            change(lock);
+            if lock.is_unused() {
+                self.by_path.remove(path);
+            }
+        }
+    }
+
+    fn contender(&self, node: &str) -> Option<(&Lock, &Contender)> {
+        let (path, rank) = self.by_node.get(node)?;
+        let lock = self.by_path.get(path)?;
+        Some((lock, lock.queue.get(rank)?))
+    }
+
+    /// `session` has tried to create a node that exists, or watches it.
+    pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
+        let held_by_another =
+            |(_, c): &(&Lock, &Contender)| c.role == Role::Sole && c.party.session != session;
+        let Some((lock, _)) = self.contender(node).filter(held_by_another) else { return };
+        let path = lock.path.clone();
+        let known = lock.hopefuls.contains_key(&session);
+        if !known
+            && (self.hopefuls.len() >= MAX_HOPEFULS
+                || moment.store.state.sessions.get(session).is_none())
+        {
+            return;
+        }
+        let party = self.party(session, moment);
+        self.update(&path, |lock| {
+            lock.hopefuls.entry(session).or_insert(Hopeful { party, seen_us: 0 }).seen_us =
+                moment.time_us;
+        });
+        if !known {
+            self.hopefuls.insert((session, path));
+        }
+    }
+
+    pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
+        self.handle_waiting(node, session, moment);
+        if let Some((path, _)) = self.by_node.get(node).cloned() {
+            self.update(&path, |lock| lock.doubt_downgrades(session));
+        }
+    }
+
+    pub fn heeds_watches_on(&self, node: &str) -> bool {
+        self.contender(node).is_some_and(|(lock, contender)| match contender.standing {
+            Standing::Holding { .. } => {
+                contender.role == Role::Sole || lock.kind == LockKind::ReadWrite
+            }
+            _ => false,
+        })
+    }
+
+    pub fn is_news(&self, node: &str, session: SessionId, now_us: u64) -> bool {
+        self.contender(node).is_some_and(|(lock, holder)| {
+            if holder.party.session == session {
+                return holder.role == Role::Writer && lock.downgrading().next().is_some();
+            }
+            let is_stale =
+                |hopeful: &Hopeful| now_us.abs_diff(hopeful.seen_us) > IDLE_WAITER_US / 2;
+            holder.role == Role::Sole && lock.hopefuls.get(&session).is_none_or(is_stale)
+        })
+    }
+
+    pub fn idle_waiters(&self, now_us: u64) -> impl Iterator<Item = &(SessionId, Arc<str>)> {
+        self.hopefuls.iter().filter(move |(session, path)| {
+            let hopeful = self.by_path.get(path).and_then(|lock| lock.hopefuls.get(session));
+            hopeful.is_none_or(|hopeful| now_us.abs_diff(hopeful.seen_us) > IDLE_WAITER_US)
+        })
+    }
+
+    pub fn forget_idle_waiters(&mut self, moment: &mut Moment) {
+        for key in self.idle_waiters(moment.time_us).cloned().collect::<Vec<_>>() {
+            self.forget(&key, None, moment.out);
+        }
+    }
+
+    pub fn handle_session_ended(&mut self, moment: &mut Moment) {
+        let own = self.hopefuls.range((moment.session, Arc::default())..);
+        for key in own.take_while(|key| key.0 == moment.session).cloned().collect::<Vec<_>>() {
+            self.forget(&key, Some(moment.time_us), moment.out);
+        }
+    }
+
+    fn forget(
+        &mut self,
+        key: &(SessionId, Arc<str>),
+        ended_us: Option<u64>,
+        out: &mut Vec<Record>,
+    ) {
+        self.hopefuls.remove(key);
+        self.update(&key.1, |lock| {
+            if let Some(Hopeful { party, seen_us }) = lock.hopefuls.remove(&key.0) {
+                lock.give_up(party, ended_us.unwrap_or(seen_us), out);
+            }
+        });
+    }
+}
+
+/// Shown over HTTP and in spans, so only if anyone may read it.
+fn identifier(node: &str, store: &Store) -> Arc<str> {
+    let public = store
+        .tree
+        .get(node)
+        .filter(|node| store.tree.acls[node.acl].permits(Permission::Read, &[]));
+    let data = public.and_then(|node| node.content.data()).unwrap_or_default();
+    String::from_utf8_lossy(&data[..data.len().min(MAX_IDENTIFIER_BYTES)]).into()
+}

@@ -1,0 +1,154 @@
+//! Turns what commands did into plain records of sessions and locks. Every replica derives the same
+//! records from the same log, and they are in its snapshots, so a failover or a restart loses none.
+
+mod deadlock;
+mod groups;
+mod history;
+mod lock;
+mod locks;
+mod recipes;
+pub mod record;
+pub mod report;
+
+pub use groups::OTHER_GROUP;
+pub use history::History;
+
+use crate::ids::SessionId;
+use crate::store::Store;
+use crate::store::command::Control;
+use crate::store::effects::{ChangeKind, Effects, SessionChange};
+use crate::store::node::NodeId;
+use locks::{Locks, Moment};
+use record::{EndedSession, HoldEnd, Record, clip};
+use serde::{Deserialize, Serialize};
+
+/// An ended session's record names this many of its ephemerals and locks.
+const MAX_LISTED_LOSSES: usize = 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Observer {
+    locks: Locks,
+    pub history: History,
+}
+
+impl Observer {
+    /// Rebuilds what a snapshot leaves out.
+    pub fn reindex(&mut self) {
+        self.locks.reindex();
+    }
+
+    /// Takes in an ephemeral whose create was never seen. Its Stat does not say whether it was
+    /// sequential, so a trailing number is taken to mean that.
+    pub fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
+        let (path, time_us) =
+            (store.tree.path(node), (store.tree[node].ctime_ms as u64).saturating_mul(1000));
+        let sequential = recipes::split_sequence(&path).1.is_some();
+        let mut moment = Moment { store, session, time_us, out: &mut Vec::new() };
+        self.locks.handle_created(&path, true, sequential, &mut moment);
+    }
+
+    /// `store` is as the command left it.
+    pub fn handle_effects(
+        &mut self,
+        effects: &Effects,
+        store: &Store,
+        time_us: u64,
+        out: &mut Vec<Record>,
+    ) {
+        let session = effects.session;
+        let mut moment = Moment { store, session, time_us, out };
+        let ended = match effects.session_change {
+            Some(SessionChange::Ended { reason, .. }) => Some(HoldEnd::Session(reason)),
+            _ => None,
+        };
+        if let Some(path) = &effects.contended {
+            self.locks.handle_waiting(path, session, &mut moment);
+        }
+        for change in effects.changes() {
+            match change.kind {
+                ChangeKind::Created { owner, sequential } if owner.is_some() || sequential => {
+                    self.locks.handle_created(
+                        change.path,
+                        owner.is_some(),
+                        sequential,
+                        &mut moment,
+                    );
+                }
+                ChangeKind::Deleted => self.locks.handle_deleted(change.path, ended, &mut moment),
+                ChangeKind::AclChanged => self.locks.handle_acl_changed(change.path, store),
+                ChangeKind::Created { .. } | ChangeKind::DataChanged => {}
+            }
+        }
+        match &effects.session_change {
+            None => {}
+            Some(SessionChange::Resumed { .. }) => out.push(Record::SessionResumed),
+            Some(SessionChange::Opened) => {
+                let address = store.state.sessions.get(session).and_then(|session| session.address);
+                out.push(Record::SessionOpened { session, address, time_us });
+            }
+            Some(SessionChange::Ended { session: ended, reason, silent_us }) => {
+                self.locks.handle_session_ended(&mut moment);
+                let lost = out.iter().filter_map(|record| match record {
+                    Record::HoldEnded { turn, .. } => Some(turn.lock.clone()),
+                    _ => None,
+                });
+                let record = EndedSession {
+                    id: session,
+                    address: ended.address,
+                    server: ended.attachment.server,
+                    identities: report::identities(ended),
+                    timeout_ms: ended.timeout_ms,
+                    reconnects: ended.reconnects,
+                    opened_us: ended.opened_us,
+                    disconnected_us: ended.disconnected_us,
+                    silent_us: *silent_us,
+                    ended_us: time_us,
+                    reason: *reason,
+                    ephemeral_count: effects.changes().len(),
+                    ephemerals: effects
+                        .changes()
+                        .take(MAX_LISTED_LOSSES)
+                        .map(|c| clip(c.path).into())
+                        .collect(),
+                    lock_count: lost.clone().count(),
+                    locks: lost.take(MAX_LISTED_LOSSES).collect(),
+                };
+                out.push(Record::SessionEnded(Box::new(record)));
+            }
+        }
+    }
+
+    pub fn handle_control(
+        &mut self,
+        control: &Control,
+        store: &Store,
+        time_us: u64,
+        out: &mut Vec<Record>,
+    ) {
+        let mut moment = Moment { store, session: SessionId::NONE, time_us, out };
+        match control {
+            Control::Watching { path, sessions } => {
+                for &session in sessions {
+                    self.locks.handle_watching(path, session, &mut moment);
+                }
+            }
+            Control::ForgetIdleWaiters => self.locks.forget_idle_waiters(&mut moment),
+            Control::Exported { serial } => self.history.handle_exported(*serial),
+            _ => {}
+        }
+    }
+
+    /// Whether a watch on this node says something about who waits.
+    pub fn heeds_watches_on(&self, path: &str) -> bool {
+        self.locks.heeds_watches_on(path)
+    }
+
+    /// Whether logging that `session` watches `path` would tell the replicas anything.
+    pub fn is_news(&self, path: &str, session: SessionId, now_us: u64) -> bool {
+        self.locks.is_news(path, session, now_us)
+    }
+
+    pub fn has_idle_waiters(&self, now_us: u64) -> bool {
+        self.locks.idle_waiters(now_us).next().is_some()
+    }
+}

@@ -1,0 +1,280 @@
+//! The protocol has no lock operation, so locks are recognised from the names that each client
+//! library gives its nodes. A node is classified once, when created, from replicated facts alone.
+
+use crate::store::Store;
+use crate::store::command::LockPattern;
+use crate::view::LockKind;
+use crate::wire::path;
+use serde::{Deserialize, Serialize};
+
+const NEVER_LOCKS: [&str; 3] = ["/zookeeper/", "/dubbo/", "/brokers/"];
+const KAZOO_GATE_SUFFIX: &str = "-__lock__";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Role {
+    /// Holds when nothing is before it. A mutex has only these.
+    Writer,
+    /// Holds when no writer is before it.
+    Reader,
+    /// Queues for the right to take a semaphore's lease.
+    Gate,
+    Lease,
+    /// The one node that is itself the lock.
+    Sole,
+}
+
+/// Libraries see only their own kind of name, and so do not exclude each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Library {
+    Curator,
+    Kazoo,
+    Other,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Recipe<'a> {
+    pub lock: &'a str,
+    pub kind: LockKind,
+    pub role: Role,
+    pub library: Library,
+    pub sequence: u32,
+    /// How many writers may hold at once.
+    pub limit: u32,
+}
+
+struct Name<'a> {
+    path: &'a str,
+    parent: &'a str,
+    whole: &'a str,
+    /// The name without its sequence number.
+    stem: &'a str,
+    sequence: Option<u32>,
+    ephemeral: bool,
+    sequential: bool,
+}
+
+type Found<'a> = (&'a str, LockKind, Role);
+
+pub(super) fn classify<'a>(
+    path: &'a str,
+    ephemeral: bool,
+    sequential: bool,
+    store: &Store,
+) -> Option<Recipe<'a>> {
+    let (parent, whole) = path::split(path)?;
+    let (stem, sequence) = split_sequence(whole);
+    let name = Name { path, parent, whole, stem, sequence, ephemeral, sequential };
+    let role = read_write_role(&name);
+    if !ephemeral && role.is_none() {
+        return None;
+    }
+    let pattern = store.state.settings.lock_patterns.iter().find(|pattern| matches(pattern, &name));
+    let (lock, kind, role) = match pattern {
+        Some(pattern) => configured(&name, pattern.kind?, role),
+        None if NEVER_LOCKS.iter().any(|prefix| path.starts_with(prefix)) => return None,
+        None => semaphore(&name, store).or_else(|| by_name(&name, role))?,
+    };
+    let library = match whole {
+        _ if whole.starts_with("_c_") => Library::Curator,
+        _ if whole.get(..32).is_some_and(is_hex) => Library::Kazoo,
+        _ => Library::Other,
+    };
+    let limit = pattern.filter(|_| kind == LockKind::Semaphore).map_or(1, |pattern| pattern.limit);
+    Some(Recipe { lock, kind, role, library, sequence: sequence.unwrap_or(0), limit })
+}
+
+pub(super) fn split_sequence(name: &str) -> (&str, Option<u32>) {
+    let split = name.len().checked_sub(10).and_then(|at| name.split_at_checked(at));
+    let numbered = split.filter(|(_, digits)| digits.bytes().all(|byte| byte.is_ascii_digit()));
+    numbered.map_or((name, None), |(stem, digits)| (stem, digits.parse().ok()))
+}
+
+fn matches(pattern: &LockPattern, name: &Name) -> bool {
+    let fits = |path: &str| fast_glob::glob_match(&pattern.pattern, path);
+    match pattern.kind {
+        None => fits(name.path) || path::ancestors(name.path).any(fits),
+        Some(LockKind::Single) => fits(name.path),
+        Some(_) => fits(name.path) || (name.sequence.is_some() && fits(name.parent)),
+    }
+}
+
+fn configured<'a>(name: &Name<'a>, kind: LockKind, role: Option<Role>) -> Found<'a> {
+    let queued = name.sequential || role.is_some();
+    match kind {
+        LockKind::Election if !queued => (name.path, kind, Role::Sole),
+        _ if !queued || kind == LockKind::Single => (name.path, LockKind::Single, Role::Sole),
+        LockKind::ReadWrite => (name.parent, kind, role.unwrap_or_else(|| role_by_word(name))),
+        _ => (name.parent, kind, role.unwrap_or(Role::Writer)),
+    }
+}
+
+fn read_write_role(name: &Name) -> Option<Role> {
+    name.sequence?;
+    let curator = |suffix| name.ephemeral && name.stem.ends_with(suffix);
+    let kazoo = |suffix| name.sequential && name.stem.ends_with(suffix);
+    if curator("__READ__") || kazoo("__rlock__") {
+        Some(Role::Reader)
+    } else {
+        (curator("__WRIT__") || kazoo("__lock__")).then_some(Role::Writer)
+    }
+}
+
+fn semaphore<'a>(name: &Name<'a>, store: &Store) -> Option<Found<'a>> {
+    let exists = |parts: [&str; 2]| store.tree.find(&parts.concat()).is_some();
+    let curator =
+        |suffix| name.sequential && name.stem.starts_with("_c_") && name.stem.ends_with(suffix);
+    let (lock, role) = if curator("-lease-") {
+        (name.parent.strip_suffix("/leases")?, Role::Lease)
+    } else if curator("-lock-") {
+        (name.parent.strip_suffix("/locks").filter(|lock| exists([lock, "/leases"]))?, Role::Gate)
+    } else if name.sequential && name.stem.ends_with("__lock__") {
+        (name.parent.strip_suffix(KAZOO_GATE_SUFFIX)?, Role::Gate)
+    } else if name.whole.len() == 32
+        && is_hex(name.whole)
+        && exists([name.parent, KAZOO_GATE_SUFFIX])
+    {
+        (name.parent, Role::Lease)
+    } else {
+        return None;
+    };
+    Some((if lock.is_empty() { "/" } else { lock }, LockKind::Semaphore, role))
+}
+
+fn by_name<'a>(name: &Name<'a>, role: Option<Role>) -> Option<Found<'a>> {
+    let queue = |kind, role| {
+        let shared = role == Role::Reader || name.stem.ends_with("__WRIT__");
+        Some((name.parent, if shared { LockKind::ReadWrite } else { kind }, role))
+    };
+    let mut above = name.parent.rsplit('/').filter_map(kind_of_name);
+    if let Some(role) = role {
+        queue(LockKind::Mutex, role)
+    } else if !name.sequential {
+        let named = kind_of_name(name.whole).into_iter().chain(above).any(|k| k == LockKind::Mutex);
+        (named && !is_look_alike(name.whole)).then_some((name.path, LockKind::Single, Role::Sole))
+    } else if let Some(kind) = kind_of_name(name.stem) {
+        queue(kind, Role::Writer)
+    } else if is_apache_write_lock(name.stem) {
+        queue(LockKind::Mutex, Role::Writer)
+    } else if name.stem == "n_" || name.stem.ends_with("-n_") {
+        queue(LockKind::Election, Role::Writer)
+    } else {
+        queue(above.next()?, role_by_word(name))
+    }
+}
+
+fn role_by_word(name: &Name) -> Role {
+    if words(name.stem).any(|word| word.eq_ignore_ascii_case("read")) {
+        Role::Reader
+    } else {
+        Role::Writer
+    }
+}
+
+fn kind_of_name(name: &str) -> Option<LockKind> {
+    let last = words(name).last()?;
+    let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(last));
+    if among(["lock", "locks", "locknode", "mutex"]) {
+        Some(LockKind::Mutex)
+    } else {
+        among(["leader", "election", "elect", "latch"]).then_some(LockKind::Election)
+    }
+}
+
+/// Splits at `-`, `_`, `.` and where lower case turns to upper.
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(['-', '_', '.']).flat_map(|mut rest| {
+        std::iter::from_fn(move || {
+            let hump = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
+            let end = rest.as_bytes().windows(2).position(hump).map_or(rest.len(), |at| at + 1);
+            let (word, after) = rest.split_at(end);
+            rest = after;
+            Some(word).filter(|word| !word.is_empty())
+        })
+    })
+}
+
+/// `x-<session id>-`, the id in signed decimal or in hex.
+fn is_apache_write_lock(stem: &str) -> bool {
+    let id = stem.strip_prefix("x-").and_then(|rest| rest.strip_suffix('-'));
+    id.is_some_and(|id| is_hex(id.trim_start_matches('-')))
+}
+
+/// Members of barriers, parties and registries, and claims on queue entries.
+fn is_look_alike(name: &str) -> bool {
+    let uuid = name.len() == 36 && name.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    uuid || name.get(..32).is_some_and(is_hex)
+        || name.starts_with("entry-")
+        || matches!(split_sequence(name), ("queue-", Some(_)))
+}
+
+fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use LockKind::*;
+
+    /// `#` stands for a sequence number that the server appended.
+    fn found(template: &str, store: &Store) -> Option<(String, LockKind, Role)> {
+        let path = template.replace('#', "0000000007").replace("HEX", &"ab".repeat(16));
+        let recipe = classify(&path, true, template.ends_with('#'), store)?;
+        Some((recipe.lock.to_owned(), recipe.kind, recipe.role))
+    }
+
+    #[test]
+    fn recipes_are_recognised() {
+        for (node, lock, kind, role) in [
+            ("/a/_c_HEX-lock-#", "/a", Mutex, Role::Writer),
+            ("/a/_c_HEX-latch-#", "/a", Election, Role::Writer),
+            ("/a/_c_HEX-__WRIT__#", "/a", ReadWrite, Role::Writer),
+            ("/a/_c_HEX-__READ__0000000003", "/a", ReadWrite, Role::Reader),
+            ("/a/leases/_c_HEX-lease-#", "/a", Semaphore, Role::Lease),
+            ("/a/HEX__lock__#", "/a", Mutex, Role::Writer),
+            ("/a/HEX__rlock__#", "/a", ReadWrite, Role::Reader),
+            ("/a-__lock__/HEX__lock__#", "/a", Semaphore, Role::Gate),
+            ("/a/x--72057594037927936-#", "/a", Mutex, Role::Writer),
+            ("/a/n_#", "/a", Election, Role::Writer),
+            ("/lock/#", "/lock", Mutex, Role::Writer),
+            ("/orderLock/read-#", "/orderLock", ReadWrite, Role::Reader),
+            ("/lock", "/lock", Single, Role::Sole),
+            ("/locks/order/7", "/locks/order/7", Single, Role::Sole),
+        ] {
+            assert_eq!(found(node, &Store::default()), Some((lock.into(), kind, role)), "{node}");
+        }
+    }
+
+    #[test]
+    fn look_alikes_are_not() {
+        for node in [
+            "/dubbo/x.Lock/providers/p",
+            "/app/LockService/p",
+            "/block",
+            "/controller",
+            "/set/member_#",
+            "/locks/queue-0000000001",
+            "/locks/HEX__party__",
+            "/locks/123e4567-e89b-12d3-a456-426614174000",
+        ] {
+            assert_eq!(found(node, &Store::default()), None, "{node}");
+        }
+    }
+
+    #[test]
+    fn a_configured_pattern_comes_first() {
+        let mut store = Store::default();
+        let pattern = |pattern: &str, kind| LockPattern { pattern: pattern.into(), kind, limit: 1 };
+        store.state.settings.lock_patterns = vec![
+            pattern("/jobs", Some(Mutex)),
+            pattern("/controller", Some(Election)),
+            pattern("/locks/members", None),
+        ];
+        assert_eq!(found("/jobs/#", &store), Some(("/jobs".into(), Mutex, Role::Writer)));
+        assert_eq!(
+            found("/controller", &store),
+            Some(("/controller".into(), Election, Role::Sole))
+        );
+        assert_eq!(found("/locks/members/a", &store), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! The facts that become metrics, spans and history.
+
+use crate::ids::{ServerId, SessionId, Zxid};
+use crate::store::session::EndReason;
+use crate::view::LockKind;
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+const MAX_TEXT_BYTES: usize = 512;
+
+/// Records outlive their nodes, so a path in one has a bounded length.
+pub fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    SessionOpened {
+        session: SessionId,
+        address: Option<SocketAddr>,
+        time_us: u64,
+    },
+    SessionResumed,
+    SessionEnded(Box<EndedSession>),
+    /// `blocker` is the serial of the turn that it waited for.
+    WaitEnded {
+        turn: Turn,
+        ended_us: u64,
+        granted: bool,
+        blocker: Option<u64>,
+    },
+    HoldEnded {
+        turn: Turn,
+        granted_us: u64,
+        ended_us: u64,
+        end: HoldEnd,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EndedSession {
+    pub id: SessionId,
+    pub address: Option<SocketAddr>,
+    pub server: ServerId,
+    pub identities: Vec<String>,
+    pub timeout_ms: u32,
+    pub reconnects: u32,
+    pub opened_us: u64,
+    pub disconnected_us: Option<u64>,
+    pub silent_us: Option<u64>,
+    pub ended_us: u64,
+    pub reason: EndReason,
+    pub ephemeral_count: usize,
+    pub ephemerals: Vec<Arc<str>>,
+    pub lock_count: usize,
+    pub locks: Vec<Arc<str>>,
+}
+
+/// One contender's go at a lock.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub lock: Arc<str>,
+    pub kind: LockKind,
+    pub group: Arc<str>,
+    pub party: Party,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Party {
+    /// Unique in the cluster's life; span ids derive from it.
+    pub serial: u64,
+    pub session: SessionId,
+    pub address: Option<SocketAddr>,
+    pub identifier: Arc<str>,
+    pub token: Zxid,
+    pub queued_us: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HoldEnd {
+    Released,
+    /// Another session deleted the node.
+    Broken,
+    Session(EndReason),
+}
+
+impl HoldEnd {
+    pub const ALL: [Self; 5] = [
+        Self::Released,
+        Self::Broken,
+        Self::Session(EndReason::Closed),
+        Self::Session(EndReason::Expired),
+        Self::Session(EndReason::Evicted),
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Released => "released",
+            Self::Broken => "broken",
+            Self::Session(reason) => reason.name(),
+        }
+    }
+}

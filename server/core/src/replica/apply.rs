@@ -1,0 +1,118 @@
+//! Runs a committed entry through the store, and hands what it did to everyone who cares.
+
+use super::{Audit, Notice, Replica};
+use crate::clients::{CloseReason, Context};
+use crate::consensus::Entry;
+use crate::observe::report;
+use crate::store::command::{Batch, Command};
+use crate::store::effects::{ChangeKind, SessionChange};
+use crate::store::session::Attachment;
+use crate::store::{Outcome, Stamp};
+use crate::wire::jute::Malformed;
+use std::sync::Arc;
+
+const REMEMBERED_DIGESTS: usize = 4096;
+
+impl Replica {
+    pub(super) fn apply_entry(&mut self, entry: &Entry) {
+        self.snapshots.note_log_bytes(entry.data.len());
+        if self.apply_batch(entry).is_err() {
+            self.output.notices.push(Notice::Unreadable { index: entry.index });
+        }
+        if self.digests.len() == REMEMBERED_DIGESTS {
+            self.digests.pop_front();
+        }
+        self.digests.push_back((entry.index, self.store.digest()));
+    }
+
+    fn apply_batch(&mut self, entry: &Entry) -> Result<(), Malformed> {
+        let mut batch = Batch::parse(&entry.data)?;
+        if !self.store.admit(batch.id) {
+            return Ok(());
+        }
+        let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
+        let own = self.is_own(batch.id);
+        while let Some(command) = batch.next_command()? {
+            let outcome = self.store.apply(&command, &stamp, &mut self.effects);
+            self.observe(&command, stamp.time_us, own);
+            self.tell_clients(&command, outcome, stamp.time_us, own);
+        }
+        self.handle_batch_applied(batch.id);
+        Ok(())
+    }
+
+    fn observe(&mut self, command: &Command, time_us: u64, own: bool) {
+        self.observer.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
+        if let Command::Control(control) = command {
+            self.observer.handle_control(control, &self.store, time_us, &mut self.records);
+        }
+        for record in self.records.drain(..).map(Arc::new) {
+            let dropped = self.observer.history.push(&record, self.settings.exports_spans);
+            self.output.spans_dropped += u64::from(dropped && self.consensus.is_leader());
+            if own {
+                self.output.records.push(record);
+            }
+        }
+        if own {
+            self.output
+                .notices
+                .extend(self.effects.over_quota.take().map(|path| Notice::OverQuota { path }));
+            if self.settings.audits {
+                self.audit();
+            }
+        }
+    }
+
+    fn tell_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
+        let context =
+            Context { store: &self.store, now: self.now, lease_age_us: self.lease_age_us() };
+        // Events first: they precede any reply that reflects the change, the writer's own too.
+        self.clients.handle_changes(&self.effects, time_us, own, context);
+        let answered = command.connection().filter(|_| own);
+        if let Some(connection) = answered {
+            self.clients.handle_outcome(connection, &outcome, &self.effects.reply, context);
+        }
+        if let (Outcome::Administered { ticket, result }, true) = (outcome, own) {
+            self.output.notices.push(Notice::Administered { ticket, result });
+        }
+
+        let Some(change) = &self.effects.session_change else { return };
+        let id = self.effects.session;
+        match self.store.state.sessions.get(id).filter(|_| self.consensus.is_leader()) {
+            Some(session) => self.expiry.start(id, session.timeout_ms, self.now.steady_us),
+            None => self.expiry.stop(id),
+        }
+        let (Attachment { server, boot, connection }, reason) = match change {
+            SessionChange::Opened => return,
+            SessionChange::Resumed { left } => (*left, CloseReason::SessionMoved),
+            SessionChange::Ended { session, .. } => (session.attachment, CloseReason::SessionEnded),
+        };
+        if (server, boot) == (self.settings.id, self.clients.outbox.boot())
+            && answered != Some(connection)
+        {
+            self.clients.close(connection, reason);
+        }
+    }
+
+    fn audit(&mut self) {
+        let session = match &self.effects.session_change {
+            Some(SessionChange::Ended { session, .. }) => Some(&**session),
+            _ => self.store.state.sessions.get(self.effects.session),
+        };
+        for change in self.effects.changes() {
+            self.output.notices.push(Notice::Audit(Box::new(Audit {
+                session: self.effects.session,
+                address: session.and_then(|session| session.address),
+                identities: session.map(report::identities).unwrap_or_default(),
+                action: match change.kind {
+                    ChangeKind::Created { .. } => "create",
+                    ChangeKind::Deleted => "delete",
+                    ChangeKind::DataChanged => "set_data",
+                    ChangeKind::AclChanged => "set_acl",
+                },
+                path: change.path.to_owned(),
+                zxid: self.store.state.last_zxid,
+            })));
+        }
+    }
+}

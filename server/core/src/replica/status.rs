@@ -1,0 +1,134 @@
+//! What a replica can say about itself.
+
+use super::Replica;
+use crate::clients::{Clients, Context};
+use crate::ids::ServerId;
+use crate::observe::Observer;
+use crate::observe::report::{Reporter, SessionFacts, is_near_expiry};
+use crate::store::Store;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Leader,
+    Follower,
+    Observer,
+    Candidate,
+    Joining,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["leader", "follower", "observer", "candidate", "joining"][self as usize]
+    }
+}
+
+impl Replica {
+    pub fn id(&self) -> ServerId {
+        self.settings.id
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn observer(&self) -> &Observer {
+        &self.observer
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.clients
+    }
+
+    pub fn leader(&self) -> Option<ServerId> {
+        self.consensus.leader()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.consensus.term()
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.consensus.applied().index
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.consensus.last_index()
+    }
+
+    pub fn voters(&self) -> &[ServerId] {
+        &self.consensus.applied().voters
+    }
+
+    pub fn has_diverged(&self) -> bool {
+        self.diverged
+    }
+
+    pub fn lag_entries(&self) -> u64 {
+        self.leader_committed_index.max(self.consensus.committed_index()) - self.applied_index()
+    }
+
+    pub fn live_followers(&self) -> impl Iterator<Item = ServerId> {
+        self.lease.live_followers(self.now.steady_us)
+    }
+
+    pub(super) fn lease_age_us(&self) -> Option<u64> {
+        // A lone voter is its own quorum, however long it was frozen.
+        let alone = self.consensus.is_leader() && self.voters() == [self.settings.id];
+        let age_us = if alone { Some(0) } else { self.lease.age_us(self.now.steady_us) };
+        age_us.filter(|_| self.stream.is_open)
+    }
+
+    fn context(&self) -> Context<'_> {
+        Context { store: &self.store, now: self.now, lease_age_us: self.lease_age_us() }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.context().is_serving()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.clients.is_read_only(self.context())
+    }
+
+    /// Whether this server speaks for the cluster.
+    pub fn is_leading(&self) -> bool {
+        self.consensus.is_leader() && self.is_serving()
+    }
+
+    pub fn role(&self) -> Role {
+        match self.leader() {
+            _ if self.consensus.is_joining() => Role::Joining,
+            None => Role::Candidate,
+            Some(leader) if leader == self.settings.id => Role::Leader,
+            Some(_) if self.voters().contains(&self.settings.id) => Role::Follower,
+            Some(_) => Role::Observer,
+        }
+    }
+
+    pub fn sessions_near_expiry(&self) -> usize {
+        let near = |&(id, silent_us): &_| {
+            self.store
+                .state
+                .sessions
+                .get(id)
+                .is_some_and(|session| is_near_expiry(session, silent_us))
+        };
+        self.expiry.silences(self.now.steady_us).filter(near).count()
+    }
+
+    pub fn session_facts(&self) -> SessionFacts {
+        let watches = self
+            .clients
+            .iter()
+            .map(|(slot, c)| (c.session, self.clients.watches.counts_of(slot).total()));
+        SessionFacts {
+            silent_us: self.expiry.silences(self.now.steady_us).collect(),
+            watches: watches.filter(|&(_, count)| count > 0).collect(),
+            lost_watches: self.clients.lost_watches().collect(),
+        }
+    }
+
+    pub fn reporter<'a>(&'a self, facts: &'a SessionFacts) -> Reporter<'a> {
+        Reporter { store: &self.store, observer: &self.observer, facts, now_us: self.now.unix_us }
+    }
+}

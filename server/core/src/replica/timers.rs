@@ -1,0 +1,162 @@
+//! Everything that happens because time has passed.
+
+use super::Replica;
+use crate::clients::watches::WatchKind;
+use crate::consensus::TICK_US;
+use crate::ids::{MILLISECOND_US, Now, SECOND_US};
+use crate::store::command::Control;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// Ticks between looks at every connection, and between notes to the log for `observe`.
+const SLOW_TICKS: u64 = 5;
+/// A tick this late means that the process was frozen or starved.
+const DEAF_AFTER_US: u64 = 4 * TICK_US;
+const MAX_SWEPT_AT_ONCE: usize = 10_000;
+const MAX_WATCHED_LOCKS: usize = 16_384;
+
+pub(super) struct Timers {
+    pub next_tick_us: u64,
+    ticks: u64,
+    swept_us: u64,
+    /// Lock nodes that this server's clients watch.
+    watched_locks: BTreeSet<Arc<str>>,
+    pub exported_serial: u64,
+}
+
+impl Timers {
+    pub fn new(now: Now) -> Self {
+        let (next_tick_us, swept_us) = (now.steady_us + TICK_US, now.steady_us);
+        Self {
+            next_tick_us,
+            ticks: 0,
+            swept_us,
+            watched_locks: BTreeSet::new(),
+            exported_serial: 0,
+        }
+    }
+}
+
+impl Replica {
+    pub(super) fn run_timers(&mut self) {
+        let now_us = self.now.steady_us;
+        self.consensus.handle_timeout(now_us);
+        let Some(late_us) = now_us.checked_sub(self.timers.next_tick_us) else { return };
+        self.timers.next_tick_us = now_us + TICK_US;
+        self.timers.ticks += 1;
+        let slow = self.timers.ticks.is_multiple_of(SLOW_TICKS);
+
+        self.consensus.tick();
+        self.follow_regime();
+        self.resend_if_stuck();
+        self.retry_transfers();
+        if self.consensus.is_leader() {
+            self.beat();
+        }
+        let (clients, context) = self.clients_mut();
+        if slow || context.lease_age_us.is_some_and(|age_us| age_us > 2 * TICK_US) {
+            clients.sweep(context);
+        }
+        if self.consensus.is_leader() {
+            self.lead(late_us, slow);
+        }
+        if self.is_serving() && !self.clients.outbox.is_full() {
+            self.report_lock_watchers(slow);
+        }
+    }
+
+    fn lead(&mut self, late_us: u64, slow: bool) {
+        let now_us = self.now.steady_us;
+        if late_us > DEAF_AFTER_US {
+            self.expiry.forgive(late_us, now_us);
+        }
+        for session in self.clients.take_touched() {
+            self.expiry.touch(session, now_us);
+        }
+        // Until then the state may lag behind the log, and nothing can be proposed.
+        if !self.stream.is_open || self.consensus.applied().term != self.consensus.term() {
+            return;
+        }
+        self.approach_members();
+        if self.lease_age_us().is_some_and(|age_us| age_us < SECOND_US) {
+            self.expire();
+        }
+        if self.clients.outbox.is_full() {
+            return;
+        }
+        if now_us >= self.timers.swept_us + self.settings.sweep_interval_us {
+            self.sweep_nodes();
+        }
+        self.configure();
+        if slow && self.observer.has_idle_waiters(self.now.unix_us) {
+            self.clients.outbox.control(Control::ForgetIdleWaiters);
+        }
+        if slow && self.observer.history.is_unexported_below(self.timers.exported_serial) {
+            self.clients.outbox.control(Control::Exported { serial: self.timers.exported_serial });
+        }
+    }
+
+    pub(super) fn configure(&mut self) {
+        if self.consensus.is_leader() && self.store.state.settings != self.settings.shared {
+            self.clients.outbox.control(Control::Configure(self.settings.shared.clone()));
+        }
+    }
+
+    fn approach_members(&mut self) {
+        let members = &self.store.state.members;
+        let voters: Vec<_> = members.voters().collect();
+        let observers: Vec<_> = members.iter().filter(|m| m.observer).map(|m| m.id).collect();
+        let live: Vec<_> =
+            self.lease.live_followers(self.now.steady_us).chain([self.settings.id]).collect();
+        self.consensus.approach(&voters, &observers, &live);
+    }
+
+    fn expire(&mut self) {
+        let term = self.consensus.term();
+        for (session, silent_us) in self.expiry.poll_expired(self.now.steady_us) {
+            if let Some(reconnects) = self.store.state.sessions.get(session).map(|s| s.reconnects) {
+                self.clients.outbox.control(Control::Expire {
+                    session,
+                    term,
+                    reconnects,
+                    silent_us,
+                });
+            }
+        }
+    }
+
+    fn sweep_nodes(&mut self) {
+        let (tree, time_ms) = (&self.store.tree, (self.now.unix_us / MILLISECOND_US) as i64);
+        let due = tree.sweepable().filter(|&id| tree[id].is_due(time_ms));
+        let paths: BTreeSet<_> = due.take(MAX_SWEPT_AT_ONCE).map(|id| tree.path(id)).collect();
+        if paths.len() < MAX_SWEPT_AT_ONCE {
+            self.timers.swept_us = self.now.steady_us;
+        }
+        for path in paths {
+            self.clients.outbox.control(Control::Sweep { path });
+        }
+    }
+
+    /// A waiter for a single-node lock leaves nothing in the tree; its watch is the only sign.
+    fn report_lock_watchers(&mut self, slow: bool) {
+        let watched = &mut self.timers.watched_locks;
+        for path in self.clients.watches.newly_watched.drain(..) {
+            if watched.len() < MAX_WATCHED_LOCKS && self.observer.heeds_watches_on(&path) {
+                watched.insert(path);
+            }
+        }
+        if !slow {
+            return;
+        }
+        watched.retain(|path| {
+            let slots = self.clients.watches.slots_watching(path, WatchKind::Data);
+            let mut sessions: Vec<_> = slots.map(|slot| self.clients.at(slot).session).collect();
+            let still_watched = !sessions.is_empty() && self.observer.heeds_watches_on(path);
+            sessions.retain(|&session| self.observer.is_news(path, session, self.now.unix_us));
+            if !sessions.is_empty() {
+                self.clients.outbox.control(Control::Watching { path: path.to_string(), sessions });
+            }
+            still_watched
+        });
+    }
+}

@@ -1,0 +1,246 @@
+//! Applies one committed command.
+
+use super::Store;
+use super::command::{Attach, BatchId, Command, Control, LoggedRequest};
+use super::effects::{Effects, SessionChange};
+use super::members::Member;
+use super::node::{Lifetime, Node};
+use super::session::{Attachment, EndReason, Session};
+use super::write::Transaction;
+use crate::ids::{ConnectionId, MILLISECOND_US, SessionId};
+use crate::wire::handshake::Grant;
+use crate::wire::jute::{Put, Reader};
+use crate::wire::reply::Status;
+use crate::wire::request::Write;
+use crate::wire::{ErrorCode, Op, path};
+use subtle::ConstantTimeEq;
+
+/// What every command of one entry shares.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub batch: BatchId,
+    pub term: u64,
+    pub time_us: u64,
+}
+
+impl Stamp {
+    fn attachment(&self, connection: ConnectionId) -> Attachment {
+        Attachment { server: self.batch.origin, boot: self.batch.boot, connection }
+    }
+
+    fn time_ms(&self) -> i64 {
+        (self.time_us / MILLISECOND_US) as i64
+    }
+}
+
+/// What the command's origin does next.
+#[derive(Debug)]
+pub enum Outcome {
+    Nothing,
+    /// The body is in the effects.
+    Reply(Status),
+    Granted(Grant),
+    /// The client is told that its session has expired.
+    Denied,
+    /// Closed without a word, so that the client tries another server.
+    Disconnect,
+    Administered {
+        ticket: u64,
+        result: Result<(), String>,
+    },
+}
+
+impl Store {
+    pub fn apply(&mut self, command: &Command, stamp: &Stamp, effects: &mut Effects) -> Outcome {
+        effects.clear();
+        self.tree.acls.collect();
+        match command {
+            Command::Request(request) => self.apply_request(request, stamp, effects),
+            Command::Control(control) => self.apply_control(control, stamp, effects),
+        }
+    }
+
+    /// Takes the next zxid, as failed writes do too.
+    fn begin<'a>(&'a mut self, stamp: &Stamp, effects: &'a mut Effects) -> Transaction<'a> {
+        if std::mem::replace(&mut self.state.last_term, stamp.term) != stamp.term {
+            self.state.last_zxid = self.state.last_zxid.next_epoch();
+        }
+        self.state.last_zxid = self.state.last_zxid.next();
+        let (zxid, session) = (self.state.last_zxid, effects.session);
+        Transaction { store: self, effects, session, zxid, time_ms: stamp.time_ms(), undo: None }
+    }
+
+    fn apply_request(
+        &mut self,
+        request: &LoggedRequest,
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) -> Outcome {
+        match self.state.sessions.get(request.session) {
+            None => return Outcome::Reply(Err(ErrorCode::SessionExpired)),
+            Some(session) if session.attachment != stamp.attachment(request.connection) => {
+                return Outcome::Disconnect;
+            }
+            Some(_) => effects.session = request.session,
+        }
+        let mut body = Reader(request.body);
+        Outcome::Reply(match request.op {
+            Op::Sync => body
+                .nullable_bytes()
+                .map(|path| effects.reply.put_nullable_bytes(path))
+                .map_err(ErrorCode::from),
+            Op::CloseSession => {
+                self.end_session(request.session, EndReason::Closed, None, stamp, effects);
+                Ok(())
+            }
+            Op::Multi => self.begin(stamp, effects).multi(body),
+            Op::Reconfig => self.begin(stamp, effects).reconfig(body),
+            op => {
+                let mut transaction = self.begin(stamp, effects);
+                let write = Write::parse(op, &mut body).map_err(ErrorCode::from);
+                write.and_then(|write| transaction.write(&write))
+            }
+        })
+    }
+
+    fn apply_control(
+        &mut self,
+        control: &Control,
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) -> Outcome {
+        match *control {
+            Control::Open { nonce, ref members } => self.open(nonce, members, stamp, effects),
+            Control::Attach(ref attach) => return self.attach(attach, stamp, effects),
+            Control::Detach { session, connection } => {
+                if let Some(session) = self.attached(session, stamp.attachment(connection)) {
+                    session.disconnected_us = Some(stamp.time_us);
+                }
+            }
+            Control::Authenticate { session, connection, ref identity } => {
+                if let Some(session) = self.attached(session, stamp.attachment(connection)) {
+                    session.identities.push(identity.clone());
+                }
+            }
+            Control::Expire { session, term, reconnects, silent_us } => {
+                let current = self.state.sessions.get(session).map(|s| (stamp.term, s.reconnects));
+                if current == Some((term, reconnects)) {
+                    self.end_session(session, EndReason::Expired, Some(silent_us), stamp, effects);
+                }
+            }
+            Control::Evict { session, ticket } => {
+                let ended = self.end_session(session, EndReason::Evicted, None, stamp, effects);
+                let result = ended.ok_or_else(|| format!("no live session has the id {session}"));
+                return Outcome::Administered { ticket, result };
+            }
+            Control::ChangeMembers { ref change, ticket } => {
+                let result = (self.state.members.changed(change))
+                    .map(|members| self.begin(stamp, effects).set_members(members))
+                    .map_err(|error| error.to_string());
+                return Outcome::Administered { ticket, result };
+            }
+            Control::Sweep { ref path } => {
+                let due = self.tree.find(path).filter(|&id| self.tree[id].is_due(stamp.time_ms()));
+                if let Some(id) = due {
+                    self.begin(stamp, effects).remove(id, path);
+                }
+            }
+            Control::Configure(ref settings) => self.state.settings = settings.clone(),
+            Control::Watching { .. } | Control::ForgetIdleWaiters | Control::Exported { .. } => {}
+        }
+        Outcome::Nothing
+    }
+
+    fn open(&mut self, nonce: u64, told: &[Member], stamp: &Stamp, effects: &mut Effects) {
+        let origin = stamp.batch.origin;
+        self.state.streams.entry(origin).or_default().nonce = nonce;
+        self.state.sessions.disconnect_all_on(origin, stamp.time_us);
+        if self.state.cluster_id == 0 {
+            self.state.cluster_id = nonce;
+            // Sessions that came with an import or a backup are attached to no server.
+            self.state.sessions.disconnect_all_on(0, stamp.time_us);
+        }
+        let members = self.state.members.with_addresses(origin, told);
+        let shown = self.tree.get(path::CONFIG).and_then(|node| node.content.data());
+        if shown == Some(members.text().as_bytes()) {
+            self.state.members = members;
+        } else {
+            self.begin(stamp, effects).set_members(members);
+        }
+    }
+
+    fn attached(&mut self, id: SessionId, attachment: Attachment) -> Option<&mut Session> {
+        self.state.sessions.get_mut(id).filter(|session| session.attachment == attachment)
+    }
+
+    fn attach(&mut self, attach: &Attach, stamp: &Stamp, effects: &mut Effects) -> Outcome {
+        // Being in the log, this is checked against the cluster and not a lagging server.
+        if attach.last_zxid_seen > self.state.last_zxid {
+            return Outcome::Disconnect;
+        }
+        let mut session = Session {
+            password: attach.password,
+            timeout_ms: attach.timeout_ms,
+            opened_us: stamp.time_us,
+            attachment: stamp.attachment(attach.connection),
+            address: Some(attach.address),
+            identities: attach.identities.clone(),
+            reconnects: 0,
+            disconnected_us: None,
+        };
+        if attach.session == SessionId::NONE {
+            self.begin(stamp, effects);
+            let time_ms = stamp.time_ms() as u64;
+            effects.session = self.state.sessions.unused_id(stamp.batch.origin, time_ms);
+            effects.session_change = Some(SessionChange::Opened);
+        } else {
+            let known = self.state.sessions.get(attach.session);
+            let Some(old) = known.filter(|old| old.password.ct_eq(&attach.password).into()) else {
+                return Outcome::Denied;
+            };
+            session.opened_us = old.opened_us;
+            session.reconnects = old.reconnects.wrapping_add(1);
+            effects.session = attach.session;
+            effects.session_change = Some(SessionChange::Resumed { left: old.attachment });
+        }
+        self.state.sessions.insert(effects.session, session);
+        let Attach { password, timeout_ms, .. } = *attach;
+        Outcome::Granted(Grant { session: effects.session, password, timeout_ms })
+    }
+
+    fn end_session(
+        &mut self,
+        id: SessionId,
+        reason: EndReason,
+        silent_us: Option<u64>,
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) -> Option<()> {
+        let session = Box::new(self.state.sessions.remove(id)?);
+        effects.session = id;
+        effects.session_change = Some(SessionChange::Ended { session, reason, silent_us });
+        let tree = &self.tree;
+        let mut owned: Vec<_> =
+            tree.ephemerals_of(id).map(|n| (tree[n].czxid, tree.path(n), n)).collect();
+        // Newest first, so that a session's own waiters are gone before its holds are.
+        owned.sort_unstable_by(|a, b| (b.0, &b.1).cmp(&(a.0, &a.1)));
+        let mut transaction = self.begin(stamp, effects);
+        for (_, path, node) in owned {
+            transaction.remove(node, &path);
+        }
+        Some(())
+    }
+}
+
+impl Node {
+    /// Whether a sweep would delete it.
+    pub fn is_due(&self, time_ms: i64) -> bool {
+        let details = self.details();
+        self.children().is_empty()
+            && match details.lifetime {
+                Lifetime::Container => details.children_created > 0,
+                Lifetime::Ttl { ms } => time_ms.saturating_sub(self.mtime_ms) > ms,
+                Lifetime::Persistent | Lifetime::Ephemeral(_) => false,
+            }
+    }
+}

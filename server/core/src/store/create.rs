@@ -1,0 +1,90 @@
+//! Creating a node: what its flags mean, and its sequence number.
+
+use super::acl::Permission;
+use super::effects::ChangeKind;
+use super::node::{Content, Details, Lifetime, Node};
+use super::write::{Transaction, Undo, parent_path};
+use crate::wire::jute::{Malformed, Put};
+use crate::wire::reply::Status;
+use crate::wire::request::Create;
+use crate::wire::{ErrorCode, Op, path};
+use std::borrow::Cow;
+
+const PERSISTENT: i32 = 0;
+const EPHEMERAL: i32 = 1;
+const SEQUENTIAL: i32 = 2;
+const EPHEMERAL_SEQUENTIAL: i32 = 3;
+const CONTAINER: i32 = 4;
+const TTL: i32 = 5;
+const TTL_SEQUENTIAL: i32 = 6;
+
+const MAX_TTL_MS: i64 = (1 << 40) - 1;
+/// Clients order contenders by this number as a signed int; past it, two would hold one lock.
+const LAST_SEQUENCE: u32 = i32::MAX as u32;
+
+/// Inside a multi the flags decide what is a container, and bad ones fail the whole request.
+pub(super) fn inside_multi(create: Create) -> Result<Create, Malformed> {
+    match create.flags {
+        CONTAINER if create.op != Op::CreateTtl => Ok(Create { op: Op::CreateContainer, ..create }),
+        PERSISTENT..=TTL_SEQUENTIAL => Ok(create),
+        _ => Err(Malformed),
+    }
+}
+
+impl Transaction<'_> {
+    pub fn create(&mut self, create: &Create) -> Status {
+        let lifetime = self.lifetime(create)?;
+        let sequential = matches!(create.flags, SEQUENTIAL | EPHEMERAL_SEQUENTIAL | TTL_SEQUENTIAL);
+        let parent_path = parent_path(&create.path)?;
+        let acl = self.resolve_acl(&create.acl)?;
+        let parent = self.store.tree.find(parent_path).ok_or(ErrorCode::NoNode)?;
+        self.require(parent, Permission::Create)?;
+
+        let family = self.store.tree[parent].details();
+        let path = if sequential {
+            ErrorCode::BadArguments.unless(family.children_created <= LAST_SEQUENCE)?;
+            Cow::Owned(format!("{}{:010}", create.path, family.children_created))
+        } else {
+            Cow::Borrowed(&*create.path)
+        };
+        ErrorCode::BadArguments.unless(path::is_valid(&path))?;
+        let name = path::split(&path).unwrap_or_default().1.as_bytes();
+        if name.is_empty() || self.store.tree.child(parent, name).is_some() {
+            self.effects.contended = lifetime.owner().map(|_| path.into_owned());
+            return Err(ErrorCode::NodeExists);
+        }
+        ErrorCode::NoChildrenForEphemerals.unless(family.lifetime.owner().is_none())?;
+        self.check_quota(&path, 1, create.data.map_or(0, <[u8]>::len) as i64)?;
+
+        let mut node = Node::new(Content::new(name, create.data), acl, self.zxid, self.time_ms);
+        node.set_details(Details { lifetime, ..node.details() });
+        let id = self.store.tree.insert(parent, node);
+        self.record(Undo::Insert(id));
+        self.touch_parent(parent, 1);
+        self.effects.note_data(create.data);
+        self.announce(ChangeKind::Created { owner: lifetime.owner(), sequential }, id, &path);
+
+        self.effects.reply.put_bytes(path.as_bytes());
+        if create.op != Op::Create {
+            self.store.tree[id].stat().put(&mut self.effects.reply);
+        }
+        Ok(())
+    }
+
+    fn lifetime(&self, create: &Create) -> Result<Lifetime, ErrorCode> {
+        match (create.flags, create.ttl_ms) {
+            (TTL | TTL_SEQUENTIAL, ttl_ms) => {
+                ErrorCode::Unimplemented.unless(self.store.state.settings.ttl_nodes)?;
+                let ms = ttl_ms.filter(|ms| (1..=MAX_TTL_MS).contains(ms));
+                ms.map(|ms| Lifetime::Ttl { ms }).ok_or(ErrorCode::BadArguments)
+            }
+            (_, Some(_)) => Err(ErrorCode::BadArguments),
+            (PERSISTENT..=CONTAINER, _) if create.op == Op::CreateContainer => {
+                Ok(Lifetime::Container)
+            }
+            (EPHEMERAL | EPHEMERAL_SEQUENTIAL, _) => Ok(Lifetime::Ephemeral(self.session)),
+            (PERSISTENT | SEQUENTIAL | CONTAINER, _) => Ok(Lifetime::Persistent),
+            _ => Err(ErrorCode::BadArguments),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The servers that the cluster should have, as `/zookeeper/config` shows them. `consensus` moves
+//! the real voters towards this list one safe step at a time.
+
+use crate::ids::{ServerId, Zxid};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+const MAX_MEMBERS: usize = 255;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: ServerId,
+    pub observer: bool,
+    /// `host:port`. Empty for a standalone server.
+    pub peer: String,
+    /// Never used, but clients that parse the config expect one.
+    pub election_port: u16,
+    /// `host:port`. Empty until known.
+    pub client: String,
+}
+
+impl Member {
+    /// From `server.N` and `host:port:port[:role][;[host:]port]`.
+    pub fn parse(key: &str, value: &str) -> Option<Self> {
+        let id = key.trim().strip_prefix("server.")?.parse().ok()?;
+        let (server, client) = value.split_once(';').unwrap_or((value, ""));
+        // Of several addresses, the first is used.
+        let server = server.split('|').next()?.trim();
+        let observer = value.contains(":observer");
+        let server = server.trim_end_matches(":observer").trim_end_matches(":participant");
+        let (peer, election_port) = split_address(server)?;
+        split_address(peer)?;
+        let client = match client.trim() {
+            "" => String::new(),
+            port if port.parse::<u16>().is_ok() => format!("0.0.0.0:{port}"),
+            address => split_address(address).map(|_| address.to_owned())?,
+        };
+        Some(Self { id, observer, peer: peer.to_owned(), election_port, client })
+    }
+}
+
+pub fn split_address(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
+    let sound = (1..=255).contains(&host.len()) && host.chars().all(plain);
+    Some((host, port.parse().ok().filter(|_| sound)?))
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MemberChange {
+    pub joining: Vec<Member>,
+    pub leaving: Vec<ServerId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MemberError {
+    #[error("this server is standalone; give it a peer address in its config and restart it first")]
+    Standalone,
+    #[error("that would leave the cluster with no voter")]
+    NoVoter,
+    #[error(
+        "a cluster has at most {MAX_MEMBERS} servers, with ids below 2^32 and peer addresses of their own"
+    )]
+    Invalid,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Members {
+    by_id: BTreeMap<ServerId, Member>,
+    pub version: Zxid,
+}
+
+impl Members {
+    /// Ids and roles only: each founder's config may spell the addresses its own way.
+    pub fn founding(members: &[Member]) -> Self {
+        let bare =
+            |m: &Member| (m.id, Member { id: m.id, observer: m.observer, ..Member::default() });
+        Self { by_id: members.iter().map(bare).collect(), version: Zxid(0) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.by_id.values()
+    }
+
+    pub fn get(&self, id: ServerId) -> Option<&Member> {
+        self.by_id.get(&id)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = ServerId> {
+        self.iter().filter(|member| !member.observer).map(|member| member.id)
+    }
+
+    pub fn is_standalone(&self) -> bool {
+        self.iter().all(|member| member.peer.is_empty())
+    }
+
+    /// A server is believed about its own addresses, and about others' until they speak.
+    pub(super) fn with_addresses(&self, origin: ServerId, told: &[Member]) -> Self {
+        let mut members = self.clone();
+        for told in told {
+            if let Some(known) = members.by_id.get_mut(&told.id)
+                && (told.id == origin || known.peer.is_empty())
+            {
+                let wildcard = told.peer.starts_with("0.0.0.0:") && !known.peer.is_empty();
+                let peer = if wildcard { &known.peer } else { &told.peer }.clone();
+                let client = reachable(&told.client, &peer);
+                *known = Member { observer: known.observer, peer, client, ..told.clone() };
+            }
+        }
+        members
+    }
+
+    pub(super) fn changed(&self, change: &MemberChange) -> Result<Self, MemberError> {
+        if self.is_standalone() {
+            return Err(MemberError::Standalone);
+        }
+        let mut members = self.clone();
+        members.by_id.retain(|id, _| !change.leaving.contains(id));
+        members.by_id.extend(change.joining.iter().map(|member| (member.id, member.clone())));
+        let sound = |new: &Member| {
+            new.id <= u32::MAX.into()
+                && split_address(&new.peer).is_some()
+                && (new.client.is_empty() || split_address(&new.client).is_some())
+                && members.iter().all(|other| other.id == new.id || other.peer != new.peer)
+        };
+        if members.by_id.len() > MAX_MEMBERS || !change.joining.iter().all(sound) {
+            return Err(MemberError::Invalid);
+        }
+        let has_voter = members.voters().next().is_some();
+        has_voter.then_some(members).ok_or(MemberError::NoVoter)
+    }
+
+    /// The data of `/zookeeper/config`.
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        if self.is_standalone() {
+            return text;
+        }
+        for Member { id, observer, peer, election_port, client } in self.iter() {
+            let role = if *observer { "observer" } else { "participant" };
+            let separator = if client.is_empty() { "" } else { ";" };
+            let _ = writeln!(text, "server.{id}={peer}:{election_port}:{role}{separator}{client}");
+        }
+        text + &format!("version={:x}", self.version.0)
+    }
+}
+
+/// Curator connects to what the config lists, so a wildcard gives way to the peer's host.
+fn reachable(client: &str, peer: &str) -> String {
+    match (split_address(client), split_address(peer)) {
+        (Some(("0.0.0.0" | "[::]", port)), Some((host, _))) => format!("{host}:{port}"),
+        _ => client.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_server_line_is_read() {
+        let read = |value| Member::parse("server.2", value).map(|m| (m.peer, m.observer, m.client));
+        let member =
+            |peer: &str, observer, client: &str| Some((peer.into(), observer, client.into()));
+        assert_eq!(read("a:1:2"), member("a:1", false, ""));
+        assert_eq!(read(" a:1:2:observer ; 3 "), member("a:1", true, "0.0.0.0:3"));
+        assert_eq!(read("[::1]:1:2:participant;[::1]:3"), member("[::1]:1", false, "[::1]:3"));
+        assert_eq!(read("a:1"), None);
+        assert_eq!(read("a b:1:2"), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! The replicated state: the tree, the sessions and the members. Applying the same commands gives
+//! the same state everywhere, so nothing here reads a clock, local config or the order of a hash.
+
+pub mod acl;
+mod apply;
+pub mod command;
+mod create;
+pub mod effects;
+mod index;
+pub mod members;
+pub mod node;
+pub mod quota;
+mod reconfig;
+pub mod session;
+pub mod snapshot;
+pub mod tree;
+mod write;
+
+pub use apply::{Outcome, Stamp};
+
+use crate::ids::{ServerId, SessionId, Zxid};
+use acl::{AclId, Identity, Permission};
+use command::{BatchId, Settings};
+use members::Members;
+use serde::{Deserialize, Serialize};
+use session::Sessions;
+use std::collections::BTreeMap;
+use tree::Tree;
+
+#[derive(Default)]
+pub struct Store {
+    pub tree: Tree,
+    pub state: State,
+}
+
+/// Everything but the tree.
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// Zero until the first server has opened its stream.
+    pub cluster_id: u64,
+    pub last_zxid: Zxid,
+    last_term: u64,
+    pub sessions: Sessions,
+    pub members: Members,
+    pub settings: Settings,
+    streams: BTreeMap<ServerId, Stream>,
+}
+
+/// How far one server's batches have been applied. Each start of a server is a new boot.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Stream {
+    pub boot: u64,
+    /// Tells apart two starts that both asked for this boot number.
+    pub nonce: u64,
+    next_sequence: u64,
+}
+
+impl Store {
+    pub fn stream(&self, server: ServerId) -> Stream {
+        self.state.streams.get(&server).copied().unwrap_or_default()
+    }
+
+    /// Whether this batch is the next of its origin. Resent and stale ones are not, which makes
+    /// each apply exactly once and in order.
+    pub fn admit(&mut self, batch: BatchId) -> bool {
+        let stream = self.state.streams.entry(batch.origin).or_default();
+        let next = match batch.sequence {
+            0 => batch.boot == stream.boot + 1,
+            sequence => batch.boot == stream.boot && sequence == stream.next_sequence,
+        };
+        if next {
+            stream.boot = batch.boot;
+            stream.next_sequence = batch.sequence + 1;
+        }
+        next
+    }
+
+    pub fn permits(&self, acl: AclId, wanted: Permission, identities: &[Identity]) -> bool {
+        self.tree.acls[acl].permits(wanted, identities) || self.state.settings.skip_acl
+    }
+
+    fn session_permits(&self, acl: AclId, wanted: Permission, session: SessionId) -> bool {
+        // The first test spares most writes the search for their session.
+        self.permits(acl, wanted, &[]) || self.permits(acl, wanted, self.identities(session))
+    }
+
+    fn identities(&self, session: SessionId) -> &[Identity] {
+        self.state.sessions.get(session).map_or(&[], |session| &session.identities)
+    }
+
+    /// Equal on replicas that have applied the same entries.
+    pub fn digest(&self) -> u64 {
+        self.tree.digest() ^ self.state.sessions.digest() ^ self.state.last_zxid.0 as u64
+    }
+
+    /// Forgets the cluster that this state came from, so that it can found another.
+    pub fn leave_cluster(&mut self) {
+        self.state.cluster_id = 0;
+        self.state.last_term = 0;
+        self.state.streams.clear();
+        self.state.members = Members::default();
+        self.state.sessions.forget_connections();
+    }
+}

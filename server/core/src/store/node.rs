@@ -1,0 +1,215 @@
+//! One znode. Most are persistent leaves, so what only the others need is boxed apart.
+
+use super::acl::AclId;
+use crate::ids::{SessionId, Zxid};
+use crate::wire::reply::Stat;
+use xxhash_rust::xxh3::xxh3_64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lifetime {
+    #[default]
+    Persistent,
+    Ephemeral(SessionId),
+    Container,
+    Ttl {
+        ms: i64,
+    },
+}
+
+impl Lifetime {
+    pub fn owner(self) -> Option<SessionId> {
+        match self {
+            Self::Ephemeral(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    pub(super) fn to_parts(self) -> (u8, i64) {
+        match self {
+            Self::Persistent => (0, 0),
+            Self::Ephemeral(session) => (1, session.0),
+            Self::Container => (2, 0),
+            Self::Ttl { ms } => (3, ms),
+        }
+    }
+
+    pub(super) fn from_parts(kind: u8, value: i64) -> Self {
+        match kind {
+            1 => Self::Ephemeral(SessionId(value)),
+            2 => Self::Container,
+            3 => Self::Ttl { ms: value },
+            _ => Self::Persistent,
+        }
+    }
+}
+
+/// A node's name and data, in one allocation.
+#[derive(Default)]
+pub struct Content {
+    bytes: Box<[u8]>,
+    /// Twice the name's length, plus one if the data is null.
+    name_and_null: u32,
+    hash: u32,
+}
+
+impl Content {
+    pub fn new(name: &[u8], data: Option<&[u8]>) -> Self {
+        let bytes: Box<[u8]> = [name, data.unwrap_or_default()].concat().into();
+        let name_and_null = (name.len() as u32) << 1 | u32::from(data.is_none());
+        Self { hash: xxh3_64(&bytes) as u32, bytes, name_and_null }
+    }
+
+    pub fn name(&self) -> &[u8] {
+        &self.bytes[..self.name_and_null as usize >> 1]
+    }
+
+    pub fn data(&self) -> Option<&[u8]> {
+        (self.name_and_null & 1 == 0).then(|| &self.bytes[self.name_and_null as usize >> 1..])
+    }
+
+    pub fn data_length(&self) -> usize {
+        self.bytes.len() - (self.name_and_null as usize >> 1)
+    }
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub content: Content,
+    pub czxid: Zxid,
+    pub mzxid: Zxid,
+    pub ctime_ms: i64,
+    pub mtime_ms: i64,
+    pub version: i32,
+    pub acl: AclId,
+    pub(super) parent: NodeId,
+    /// Its place in its parent's `children`.
+    pub(super) position: u32,
+    extra: Option<Box<Extra>>,
+}
+
+/// The stored fields that a plain leaf has at their defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Details {
+    pub lifetime: Lifetime,
+    pub pzxid: Zxid,
+    /// Children ever created: the next sequence number.
+    pub children_created: u32,
+    pub aversion: i32,
+}
+
+/// Derived from the nodes below, and rebuilt on load.
+#[derive(Default)]
+pub(super) struct Family {
+    pub children: Vec<NodeId>,
+    pub descendants: u64,
+    pub descendant_bytes: u64,
+}
+
+struct Extra {
+    details: Details,
+    family: Family,
+}
+
+impl Node {
+    pub fn new(content: Content, acl: AclId, zxid: Zxid, time_ms: i64) -> Self {
+        let (czxid, mzxid, ctime_ms, mtime_ms) = (zxid, zxid, time_ms, time_ms);
+        Self { content, czxid, mzxid, ctime_ms, mtime_ms, acl, ..Self::default() }
+    }
+
+    pub fn details(&self) -> Details {
+        let plain = Details {
+            lifetime: Lifetime::Persistent,
+            pzxid: self.czxid,
+            children_created: 0,
+            aversion: 0,
+        };
+        self.extra.as_ref().map_or(plain, |extra| extra.details)
+    }
+
+    pub fn set_details(&mut self, details: Details) {
+        if details != self.details() {
+            self.extra_mut().details = details;
+        }
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        self.extra.is_none()
+    }
+
+    pub(super) fn family_mut(&mut self) -> &mut Family {
+        &mut self.extra_mut().family
+    }
+
+    fn extra_mut(&mut self) -> &mut Extra {
+        let details = self.details();
+        self.extra.get_or_insert_with(|| Box::new(Extra { details, family: Family::default() }))
+    }
+
+    pub fn children(&self) -> &[NodeId] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.family.children)
+    }
+
+    pub fn descendants(&self) -> u64 {
+        self.extra.as_ref().map_or(0, |extra| extra.family.descendants)
+    }
+
+    /// The data of this node and all below it.
+    pub fn subtree_bytes(&self) -> u64 {
+        let below = self.extra.as_ref().map_or(0, |extra| extra.family.descendant_bytes);
+        below + self.content.data_length() as u64
+    }
+
+    pub fn stat(&self) -> Stat {
+        let details = self.details();
+        let child_count = self.children().len() as i32;
+        Stat {
+            czxid: self.czxid,
+            mzxid: self.mzxid,
+            ctime_ms: self.ctime_ms,
+            mtime_ms: self.mtime_ms,
+            version: self.version,
+            // One for each create and one for each delete.
+            cversion: (details.children_created as i32).wrapping_mul(2).wrapping_sub(child_count),
+            aversion: details.aversion,
+            ephemeral_owner: details.lifetime.owner().unwrap_or_default(),
+            data_length: self.content.data_length() as i32,
+            child_count,
+            pzxid: details.pzxid,
+        }
+    }
+
+    /// Covers every stored field, so the sum over a tree is the tree's digest.
+    pub(super) fn hash(&self, acl_hash: u64) -> u64 {
+        let details = self.details();
+        let (kind, value) = details.lifetime.to_parts();
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let fields = [
+            pair(self.content.hash, self.content.name_and_null),
+            self.czxid.0 as u64,
+            self.mzxid.0 as u64,
+            self.ctime_ms as u64,
+            self.mtime_ms as u64,
+            pair(self.version as u32, details.aversion as u32),
+            pair(details.children_created, kind.into()),
+            details.pzxid.0 as u64,
+            value as u64,
+            acl_hash,
+        ];
+        xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_node_stays_small() {
+        assert_eq!(size_of::<super::Node>(), 80);
+    }
+}

@@ -1,0 +1,121 @@
+//! Sessions, as every replica knows them. When each was last heard from is the leader's business.
+
+use super::acl::Identity;
+use crate::ids::{ConnectionId, ServerId, SessionId};
+use crate::wire::handshake::Password;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub password: Password,
+    pub timeout_ms: u32,
+    pub opened_us: u64,
+    /// The one connection that may write for it.
+    pub attachment: Attachment,
+    /// Absent from an imported session that has not reconnected.
+    pub address: Option<SocketAddr>,
+    pub identities: Vec<Identity>,
+    pub reconnects: u32,
+    pub disconnected_us: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub server: ServerId,
+    pub boot: u64,
+    pub connection: ConnectionId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndReason {
+    Closed,
+    Expired,
+    Evicted,
+}
+
+impl EndReason {
+    pub const ALL: [Self; 3] = [Self::Closed, Self::Expired, Self::Evicted];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Expired => "expired",
+            Self::Evicted => "evicted",
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sessions {
+    live: HashMap<SessionId, Session>,
+    /// The low 56 bits of the last id given out.
+    counter: u64,
+    digest: u64,
+}
+
+impl Sessions {
+    pub fn get(&self, id: SessionId) -> Option<&Session> {
+        self.live.get(&id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
+        self.live.get_mut(&id)
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (SessionId, &Session)> {
+        self.live.iter().map(|(&id, session)| (id, session))
+    }
+
+    pub fn count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    /// The counter starts from the clock, so a rebuilt cluster does not repeat the old one's ids.
+    pub(super) fn unused_id(&mut self, server: ServerId, time_ms: u64) -> SessionId {
+        const LOW_BITS: u64 = (1 << 56) - 1;
+        if self.counter == 0 {
+            self.counter = time_ms << 16;
+        }
+        loop {
+            self.counter = self.counter.wrapping_add(1) & LOW_BITS;
+            let id = SessionId((server << 56 | self.counter) as i64);
+            if id != SessionId::NONE && !self.live.contains_key(&id) {
+                return id;
+            }
+        }
+    }
+
+    pub fn insert(&mut self, id: SessionId, session: Session) {
+        if self.live.insert(id, session).is_none() {
+            self.digest ^= hash(id);
+        }
+    }
+
+    pub fn remove(&mut self, id: SessionId) -> Option<Session> {
+        self.live.remove(&id).inspect(|_| self.digest ^= hash(id))
+    }
+
+    pub(super) fn disconnect_all_on(&mut self, server: ServerId, time_us: u64) {
+        for session in self.live.values_mut().filter(|s| s.attachment.server == server) {
+            session.disconnected_us.get_or_insert(time_us);
+        }
+    }
+
+    pub(super) fn forget_connections(&mut self) {
+        self.counter = 0;
+        for session in self.live.values_mut() {
+            session.attachment = Attachment::default();
+        }
+    }
+}
+
+fn hash(id: SessionId) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&id.0.to_le_bytes())
+}

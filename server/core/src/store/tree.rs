@@ -1,0 +1,280 @@
+//! The znodes, in a slab with no full paths. Every change passes through `insert`, `remove` or
+//! `modify`, which keep the indexes, the digest and a running snapshot right.
+
+use super::acl::{AclEntry, AclId, AclTable, Permission};
+use super::index::ChildIndex;
+use super::node::{Content, Details, Lifetime, Node, NodeId};
+use super::snapshot::Capture;
+use crate::ids::{SessionId, Zxid};
+use foldhash::{HashMap, HashSet};
+
+/// A parent is tracked from this many creates, so that the end of its numbers is seen coming.
+const BUSY_PARENT_CREATES: u32 = 1 << 20;
+/// Marks a slab entry as free.
+const VACANT: NodeId = NodeId(u32::MAX);
+
+pub struct Tree {
+    pub acls: AclTable,
+    pub(super) nodes: Vec<Node>,
+    /// Reused last in, first out, so that undoing a delete gives the node its id back.
+    free: Vec<NodeId>,
+    index: ChildIndex,
+    ephemerals: HashMap<SessionId, HashSet<NodeId>>,
+    ephemeral_count: usize,
+    /// Containers and TTL nodes.
+    sweepable: HashSet<NodeId>,
+    busy_parents: HashSet<NodeId>,
+    digest: u64,
+    pub(super) capture: Option<Capture>,
+}
+
+impl std::ops::Index<NodeId> for Tree {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        let built_in =
+            |name: &str, acl| Node::new(Content::new(name.as_bytes(), Some(b"")), acl, Zxid(0), 0);
+        let mut tree = Self::unindexed(AclTable::default(), vec![built_in("", AclId::OPEN)]);
+        tree.count_in(NodeId::ROOT);
+        let zookeeper = tree.insert(NodeId::ROOT, built_in("zookeeper", AclId::OPEN));
+        let read_only = tree.acls.intern(&[AclEntry::world(Permission::Read as i32)]);
+        let mut config = built_in("config", read_only);
+        config.set_details(Details { aversion: -1, ..config.details() });
+        tree.insert(zookeeper, config);
+        tree.insert(zookeeper, built_in("quota", AclId::OPEN));
+        tree
+    }
+}
+
+impl Tree {
+    fn unindexed(acls: AclTable, nodes: Vec<Node>) -> Self {
+        Self {
+            acls,
+            index: ChildIndex::with_capacity(nodes.len()),
+            nodes,
+            free: Vec::new(),
+            ephemerals: HashMap::default(),
+            ephemeral_count: 0,
+            sweepable: HashSet::default(),
+            busy_parents: HashSet::default(),
+            digest: 0,
+            capture: None,
+        }
+    }
+
+    /// Builds a tree from nodes that know their parents, the root first. `None` if some do not
+    /// descend from the root.
+    pub(super) fn from_nodes(acls: AclTable, nodes: Vec<Node>) -> Option<Self> {
+        let mut tree = Self::unindexed(acls, nodes);
+        tree.count_in(NodeId::ROOT);
+        for id in (1..tree.nodes.len() as u32).map(NodeId) {
+            tree.link(id);
+            tree.count_in(id);
+        }
+        let mut top_down = vec![NodeId::ROOT];
+        let mut visited = 0;
+        while let Some(&id) = top_down.get(visited) {
+            top_down.extend(tree[id].children());
+            visited += 1;
+        }
+        for &id in top_down[1..].iter().rev() {
+            let node = &tree[id];
+            let (parent, count, bytes) = (node.parent, node.descendants(), node.subtree_bytes());
+            let family = tree.nodes[parent.0 as usize].family_mut();
+            family.descendants += count + 1;
+            family.descendant_bytes += bytes;
+        }
+        (top_down.len() == tree.nodes.len()).then_some(tree)
+    }
+
+    /// As in ZooKeeper, the empty path is the root.
+    pub fn find(&self, path: &str) -> Option<NodeId> {
+        match path.as_bytes() {
+            b"" | b"/" => Some(NodeId::ROOT),
+            [b'/', names @ ..] => (names.split(|&byte| byte == b'/'))
+                .try_fold(NodeId::ROOT, |parent, name| self.child(parent, name)),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, path: &str) -> Option<&Node> {
+        self.find(path).map(|id| &self[id])
+    }
+
+    pub fn child(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
+        self.index.find(&self.nodes, parent, name)
+    }
+
+    pub fn path(&self, id: NodeId) -> String {
+        let upwards = std::iter::successors(Some(id), |&id| Some(self[id].parent));
+        let mut names: Vec<&[u8]> = upwards
+            .take_while(|&id| id != NodeId::ROOT)
+            .map(|id| self[id].content.name())
+            .collect();
+        names.reverse();
+        ["/", &String::from_utf8_lossy(&names.join(&b'/'))].concat()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len() - self.free.len()
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn ephemeral_count(&self) -> usize {
+        self.ephemeral_count
+    }
+
+    pub fn ephemeral_count_of(&self, session: SessionId) -> usize {
+        self.ephemerals.get(&session).map_or(0, HashSet::len)
+    }
+
+    /// In no particular order.
+    pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = NodeId> {
+        self.ephemerals.get(&session).into_iter().flatten().copied()
+    }
+
+    pub fn sweepable(&self) -> impl Iterator<Item = NodeId> {
+        self.sweepable.iter().copied()
+    }
+
+    pub fn busy_parents(&self) -> impl Iterator<Item = NodeId> {
+        self.busy_parents.iter().copied()
+    }
+
+    /// The caller has checked that `parent` has no child of this name.
+    pub fn insert(&mut self, parent: NodeId, mut node: Node) -> NodeId {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.nodes.push(vacant());
+            NodeId(self.nodes.len() as u32 - 1)
+        });
+        self.preserve(id);
+        self.preserve(parent);
+        let bytes = node.content.data_length() as i64;
+        node.parent = parent;
+        self.nodes[id.0 as usize] = node;
+        self.link(id);
+        self.count_in(id);
+        self.grow_ancestors(id, 1, bytes);
+        id
+    }
+
+    /// The node is a leaf, and not the root.
+    pub fn remove(&mut self, id: NodeId) -> Node {
+        self.preserve(id);
+        self.preserve(self[id].parent);
+        self.grow_ancestors(id, -1, -(self[id].content.data_length() as i64));
+        self.count_out(id);
+        self.unlink(id);
+        self.free.push(id);
+        std::mem::replace(&mut self.nodes[id.0 as usize], vacant())
+    }
+
+    /// `change` leaves the name as it is.
+    pub fn modify<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
+        self.preserve(id);
+        self.count_out(id);
+        let node = &mut self.nodes[id.0 as usize];
+        let before = node.content.data_length() as i64;
+        let result = change(node);
+        let growth = node.content.data_length() as i64 - before;
+        self.count_in(id);
+        if growth != 0 {
+            self.grow_ancestors(id, 0, growth);
+        }
+        result
+    }
+
+    fn preserve(&mut self, id: NodeId) {
+        if let Some(capture) = &mut self.capture {
+            capture.save(id, &self.nodes[id.0 as usize]);
+        }
+    }
+
+    fn link(&mut self, id: NodeId) {
+        let parent = self[id].parent;
+        let children = &mut self.nodes[parent.0 as usize].family_mut().children;
+        let position = children.len() as u32;
+        children.push(id);
+        self.nodes[id.0 as usize].position = position;
+        self.index.insert(id, &self.nodes[id.0 as usize]);
+    }
+
+    fn unlink(&mut self, id: NodeId) {
+        let node = &self.nodes[id.0 as usize];
+        self.index.remove(id, node);
+        let (parent, position) = (node.parent, node.position);
+        let children = &mut self.nodes[parent.0 as usize].family_mut().children;
+        children.swap_remove(position as usize);
+        if let Some(&moved) = children.get(position as usize) {
+            self.nodes[moved.0 as usize].position = position;
+        }
+    }
+
+    fn grow_ancestors(&mut self, mut id: NodeId, nodes: i64, bytes: i64) {
+        while id != NodeId::ROOT {
+            id = self[id].parent;
+            let family = self.nodes[id.0 as usize].family_mut();
+            family.descendants = family.descendants.wrapping_add_signed(nodes);
+            family.descendant_bytes = family.descendant_bytes.wrapping_add_signed(bytes);
+        }
+    }
+
+    fn count_in(&mut self, id: NodeId) {
+        let node = &self.nodes[id.0 as usize];
+        self.digest = self.digest.wrapping_add(node.hash(self.acls[node.acl].hash));
+        self.acls.acquire(node.acl);
+        let details = node.details();
+        if details.children_created >= BUSY_PARENT_CREATES {
+            self.busy_parents.insert(id);
+        }
+        match details.lifetime {
+            Lifetime::Persistent => {}
+            Lifetime::Container | Lifetime::Ttl { .. } => drop(self.sweepable.insert(id)),
+            Lifetime::Ephemeral(owner) => {
+                self.ephemerals.entry(owner).or_default().insert(id);
+                self.ephemeral_count += 1;
+            }
+        }
+    }
+
+    fn count_out(&mut self, id: NodeId) {
+        let node = &self.nodes[id.0 as usize];
+        self.digest = self.digest.wrapping_sub(node.hash(self.acls[node.acl].hash));
+        self.acls.release(node.acl);
+        let details = node.details();
+        if details.children_created >= BUSY_PARENT_CREATES {
+            self.busy_parents.remove(&id);
+        }
+        match details.lifetime {
+            Lifetime::Persistent => {}
+            Lifetime::Container | Lifetime::Ttl { .. } => drop(self.sweepable.remove(&id)),
+            Lifetime::Ephemeral(owner) => {
+                let owned = self.ephemerals.entry(owner).or_default();
+                owned.remove(&id);
+                if owned.is_empty() {
+                    self.ephemerals.remove(&owner);
+                }
+                self.ephemeral_count -= 1;
+            }
+        }
+    }
+}
+
+fn vacant() -> Node {
+    let mut node = Node::default();
+    node.parent = VACANT;
+    node
+}
+
+pub(super) fn is_vacant(node: &Node) -> bool {
+    node.parent == VACANT
+}

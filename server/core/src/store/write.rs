@@ -1,0 +1,209 @@
+//! One transaction on the tree. The order of the checks in each operation is ZooKeeper's, since
+//! clients act on which error comes first.
+
+use super::Store;
+use super::acl::{AclId, Permission};
+use super::effects::{Change, ChangeKind, Effects};
+use super::node::{Content, Details, Node, NodeId};
+use crate::ids::{SessionId, Zxid};
+use crate::wire::jute::{Malformed, Reader};
+use crate::wire::reply::{Status, put_multi_end, put_multi_failure, put_multi_header};
+use crate::wire::request::{self, ANY_VERSION, RequestedAcl, Write};
+use crate::wire::{ErrorCode, Op, path};
+
+pub(super) struct Transaction<'a> {
+    pub store: &'a mut Store,
+    pub effects: &'a mut Effects,
+    pub session: SessionId,
+    pub zxid: Zxid,
+    pub time_ms: i64,
+    /// Kept inside a multi only.
+    pub undo: Option<Vec<Undo>>,
+}
+
+pub(super) enum Undo {
+    Insert(NodeId),
+    Remove(Node),
+    Details(NodeId, Details),
+    Data { id: NodeId, content: Content, mzxid: Zxid, mtime_ms: i64, version: i32 },
+}
+
+impl Transaction<'_> {
+    pub fn write(&mut self, write: &Write) -> Status {
+        match write {
+            Write::Create(create) => self.create(create),
+            Write::Delete { path, version } => self.delete(path, *version),
+            Write::SetData { path, data, version } => self.set_data(path, *data, *version),
+            Write::SetAcl { path, acl, version } => self.set_acl(path, acl, *version),
+            Write::Check { path, version } => {
+                let id = self.open(path, Permission::Read)?;
+                expect_version(*version, self.store.tree[id].version)
+            }
+        }
+    }
+
+    /// A failed multi is still a successful request: the errors are in its body.
+    pub fn multi(&mut self, body: Reader) -> Status {
+        let writes = request::multi(body, |op, reader| match Write::parse(op, reader)? {
+            Write::SetAcl { .. } => Err(Malformed),
+            Write::Create(create) => super::create::inside_multi(create).map(Write::Create),
+            write => Ok(write),
+        })?;
+        self.undo = Some(Vec::new());
+        let failure = writes.iter().enumerate().find_map(|(position, write)| {
+            put_multi_header(&mut self.effects.reply, answered_as(write).code());
+            self.write(write).err().map(|error| (position, error))
+        });
+        if let Some((failed, error)) = failure {
+            self.roll_back();
+            for position in 0..writes.len() {
+                let error = match position.cmp(&failed) {
+                    std::cmp::Ordering::Less => None,
+                    std::cmp::Ordering::Equal => Some(error),
+                    std::cmp::Ordering::Greater => Some(ErrorCode::RuntimeInconsistency),
+                };
+                put_multi_failure(&mut self.effects.reply, error);
+            }
+        }
+        put_multi_end(&mut self.effects.reply);
+        Ok(())
+    }
+
+    fn roll_back(&mut self) {
+        self.effects.forget_writes();
+        let tree = &mut self.store.tree;
+        for undo in self.undo.take().into_iter().flatten().rev() {
+            match undo {
+                Undo::Insert(id) => drop(tree.remove(id)),
+                Undo::Remove(node) => drop(tree.insert(node.parent, node)),
+                Undo::Details(id, details) => tree.modify(id, |node| node.set_details(details)),
+                Undo::Data { id, content, mzxid, mtime_ms, version } => tree.modify(id, |node| {
+                    (node.content, node.version) = (content, version);
+                    (node.mzxid, node.mtime_ms) = (mzxid, mtime_ms);
+                }),
+            }
+        }
+    }
+
+    fn delete(&mut self, path: &str, version: i32) -> Status {
+        ErrorCode::BadArguments.unless(!path::is_built_in(path))?;
+        let parent = self.store.tree.find(parent_path(path)?).ok_or(ErrorCode::NoNode)?;
+        self.require(parent, Permission::Delete)?;
+        let id = self.store.tree.find(path).ok_or(ErrorCode::NoNode)?;
+        expect_version(version, self.store.tree[id].version)?;
+        ErrorCode::NotEmpty.unless(self.store.tree[id].children().is_empty())?;
+        self.remove(id, path);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, id: NodeId, path: &str) {
+        self.announce(ChangeKind::Deleted, id, path);
+        let node = self.store.tree.remove(id);
+        let parent = node.parent;
+        self.record(Undo::Remove(node));
+        self.touch_parent(parent, 0);
+    }
+
+    fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Status {
+        let id = self.open(path, Permission::Write)?;
+        let node = &self.store.tree[id];
+        let growth = data.map_or(0, <[u8]>::len) as i64 - node.content.data_length() as i64;
+        let current = node.version;
+        self.check_quota(path, 0, growth)?;
+        expect_version(version, current)?;
+        self.replace_data(id, path, data, current.wrapping_add(1));
+        self.store.tree[id].stat().put(&mut self.effects.reply);
+        Ok(())
+    }
+
+    pub fn replace_data(&mut self, id: NodeId, path: &str, data: Option<&[u8]>, version: i32) {
+        use std::mem::replace;
+        let undo = self.store.tree.modify(id, |node| {
+            let content = Content::new(node.content.name(), data);
+            Undo::Data {
+                id,
+                content: replace(&mut node.content, content),
+                mzxid: replace(&mut node.mzxid, self.zxid),
+                mtime_ms: replace(&mut node.mtime_ms, self.time_ms),
+                version: replace(&mut node.version, version),
+            }
+        });
+        self.record(undo);
+        self.effects.note_data(data);
+        self.announce(ChangeKind::DataChanged, id, path);
+    }
+
+    fn set_acl(&mut self, path: &str, acl: &[RequestedAcl], version: i32) -> Status {
+        ErrorCode::BadArguments.unless(path::is_valid(path))?;
+        let acl = self.resolve_acl(acl)?;
+        let id = self.open(path, Permission::Admin)?;
+        let details = self.store.tree[id].details();
+        expect_version(version, details.aversion)?;
+        self.store.tree.modify(id, |node| {
+            node.acl = acl;
+            node.set_details(Details { aversion: details.aversion.wrapping_add(1), ..details });
+        });
+        self.announce(ChangeKind::AclChanged, id, path);
+        self.store.tree[id].stat().put(&mut self.effects.reply);
+        Ok(())
+    }
+
+    pub fn open(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
+        // A path that names a node was validated when the node was made.
+        let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
+            ErrorCode::BadArguments.unless(path::is_valid(path))?;
+            return Err(ErrorCode::NoNode);
+        };
+        self.require(id, wanted).map(|()| id)
+    }
+
+    pub fn require(&self, id: NodeId, wanted: Permission) -> Status {
+        let acl = self.store.tree[id].acl;
+        ErrorCode::NoAuth.unless(self.store.session_permits(acl, wanted, self.session))
+    }
+
+    pub fn resolve_acl(&mut self, requested: &[RequestedAcl]) -> Result<AclId, ErrorCode> {
+        let session = self.store.state.sessions.get(self.session);
+        self.store.tree.acls.resolve(requested, session.map_or(&[], |session| &session.identities))
+    }
+
+    pub fn touch_parent(&mut self, parent: NodeId, created: u32) {
+        let before = self.store.tree[parent].details();
+        let children_created = before.children_created.saturating_add(created);
+        let after = Details { pzxid: self.zxid, children_created, ..before };
+        self.store.tree.modify(parent, |node| node.set_details(after));
+        self.record(Undo::Details(parent, before));
+    }
+
+    pub fn announce(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
+        let node = &self.store.tree[id];
+        let parent_acl = self.store.tree[node.parent].acl;
+        self.effects.push(Change { kind, path, acl: node.acl, parent_acl });
+    }
+
+    pub fn record(&mut self, undo: Undo) {
+        if let Some(log) = &mut self.undo {
+            log.push(undo);
+        }
+    }
+}
+
+pub(super) fn parent_path(path: &str) -> Result<&str, ErrorCode> {
+    let (parent, _) = path::split(path).ok_or(ErrorCode::BadArguments)?;
+    ErrorCode::BadArguments.unless(!path.contains('\0')).map(|()| parent)
+}
+
+fn expect_version(wanted: i32, current: i32) -> Status {
+    ErrorCode::BadVersion.unless(wanted == ANY_VERSION || wanted == current)
+}
+
+fn answered_as(write: &Write) -> Op {
+    match write {
+        Write::Create(create) if create.op == Op::Create => Op::Create,
+        Write::Create(_) => Op::Create2,
+        Write::Delete { .. } => Op::Delete,
+        Write::SetData { .. } => Op::SetData,
+        Write::SetAcl { .. } => Op::SetAcl,
+        Write::Check { .. } => Op::Check,
+    }
+}

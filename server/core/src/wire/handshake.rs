@@ -1,0 +1,49 @@
+//! The first message in each direction.
+
+use super::jute::{Malformed, Put, Reader};
+use crate::ids::{SessionId, Zxid};
+
+pub type Password = [u8; 16];
+
+pub struct Handshake<'a> {
+    pub last_zxid_seen: Zxid,
+    pub timeout_ms: i32,
+    pub session: SessionId,
+    pub password: &'a [u8],
+    /// Older clients omit the flag, and must get a reply without it.
+    pub accepts_read_only: Option<bool>,
+}
+
+impl<'a> Handshake<'a> {
+    pub fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
+        let mut reader = Reader(frame);
+        let _protocol_version = reader.int()?;
+        Ok(Self {
+            last_zxid_seen: Zxid(reader.long()?),
+            timeout_ms: reader.int()?,
+            session: SessionId(reader.long()?),
+            password: reader.bytes()?,
+            accepts_read_only: reader.bool().ok(),
+        })
+    }
+}
+
+/// The default, all zeros, tells the client that its session has expired.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Grant {
+    pub session: SessionId,
+    pub password: Password,
+    pub timeout_ms: u32,
+}
+
+impl Grant {
+    pub fn put(&self, out: &mut Vec<u8>, read_only: Option<bool>) {
+        out.put_framed(|out| {
+            out.put_int(0);
+            out.put_int(self.timeout_ms as i32);
+            out.put_long(self.session.0);
+            out.put_bytes(&self.password);
+            out.extend(read_only.map(u8::from));
+        });
+    }
+}

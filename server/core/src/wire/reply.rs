@@ -1,0 +1,112 @@
+//! What a server sends: replies, events and the Stat inside them.
+
+use super::ErrorCode;
+use super::jute::Put;
+use crate::ids::{SessionId, Zxid};
+
+pub const PING_XID: i32 = -2;
+const EVENT_XID: i32 = -1;
+const STATE_CONNECTED: i32 = 3;
+
+pub type Status = Result<(), ErrorCode>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub czxid: Zxid,
+    pub mzxid: Zxid,
+    pub ctime_ms: i64,
+    pub mtime_ms: i64,
+    pub version: i32,
+    pub cversion: i32,
+    pub aversion: i32,
+    pub ephemeral_owner: SessionId,
+    pub data_length: i32,
+    pub child_count: i32,
+    pub pzxid: Zxid,
+}
+
+impl Stat {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.reserve(68);
+        out.put_long(self.czxid.0);
+        out.put_long(self.mzxid.0);
+        out.put_long(self.ctime_ms);
+        out.put_long(self.mtime_ms);
+        out.put_int(self.version);
+        out.put_int(self.cversion);
+        out.put_int(self.aversion);
+        out.put_long(self.ephemeral_owner.0);
+        out.put_int(self.data_length);
+        out.put_int(self.child_count);
+        out.put_long(self.pzxid.0);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Created = 1,
+    Deleted = 2,
+    DataChanged = 3,
+    ChildrenChanged = 4,
+}
+
+impl Event {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Deleted => "deleted",
+            Self::DataChanged => "data_changed",
+            Self::ChildrenChanged => "children_changed",
+        }
+    }
+
+    pub fn put(self, out: &mut Vec<u8>, zxid: Zxid, path: &str) {
+        out.reserve(32 + path.len());
+        let _ = put_reply(out, EVENT_XID, zxid, |out| {
+            out.put_int(self as i32);
+            out.put_int(STATE_CONNECTED);
+            out.put_bytes(path.as_bytes());
+            Ok(())
+        });
+    }
+}
+
+/// Writes one reply. If `body` fails, its error stands in place of whatever it wrote.
+pub fn put_reply(
+    out: &mut Vec<u8>,
+    xid: i32,
+    zxid: Zxid,
+    body: impl FnOnce(&mut Vec<u8>) -> Status,
+) -> Status {
+    out.put_framed(|out| {
+        out.put_int(xid);
+        out.put_long(zxid.0);
+        let status_at = out.len();
+        out.put_int(0);
+        body(out).inspect_err(|&error| {
+            out.truncate(status_at);
+            out.put_int(error as i32);
+        })
+    })
+}
+
+pub fn put_multi_header(out: &mut Vec<u8>, op_code: i32) {
+    out.put_int(op_code);
+    out.push(0);
+    out.put_int(0);
+}
+
+/// One op of a failed multi. Those before the failing one have no error.
+pub fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
+    let code = error.map_or(0, |error| error as i32);
+    out.put_int(-1);
+    out.push(0);
+    out.put_int(code);
+    out.put_int(code);
+}
+
+pub fn put_multi_end(out: &mut Vec<u8>) {
+    out.put_int(-1);
+    out.push(1);
+    out.put_int(-1);
+}
