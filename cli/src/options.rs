@@ -1,7 +1,7 @@
 //! The options that every command takes.
 
 use anyhow::Result;
-use paddock_client::{Client, DEFAULT_SERVER, Digest};
+use paddock_client::{Client, DEFAULT_SERVER, Digest, TlsFiles};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,6 +28,15 @@ pub struct Options {
     /// A file holding the admin token [default: that of a server on this host]
     #[arg(long, global = true, env = "PADDOCK_TOKEN_FILE", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, global = true, env = "PADDOCK_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// The client certificate, as PEM
+    #[arg(long, global = true, env = "PADDOCK_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key [default: in the certificate's file]
+    #[arg(long, global = true, env = "PADDOCK_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
 }
 
 impl Options {
@@ -36,8 +45,15 @@ impl Options {
             servers: self.server.clone(),
             session_timeout: self.session_timeout,
             digest: self.digest()?,
+            tls: self.tls(),
         };
         Ok(paddock_client::connect(&options).await?)
+    }
+
+    /// `None` if the client port is plain.
+    pub fn tls(&self) -> Option<TlsFiles> {
+        let (ca, cert, key) = (self.tls_ca.clone(), self.tls_cert.clone(), self.tls_key.clone());
+        Some(TlsFiles { ca, cert, key }).filter(|files| *files != TlsFiles::default())
     }
 
     /// The secret is never an argument, which other users of the host could read.

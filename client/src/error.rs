@@ -11,6 +11,12 @@ pub enum Error {
     BadServers(String),
     #[error("the server at {0} refused the credentials")]
     AuthFailed(String),
+    #[error(transparent)]
+    Certificates(#[from] paddock_tls::Error),
+    #[error("TLS needs the authority that signed the servers' certificates; give its PEM file")]
+    NoAuthority,
+    #[error("TLS with {server} failed: {cause}; check the port and the certificates of both sides")]
+    Handshake { server: String, cause: std::io::Error },
     #[error("cannot read {}: {cause}", file.display())]
     DigestFile { file: PathBuf, cause: std::io::Error },
     #[error("{0} must be one line of the form USER:PASSWORD")]

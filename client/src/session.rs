@@ -1,6 +1,7 @@
 //! Opening and closing sessions.
 
-use crate::{Client, Error, zk};
+use crate::tls::Tls;
+use crate::{Client, Error, TlsFiles, zk};
 use std::path::Path;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,11 +18,17 @@ pub struct Options {
     pub servers: String,
     pub session_timeout: Duration,
     pub digest: Option<Digest>,
+    pub tls: Option<TlsFiles>,
 }
 
 impl Options {
     pub fn new(servers: impl Into<String>) -> Self {
-        Self { servers: servers.into(), session_timeout: Duration::from_secs(10), digest: None }
+        Self {
+            servers: servers.into(),
+            session_timeout: Duration::from_secs(10),
+            digest: None,
+            tls: None,
+        }
     }
 }
 
@@ -60,16 +67,42 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
     if let Some(Digest(digest)) = &options.digest {
         connector = connector.with_auth("digest", digest.as_bytes());
     }
+    let tls = options.tls.as_ref().map(Tls::load).transpose()?;
+    if let Some(tls) = &tls {
+        connector = connector.with_tls(tls.options());
+    }
     let give_up = Instant::now() + PATIENCE;
     loop {
-        match connector.clone().connect(&servers).await {
-            Ok(client) => return Ok(client),
+        let connected = match tls {
+            Some(_) => connector.clone().secure_connect(&servers).await,
+            None => connector.clone().connect(&servers).await,
+        };
+        match connected {
+            Ok(client) => {
+                tls.into_iter().for_each(|tls| tls.keep_fresh(&client));
+                return Ok(client);
+            }
             Err(zk::Error::BadArguments(_)) => return Err(Error::BadServers(servers)),
             Err(zk::Error::AuthFailed) => return Err(Error::AuthFailed(servers)),
-            Err(_) if Instant::now() >= give_up => return Err(Error::NoServer(servers)),
+            Err(_) if Instant::now() >= give_up => break,
             Err(_) => sleep(PAUSE_BETWEEN_ROUNDS).await,
         }
     }
+    if let Some(tls) = tls
+        && let Some(error) = tls.diagnose(&servers).await
+    {
+        return Err(error);
+    }
+    Err(Error::NoServer(servers))
+}
+
+/// Each `HOST:PORT` of a connection string.
+pub fn addresses(servers: &str) -> impl Iterator<Item = String> {
+    let without_chroot = servers.split('/').next().unwrap_or_default();
+    without_chroot.split(',').map(str::trim).map(|server| match server.rsplit_once(':') {
+        Some((_, port)) if !port.ends_with(']') => server.to_owned(),
+        _ => format!("{server}:2181"),
+    })
 }
 
 /// Ends the session now, so that its ephemerals go at once and it does not count as expired.
@@ -111,6 +144,12 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_server_of_a_connection_string_gets_a_port() {
+        let found: Vec<_> = addresses("zk1:2182, zk2,[::1],[::1]:9/apps").collect();
+        assert_eq!(found, ["zk1:2182", "zk2:2181", "[::1]:2181", "[::1]:9"]);
+    }
 
     #[test]
     fn a_secret_saved_on_windows_reads_the_same() {

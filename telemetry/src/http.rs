@@ -6,6 +6,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use paddock_tls::TlsAcceptor;
 use prometheus::{Registry, TextEncoder};
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -30,6 +31,23 @@ where
     F: Future<Output = Response> + Send + 'static,
 {
     accept(listener, MAX_CONNECTIONS, move |stream| answer(stream, handler.clone())).await;
+}
+
+/// The same over TLS.
+pub async fn serve_tls<H, F>(listener: TcpListener, tls: TlsAcceptor, handler: H)
+where
+    H: Fn(Request) -> F + Clone + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let session = move |stream| {
+        let (handshake, handler) = (tls.accept(stream), handler.clone());
+        async move {
+            if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIMEOUT, handshake).await {
+                answer(stream, handler).await;
+            }
+        }
+    };
+    accept(listener, MAX_CONNECTIONS, session).await;
 }
 
 /// Runs `session` for each connection, at most `limit` at a time.

@@ -1,34 +1,41 @@
 //! Finds a server's HTTP port and admin token by asking its client port.
 
-use super::{Api, CONNECT_TIMEOUT, connect};
+use super::Api;
+use super::dial::{CONNECT_TIMEOUT, Tls, connect, secure};
+use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
 use hyper::Method;
+use paddock_client::addresses;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 const MOST_ANSWER_BYTES: u64 = 16 * 1024;
+const TLS_ALERT: &[u8] = &[0x15, 0x03];
 
 /// The answer to the four-letter word `padk`.
 #[derive(serde::Deserialize)]
 struct Answer {
     http: Option<SocketAddr>,
+    #[serde(default)]
+    tls: bool,
     token_file: Option<PathBuf>,
 }
 
 struct Located {
     http: SocketAddr,
+    tls: bool,
     server_ip: IpAddr,
     token_file: Option<PathBuf>,
 }
 
 /// Falls back on a server with no quorum, which can still say what is wrong.
-pub async fn first_serving(servers: &str) -> Result<Api> {
+pub async fn first_serving(options: &Options) -> Result<Api> {
     let mut fallback = None;
     let mut failures = Vec::new();
-    for server in addresses(servers) {
-        match reach(&server).await {
+    for server in addresses(&options.server) {
+        match reach(&server, options).await {
             Ok(api) if is_serving(&api).await => return Ok(api),
             Ok(api) => fallback = fallback.or(Some(api)),
             Err(error) => failures.push(format!("{error:#}")),
@@ -44,10 +51,10 @@ async fn is_serving(api: &Api) -> bool {
 
 /// The token file of the server whose HTTP address is `http`. A server chooses this path, so it is
 /// followed only to a file of the usual name, and only where the token stays on this host.
-pub async fn local_token_file(servers: &str, http: &str) -> Option<PathBuf> {
+pub async fn local_token_file(options: &Options, http: &str) -> Option<PathBuf> {
     let targets: Vec<_> = tokio::net::lookup_host(http).await.ok()?.collect();
-    for server in addresses(servers) {
-        let Ok(found) = ask(&server).await else { continue };
+    for server in addresses(&options.server) {
+        let Ok(found) = ask(&server, options).await else { continue };
         let on_loopback = found.server_ip.is_loopback() && found.http.ip().is_loopback();
         if on_loopback && targets.contains(&found.http) {
             return found.token_file.filter(|file| file.ends_with("admin-token"));
@@ -56,32 +63,34 @@ pub async fn local_token_file(servers: &str, http: &str) -> Option<PathBuf> {
     None
 }
 
-fn addresses(servers: &str) -> impl Iterator<Item = String> {
-    let without_chroot = servers.split('/').next().unwrap_or_default();
-    without_chroot.split(',').map(str::trim).map(|server| match server.rsplit_once(':') {
-        Some((_, port)) if !port.ends_with(']') => server.to_owned(),
-        _ => format!("{server}:2181"),
-    })
-}
-
-async fn reach(server: &str) -> Result<Api> {
-    let http = ask(server).await?.http.to_string();
+async fn reach(server: &str, options: &Options) -> Result<Api> {
+    let found = ask(server, options).await?;
+    let http = found.http.to_string();
     connect(&http).await.with_context(|| {
         format!("cannot reach the HTTP port of {server}; check admin.serverAddress, or give --http")
     })?;
-    Api::at(&http)
+    // The certificate must be for the host that the user named, not for what the answer says.
+    let tls = found.tls.then(|| Tls::new(options, server)).transpose()?;
+    Ok(Api { tls, ..Api::at(&http, options)? })
 }
 
-async fn ask(server: &str) -> Result<Located> {
-    let mut stream = connect(server).await?;
+async fn ask(server: &str, options: &Options) -> Result<Located> {
+    let stream = connect(server).await?;
     let (own_ip, server_ip) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+    let tls = options.tls().map(|_| Tls::new(options, server)).transpose()?;
+    let mut stream = secure(stream, tls.as_ref()).await?;
     let mut text = Vec::new();
     let exchange = async {
         stream.write_all(b"padk").await?;
         stream.take(MOST_ANSWER_BYTES).read_to_end(&mut text).await
     };
-    ensure!(timeout(CONNECT_TIMEOUT, exchange).await.is_ok(), "{server} does not answer");
+    let ended = timeout(CONNECT_TIMEOUT, exchange).await;
+    let ended = ended.ok().with_context(|| format!("{server} does not answer"))?;
     let Ok(answer) = serde_json::from_slice::<Answer>(&text) else {
+        if let (Some(tls), Err(error)) = (tls, ended) {
+            return Err(tls.failure(error));
+        }
+        ensure!(!text.starts_with(TLS_ALERT), "{server} speaks TLS; give --tls-ca");
         bail!("{server} is not the client port of a paddock-server, which this command needs");
     };
     let listening = answer.http.with_context(|| {
@@ -96,11 +105,5 @@ async fn ask(server: &str) -> Result<Located> {
         ),
         _ => listening,
     };
-    Ok(Located { http, server_ip, token_file: answer.token_file })
-}
-
-#[test]
-fn each_server_of_a_connection_string_gets_a_port() {
-    let found: Vec<_> = addresses("zk1:2182, zk2,[::1],[::1]:9/apps").collect();
-    assert_eq!(found, ["zk1:2182", "zk2:2181", "[::1]:2181", "[::1]:9"]);
+    Ok(Located { http, tls: answer.tls, server_ip, token_file: answer.token_file })
 }

@@ -1,9 +1,11 @@
 //! A client of a server's HTTP API.
 
+mod dial;
 mod locate;
 
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
+use dial::{Tls, connect, secure};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
@@ -12,11 +14,9 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use std::path::Path;
 use std::time::Duration;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_ANSWER_BYTES: usize = 256 << 20;
 
 pub struct Api {
@@ -25,14 +25,15 @@ pub struct Api {
     /// What a reverse proxy puts before each route.
     prefix: String,
     token: Option<HeaderValue>,
+    tls: Option<Tls>,
 }
 
 impl Api {
     /// The server that `--http` names, or else the first of `--server` that is serving.
     pub async fn find(options: &Options) -> Result<Self> {
         match &options.http {
-            Some(url) => Self::at(url),
-            None => locate::first_serving(&options.server).await,
+            Some(url) => Self::at(url, options),
+            None => locate::first_serving(options).await,
         }
     }
 
@@ -41,7 +42,7 @@ impl Api {
         let api = Self::find(options).await?;
         let file = match &options.token_file {
             Some(file) => file.clone(),
-            None => locate::local_token_file(&options.server, &api.address).await.context(
+            None => locate::local_token_file(options, &api.address).await.context(
                 "this needs the admin token: give --token-file, or run it on a server's host with \
                  --server 127.0.0.1:PORT (the token is admin-token in the data directory)",
             )?,
@@ -49,13 +50,16 @@ impl Api {
         Ok(Self { token: Some(read_token(&file)?), ..api })
     }
 
-    fn at(url: &str) -> Result<Self> {
+    fn at(url: &str, options: &Options) -> Result<Self> {
         let bad = || format!("{url:?} is not an HTTP address; write http://HOST:PORT");
         let whole = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri: Uri = whole.trim().parse().ok().with_context(bad)?;
-        ensure!(uri.scheme_str() == Some("http"), bad());
-        let address = format!("{}:{}", uri.host().with_context(bad)?, uri.port_u16().unwrap_or(80));
-        Ok(Self { address, prefix: uri.path().trim_end_matches('/').to_owned(), token: None })
+        let https = uri.scheme_str() == Some("https");
+        ensure!(https || uri.scheme_str() == Some("http"), bad());
+        let port = uri.port_u16().unwrap_or(if https { 443 } else { 80 });
+        let address = format!("{}:{port}", uri.host().with_context(bad)?);
+        let tls = https.then(|| Tls::new(options, &address)).transpose()?;
+        Ok(Self { address, prefix: uri.path().trim_end_matches('/').to_owned(), token: None, tls })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
@@ -79,7 +83,7 @@ impl Api {
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, token);
         }
-        let stream = connect(&self.address).await?;
+        let stream = secure(connect(&self.address).await?, self.tls.as_ref()).await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -108,12 +112,6 @@ impl Api {
             _ => bail!("the answer from {} was cut short", self.address),
         }
     }
-}
-
-async fn connect(address: &str) -> Result<TcpStream> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
-    let stream = stream.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()));
-    stream.with_context(|| format!("no server answers at {address}"))
 }
 
 fn read_token(file: &Path) -> Result<HeaderValue> {

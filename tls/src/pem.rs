@@ -1,0 +1,81 @@
+//! Reads PEM files, and says how to convert what is not one.
+
+use crate::Files;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0}: {1}")]
+    Read(PathBuf, std::io::Error),
+    #[error(
+        "{0} is a Java keystore, and Paddock reads PEM; convert it with `keytool -importkeystore \
+         -srckeystore {0} -destkeystore store.p12 -deststoretype PKCS12 && openssl pkcs12 -in \
+         store.p12 -nodes -out store.pem`, and name the PEM file instead"
+    )]
+    Keystore(PathBuf),
+    #[error(
+        "{0} is a PKCS12 keystore or a DER file, and Paddock reads PEM; convert a keystore with \
+         `openssl pkcs12 -in {0} -nodes -out store.pem`, and name the PEM file instead"
+    )]
+    Binary(PathBuf),
+    #[error("the key in {0} has a password; remove it with `openssl pkey -in {0} -out key.pem`")]
+    Encrypted(PathBuf),
+    #[error("{0} holds no sound certificate; expected PEM that starts with BEGIN CERTIFICATE")]
+    NoCertificate(PathBuf),
+    #[error("{0} holds no usable private key; expected PEM with an RSA, ECDSA or Ed25519 key")]
+    NoKey(PathBuf),
+    #[error("the key in {key} does not belong to the first certificate in {cert}")]
+    Mismatch { cert: PathBuf, key: PathBuf },
+    #[error("the key {0} is given without its certificate")]
+    KeyAlone(PathBuf),
+}
+
+/// The text of each of the `Files`. Not `Debug`: it holds the key.
+#[derive(Clone, PartialEq)]
+pub struct Pem {
+    pub ca: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+}
+
+impl Pem {
+    pub(crate) fn read(files: &Files) -> Result<Self, Error> {
+        if let (None, Some(key)) = (&files.cert, &files.key) {
+            return Err(Error::KeyAlone(key.clone()));
+        }
+        Ok(Self {
+            cert: files.cert.as_deref().map(read).transpose()?,
+            key: files.key_file().map(read).transpose()?,
+            ca: files.ca.as_deref().map(read).transpose()?,
+        })
+    }
+}
+
+fn read(file: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(file).map_err(|cause| Error::Read(file.into(), cause))?;
+    match bytes[..] {
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
+            Err(Error::Keystore(file.into()))
+        }
+        [0x30, 0x80..=0x84, ..] => Err(Error::Binary(file.into())),
+        _ => {
+            let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+            Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+        }
+    }
+}
+
+pub(crate) fn certificates(text: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Error::NoCertificate(file.into()))
+}
+
+pub(crate) fn private_key(text: &str, file: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
+        return Err(Error::Encrypted(file.into()));
+    }
+    // The parser's own errors quote the file.
+    PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| Error::NoKey(file.into()))
+}

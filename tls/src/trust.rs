@@ -1,0 +1,99 @@
+//! Whether a certificate comes from a trusted authority.
+//!
+//! webpki decides, except for X.509 version 1, which it cannot read. `openssl x509 -req` wrote
+//! that by default until OpenSSL 3.2 and ZooKeeper accepts it, so running clients hold it.
+
+use crate::certificate::parse;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{CertificateError, Error, RootCertStore};
+use std::sync::{Arc, LazyLock};
+use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
+use x509_parser::prelude::{X509Certificate, X509Version};
+
+/// The one that `zookeeper-client` brings in any case.
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+
+pub(crate) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| PROVIDER.signature_verification_algorithms);
+
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+/// With no authorities of its own it trusts the system's for servers, and no client.
+#[derive(Default)]
+pub(crate) struct Trust {
+    authorities: Vec<CertificateDer<'static>>,
+    roots: Option<Arc<RootCertStore>>,
+    clients: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Trust {
+    pub fn new(authorities: Vec<CertificateDer<'static>>) -> Option<Self> {
+        let mut roots = RootCertStore::empty();
+        authorities.iter().try_for_each(|authority| roots.add(authority.clone())).ok()?;
+        let roots = Arc::new(roots);
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), PROVIDER.clone());
+        Some(Self { authorities, roots: Some(roots), clients: Some(clients.build().ok()?) })
+    }
+
+    pub fn check_client(
+        &self,
+        holder: &CertificateDer,
+        chain: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let clients = self.clients.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+        match version_1(holder) {
+            Some(old) => self.check_version_1(&old, now),
+            None => clients.verify_client_cert(holder, chain, now).map(drop),
+        }
+    }
+
+    pub fn check_server(
+        &self,
+        holder: &CertificateDer,
+        chain: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        if let Some(old) = version_1(holder) {
+            return self.check_version_1(&old, now);
+        }
+        let roots = self.roots.as_deref().unwrap_or_else(|| &SYSTEM_ROOTS);
+        let parsed = ParsedCertificate::try_from(holder)?;
+        verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, ALGORITHMS.all)
+    }
+
+    /// It has no extensions to check. Its issuer must itself be in the file, with no constraints.
+    fn check_version_1(&self, holder: &X509Certificate, now: UnixTime) -> Result<(), Error> {
+        let signed_by = |authority: X509Certificate| {
+            authority.subject().as_raw() == holder.issuer().as_raw()
+                && matches!(authority.name_constraints(), Ok(None))
+                && holder.verify_signature(Some(authority.public_key())).is_ok()
+        };
+        let weak = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA];
+        let (validity, now_s) = (holder.validity(), now.as_secs() as i64);
+        if weak.contains(&holder.signature_algorithm.algorithm) {
+            Err(CertificateError::BadSignature.into())
+        } else if !self.authorities.iter().flat_map(parse).any(signed_by) {
+            Err(CertificateError::UnknownIssuer.into())
+        } else if now_s < validity.not_before.timestamp() {
+            Err(CertificateError::NotValidYet.into())
+        } else if now_s > validity.not_after.timestamp() {
+            Err(CertificateError::Expired.into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn version_1<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> {
+    parse(der).ok().filter(|parsed| parsed.version() == X509Version::V1)
+}
