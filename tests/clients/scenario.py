@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+SCENARIO = Path(__file__).parent / "java/Scenario.java"
+
 
 def start_scenario(rig, servers, name):
-    return rig.java(Path(__file__).parent / "java/Scenario.java", servers.address, name)
+    return rig.java(SCENARIO, servers.address, name)

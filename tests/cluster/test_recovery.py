@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cluster.work import assert_replicas_agree, outrun_the_log
-from harness import holds_for, http, wait_for
+from harness import Paddock, holds_for, http, program, wait_for
 from harness.wire import EPHEMERAL, create, exists, set_data
 
 
@@ -117,3 +117,20 @@ def test_something_that_is_not_a_peer_on_the_peer_port_is_turned_away(rig):
         http(f"http://127.0.0.1:{leader.peer_port}/")
     rig.session(leader).ok(create("/unharmed"))
     assert cluster.leader() is leader
+
+
+def test_a_replica_that_differs_raises_the_alarm(rig):
+    """One founder is restored from the wrong backup."""
+    source, cluster = rig.paddock(), rig.ensemble(Paddock)
+    me = rig.session(source)
+    for server in cluster:
+        if server.id == 3:
+            me.ok(set_data("/", "later"))
+        rig.cli(source, "backup", backup := rig.directory / f"backup-{server.id}")
+        rig.run(program("paddock"), "restore", backup, server.data_dir)
+    cluster[0].launch()
+    cluster[1].start()
+    cluster[2].launch()
+    wait_for(lambda: cluster[2].metrics()("paddock_replica_diverged") == 1)
+    members = cluster[0].api("cluster")["members"]
+    assert [member["status"]["diverged"] for member in members] == [False, False, True]

@@ -12,6 +12,7 @@ _PACKAGES = {
     "zookeeper": "zookeeper",
     "zookeeper-jute": "zookeeper",
     "slf4j-simple": "libslf4j-java",
+    "servlet-api": "libservlet-api-java",
     "guava": "libcurator-recipes-java",
     "curator-client": "libcurator-recipes-java",
     "curator-framework": "libcurator-recipes-java",

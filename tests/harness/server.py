@@ -49,6 +49,14 @@ class Server(Process):
     def __repr__(self) -> str:
         return f"{type(self).__name__} {self.id} at {self.address}"
 
+    @property
+    def http_address(self) -> str:
+        return f"{LOOPBACK}:{self.http_port}"
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.http_address}"
+
     def command(self) -> list[object]:
         raise NotImplementedError
 
@@ -102,16 +110,8 @@ class Paddock(Server):
         return [program("paddock-server"), "--config", self.config_file]
 
     @property
-    def http_address(self) -> str:
-        return f"{LOOPBACK}:{self.http_port}"
-
-    @property
-    def url(self) -> str:
-        return f"http://{self.http_address}"
-
-    @property
     def token_file(self) -> Path:
-        return self.data_dir / "paddock/admin-token"
+        return self.data_dir / "admin-token"
 
     def api(self, route: str) -> Any:
         """The JSON at `/api/<route>`."""
@@ -131,7 +131,7 @@ class ZooKeeper(Server):
     jvm_flags = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
     def command(self) -> list[object]:
-        only_as_flags = ("jute.", "znode.container.")
+        only_as_flags = ("jute.", "znode.container.", "java.", "readonlymode.")
         properties = [f"-D{k}={v}" for k, v in self.settings.items() if k.startswith(only_as_flags)]
         return [
             require("java", "default-jdk-headless"),
@@ -139,7 +139,7 @@ class ZooKeeper(Server):
             *properties,
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-cp",
-            f"{jar('zookeeper')}:{jar('slf4j-simple')}",
+            ":".join(map(jar, ["zookeeper", "slf4j-simple", "servlet-api"])),
             "org.apache.zookeeper.server.quorum.QuorumPeerMain",
             self.config_file,
         ]

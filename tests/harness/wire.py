@@ -49,6 +49,7 @@ class Err(IntEnum):
     MARSHALLING = -5
     UNIMPLEMENTED = -6
     BAD_ARGUMENTS = -8
+    NO_QUORUM_IN_NEW_CONFIG = -13
     NO_NODE = -101
     NO_AUTH = -102
     BAD_VERSION = -103
@@ -59,8 +60,10 @@ class Err(IntEnum):
     INVALID_ACL = -114
     AUTH_FAILED = -115
     SESSION_MOVED = -118
+    READ_ONLY = -119
     NO_WATCHER = -121
     RECONFIG_DISABLED = -123
+    AUTH_REQUIRED = -124
     QUOTA_EXCEEDED = -125
 
 

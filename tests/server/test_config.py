@@ -6,14 +6,7 @@ import pytest
 
 from harness import Paddock, http, program, wait_for
 from harness.wire import create, exists, set_data
-
-
-def refusal(rig, config_file):
-    """The one line with which the server declines to start."""
-    done = rig.run(program("paddock-server"), "--config", config_file, check=False, timeout=30)
-    assert done.returncode not in (0, 101) and done.returncode > 0
-    [line] = done.stderr.splitlines()
-    return line
+from server.refusal import refusal
 
 
 def refusal_of(rig, settings):
@@ -78,6 +71,12 @@ def test_a_bad_value(rig, key, value):
 )
 def test_a_security_key_that_cannot_be_honoured(rig, key, value):
     assert key.lower() in refusal_of(rig, {key: value}).lower()
+
+
+def test_kerberos_is_refused(rig):
+    jaas = rig.directory / "jaas.conf"
+    jaas.write_text("Server { com.sun.security.auth.module.Krb5LoginModule required; };")
+    assert "Kerberos" in refusal_of(rig, {"java.security.auth.login.config": jaas})
 
 
 def test_a_myid_that_is_missing_or_not_listed(rig):

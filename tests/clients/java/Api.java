@@ -48,6 +48,12 @@ final class Api {
         Scenario.fails(Code.NOWATCHER, () -> client.removeAllWatches("/mine", WatcherType.Any, false));
     }
 
+    static void asSaslUserBob() throws Exception {
+        ZooKeeper client = Scenario.connect();
+        client.create("/bobs", new byte[0], CREATOR_ALL_ACL, PERSISTENT);
+        Scenario.equal("bob", client.getACL("/bobs", null).get(0).getId().getId());
+    }
+
     /** The client sends its watches again, and hears of what it missed while it was away. */
     static void watchesAcrossAReconnect() throws Exception {
         ZooKeeper editor = Scenario.connect();

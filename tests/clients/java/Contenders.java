@@ -68,6 +68,12 @@ final class Contenders {
             case "mutex" -> acquire(new InterProcessMutex(client, path));
             case "read" -> acquire(new InterProcessReadWriteLock(client, path).readLock());
             case "write" -> acquire(new InterProcessReadWriteLock(client, path).writeLock());
+            case "downgrade" -> {
+                var lock = new InterProcessReadWriteLock(client, path);
+                try (var writing = acquire(lock.writeLock())) {
+                    yield acquire(lock.readLock());
+                }
+            }
             case "semaphore-mutex" -> acquire(new InterProcessSemaphoreMutex(client, path));
             case "semaphore-of-2" -> new InterProcessSemaphoreV2(client, path, 2).acquire();
             case "latch" -> latch(client, name, path);
