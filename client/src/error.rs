@@ -25,9 +25,20 @@ pub enum Error {
     BadPath { path: String, reason: &'static str },
     #[error("{path}: {}", explain(cause))]
     Node { path: String, cause: zk::Error },
+    /// The znode was read, and what it holds cannot be used.
+    #[error("{path}: {reason}")]
+    Invalid { path: String, reason: String },
+    #[error("{0} changes too fast to be read as a whole")]
+    Restless(String),
+    #[error("cannot keep what was read: {0}")]
+    Keep(std::io::Error),
 }
 
 impl Error {
+    pub fn invalid(path: &str, reason: impl ToString) -> Self {
+        Self::Invalid { path: path.to_owned(), reason: reason.to_string() }
+    }
+
     /// What the server or the connection said, if this is the failure of a request.
     pub fn cause(&self) -> Option<&zk::Error> {
         match self {

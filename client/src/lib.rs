@@ -2,16 +2,19 @@
 //! `zookeeper-client`.
 
 mod error;
+pub mod fleet;
 mod nodes;
 pub mod path;
 mod session;
 mod tls;
+mod watches;
 
 pub use error::{AtPath, Error};
-pub use nodes::{make_parents, make_path};
+pub use nodes::{IN_FLIGHT, make_parents, make_path, optional, pipelined};
 pub use paddock_tls::Files as TlsFiles;
 pub use session::{
     DEFAULT_SERVER, Digest, Options, addresses, close, connect, ended, is_retryable, retry,
 };
+pub use watches::{Hints, Watches};
 pub use zookeeper_client as zk;
 pub use zookeeper_client::{Client, Stat};

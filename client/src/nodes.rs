@@ -1,7 +1,33 @@
-//! Making the znodes above a path.
+//! Requests that are made in the same way everywhere.
 
 use crate::zk::{self, Acls, CreateMode};
 use crate::{AtPath, Client, Error, path};
+
+/// How many small requests are sent before their replies are awaited.
+pub const IN_FLIGHT: usize = 256;
+
+/// Turns "no such znode" into `None`.
+pub fn optional<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error> {
+    match result {
+        Err(zk::Error::NoNode) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The replies to one request an item, in order. The client sends a request as its future is made.
+pub async fn pipelined<'a, T, F: Future>(
+    items: &'a [T],
+    request: impl Fn(&'a T) -> F,
+) -> Vec<F::Output> {
+    let mut replies = Vec::with_capacity(items.len());
+    for batch in items.chunks(IN_FLIGHT) {
+        let sent: Vec<F> = batch.iter().map(&request).collect();
+        for reply in sent {
+            replies.push(reply.await);
+        }
+    }
+    replies
+}
 
 /// Creates `path` and whatever is missing above it, empty and with `acls`.
 pub async fn make_path(client: &Client, path: &str, acls: Acls<'_>) -> Result<(), Error> {

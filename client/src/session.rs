@@ -12,7 +12,7 @@ pub const DEFAULT_SERVER: &str = "127.0.0.1:2181";
 const PATIENCE: Duration = Duration::from_secs(3);
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// `HOST:PORT[,HOST:PORT...][/CHROOT]`
     pub servers: String,
@@ -29,6 +29,15 @@ impl Options {
             digest: None,
             tls: None,
         }
+    }
+
+    /// Finds a mistyped address without connecting.
+    pub fn check(&self) -> Result<(), Error> {
+        let valid = addresses(&self.servers).all(|address| {
+            let (host, port) = address.rsplit_once(':').unwrap_or_default();
+            !host.is_empty() && port.parse::<std::num::NonZeroU16>().is_ok()
+        });
+        valid.then_some(()).ok_or_else(|| Error::BadServers(self.servers.clone()))
     }
 }
 

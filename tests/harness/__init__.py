@@ -1,5 +1,6 @@
 """Starts real servers, clients and monitoring for the tests and the benchmark."""
 
+from harness.agent import SOURCE, Agent, files_in
 from harness.base import ROOT, free_port, holds_for, program, require, wait_for
 from harness.cluster import Cluster
 from harness.collector import Collector, Span
@@ -12,6 +13,8 @@ from harness.web import http
 
 __all__ = [
     "ROOT",
+    "SOURCE",
+    "Agent",
     "Cluster",
     "Collector",
     "Metrics",
@@ -23,6 +26,7 @@ __all__ = [
     "Server",
     "Span",
     "ZooKeeper",
+    "files_in",
     "free_port",
     "holds_for",
     "http",

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from kazoo.client import KazooClient
 
+from harness.agent import Agent
 from harness.base import program
 from harness.cluster import Cluster
 from harness.collector import Collector
@@ -101,6 +102,11 @@ class Rig(contextlib.ExitStack[None]):
     def cluster(self, size: int = 3, **options: Any) -> Cluster[Paddock]:
         """A running Paddock cluster, with the options of `ensemble`."""
         return self.ensemble(Paddock, size, **options).start()
+
+    def agent(self, target: Server | Cluster[Any] | Proxy, **mirror: object) -> Agent:
+        """An agent that is not yet started."""
+        directory = self.new_directory("host")
+        return self.adopt(Agent(directory, target.address, directory.name, **mirror))
 
     def kazoo(self, target: Server | Cluster[Any] | Proxy | str, **options: Any) -> Any:
         """A connected client. `options` are those of `KazooClient`."""

@@ -1,0 +1,111 @@
+//! Who owns installed files, with which modes, and the patterns that choose among files.
+
+use globset::{GlobBuilder, GlobMatcher};
+use nix::unistd::{Group, Uid, User};
+use paddock_client::fleet::directories;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// `None` leaves the id as the agent's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: u32,
+}
+
+impl Access {
+    pub fn is_met_by(self, found: Self) -> bool {
+        let meets = |wanted: Option<u32>, found| wanted.is_none() || wanted == found;
+        self.mode == found.mode && meets(self.uid, found.uid) && meets(self.gid, found.gid)
+    }
+}
+
+#[derive(Debug)]
+pub struct Permissions {
+    base: Access,
+    /// Longest pattern first.
+    modes: Vec<(GlobMatcher, u32)>,
+}
+
+impl Permissions {
+    pub(super) fn new(
+        owner: Option<Owner>,
+        mode: Option<Mode>,
+        modes: &BTreeMap<String, Mode>,
+    ) -> Result<Self, globset::Error> {
+        let Owner { uid, gid } = owner.unwrap_or_default();
+        let modes = modes.iter().map(|(pattern, mode)| Ok((glob(pattern)?, mode.0)));
+        let mut modes = modes.collect::<Result<Vec<_>, _>>()?;
+        modes.sort_by_key(|(matcher, _)| std::cmp::Reverse(matcher.glob().glob().len()));
+        Ok(Self { base: Access { uid, gid, mode: mode.map_or(0o644, |mode| mode.0) }, modes })
+    }
+
+    /// A pattern that matches a directory covers all below it, or `tls/*` would miss `tls/old/key`.
+    pub fn file(&self, name: &str) -> Access {
+        let matching = |name: &str| self.modes.iter().find(|(matcher, _)| matcher.is_match(name));
+        let chosen = matching(name).or_else(|| directories(name).rev().find_map(matching));
+        Access { mode: chosen.map_or(self.base.mode, |(_, mode)| *mode), ..self.base }
+    }
+
+    /// Open to whoever may read some file.
+    pub fn directory(&self) -> Access {
+        let read = self.modes.iter().fold(self.base.mode, |all, (_, mode)| all | mode) & 0o444;
+        Access { mode: 0o700 | read | read >> 2, ..self.base }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Mode(u32);
+
+impl TryFrom<String> for Mode {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mode = u32::from_str_radix(text.trim(), 8).ok().filter(|mode| *mode <= 0o777);
+        mode.map(Self).ok_or(format!(r#"{text:?} is not a mode from "0000" to "0777""#))
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Owner {
+    uid: Option<u32>,
+    gid: Option<u32>,
+}
+
+impl TryFrom<String> for Owner {
+    type Error = String;
+
+    /// `USER`, `USER:GROUP` or `:GROUP`, by name or number. A user alone brings its own group.
+    fn try_from(text: String) -> Result<Self, String> {
+        let (user, group) = text.split_once(':').unwrap_or((&text, ""));
+        let unknown = |kind, name| format!("unknown {kind} {name:?} in owner; create it first");
+        // chown takes the largest id to mean "leave it", which would leave root.
+        let number = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
+        let mut owner = match (user.trim(), number(user.trim())) {
+            ("", _) => Self::default(),
+            (_, Some(uid)) => {
+                let known = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+                Self { uid: Some(uid), gid: Some(known.map_or(uid, |user| user.gid.as_raw())) }
+            }
+            (name, None) => {
+                let user = User::from_name(name).ok().flatten().ok_or(unknown("user", name))?;
+                Self { uid: Some(user.uid.as_raw()), gid: Some(user.gid.as_raw()) }
+            }
+        };
+        if let name = group.trim()
+            && !name.is_empty()
+        {
+            let named = || Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
+            owner.gid = Some(number(name).or_else(named).ok_or(unknown("group", name))?);
+        }
+        Ok(owner)
+    }
+}
+
+/// A glob over relative names, in which `*` stops at a slash and `**` does not.
+pub fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(GlobBuilder::new(pattern.trim()).literal_separator(true).build()?.compile_matcher())
+}

@@ -1,0 +1,205 @@
+//! The shape of one TOML file. Values that can be judged alone are judged here, where an error
+//! still has its line.
+
+use super::access::{Mode, Owner};
+use paddock_client::fleet::Set;
+use paddock_telemetry::export;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub servers: Option<Vec<String>>,
+    pub host: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub state_dir: Option<PathBuf>,
+    pub http: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub session_timeout: Option<Duration>,
+    pub auth: Option<Auth>,
+    pub tls: Option<paddock_client::TlsFiles>,
+    pub traces: Option<export::Settings>,
+    pub mirror: Vec<Job>,
+    pub template: Vec<Job>,
+    pub register: Vec<Register>,
+}
+
+impl File {
+    pub fn merge(&mut self, later: Self) {
+        self.servers = later.servers.or(self.servers.take());
+        self.host = later.host.or(self.host.take());
+        self.state_dir = later.state_dir.or(self.state_dir.take());
+        self.http = later.http.or(self.http.take());
+        self.session_timeout = later.session_timeout.or(self.session_timeout);
+        self.auth = later.auth.or(self.auth.take());
+        self.tls = later.tls.or(self.tls.take());
+        self.traces = later.traces.or(self.traces.take());
+        self.labels.extend(later.labels);
+        self.mirror.extend(later.mirror);
+        self.template.extend(later.template);
+        self.register.extend(later.register);
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Auth {
+    pub digest_file: PathBuf,
+}
+
+/// A `[[mirror]]` or a `[[template]]`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub source: Option<Source>,
+    pub install: Option<Install>,
+    pub allow: Option<Vec<String>>,
+    pub file: Option<PathBuf>,
+    pub allow_empty: Option<bool>,
+    pub dest: PathBuf,
+    pub owner: Option<Owner>,
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    pub modes: BTreeMap<String, Mode>,
+    pub check: Option<Argv>,
+    pub unit: Option<Unit>,
+    pub command: Option<Argv>,
+    pub action: Option<Action>,
+    pub health: Option<Health>,
+    #[serde(default, with = "humantime_serde")]
+    pub timeout: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub settle: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub min_interval: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub splay: Option<Duration>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Register {
+    pub path: Znode,
+    pub unit: Option<Unit>,
+    pub health: Option<Health>,
+    #[serde(default)]
+    pub data: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Install {
+    /// One file at a time, beside other owners' files.
+    #[default]
+    Files,
+    /// The whole directory at once.
+    Swap,
+}
+
+/// Each does all that the ones before it do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    #[default]
+    Reload,
+    ReloadOrRestart,
+    Restart,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Health {
+    pub http: Option<Url>,
+    pub command: Option<Argv>,
+    /// How long the service must stay well.
+    #[serde(with = "humantime_serde")]
+    pub stable: Duration,
+    /// How long it may take to become so.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let (stable, timeout) = (Duration::from_secs(3), Duration::from_secs(60));
+        Self { http: None, command: None, stable, timeout }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Argv {
+    pub program: String,
+    pub arguments: Vec<String>,
+}
+
+impl TryFrom<Vec<String>> for Argv {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        let mut words = words.into_iter();
+        let program =
+            words.next().ok_or(r#"the command is empty; write ["PROGRAM", "ARG", ...]"#)?;
+        Ok(Self { program, arguments: words.collect() })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Url(pub hyper::Uri);
+
+impl TryFrom<String> for Url {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let uri = text.trim().parse::<hyper::Uri>().ok();
+        let plain = uri.filter(|uri| uri.scheme_str() == Some("http"));
+        plain.map(Self).ok_or(format!("{text:?} is not an http:// URL; for https use a command"))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Unit(pub String);
+
+impl TryFrom<String> for Unit {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        const KINDS: [&str; 6] = [".service", ".socket", ".target", ".timer", ".mount", ".path"];
+        let name = text.trim();
+        let valid = |c: char| c.is_ascii_alphanumeric() || r":-_.\@".contains(c);
+        if name.is_empty() || !name.chars().all(valid) {
+            return Err(format!("{text:?} is not the name of a unit, such as nginx.service"));
+        }
+        let kind = if KINDS.iter().any(|kind| name.ends_with(kind)) { "" } else { KINDS[0] };
+        Ok(Self(format!("{name}{kind}")))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Source(pub Set);
+
+impl TryFrom<String> for Source {
+    type Error = paddock_client::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Set::new(text.trim()).map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Znode(pub String);
+
+impl TryFrom<String> for Znode {
+    type Error = paddock_client::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        paddock_client::path::parse(text.trim()).map(Self)
+    }
+}

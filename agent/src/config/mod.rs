@@ -1,0 +1,143 @@
+//! `agent.toml` and its drop-ins, read and checked.
+
+mod access;
+mod file;
+mod job;
+#[cfg(test)]
+mod tests;
+
+pub use access::{Access, Permissions};
+pub use file::{Action, Argv, Health, Install};
+pub use job::{JobConfig, Origin, Target};
+
+use anyhow::{Context, Result, bail, ensure};
+use paddock_client::{Digest, path};
+use paddock_telemetry::{export, toml_file};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const DEFAULT_STATE_DIR: &str = "/var/lib/paddock-agent";
+
+#[derive(Debug)]
+pub struct Config {
+    pub session: paddock_client::Options,
+    pub host: String,
+    pub labels: BTreeMap<String, String>,
+    pub state_dir: PathBuf,
+    pub http: Option<String>,
+    pub traces: export::Settings,
+    pub jobs: Vec<Arc<JobConfig>>,
+    pub registrations: Vec<Registration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    /// The ephemeral's parent.
+    pub path: String,
+    pub data: String,
+    pub unit: Option<String>,
+    pub health: Option<Health>,
+}
+
+impl Config {
+    /// Reads `path` and then, in name order, `agent.d/*.toml` beside it. Relative paths in them
+    /// start from the directory of `path`.
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut merged: file::File = toml_file::read(path)?;
+        let absolute = std::path::absolute(path)?;
+        let directory = absolute.parent().unwrap_or(Path::new("/"));
+        for drop_in in drop_ins(&directory.join("agent.d"))? {
+            merged.merge(toml_file::read(&drop_in)?);
+        }
+        Self::check(merged, directory).with_context(|| path.display().to_string())
+    }
+
+    /// `name` stands for the text in errors. Relative paths start from the working directory.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let file = toml_file::parse(name, text)?;
+        Self::check(file, &std::env::current_dir()?).with_context(|| name.to_owned())
+    }
+
+    fn check(file: file::File, directory: &Path) -> Result<Self> {
+        let servers = file.servers.filter(|servers| !servers.is_empty());
+        let servers = servers.context(r#"servers is missing; add servers = ["HOST:2181"]"#)?;
+        let mut session = paddock_client::Options::new(servers.join(","));
+        session.check()?;
+        session.session_timeout = file.session_timeout.unwrap_or(session.session_timeout);
+        let seconds = session.session_timeout.as_secs();
+        ensure!((1..=3600).contains(&seconds), "session_timeout must be from 1s to 1h");
+        session.tls = file.tls;
+        let digest_file = file.auth.map(|auth| directory.join(auth.digest_file));
+        session.digest = digest_file.as_deref().map(Digest::read).transpose()?;
+
+        let host = match file.host {
+            Some(host) => host.trim().to_owned(),
+            None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        };
+        if let Err(reason) = path::check_name(&host) {
+            bail!("host {host:?} cannot name a znode: {reason}");
+        }
+        let mirrors = file.mirror.into_iter().map(|entry| JobConfig::mirror(entry, directory));
+        let templates = file.template.into_iter().map(|e| JobConfig::template(e, directory));
+        let jobs = mirrors.chain(templates).map(|job| job.map(Arc::new));
+        let registrations = file.register.into_iter().map(|entry| {
+            let data = fill_in(&entry.data, &host, &file.labels)?;
+            let unit = entry.unit.map(|unit| unit.0);
+            Ok(Registration { path: entry.path.0, data, unit, health: entry.health })
+        });
+        let config = Self {
+            session,
+            state_dir: directory.join(file.state_dir.unwrap_or(DEFAULT_STATE_DIR.into())),
+            http: file.http,
+            traces: file.traces.unwrap_or_default(),
+            jobs: jobs.collect::<Result<_>>()?,
+            registrations: registrations.collect::<Result<_>>()?,
+            host,
+            labels: file.labels,
+        };
+        config.check_overlaps()?;
+        Ok(config)
+    }
+
+    fn check_overlaps(&self) -> Result<()> {
+        for (index, job) in self.jobs.iter().enumerate() {
+            ensure!(
+                !job.owns(&self.state_dir),
+                "state_dir is inside {}, which is replaced whole; move one of them",
+                job.dest.display()
+            );
+            self.jobs[..index].iter().try_for_each(|earlier| job.check_beside(earlier))?;
+        }
+        for (index, Registration { path, .. }) in self.registrations.iter().enumerate() {
+            let again = self.registrations[..index].iter().any(|earlier| earlier.path == *path);
+            ensure!(!again, "{path} is in two [[register]] tables; keep one");
+        }
+        Ok(())
+    }
+}
+
+fn drop_ins(directory: &Path) -> Result<Vec<PathBuf>> {
+    let listed = match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        listed => listed.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+    };
+    let mut files: Vec<PathBuf> =
+        listed.with_context(|| format!("cannot read {}", directory.display()))?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.ends_with(".toml") && !name.starts_with('.')
+    });
+    files.sort();
+    Ok(files)
+}
+
+/// Replaces `{host}` and `{labels.KEY}`. Other braces stay, so that the data can be JSON.
+fn fill_in(data: &str, host: &str, labels: &BTreeMap<String, String>) -> Result<String> {
+    let mut data = data.replace("{host}", host);
+    for (key, value) in labels {
+        data = data.replace(&format!("{{labels.{key}}}"), value);
+    }
+    ensure!(!data.contains("{labels."), "[[register]] data {data:?} names a label that is not set");
+    Ok(data)
+}

@@ -1,0 +1,82 @@
+//! File bodies by hash, in the state directory. Repairs, reverts and recovery need no server.
+
+use super::dir::Dir;
+use super::{SYNCS_ONE_BY_ONE, blocking};
+use anyhow::{Context, Result, ensure};
+use paddock_client::fleet::{Bodies, Body, Entry, Hash};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Clone)]
+pub struct Store {
+    directory: PathBuf,
+}
+
+impl Store {
+    pub(super) fn new(directory: PathBuf) -> Self {
+        Self { directory }
+    }
+
+    fn path(&self, hash: Hash) -> PathBuf {
+        self.directory.join(hash.to_string())
+    }
+
+    /// A write that was cut short has the wrong size, and so counts as absent.
+    pub fn has(&self, entry: Entry) -> bool {
+        fs::metadata(self.path(entry.hash)).is_ok_and(|found| found.len() == entry.size)
+    }
+
+    pub fn put(&self, body: &Body) -> io::Result<()> {
+        if self.has(body.entry) {
+            return Ok(());
+        }
+        let path = self.path(body.entry.hash);
+        let placed = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+        fs::write(&path, &body.bytes).map_err(placed)
+    }
+
+    /// A damaged body is removed, so that it is fetched again.
+    pub fn get(&self, entry: Entry) -> Result<Vec<u8>> {
+        let path = self.path(entry.hash);
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let intact = Entry::of(&bytes) == entry;
+        if !intact {
+            fs::remove_file(&path)?;
+        }
+        ensure!(intact, "{} was damaged", path.display());
+        Ok(bytes)
+    }
+
+    pub fn sync(&self, hashes: &[Hash]) -> io::Result<()> {
+        if hashes.is_empty() {
+            return Ok(());
+        }
+        let directory = Dir::open(&self.directory)?;
+        if hashes.len() > SYNCS_ONE_BY_ONE {
+            return directory.sync_filesystem();
+        }
+        hashes.iter().try_for_each(|hash| File::open(self.path(*hash))?.sync_all())?;
+        directory.sync()
+    }
+
+    /// Removes every other body, and returns those of `keep` that are missing.
+    pub fn retain(&self, mut keep: HashSet<Hash>) -> io::Result<HashSet<Hash>> {
+        for entry in fs::read_dir(&self.directory)? {
+            let entry = entry?;
+            let hash = entry.file_name().to_str().and_then(Hash::parse);
+            if !hash.is_some_and(|hash| keep.remove(&hash)) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(keep)
+    }
+}
+
+impl Bodies for Store {
+    async fn keep(&mut self, bodies: Vec<Body>) -> io::Result<()> {
+        let store = self.clone();
+        blocking(move || bodies.iter().try_for_each(|body| store.put(body))).await
+    }
+}

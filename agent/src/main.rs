@@ -1,0 +1,124 @@
+//! `paddock-agent`: the command line, signals, and what systemd is told.
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use paddock_agent::{Agent, Config, Mode};
+use paddock_telemetry::export::{self, Exporter, Traces};
+use prometheus::IntCounter;
+use sd_notify::NotifyState;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+
+/// Mirrors znodes to files and reloads services. SIGHUP makes it read its config again.
+#[derive(Parser)]
+#[command(name = "paddock-agent", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The config file; agent.d/*.toml beside it are read too
+    #[arg(long, global = true, default_value = "/etc/paddock/agent.toml", value_name = "FILE")]
+    config: PathBuf,
+    /// Exit once everything is installed, as a first boot needs
+    #[arg(long)]
+    once: bool,
+    /// How long --once may take
+    #[arg(long, requires = "once", default_value = "60s", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the config and its templates, without connecting
+    Check,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    run(Cli::parse()).await.map_or_else(
+        |error| {
+            eprintln!("paddock-agent: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    let config = Config::load(&cli.config)?;
+    let exporter = Exporter::new("paddock-agent", &config.traces)?;
+    if let Some(Command::Check) = cli.command {
+        println!("{} is valid", cli.config.display());
+        return Ok(());
+    }
+    let dropped = export::dropped_counter();
+    let traces = Traces::start(exporter, dropped.clone())?;
+    paddock_telemetry::logs::init(tracing::Level::INFO, &traces);
+    let result = match cli.once {
+        true => once(config, cli.timeout).await,
+        false => serve(config, &cli.config, dropped).await,
+    };
+    traces.flush();
+    result
+}
+
+async fn once(config: Config, timeout: Duration) -> Result<()> {
+    let mut agent = Agent::start(config, Mode::Once)?;
+    let settled = tokio::time::timeout(timeout, agent.settled()).await;
+    let summary = agent.summary();
+    agent.stop().await;
+    ensure!(settled.is_ok(), "timed out after {}: {summary}", humantime::format_duration(timeout));
+    ensure!(settled == Ok(true), "{summary}");
+    Ok(())
+}
+
+async fn serve(config: Config, file: &Path, dropped: IntCounter) -> Result<()> {
+    let listen = |kind| signal(kind).context("cannot handle signals");
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hangup = listen(SignalKind::hangup())?;
+    let start = |config| -> Result<Agent> {
+        let agent = Agent::start(config, Mode::Daemon)?;
+        agent.registry().register(Box::new(dropped.clone()))?;
+        Ok(agent)
+    };
+    let mut agent = start(config)?;
+    tell(&[NotifyState::Ready]);
+    let result = loop {
+        tokio::select! {
+            _ = terminate.recv() => break Ok(()),
+            _ = interrupt.recv() => break Ok(()),
+            error = agent.broken() => break Err(error),
+            _ = hangup.recv() => {
+                tell(&[NotifyState::Reloading]);
+                info!("reading {} again", file.display());
+                match Config::load(file) {
+                    Err(error) => error!("keeping the old config: {error:#}"),
+                    Ok(config) if agent.can_become(&config) => agent.reconfigure(config).await,
+                    Ok(config) => {
+                        agent.stop().await;
+                        agent = start(config)?;
+                    }
+                }
+                tell(&[NotifyState::Ready]);
+            }
+            () = tokio::time::sleep(HEARTBEAT) => {}
+        }
+        tell(&[NotifyState::Status(&agent.summary())]);
+        if agent.is_alive() {
+            tell(&[NotifyState::Watchdog]);
+        }
+    };
+    tell(&[NotifyState::Stopping]);
+    agent.stop().await;
+    result
+}
+
+fn tell(states: &[NotifyState]) {
+    let _ = sd_notify::notify(false, states);
+}

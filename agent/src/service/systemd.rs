@@ -1,0 +1,164 @@
+//! The few things the agent asks of systemd, over the system bus.
+
+use crate::Fault;
+use crate::config::Action;
+use futures_util::StreamExt;
+use std::collections::VecDeque;
+use std::time::Duration;
+use tokio::sync::Mutex;
+use zbus::proxy::{Builder, CacheProperties};
+use zbus::{Connection, OwnedObjectPath, Proxy, proxy};
+
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Manager {
+    fn subscribe(&self) -> zbus::Result<()>;
+    fn load_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
+    fn reload_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn restart_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn reload_or_restart_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn reset_failed_unit(&self, name: &str) -> zbus::Result<()>;
+    #[zbus(signal)]
+    fn job_removed(&self, id: u32, job: OwnedObjectPath, unit: String, result: String);
+}
+
+#[derive(Clone, Debug)]
+pub struct UnitState {
+    /// systemd's `ActiveState`.
+    pub active: String,
+    /// New at each start, so it shows a death that `Restart=` has already covered up.
+    pub invocation: Option<Vec<u8>>,
+}
+
+impl UnitState {
+    pub fn is_up(&self) -> bool {
+        matches!(&*self.active, "active" | "reloading" | "refreshing")
+    }
+}
+
+/// Connects at first use, and again after any error.
+#[derive(Default)]
+pub struct Systemd {
+    manager: Mutex<Option<ManagerProxy<'static>>>,
+}
+
+impl Systemd {
+    pub async fn state(&self, unit: &str) -> Result<UnitState, Fault> {
+        self.ask(unit, QUERY_TIMEOUT, async {
+            let unit = Unit::load(self.manager().await?, unit).await?;
+            let active = unit.get("Unit", "ActiveState").await?;
+            Ok(UnitState { active, invocation: unit.get("Unit", "InvocationID").await.ok() })
+        })
+        .await
+    }
+
+    /// Waits for the job's result. A unit that is down is started, whatever the action.
+    pub async fn act(&self, name: &str, action: Action, timeout: Duration) -> Result<(), Fault> {
+        let up = self.state(name).await?.is_up();
+        let action = if up { action } else { Action::Restart };
+        self.ask(name, timeout, async {
+            let manager = self.manager().await?;
+            if !up {
+                // This also lifts a start limit. Without the right to, starting may still work.
+                let _ = manager.reset_failed_unit(name).await;
+            }
+            let result = run_job(&manager, name, action).await?;
+            let verb = if action == Action::Restart { "restart" } else { "reload" };
+            let property = if action == Action::Restart { "Result" } else { "ReloadResult" };
+            let detail: String = match &*result {
+                "done" => return Ok(Ok(())),
+                "failed" => Unit::load(manager, name).await?.get("Service", property).await,
+                _ => Ok(result.clone()),
+            }
+            .unwrap_or_else(|_| result.clone());
+            let reason = format!("{name} failed to {verb} ({detail}); see journalctl -u {name}");
+            let timed_out = detail == "timeout" && action != Action::Restart;
+            let passing = result != "failed" || timed_out || detail == "start-limit-hit";
+            Ok(Err(if passing { Fault::Passing(reason) } else { Fault::Broken(reason) }))
+        })
+        .await?
+    }
+
+    async fn ask<T>(
+        &self,
+        unit: &str,
+        timeout: Duration,
+        question: impl Future<Output = zbus::Result<T>>,
+    ) -> Result<T, Fault> {
+        let error = match tokio::time::timeout(timeout, question).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("timed out after {}", humantime::format_duration(timeout)),
+        };
+        *self.manager.lock().await = None;
+        Err(Fault::Passing(format!("asking systemd about {unit}: {error}")))
+    }
+
+    async fn manager(&self) -> zbus::Result<ManagerProxy<'static>> {
+        let mut known = self.manager.lock().await;
+        if let Some(manager) = &*known {
+            return Ok(manager.clone());
+        }
+        let manager = ManagerProxy::new(&Connection::system().await?).await?;
+        manager.subscribe().await?;
+        Ok(known.insert(manager).clone())
+    }
+}
+
+/// The signal can overtake the call's reply, and an unread signal stream stalls the connection.
+/// So the stream is opened first and read throughout.
+async fn run_job(manager: &ManagerProxy<'_>, unit: &str, action: Action) -> zbus::Result<String> {
+    const REMEMBERED_JOBS: usize = 1024;
+    let mut removals = manager.receive_job_removed().await?;
+    let mut call = std::pin::pin!(async {
+        match action {
+            Action::Reload => manager.reload_unit(unit, "replace").await,
+            Action::ReloadOrRestart => manager.reload_or_restart_unit(unit, "replace").await,
+            Action::Restart => manager.restart_unit(unit, "replace").await,
+        }
+    });
+    let (mut ours, mut ended) = (None, VecDeque::new());
+    loop {
+        tokio::select! {
+            job = &mut call, if ours.is_none() => ours = Some(job?),
+            removal = removals.next() => {
+                let removal = removal.ok_or(zbus::Error::Failure("the bus closed".into()))?;
+                let JobRemovedArgs { job, result, .. } = removal.args()?;
+                ended.push_front((job, result));
+                ended.truncate(REMEMBERED_JOBS);
+            }
+        }
+        if let Some((_, result)) = ended.iter().find(|(job, _)| Some(job) == ours.as_ref()) {
+            return Ok(result.clone());
+        }
+    }
+}
+
+struct Unit {
+    manager: ManagerProxy<'static>,
+    path: OwnedObjectPath,
+}
+
+impl Unit {
+    async fn load(manager: ManagerProxy<'static>, name: &str) -> zbus::Result<Self> {
+        Ok(Self { path: manager.load_unit(name).await?, manager })
+    }
+
+    async fn get<T>(&self, interface: &str, property: &str) -> zbus::Result<T>
+    where
+        T: serde::de::DeserializeOwned + zbus::Type,
+    {
+        let unit = Builder::<Proxy>::new(self.manager.inner().connection())
+            .destination(SYSTEMD)
+            .path(self.path.clone())
+            .interface(format!("{SYSTEMD}.{interface}"))
+            .cache_properties(CacheProperties::No);
+        unit.build().await?.get_property(property).await
+    }
+}

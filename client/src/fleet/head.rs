@@ -1,0 +1,150 @@
+//! A set's head: the one small znode that says whether a rollout is under way.
+
+use super::{Changes, Hash, Manifest};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// First, where a server looks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    #[serde(flatten)]
+    pub phase: Phase,
+    /// The revision that the tree last equalled.
+    pub current: Option<Current>,
+    /// The revision last pushed or adopted. Whatever differs from it was edited by hand.
+    pub baseline: Option<u64>,
+    #[serde(default)]
+    pub retry: Retry,
+    pub accept: Option<Accept>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Phase {
+    #[default]
+    Idle,
+    Trial(Rollout),
+    Promoting(Rollout),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Current {
+    pub revision: u64,
+    pub digest: Hash,
+    /// It passed a rollout, as opposed to being a recorded hand edit.
+    pub pushed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub revision: u64,
+    pub digest: Hash,
+    /// The tree's digest when the rollout began.
+    pub base: Hash,
+    /// A table of the changes from the base.
+    pub changes: Hash,
+    /// A table of each host's wave, counted from 1.
+    pub plan: Hash,
+    pub waves: usize,
+    /// Hosts in waves up to this one run the revision.
+    pub admitted: usize,
+    /// How many of the changes, in their order, are in the tree.
+    pub cursor: usize,
+    pub paused: bool,
+    pub started_ms: u64,
+    pub bake_ms: u64,
+    pub deadline_ms: u64,
+    pub budget_percent: f64,
+}
+
+/// Asks hosts to try reverted content again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    pub asked_ms: u64,
+    /// Empty for all.
+    pub hosts: Vec<String>,
+}
+
+/// Lifts the hold on one state of the tree. The same content at a later time is held again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accept {
+    pub digest: Hash,
+    pub zxid: i64,
+}
+
+impl Phase {
+    pub fn rollout(&self) -> Option<&Rollout> {
+        match self {
+            Self::Idle => None,
+            Self::Trial(rollout) | Self::Promoting(rollout) => Some(rollout),
+        }
+    }
+
+    pub fn rollout_mut(&mut self) -> Option<&mut Rollout> {
+        match self {
+            Self::Idle => None,
+            Self::Trial(rollout) | Self::Promoting(rollout) => Some(rollout),
+        }
+    }
+
+    /// The rollout that a host in `wave` follows while the tree has the digest `tree`.
+    pub fn followed(&self, tree: Hash, wave: Option<usize>) -> Option<&Rollout> {
+        match self {
+            Self::Idle => None,
+            Self::Trial(rollout) => {
+                let admitted = wave.is_some_and(|wave| wave <= rollout.admitted);
+                (admitted && tree == rollout.base).then_some(rollout)
+            }
+            Self::Promoting(rollout) => Some(rollout),
+        }
+    }
+}
+
+impl Rollout {
+    /// What its followers run: the tree, with each change past the cursor that no hand edit
+    /// has overtaken.
+    pub fn overlay(&self, mut tree: Manifest, changes: &Changes) -> Manifest {
+        for (name, change) in changes.ordered().skip(self.cursor) {
+            tree.apply(name, change);
+        }
+        tree
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::manifest::tests::manifest;
+    use super::*;
+
+    #[test]
+    fn only_admitted_hosts_follow_a_trial_and_only_until_a_hand_edit() {
+        let base = Hash::of(b"base");
+        let trial = Phase::Trial(Rollout { base, admitted: 2, ..Rollout::default() });
+        let follows = |tree, wave| trial.followed(tree, wave).is_some();
+        assert!(follows(base, Some(2)));
+        assert!(!follows(base, Some(3)) && !follows(base, None));
+        assert!(!follows(Hash::of(b"edited"), Some(1)));
+    }
+
+    #[test]
+    fn a_half_promoted_tree_reads_as_the_revision_with_its_hand_edits() {
+        let base = manifest(&[("a", "old"), ("b", "old"), ("c", "old"), ("d", "old")]);
+        let new = manifest(&[("a", "new"), ("b", "new"), ("c", "new"), ("d", "new")]);
+        let tree = manifest(&[("a", "new"), ("b", "old"), ("c", "hand"), ("d", "old")]);
+        let rollout = Rollout { cursor: 2, ..Rollout::default() };
+        assert_eq!(
+            rollout.overlay(tree, &base.changes_to(&new)),
+            manifest(&[("a", "new"), ("b", "old"), ("c", "hand"), ("d", "new")])
+        );
+    }
+
+    #[test]
+    fn a_head_begins_with_its_traceparent() {
+        let phase = Phase::Trial(Rollout::default());
+        let head = Head { traceparent: Some("00-".into()), phase, ..Head::default() };
+        let json = super::super::to_json(&head);
+        assert!(json.starts_with(br#"{"traceparent":"00-","state":"trial""#));
+        assert_eq!(serde_json::from_slice::<Head>(&json).unwrap(), head);
+    }
+}

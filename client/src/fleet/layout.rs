@@ -1,0 +1,114 @@
+//! Where each thing lives under `/paddock/v1`.
+
+use super::Hash;
+use crate::{Error, path};
+
+/// One ephemeral [`Host`](super::Host) for each running agent.
+pub const HOSTS: &str = "/paddock/v1/hosts";
+pub const SETS: &str = "/paddock/v1/sets";
+
+/// A source tree and the znodes that describe its revisions and hosts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Set {
+    source: String,
+    base: String,
+}
+
+impl Set {
+    pub fn new(source: &str) -> Result<Self, Error> {
+        let source = path::parse(source)?;
+        let base = path::join(SETS, &source.replace('%', "%25").replace('/', "%2F"));
+        let set = Self { source, base };
+        if set.overlaps("/paddock/v1") || set.overlaps("/zookeeper") {
+            let reason = "it holds the cluster's own znodes; choose a path such as /config/nginx";
+            return Err(Error::invalid(&set.source, reason));
+        }
+        Ok(set)
+    }
+
+    /// The set that a child of [`SETS`] stands for.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::new(&name.replace("%2F", "/").replace("%25", "%")).ok()
+    }
+
+    /// Whether the source is `other`, above it or below it.
+    pub fn overlaps(&self, other: &str) -> bool {
+        path::relative(&self.source, other).or(path::relative(other, &self.source)).is_some()
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    pub fn head(&self) -> String {
+        path::join(&self.base, "head")
+    }
+
+    pub fn blobs(&self) -> String {
+        path::join(&self.base, "blobs")
+    }
+
+    pub fn blob(&self, hash: Hash) -> String {
+        format!("{}/{hash}", self.blobs())
+    }
+
+    pub fn revisions(&self) -> String {
+        path::join(&self.base, "revs")
+    }
+
+    pub fn revision(&self, number: u64) -> String {
+        format!("{}/{number}", self.revisions())
+    }
+
+    pub fn log(&self) -> String {
+        path::join(&self.base, "log")
+    }
+
+    pub fn outcome(&self, revision: u64) -> String {
+        format!("{}/{revision}", self.log())
+    }
+
+    pub fn driver(&self) -> String {
+        path::join(&self.base, "driver")
+    }
+
+    pub fn statuses(&self) -> String {
+        path::join(&self.base, "status")
+    }
+
+    pub fn status(&self, host: &str) -> String {
+        path::join(&self.statuses(), host)
+    }
+}
+
+impl std::str::FromStr for Set {
+    type Err = Error;
+
+    fn from_str(source: &str) -> Result<Self, Error> {
+        Self::new(source)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_found_again_from_its_escaped_name() {
+        for source in ["/config/nginx", "/a%2Fb/100%"] {
+            let set = Set::new(source).unwrap();
+            assert_eq!(Set::from_name(path::relative(SETS, set.base()).unwrap()), Some(set));
+        }
+    }
+
+    #[test]
+    fn the_clusters_own_znodes_are_no_source() {
+        for source in ["/", "/paddock", "/paddock/v1/hosts", "/zookeeper/quota"] {
+            assert!(Set::new(source).is_err(), "{source}");
+        }
+    }
+}

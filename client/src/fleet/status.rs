@@ -1,0 +1,135 @@
+//! What an agent says about its host and about each of its mirrors.
+
+use super::Hash;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub labels: BTreeMap<String, String>,
+    pub version: String,
+    pub boot_id: String,
+    /// The sources it mirrors.
+    pub mirrors: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// There is nothing to install yet.
+    #[default]
+    Waiting,
+    Ok,
+    Applying,
+    /// The check refused the wanted content, which was not installed.
+    Rejected,
+    /// The wanted content broke the service, and the last good content is back.
+    Reverted,
+    /// A passing fault; the agent keeps trying.
+    Failed,
+    /// The source looks wrong, so nothing is changed.
+    Held,
+    /// The files are in place and the unit is not running.
+    Stopped,
+    /// The service passed its probe and failed it later in the trial.
+    Unhealthy,
+}
+
+impl State {
+    pub const ALL: [Self; 9] = {
+        use State::*;
+        [Waiting, Ok, Applying, Rejected, Reverted, Failed, Held, Stopped, Unhealthy]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Ok => "ok",
+            Self::Applying => "applying",
+            Self::Rejected => "rejected",
+            Self::Reverted => "reverted",
+            Self::Failed => "failed",
+            Self::Held => "held",
+            Self::Stopped => "stopped",
+            Self::Unhealthy => "unhealthy",
+        }
+    }
+}
+
+/// Names a tree's whole content, whatever part of it a host's `allow` lets through.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label {
+    pub revision: Option<u64>,
+    pub digest: Hash,
+}
+
+impl std::fmt::Display for Label {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.revision {
+            Some(number) => write!(f, "r{number}"),
+            None => f.write_str(&self.digest.short()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// From the commit to the start of the fetch, by two clocks. It includes `settle`.
+    Wait,
+    Fetch,
+    Stage,
+    Check,
+    Install,
+    Reload,
+    Health,
+    Revert,
+}
+
+impl Step {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wait => "wait",
+            Self::Fetch => "fetch",
+            Self::Stage => "stage",
+            Self::Check => "check",
+            Self::Install => "install",
+            Self::Reload => "reload",
+            Self::Health => "health",
+            Self::Revert => "revert",
+        }
+    }
+}
+
+/// Microseconds spent in each step of an apply.
+pub type Timings = BTreeMap<Step, u64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: State,
+    pub wanted: Option<Label>,
+    pub on_disk: Option<Label>,
+    /// What the service last loaded and passed its probe with.
+    pub running: Option<Label>,
+    /// The revision on trial, if this host is admitted to it.
+    pub trial: Option<u64>,
+    pub error: Option<String>,
+    /// Something that was ignored, such as a head that cannot be trusted.
+    pub warning: Option<String>,
+    /// The trace id and the timings of the last apply.
+    pub trace: Option<String>,
+    pub timings_us: Timings,
+}
+
+impl Status {
+    pub fn in_sync(&self) -> bool {
+        matches!(self.state, State::Ok | State::Stopped)
+    }
+
+    /// Whether the host has finished installing content with this digest.
+    pub fn has(&self, digest: Hash) -> bool {
+        self.in_sync() && self.on_disk.is_some_and(|label| label.digest == digest)
+    }
+}

@@ -1,0 +1,280 @@
+//! A source tree as last read: every znode's Stat and every file's hash, but no bodies.
+
+use super::{Entry, MAX_NODES, MAX_TREE_BYTES, Manifest, by_size};
+use crate::zk::MultiReadResult;
+use crate::{AtPath, Client, Error, IN_FLIGHT, Stat, optional, path, pipelined};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone)]
+pub struct Body {
+    pub entry: Entry,
+    pub bytes: Vec<u8>,
+}
+
+impl Body {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { entry: Entry::of(&bytes), bytes }
+    }
+}
+
+/// Where bodies go as they are read, so that a tree need not fit in memory.
+pub trait Bodies: Send {
+    fn keep(&mut self, bodies: Vec<Body>) -> impl Future<Output = std::io::Result<()>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    File(Entry),
+    Directory,
+    Ephemeral,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub stat: Stat,
+    pub kind: Kind,
+}
+
+/// A write that a reader noticed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub zxid: i64,
+    /// A deletion leaves no time behind.
+    pub unix_ms: Option<u64>,
+    /// Enough of the data to hold a trace context.
+    pub opening: Vec<u8>,
+}
+
+impl Write {
+    pub fn of(stat: &Stat, data: &[u8]) -> Self {
+        let opening = data[..data.len().min(80)].to_vec();
+        Self { zxid: stat.mzxid, unix_ms: stat.mtime.try_into().ok(), opening }
+    }
+
+    pub fn deletion(parent: &Stat) -> Self {
+        Self { zxid: parent.pzxid, unix_ms: None, opening: Vec::new() }
+    }
+
+    /// Keeps the later write; of one transaction, the part that says more.
+    pub fn supersede(self, newest: &mut Option<Self>) {
+        let rank = |write: &Self| (write.zxid, write.unix_ms.is_some());
+        if newest.as_ref().is_none_or(|newest| rank(&self) >= rank(newest)) {
+            *newest = Some(self);
+        }
+    }
+}
+
+pub struct Tree {
+    root: String,
+    /// By name relative to the root, which is "".
+    nodes: BTreeMap<String, Node>,
+    /// Names to read again. One leaves only once it was read, so a failed read loses nothing.
+    doubted: BTreeSet<String>,
+    newest: Option<Write>,
+}
+
+impl Tree {
+    pub fn new(root: &str) -> Self {
+        let doubted = BTreeSet::from([String::new()]);
+        Self { root: root.to_owned(), nodes: BTreeMap::new(), doubted, newest: None }
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<String, Node> {
+        &self.nodes
+    }
+
+    pub fn root_stat(&self) -> Option<&Stat> {
+        self.nodes.get("").map(|root| &root.stat)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&String, Entry)> {
+        self.nodes.iter().filter_map(|(name, node)| match node.kind {
+            Kind::File(entry) => Some((name, entry)),
+            _ => None,
+        })
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        Manifest(self.files().map(|(name, entry)| (name.clone(), entry)).collect())
+    }
+
+    /// The last change to a file or a listing. In one history it never falls.
+    pub fn zxid(&self) -> i64 {
+        let last = |node: &Node| match node.kind {
+            Kind::File(_) => node.stat.mzxid.max(node.stat.pzxid),
+            Kind::Directory | Kind::Ephemeral => node.stat.pzxid,
+        };
+        self.nodes.values().map(last).max().unwrap_or(0)
+    }
+
+    /// The znodes below `name`, parents first.
+    pub fn below<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a Node)> + use<'a> {
+        let prefix = if name.is_empty() { String::new() } else { format!("{name}/") };
+        let after = (std::ops::Bound::Excluded(prefix.clone()), std::ops::Bound::Unbounded);
+        self.nodes.range(after).take_while(move |(name, _)| name.starts_with(&prefix))
+    }
+
+    pub(super) fn take_newest(&mut self) -> Option<Write> {
+        self.newest.take()
+    }
+
+    pub(super) fn doubt(&mut self, path: &str) {
+        self.doubted.extend(path::relative(&self.root, path).map(str::to_owned));
+    }
+
+    pub(super) fn doubt_everything(&mut self) {
+        self.doubted.extend(self.nodes.keys().cloned().chain([String::new()]));
+    }
+
+    /// Reads what is in doubt, fetching only the bodies that moved.
+    pub(super) async fn read(
+        &mut self,
+        client: &Client,
+        out: &mut impl Bodies,
+    ) -> Result<(), Error> {
+        let mut fetched_bytes = 0;
+        while !self.doubted.is_empty() {
+            let names: Vec<String> = self.doubted.iter().take(IN_FLIGHT).cloned().collect();
+            let stats = pipelined(&names, |name| client.check_stat(&self.path(name))).await;
+            let (mut directories, mut files) = (Vec::new(), Vec::new());
+            for (name, stat) in names.into_iter().zip(stats) {
+                match stat.at(&self.path(&name))? {
+                    None => self.forget(&name),
+                    Some(stat) if self.nodes.get(&name).is_some_and(|node| node.stat == stat) => {
+                        self.doubted.remove(&name);
+                    }
+                    Some(stat) if is_ephemeral(&stat) => {
+                        self.learn(name, stat, Kind::Ephemeral);
+                    }
+                    Some(stat) if is_directory(&name, &stat) => directories.push(name),
+                    Some(stat) => files.push((name, stat.data_length.max(0) as u64)),
+                }
+            }
+            self.list(client, directories).await?;
+            for run in by_size(&files, |(_, size)| *size) {
+                let replies = pipelined(run, |(name, _)| client.get_data(&self.path(name))).await;
+                let names = run.iter().map(|(name, _)| name.clone());
+                self.learn_files(names.zip(replies).collect(), out).await?;
+            }
+            fetched_bytes += files.iter().map(|(_, size)| size).sum::<u64>();
+            if self.nodes.len() > 2 * MAX_NODES || fetched_bytes > 2 * MAX_TREE_BYTES {
+                let reason = format!("the limit is {MAX_NODES} files and {MAX_TREE_BYTES} bytes");
+                return Err(Error::invalid(&self.root, reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a few known files at one instant. `false` if `paths` are not such, or one of them
+    /// has stopped being a file.
+    pub(super) async fn read_at_once(
+        &mut self,
+        client: &Client,
+        paths: &BTreeSet<String>,
+        out: &mut impl Bodies,
+    ) -> Result<bool, Error> {
+        let file = |path: &String| {
+            let name = path::relative(&self.root, path)?;
+            let Kind::File(entry) = self.nodes.get(name)?.kind else { return None };
+            Some((name.to_owned(), entry.size))
+        };
+        let files: Option<Vec<_>> = paths.iter().map(file).collect();
+        let Some(files) = files.filter(|files| by_size(files, |(_, size)| *size).len() == 1) else {
+            return Ok(false);
+        };
+        let mut reader = client.new_multi_reader();
+        paths.iter().try_for_each(|path| reader.add_get_data(path)).at(&self.root)?;
+        let mut replies = Vec::new();
+        for ((name, _), result) in files.into_iter().zip(reader.commit().await.at(&self.root)?) {
+            let MultiReadResult::Data { data, stat } = result else { return Ok(false) };
+            replies.push((name, Ok((data, stat))));
+        }
+        self.learn_files(replies, out).await?;
+        Ok(self.doubted.is_empty())
+    }
+
+    async fn list(&mut self, client: &Client, directories: Vec<String>) -> Result<(), Error> {
+        let replies = pipelined(&directories, |name| client.get_children(&self.path(name))).await;
+        for (name, reply) in directories.into_iter().zip(replies) {
+            // Whatever changed kind since its Stat was read stays in doubt.
+            let listing = optional(reply).at(&self.path(&name))?;
+            let Some((children, stat)) = listing.filter(|(_, stat)| is_directory(&name, stat))
+            else {
+                continue;
+            };
+            let prefix = if name.is_empty() { String::new() } else { format!("{name}/") };
+            let mut new = BTreeSet::new();
+            for child in children {
+                path::check_name(&child).map_err(|why| Error::invalid(&self.path(&name), why))?;
+                new.insert(format!("{prefix}{child}"));
+            }
+            let known = self.below(&name).map(|(known, _)| known);
+            let direct = known.filter(|known| !known[prefix.len()..].contains('/'));
+            let gone: Vec<String> = direct.filter(|known| !new.remove(*known)).cloned().collect();
+            gone.iter().for_each(|gone| self.forget(gone));
+            self.doubted.extend(new);
+            Write::deletion(&stat).supersede(&mut self.newest);
+            self.learn(name, stat, Kind::Directory);
+        }
+        Ok(())
+    }
+
+    async fn learn_files(
+        &mut self,
+        replies: Vec<(String, Result<(Vec<u8>, Stat), crate::zk::Error>)>,
+        out: &mut impl Bodies,
+    ) -> Result<(), Error> {
+        let (mut files, mut bodies) = (Vec::new(), Vec::new());
+        for (name, reply) in replies {
+            let reply = optional(reply).at(&self.path(&name))?;
+            if let Some((bytes, stat)) = reply
+                && !is_directory(&name, &stat)
+                && !is_ephemeral(&stat)
+            {
+                Write::of(&stat, &bytes).supersede(&mut self.newest);
+                let body = Body::new(bytes);
+                files.push((name, stat, Kind::File(body.entry)));
+                bodies.push(body);
+            } else {
+                self.doubted.insert(name);
+            }
+        }
+        out.keep(bodies).await.map_err(Error::Keep)?;
+        files.into_iter().for_each(|(name, stat, kind)| self.learn(name, stat, kind));
+        Ok(())
+    }
+
+    fn learn(&mut self, name: String, stat: Stat, kind: Kind) {
+        if kind != Kind::Directory {
+            self.forget(&name);
+        }
+        self.doubted.remove(&name);
+        self.nodes.insert(name, Node { stat, kind });
+    }
+
+    fn forget(&mut self, name: &str) {
+        let below: Vec<String> = self.below(name).map(|(name, _)| name.clone()).collect();
+        for name in below {
+            self.nodes.remove(&name);
+        }
+        self.nodes.remove(name);
+        self.doubted.remove(name);
+    }
+
+    fn path(&self, name: &str) -> String {
+        path::join(&self.root, name)
+    }
+}
+
+fn is_ephemeral(stat: &Stat) -> bool {
+    stat.ephemeral_owner != 0
+}
+
+/// Many clients make parents with empty data, so an empty znode that has had children counts.
+fn is_directory(name: &str, stat: &Stat) -> bool {
+    let emptied = stat.data_length == 0 && stat.cversion != 0;
+    !is_ephemeral(stat) && (name.is_empty() || stat.num_children > 0 || emptied)
+}
