@@ -14,8 +14,8 @@ pub struct Activity {
     pub served: Vec<Served>,
     /// By `WatchKind`.
     pub watches_fired: [u64; 4],
-    /// For each change that fired any watch, how many events it sent.
-    pub fanouts: Vec<u32>,
+    /// For each change that fired any watch, how many events it sent, and when it was stamped.
+    pub fanouts: Vec<(u32, u64)>,
     pub closed: Vec<(CloseReason, SocketAddr)>,
     /// These two are filled only while spans are exported.
     pub commits: Vec<Arc<Commit>>,

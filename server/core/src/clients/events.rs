@@ -62,7 +62,7 @@ impl Clients {
                 );
             }
             if fanout > 0 {
-                self.activity.fanouts.push(fanout);
+                self.activity.fanouts.push((fanout, stamped_us));
             }
         }
     }

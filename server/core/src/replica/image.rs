@@ -8,6 +8,7 @@ use crate::store::members::{Member, Members};
 use crate::store::snapshot::{Preface, TreeLoader};
 use crate::store::{State, Store};
 use crate::wire::jute::Malformed;
+use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Default)]
 pub struct Image {
@@ -28,6 +29,7 @@ impl Image {
         self.position = Position { index: 1, term: 1, voters: ids(false), learners: ids(true) };
         self.store.leave_cluster();
         self.store.state.members = Members::founding(members);
+        self.store.state.genesis = xxh3_64(&encode(&(&self.position, self.store.digest()))).max(1);
         self
     }
 

@@ -23,7 +23,7 @@ use crate::observe::record::Record;
 use crate::store::Store;
 use crate::store::command::{Control, Settings};
 use crate::store::effects::Effects;
-use crate::store::members::{Member, MemberChange};
+use crate::store::members::Member;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -222,16 +222,9 @@ impl Replica {
         }
     }
 
-    /// Answered by a `Notice::Administered` with the same ticket. False if it cannot be tried now.
-    pub fn evict(&mut self, session: SessionId, ticket: u64) -> bool {
-        self.administer(Control::Evict { session, ticket })
-    }
-
-    pub fn change_members(&mut self, change: MemberChange, ticket: u64) -> bool {
-        self.administer(Control::ChangeMembers { change, ticket })
-    }
-
-    fn administer(&mut self, control: Control) -> bool {
+    /// For a control with a ticket, which a `Notice::Administered` then answers. False if it
+    /// cannot be tried now.
+    pub fn administer(&mut self, control: Control) -> bool {
         let possible = self.is_serving();
         if possible {
             self.clients.outbox.control(control);

@@ -139,6 +139,7 @@ impl Store {
                     .map_err(|error| error.to_string());
                 return Outcome::Administered { ticket, result };
             }
+            Control::Barrier { ticket } => return Outcome::Administered { ticket, result: Ok(()) },
             Control::Sweep { ref path } => {
                 let due = self.tree.find(path).filter(|&id| self.tree[id].is_due(stamp.time_ms()));
                 if let Some(id) = due {

@@ -167,6 +167,10 @@ pub enum Control {
     Exported {
         serial: u64,
     },
+    /// Once it is applied, so is everything acknowledged before it was sent.
+    Barrier {
+        ticket: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -38,6 +38,8 @@ pub struct Store {
 pub struct State {
     /// Zero until the first server has opened its stream.
     pub cluster_id: u64,
+    /// Equal on servers that were founded with the same members and data.
+    pub genesis: u64,
     pub last_zxid: Zxid,
     last_term: u64,
     pub sessions: Sessions,
@@ -91,6 +93,14 @@ impl Store {
     /// Equal on replicas that have applied the same entries.
     pub fn digest(&self) -> u64 {
         self.tree.digest() ^ self.state.sessions.digest() ^ self.state.last_zxid.0 as u64
+    }
+
+    /// For a restored backup. Its clients may have gone on to see and hold more than it records,
+    /// so its sessions expire at once, and zxids, which are fencing tokens, skip far ahead.
+    pub fn break_with_the_future(&mut self) {
+        const SKIPPED_EPOCHS: i64 = 4096;
+        self.state.last_zxid.0 = self.state.last_zxid.0.saturating_add(SKIPPED_EPOCHS << 32);
+        self.state.sessions.doom_all();
     }
 
     /// Forgets the cluster that this state came from, so that it can found another.

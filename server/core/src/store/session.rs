@@ -108,6 +108,13 @@ impl Sessions {
         }
     }
 
+    pub(super) fn doom_all(&mut self) {
+        for session in self.live.values_mut() {
+            session.timeout_ms = 1;
+            session.password = session.password.map(|byte| byte.wrapping_add(1));
+        }
+    }
+
     pub(super) fn forget_connections(&mut self) {
         self.counter = 0;
         for session in self.live.values_mut() {

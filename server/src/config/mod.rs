@@ -1,0 +1,141 @@
+//! A server's settings, from its own TOML or from a zoo.cfg.
+
+mod jaas;
+mod properties;
+mod toml;
+mod zoo_cfg;
+
+use anyhow::{Context, Result, ensure};
+use paddock_core::clients::ClientSettings;
+use paddock_core::ids::SECOND_US;
+use paddock_core::replica::ReplicaSettings;
+use paddock_core::store::command::Settings;
+use paddock_core::store::members::{Member, split_address};
+use paddock_telemetry::export;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+const MAX_LOCK_GROUPS: usize = 100;
+
+/// Addresses are `host:port`.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub log_dir: Option<PathBuf>,
+    pub listen: Option<String>,
+    pub http: Option<String>,
+    /// A second HTTP port, which serves only `/metrics`.
+    pub metrics: Option<String>,
+    /// Without it a server listens on the peer address that it is listed under.
+    pub peer_listen: Option<String>,
+    pub admin_token_file: Option<PathBuf>,
+    /// The four-letter words allowed, or `*`.
+    pub words: Vec<String>,
+    /// Shown by `conf`; it sets nothing but the default session timeouts.
+    pub tick_ms: u32,
+    pub replica: ReplicaSettings,
+    pub traces: export::Settings,
+    /// Logged once the server has started.
+    pub warnings: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: "paddock-data".into(),
+            log_dir: None,
+            listen: Some("127.0.0.1:2181".into()),
+            http: Some("127.0.0.1:8080".into()),
+            metrics: None,
+            peer_listen: None,
+            admin_token_file: None,
+            words: ["ruok", "isro", "srvr", "mntr", "conf", "envi"].map(Into::into).into(),
+            tick_ms: 2000,
+            replica: ReplicaSettings {
+                id: 1,
+                members: Vec::new(),
+                clients: ClientSettings::default(),
+                shared: Settings { ttl_nodes: true, ..Settings::default() },
+                sweep_interval_us: 60 * SECOND_US,
+                exports_spans: false,
+                audits: false,
+                snapshot_after_bytes: 32 << 20,
+                retained_log_bytes: 64 << 20,
+            },
+            traces: export::Settings::default(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// A file whose name ends in `.toml` is Paddock's own; any other is a zoo.cfg.
+    pub fn load(path: &Path) -> Result<Self> {
+        let (name, text) = (path.display().to_string(), read_text(path)?);
+        match path.extension() {
+            Some(extension) if extension == "toml" => Self::from_toml(&name, &text),
+            _ => Self::from_zoo_cfg(&name, &text),
+        }
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.admin_token_file.clone().unwrap_or_else(|| self.data_dir.join("admin-token"))
+    }
+
+    /// This server's line in the list. A standalone server has none.
+    pub fn member(&self) -> Option<&Member> {
+        self.replica.members.iter().find(|member| member.id == self.replica.id)
+    }
+
+    fn checked(self) -> Result<Self> {
+        let ReplicaSettings { members, clients, shared, .. } = &self.replica;
+        let (shortest, longest) = (clients.min_timeout_ms, clients.max_timeout_ms);
+        ensure!(
+            0 < shortest && shortest <= longest && longest <= i32::MAX as u32,
+            "sessions cannot time out between {shortest} and {longest} ms; the minimum must be \
+             above 0 and no more than the maximum"
+        );
+        ensure!(
+            clients.max_request_bytes <= (clients.budget_bytes / 4).min(1 << 28),
+            "a request of {} bytes must fit in a quarter of the client buffers, and in 256 MiB",
+            clients.max_request_bytes
+        );
+        ensure!(shared.lock_groups.len() <= MAX_LOCK_GROUPS, "at most {MAX_LOCK_GROUPS} lock groups");
+        ensure!(self.replica.id <= u32::MAX.into(), "a server's id must be below 2^32");
+        let mut seen = BTreeSet::new();
+        for Member { id, .. } in members {
+            ensure!(*id <= u32::MAX.into() && seen.insert(id), "server {id} needs an id of its own, below 2^32");
+        }
+        ensure!(
+            members.is_empty() || members.iter().any(|member| !member.observer),
+            "every server is an observer; at least one must vote"
+        );
+        Ok(self)
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+fn join_address(host: &str, port: u16) -> String {
+    match host.contains(':') && !host.starts_with('[') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    }
+}
+
+fn address(text: &str) -> Result<String> {
+    let text = text.trim();
+    split_address(text).with_context(|| format!("{text:?} is not HOST:PORT"))?;
+    Ok(text.to_owned())
+}
+
+fn path_pattern(pattern: &str) -> Result<String> {
+    ensure!(
+        pattern.starts_with('/') && fast_glob::validate(pattern).is_ok(),
+        "{pattern:?} is not a path pattern such as /jobs/*/lock"
+    );
+    Ok(pattern.to_owned())
+}

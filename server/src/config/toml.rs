@@ -1,0 +1,193 @@
+//! Paddock's own config file.
+
+use super::{Config, address, path_pattern};
+use anyhow::{Context, Result, bail, ensure};
+use paddock_core::clients::auth::AuthSettings;
+use paddock_core::store::acl::Scheme;
+use paddock_core::store::command::{LockPattern, Settings};
+use paddock_core::store::members::{Member, split_address};
+use paddock_core::view::LockKind;
+use paddock_telemetry::{export, toml_file};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    id: Option<u64>,
+    data_dir: Option<PathBuf>,
+    log_dir: Option<PathBuf>,
+    listen: Option<String>,
+    http: Option<String>,
+    peer_listen: Option<String>,
+    admin_token_file: Option<PathBuf>,
+    words: Option<Vec<String>>,
+    read_only_mode: bool,
+    reconfig: bool,
+    enforce_quota: bool,
+    audit: bool,
+    server: Vec<Server>,
+    limits: Limits,
+    auth: Auth,
+    locks: Locks,
+    traces: export::Settings,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Server {
+    id: u64,
+    peer: String,
+    client: Option<String>,
+    #[serde(default)]
+    observer: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Limits {
+    #[serde(with = "humantime_serde")]
+    min_session_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    max_session_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    sweep_interval: Option<Duration>,
+    request_bytes: Option<usize>,
+    client_buffer_bytes: Option<usize>,
+    connections_per_address: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Auth {
+    super_digest: Option<String>,
+    sasl_users: BTreeMap<String, String>,
+    sasl_super_users: Vec<String>,
+    require: Vec<String>,
+    skip_acl: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Locks {
+    groups: Vec<String>,
+    ignore: Vec<String>,
+    pattern: Vec<Pattern>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pattern {
+    path: String,
+    kind: LockKind,
+    limit: Option<u32>,
+}
+
+impl Config {
+    /// `name` is for error messages.
+    pub fn from_toml(name: &str, text: &str) -> Result<Self> {
+        let file: File = toml_file::parse(name, text)?;
+        file.into_config().and_then(Self::checked).context(name.to_owned())
+    }
+}
+
+impl File {
+    fn into_config(self) -> Result<Config> {
+        let mut config = Config::default();
+        let replica = &mut config.replica;
+        replica.members = self.server.iter().map(Server::member).collect::<Result<_>>()?;
+        replica.id = match self.id {
+            None if self.server.len() > 1 => bail!("set id to say which [[server]] this is"),
+            id => id.or(self.server.first().map(|server| server.id)).unwrap_or(replica.id),
+        };
+        replica.audits = self.audit;
+        replica.shared = Settings {
+            skip_acl: self.auth.skip_acl,
+            ttl_nodes: true,
+            enforce_quota: self.enforce_quota,
+            reconfig: self.reconfig,
+            lock_patterns: self.locks.patterns().context("[locks]")?,
+            lock_groups: self.locks.groups.iter().map(|g| path_pattern(g)).collect::<Result<_>>()?,
+        };
+        replica.clients.read_only_mode = self.read_only_mode;
+        replica.clients.auth = self.auth.settings()?;
+        self.limits.apply(&mut config);
+
+        let id = config.replica.id;
+        ensure!(self.server.is_empty() || config.member().is_some(), "no [[server]] has id {id}");
+        let listed = config.member().map(|own| own.client.clone()).filter(|c| !c.is_empty());
+        config.listen = optional_address("listen", self.listen.or(listed).or(config.listen))?;
+        config.http = optional_address("http", self.http.or(config.http))?;
+        config.peer_listen = optional_address("peer_listen", self.peer_listen)?;
+        config.data_dir = self.data_dir.unwrap_or(config.data_dir);
+        config.words = self.words.unwrap_or(config.words);
+        (config.log_dir, config.admin_token_file) = (self.log_dir, self.admin_token_file);
+        config.traces = self.traces;
+        Ok(config)
+    }
+}
+
+/// An empty address turns the port off.
+fn optional_address(key: &'static str, text: Option<String>) -> Result<Option<String>> {
+    text.filter(|text| !text.is_empty()).map(|text| address(&text).context(key)).transpose()
+}
+
+impl Server {
+    fn member(&self) -> Result<Member> {
+        let place = || format!("[[server]] {}", self.id);
+        let peer = address(&self.peer).with_context(place)?;
+        let client = optional_address("client", self.client.clone()).with_context(place)?;
+        Ok(Member {
+            id: self.id,
+            observer: self.observer,
+            election_port: split_address(&peer).map_or(0, |(_, port)| port),
+            peer,
+            client: client.unwrap_or_default(),
+        })
+    }
+}
+
+impl Limits {
+    fn apply(self, config: &mut Config) {
+        let (replica, micros) = (&mut config.replica, |span: Duration| span.as_micros() as u64);
+        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u32::MAX);
+        replica.sweep_interval_us = self.sweep_interval.map_or(replica.sweep_interval_us, micros);
+        let clients = &mut replica.clients;
+        clients.min_timeout_ms = self.min_session_timeout.map_or(clients.min_timeout_ms, millis);
+        clients.max_timeout_ms = self.max_session_timeout.map_or(clients.max_timeout_ms, millis);
+        clients.max_request_bytes = self.request_bytes.unwrap_or(clients.max_request_bytes);
+        clients.budget_bytes = self.client_buffer_bytes.unwrap_or(clients.budget_bytes);
+        clients.max_per_address = self.connections_per_address;
+    }
+}
+
+impl Auth {
+    fn settings(self) -> Result<AuthSettings> {
+        let required = self.require.iter().map(|name| required_scheme(name, &self.sasl_users));
+        Ok(AuthSettings {
+            required_schemes: required.collect::<Result<_>>().context("auth.require")?,
+            super_digest: self.super_digest,
+            sasl_passwords: self.sasl_users,
+            sasl_super_users: self.sasl_super_users,
+        })
+    }
+}
+
+pub(super) fn required_scheme(name: &str, users: &BTreeMap<String, String>) -> Result<Scheme> {
+    let scheme = Scheme::parse(name).with_context(|| format!("{name:?} is not a scheme"))?;
+    ensure!(scheme != Scheme::Sasl || !users.is_empty(), "no SASL user is defined; add one");
+    Ok(scheme)
+}
+
+impl Locks {
+    fn patterns(&self) -> Result<Vec<LockPattern>> {
+        let ignored = self.ignore.iter().map(|path| (path, None, None));
+        let named = self.pattern.iter().map(|p| (&p.path, Some(p.kind), p.limit));
+        let pattern = |(path, kind, limit): (&String, _, Option<u32>)| {
+            Ok(LockPattern { pattern: path_pattern(path)?, kind, limit: limit.unwrap_or(1).max(1) })
+        };
+        ignored.chain(named).map(pattern).collect()
+    }
+}

@@ -1,0 +1,211 @@
+//! ZooKeeper's config file, with ZooKeeper's defaults.
+
+use super::properties::{Properties, split_list};
+use super::toml::required_scheme;
+use super::{Config, jaas, join_address, path_pattern, read_text};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use paddock_core::clients::auth::AuthSettings;
+use paddock_core::ids::MILLISECOND_US;
+use paddock_core::store::command::LockPattern;
+use paddock_core::store::members::{Member, split_address};
+use paddock_core::view::LockKind;
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+use std::num::NonZeroU32;
+use std::path::Path;
+
+const EVERYWHERE: &str = "0.0.0.0";
+/// What these ask for is how Paddock always behaves, or never shows.
+const WITHOUT_EFFECT: &[&str] = &[
+    "initLimit", "syncLimit", "autopurge.", "standaloneEnabled", "peerType", "electionAlg",
+    "localSessions", "serverCnxnFactory", "version",
+];
+/// Ignoring one of these would leave open what its user believes closed.
+const SECURITY: &[&str] = &[
+    "ssl", "secureClientPort", "quorum.auth.", "authProvider.", "X509", "client.portUnification",
+    "portUnification", "DigestAuthenticationProvider.", "admin.forceHttps", "admin.needClientAuth",
+    "metricsProvider.ssl", "ensembleAuthName",
+];
+
+impl Config {
+    /// `name` is for error messages. Reads the files that the text names, such as `myid`.
+    pub fn from_zoo_cfg(name: &str, text: &str) -> Result<Self> {
+        read(text).and_then(Self::checked).context(name.to_owned())
+    }
+}
+
+fn read(text: &str) -> Result<Config> {
+    let (mut config, mut keys) = (Config::default(), Properties::default());
+    keys.add(text)?;
+    if let Some(path) = keys.text("dynamicConfigFile") {
+        keys.add(&read_text(Path::new(&path)).context("dynamicConfigFile")?)?;
+    }
+    config.data_dir = keys.text("dataDir").context("dataDir is not set")?.into();
+    config.log_dir = keys.text("dataLogDir").map(Into::into);
+    config.admin_token_file = keys.text("paddock.adminTokenFile").map(Into::into);
+    config.traces.endpoint = keys.text("paddock.traces.endpoint");
+    config.traces.cluster_name = keys.text("paddock.traces.clusterName").unwrap_or_default();
+    read_members(&mut keys, &mut config)?;
+    read_ports(&mut keys, &mut config)?;
+    read_limits(&mut keys, &mut config)?;
+    read_features(&mut keys, &mut config)?;
+    read_locks(&mut keys, &mut config)?;
+    config.replica.clients.auth = read_auth(&mut keys)?;
+    judge_the_rest(&mut keys, &mut config)?;
+    Ok(config)
+}
+
+fn read_members(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    for (key, value) in keys.starting_with("server.") {
+        let form = "server.N=HOST:PORT:PORT[:observer][;[HOST:]PORT]";
+        let member = Member::parse(&key, &value);
+        config.replica.members.push(member.context(format!("{key} must have the form {form}"))?);
+    }
+    let myid = config.data_dir.join("myid");
+    if config.replica.members.len() <= 1 && !myid.exists() {
+        config.replica.id = config.replica.members.first().map_or(1, |only| only.id);
+        return Ok(());
+    }
+    let advice = || format!("{} must hold this server's N, as in server.N", myid.display());
+    let text = read_text(&myid).map_err(|error| anyhow!("{error:#}; {}", advice()))?;
+    let id = text.trim().parse().map_err(|_| anyhow!(advice()))?;
+    config.replica.id = id;
+    ensure!(
+        config.replica.members.is_empty() || config.member().is_some(),
+        "{} says {id}, but there is no server.{id} line",
+        myid.display()
+    );
+    Ok(())
+}
+
+fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    let mut address = |host_key, host: &str, port_key, port: Option<u16>| -> Result<_> {
+        let host = keys.text(host_key).unwrap_or(host.into());
+        Ok(keys.port(port_key)?.or(port).map(|port| join_address(&host, port)))
+    };
+    let own = config.member().cloned().unwrap_or_default();
+    let (host, port) = split_address(&own.client).unzip();
+    config.listen = address("clientPortAddress", host.unwrap_or(EVERYWHERE), "clientPort", port)?;
+    config.http = address("admin.serverAddress", "127.0.0.1", "admin.serverPort", Some(8080))?;
+    let metrics = address("metricsProvider.httpHost", EVERYWHERE, "metricsProvider.httpPort", None)?;
+    let provider = keys.text("metricsProvider.className").unwrap_or_default();
+    config.metrics =
+        metrics.or(provider.contains("Prometheus").then(|| join_address(EVERYWHERE, 7000)));
+    if keys.flag("admin.enableServer")? == Some(false) {
+        config.http = None;
+    }
+    if keys.is_on("quorumListenOnAllIPs")? {
+        config.peer_listen = split_address(&own.peer).map(|(_, p)| join_address(EVERYWHERE, p));
+    }
+    ensure!(config.listen.is_some(), "clientPort is not set");
+    Ok(())
+}
+
+fn read_limits(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    let tick: Option<NonZeroU32> = keys.parsed("tickTime", "milliseconds, above 0")?;
+    config.tick_ms = tick.map_or(3000, NonZeroU32::get);
+    let mut timeout = |key, ticks: u32| -> Result<u32> {
+        // -1 asks for the default.
+        let given = keys.number::<i32>(key)?.and_then(|ms| ms.try_into().ok());
+        Ok(given.unwrap_or(config.tick_ms.saturating_mul(ticks)))
+    };
+    let clients = &mut config.replica.clients;
+    clients.min_timeout_ms = timeout("minSessionTimeout", 2)?;
+    clients.max_timeout_ms = timeout("maxSessionTimeout", 20)?;
+    clients.max_per_address = keys.number("maxClientCnxns")?.unwrap_or(60);
+    clients.max_request_bytes = keys.size("jute.maxbuffer")?.unwrap_or(clients.max_request_bytes);
+    let budget = clients.budget_bytes.max(clients.max_request_bytes.saturating_mul(4));
+    clients.budget_bytes = keys.size("paddock.clientBufferBytes")?.unwrap_or(budget);
+    if let Some(ms) = keys.number::<u32>("znode.container.checkIntervalMs")? {
+        config.replica.sweep_interval_us = u64::from(ms) * MILLISECOND_US;
+    }
+    Ok(())
+}
+
+fn read_features(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    let replica = &mut config.replica;
+    replica.audits = keys.is_on("audit.enable")?;
+    replica.clients.read_only_mode = keys.is_on("readonlymode.enabled")?;
+    replica.shared.skip_acl = keys.is_on("skipACL")?;
+    replica.shared.ttl_nodes = keys.is_on("extendedTypesEnabled")?;
+    replica.shared.enforce_quota = keys.is_on("enforceQuota")?;
+    replica.shared.reconfig = keys.is_on("reconfigEnabled")?;
+    config.words = keys.list("4lw.commands.whitelist");
+    config.words.push("srvr".into());
+    config.words.extend(replica.clients.read_only_mode.then(|| "isro".into()));
+    Ok(())
+}
+
+/// `paddock.lock.KIND[.LIMIT]=PATTERN,PATTERN`
+fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    let shared = &mut config.replica.shared;
+    for group in keys.list("paddock.lock.groups") {
+        shared.lock_groups.push(path_pattern(&group).context("paddock.lock.groups")?);
+    }
+    for (key, patterns) in keys.starting_with("paddock.lock.") {
+        let name = &key["paddock.lock.".len()..];
+        let (name, limit) = name.split_once('.').unwrap_or((name, "1"));
+        let limit = limit.parse::<NonZeroU32>().context(key.clone())?.get();
+        let kind = (name != "ignore").then(|| LockKind::deserialize(StrDeserializer::<Error>::new(name)));
+        let kind = kind.transpose().context(key.clone())?;
+        for pattern in split_list(&patterns) {
+            let pattern = path_pattern(&pattern).context(key.clone())?;
+            shared.lock_patterns.push(LockPattern { pattern, kind, limit });
+        }
+    }
+    // The first match decides, and an exception must beat its rule.
+    shared.lock_patterns.sort_by_key(|pattern| pattern.kind.is_some());
+    Ok(())
+}
+
+fn read_auth(keys: &mut Properties) -> Result<AuthSettings> {
+    let mut auth = AuthSettings {
+        super_digest: keys.text("DigestAuthenticationProvider.superDigest"),
+        ..AuthSettings::default()
+    };
+    let section = keys.text("sasl.serverconfig").unwrap_or("Server".into());
+    if let Some(path) = keys.text("java.security.auth.login.config") {
+        let users = read_text(Path::new(&path)).and_then(|text| jaas::users(&text, &section));
+        auth.sasl_passwords = users.context(format!("java.security.auth.login.config={path}"))?;
+    }
+    auth.sasl_super_users = keys.starting_with("superUser").into_iter().map(|(_, u)| u).collect();
+    let schemes = keys.list("enforce.auth.schemes");
+    let required = match (keys.is_on("sessionRequireClientSASLAuth")?, keys.is_on("enforce.auth.enabled")?) {
+        (true, _) => Some(("sessionRequireClientSASLAuth", vec!["sasl".into()])),
+        (_, true) if schemes.is_empty() => bail!("enforce.auth.enabled needs enforce.auth.schemes"),
+        (_, enforced) => enforced.then_some(("enforce.auth.schemes", schemes)),
+    };
+    if let Some((key, names)) = required {
+        let schemes = names.iter().map(|name| required_scheme(name, &auth.sasl_passwords));
+        auth.required_schemes = schemes.collect::<Result<_>>().context(key)?;
+    }
+    Ok(auth)
+}
+
+fn judge_the_rest(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    for (key, value) in keys.starting_with("") {
+        let among = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+        if among(SECURITY) {
+            ensure!(
+                asks_for_nothing(&key, &value),
+                "Paddock cannot honour {key}, and will not run less securely than it asks; remove it"
+            );
+        } else if !among(WITHOUT_EFFECT) {
+            config.warnings.push(format!("{key:?} has no effect on Paddock, and is ignored"));
+        }
+    }
+    Ok(())
+}
+
+fn asks_for_nothing(key: &str, value: &str) -> bool {
+    match key {
+        "DigestAuthenticationProvider.enabled" => value.eq_ignore_ascii_case("true"),
+        "DigestAuthenticationProvider.digestAlg" => ["SHA1", "SHA-1"].contains(&value),
+        _ if key.starts_with("authProvider.") => {
+            let class = value.strip_prefix("org.apache.zookeeper.server.auth.");
+            let scheme = class.and_then(|class| class.strip_suffix("AuthenticationProvider"));
+            scheme.is_some_and(|scheme| ["SASL", "X509", "Digest", "IP"].contains(&scheme))
+        }
+        _ => value.is_empty() || value.eq_ignore_ascii_case("false"),
+    }
+}

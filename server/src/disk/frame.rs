@@ -1,0 +1,85 @@
+//! The layout that logs and snapshots share: a header with a format version, then frames.
+//!
+//! A frame is its length, the CRC-32 of its payload, a CRC-32 of those two and of its own offset,
+//! and the payload. The offset keeps znode data that looks like a frame from passing for one.
+
+use anyhow::{Result, bail, ensure};
+use std::io::{self, Read};
+
+pub const VERSION: u32 = 1;
+pub const HEADER_BYTES: usize = 12;
+pub const FRAME_HEAD_BYTES: usize = 12;
+
+pub type Magic = &'static [u8; 8];
+
+pub fn header(magic: Magic) -> Vec<u8> {
+    [&magic[..], &VERSION.to_be_bytes()].concat()
+}
+
+pub fn frame_head(offset: u64, payload: &[u8]) -> [u8; FRAME_HEAD_BYTES] {
+    let (length, checksum) = (payload.len() as u32, crc32fast::hash(payload));
+    let mut head = [0; FRAME_HEAD_BYTES];
+    let words = [length, checksum, head_checksum(offset, length, checksum)];
+    head.copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+    head
+}
+
+fn head_checksum(offset: u64, length: u32, checksum: u32) -> u32 {
+    let packed = u128::from(offset) << 64 | u128::from(length) << 32 | u128::from(checksum);
+    crc32fast::hash(&packed.to_be_bytes())
+}
+
+/// The length and checksum of the payload, if this is the head of a frame.
+fn parse_head(offset: u64, head: &[u8]) -> Option<(usize, u32)> {
+    let &[length, checksum, own] = head.as_chunks().0 else { return None };
+    let [length, checksum, own] = [length, checksum, own].map(u32::from_be_bytes);
+    (own == head_checksum(offset, length, checksum)).then_some((length as usize, checksum))
+}
+
+/// Whether a frame starts anywhere in `bytes`, which lie at `offset` in their file.
+pub fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
+    let heads = bytes.windows(FRAME_HEAD_BYTES).zip(offset..);
+    heads.filter(|(head, _)| head[..4] != [0; 4]).any(|(head, at)| parse_head(at, head).is_some())
+}
+
+pub struct FrameReader<R> {
+    source: R,
+    /// The end of the last sound frame.
+    pub offset: u64,
+    payload: Vec<u8>,
+}
+
+impl<R: Read> FrameReader<R> {
+    pub fn new(mut source: R, magic: Magic) -> Result<Self> {
+        let mut found = Vec::new();
+        source.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut found)?;
+        let Some(Ok(version)) = found.strip_prefix(magic).map(<[u8; 4]>::try_from) else {
+            bail!("it does not begin as such a file of Paddock's does");
+        };
+        let version = u32::from_be_bytes(version);
+        ensure!(
+            version == VERSION,
+            "it has format version {version} and this program reads {VERSION}; run a newer Paddock"
+        );
+        Ok(Self { source, offset: HEADER_BYTES as u64, payload: Vec::new() })
+    }
+
+    /// `None` where the sound frames end.
+    pub fn next_frame(&mut self) -> io::Result<Option<&[u8]>> {
+        self.read(FRAME_HEAD_BYTES)?;
+        let Some((length, checksum)) = parse_head(self.offset, &self.payload) else {
+            return Ok(None);
+        };
+        self.read(length)?;
+        if self.payload.len() != length || crc32fast::hash(&self.payload) != checksum {
+            return Ok(None);
+        }
+        self.offset += (FRAME_HEAD_BYTES + length) as u64;
+        Ok(Some(&self.payload))
+    }
+
+    fn read(&mut self, most: usize) -> io::Result<usize> {
+        self.payload.clear();
+        self.source.by_ref().take(most as u64).read_to_end(&mut self.payload)
+    }
+}

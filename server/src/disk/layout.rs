@@ -1,0 +1,128 @@
+//! Where a server's files are and what they are called.
+
+use anyhow::{Context, Result, anyhow};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use tempfile::{NamedTempFile, TempPath};
+
+const EXTENSION: &str = ".paddock";
+const UNFINISHED: &str = ".unfinished";
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub snapshots: PathBuf,
+    pub logs: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SnapshotName {
+    pub index: u64,
+    /// The first log segment that may hold a later entry.
+    pub first_segment: u64,
+}
+
+impl Layout {
+    pub fn new(data_dir: &Path, log_dir: Option<&Path>) -> Self {
+        let logs = log_dir.unwrap_or(data_dir).join("paddock");
+        Self { snapshots: data_dir.join("paddock"), logs }
+    }
+
+    /// Makes the directories, and keeps other servers out while the returned files are open.
+    pub fn claim(&self) -> Result<Vec<File>> {
+        let mut claimed = Vec::new();
+        for directory in [&self.snapshots, &self.logs] {
+            let unwritable = || format!("cannot write to {}", directory.display());
+            if !directory.is_dir() {
+                let parent = directory.parent().unwrap_or(directory);
+                fs::create_dir_all(parent).with_context(unwritable)?;
+                DirBuilder::new().mode(0o700).create(directory).with_context(unwritable)?;
+                sync_directory(parent)?;
+            }
+            let real = directory.canonicalize().with_context(unwritable)?;
+            if claimed.iter().any(|(path, _)| *path == real) {
+                continue;
+            }
+            let lock = File::open(directory).with_context(unwritable)?;
+            lock.try_lock().map_err(|_| {
+                let name = directory.display();
+                anyhow!("another server is using {name}; stop it, or give this one its own")
+            })?;
+            for name in names(directory)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+                fs::remove_file(directory.join(name)).with_context(unwritable)?;
+            }
+            claimed.push((real, lock));
+        }
+        Ok(claimed.into_iter().map(|(_, lock)| lock).collect())
+    }
+
+    pub fn segment(&self, number: u64) -> PathBuf {
+        self.logs.join(format!("log-{number:010}{EXTENSION}"))
+    }
+
+    pub fn snapshot(&self, name: SnapshotName) -> PathBuf {
+        self.snapshots.join(format!("snapshot-{}-{}{EXTENSION}", name.index, name.first_segment))
+    }
+
+    /// The state that an empty server offers to found its cluster with.
+    pub fn seed(&self) -> PathBuf {
+        self.snapshots.join(format!("seed{EXTENSION}"))
+    }
+
+    /// Oldest first.
+    pub fn segments(&self) -> Result<Vec<u64>> {
+        listed(&self.logs, "log-", |number| number.parse().ok())
+    }
+
+    /// Oldest first.
+    pub fn snapshot_names(&self) -> Result<Vec<SnapshotName>> {
+        listed(&self.snapshots, "snapshot-", |numbers| {
+            let (index, first_segment) = numbers.split_once('-')?;
+            let first_segment = first_segment.parse().ok()?;
+            Some(SnapshotName { index: index.parse().ok()?, first_segment })
+        })
+    }
+
+    /// The newest snapshot, or the seed if there is none yet.
+    pub fn open_snapshot(&self) -> Result<File> {
+        let path = self.snapshot_names()?.pop().map_or(self.seed(), |name| self.snapshot(name));
+        File::open(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// The files that a snapshot makes needless.
+    pub fn superseded_by(&self, newest: SnapshotName) -> Result<Vec<PathBuf>> {
+        let segments = self.segments()?.into_iter().filter(|&n| n < newest.first_segment);
+        let snapshots = self.snapshot_names()?.into_iter().filter(|&name| name < newest);
+        Ok(segments.map(|n| self.segment(n)).chain(snapshots.map(|s| self.snapshot(s))).collect())
+    }
+}
+
+/// A file that is deleted when dropped, or at the next start, unless it is published.
+pub fn unfinished(directory: &Path, kind: &str) -> Result<NamedTempFile> {
+    let file = tempfile::Builder::new().prefix(kind).suffix(UNFINISHED).tempfile_in(directory);
+    file.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), error.kind()))
+}
+
+/// Gives a synced file its name for good.
+pub fn publish(file: TempPath, path: &Path) -> Result<()> {
+    file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
+    sync_directory(path.parent().unwrap_or(path))
+}
+
+fn sync_directory(directory: &Path) -> Result<()> {
+    let synced = File::open(directory).and_then(|directory| directory.sync_all());
+    synced.with_context(|| format!("cannot sync {}", directory.display()))
+}
+
+fn names(directory: &Path) -> Result<Vec<String>> {
+    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    let names = fs::read_dir(directory).and_then(|all| all.map(|entry| entry.map(name)).collect());
+    names.with_context(|| format!("cannot read {}", directory.display()))
+}
+
+fn listed<T: Ord>(directory: &Path, prefix: &str, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
+    let parse = |name: &String| parse(name.strip_prefix(prefix)?.strip_suffix(EXTENSION)?);
+    let mut found: Vec<_> = names(directory)?.iter().filter_map(parse).collect();
+    found.sort_unstable();
+    Ok(found)
+}
