@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use paddock_client::fleet::{HOSTS, Host, State, to_json};
 use paddock_client::path;
 use paddock_telemetry::http::{self, StatusCode};
+use paddock_tls::{ClientAuth, Credentials};
 use prometheus::Registry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,7 +50,12 @@ impl Agent {
         }
         if mode == Mode::Daemon {
             if let Some(address) = &config.http {
-                lasting.spawn(serve(listen(address)?, metrics.registry.clone(), link.clone()));
+                lasting.spawn(serve(
+                    listen(address)?,
+                    config.http_tls.clone(),
+                    metrics.registry.clone(),
+                    link.clone(),
+                ));
             }
             lasting.spawn(ephemerals::keep(ephemerals.subscribe(), link.clone()));
         }
@@ -66,7 +72,8 @@ impl Agent {
 
     /// Whether [`Self::reconfigure`] can take `config`, which otherwise needs a new agent.
     pub fn can_become(&self, config: &Config) -> bool {
-        self.config.session == config.session && self.config.http == config.http
+        self.config.session == config.session
+            && (&self.config.http, &self.config.http_tls) == (&config.http, &config.http_tls)
     }
 
     /// Keeps the session, so that the host and its services stay registered.
@@ -208,7 +215,12 @@ fn listen(address: &str) -> Result<tokio::net::TcpListener> {
     listener.with_context(|| format!("cannot listen on {address}; change http"))
 }
 
-async fn serve(listener: tokio::net::TcpListener, registry: Registry, link: Link) {
+async fn serve(
+    listener: tokio::net::TcpListener,
+    tls: Option<Credentials>,
+    registry: Registry,
+    link: Link,
+) {
     let answer = move |request: http::Request| {
         std::future::ready(match request.uri().path() {
             "/metrics" => http::metrics(&registry),
@@ -218,5 +230,7 @@ async fn serve(listener: tokio::net::TcpListener, registry: Registry, link: Link
             _ => http::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
         })
     };
-    http::serve(listener, answer).await
+    let Some(tls) = tls else { return http::serve(listener, answer).await };
+    let auth = if tls.files().ca.is_some() { ClientAuth::Need } else { ClientAuth::None };
+    tokio::join!(http::serve_tls(listener, tls.server_config(auth).into(), answer), tls.follow());
 }

@@ -1,7 +1,7 @@
 //! `paddock-agent`: the command line, signals, and what systemd is told.
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use paddock_agent::{Agent, Config, Mode};
 use paddock_telemetry::export::{self, Exporter, Traces};
 use prometheus::IntCounter;
@@ -36,6 +36,8 @@ struct Cli {
 enum Command {
     /// Check the config and its templates, without connecting
     Check,
+    #[command(hide = true)]
+    Manpage,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,6 +52,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run(cli: Cli) -> Result<()> {
+    if let Some(Command::Manpage) = cli.command {
+        return Ok(clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout())?);
+    }
     let config = Config::load(&cli.config)?;
     let exporter = Exporter::new("paddock-agent", &config.traces)?;
     if let Some(Command::Check) = cli.command {

@@ -3,6 +3,8 @@
 
 mod admin;
 mod api;
+mod dev;
+mod init;
 mod inspect;
 mod lock;
 mod manual;
@@ -30,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run servers and an agent on this machine, to try things on
+    Dev(dev::Args),
     #[command(flatten)]
     Znode(znode::Command),
     /// Run a command while holding a lock
@@ -40,17 +44,21 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Write the configs and certificates of a secured cluster, or set its ACLs
+    Init(init::Args),
     #[command(flatten)]
     Manual(manual::Command),
 }
 
 async fn run(command: Command, options: &Options) -> Result<ExitCode> {
     match command {
+        Command::Dev(args) => args.run(options).await?,
         Command::Znode(command) => command.run(options).await?,
         Command::Lock(args) => return args.run(options).await,
         Command::Guarded(args) => return args.run(),
         Command::Inspect(command) => return command.run(options).await,
         Command::Admin(command) => command.run(options).await?,
+        Command::Init(args) => args.run(options).await?,
         Command::Manual(command) => command.run()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -31,8 +31,9 @@ impl Options {
         }
     }
 
-    /// Finds a mistyped address without connecting.
+    /// Finds a mistyped address or an unusable certificate without connecting.
     pub fn check(&self) -> Result<(), Error> {
+        self.tls.as_ref().map(Tls::load).transpose()?;
         let valid = addresses(&self.servers).all(|address| {
             let (host, port) = address.rsplit_once(':').unwrap_or_default();
             !host.is_empty() && port.parse::<std::num::NonZeroU16>().is_ok()

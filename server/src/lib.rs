@@ -1,1 +1,43 @@
+//! Paddock's server: the sockets, files and clocks around `paddock_core`.
+//!
+//! One thread, the `driver`, owns the replica and every client and Raft socket. A second writes
+//! the log. A third runs all that may wait: HTTP, dialling peers, transfers and span export. Those
+//! reach the replica only by sending the driver a closure. A module imports only those above it.
 
+mod clock;
+
+mod config;
+
+pub mod disk;
+
+pub mod import;
+
+mod offline;
+
+mod ports;
+
+mod site;
+
+mod metrics;
+
+mod spans;
+
+mod status;
+
+mod driver;
+
+mod peers;
+
+mod founding;
+
+mod export;
+
+mod systemd;
+
+mod http;
+
+mod server;
+
+pub use config::Config;
+pub use offline::{restore, verify, verify_backup};
+pub use server::{Remote, SERVICE, Server};

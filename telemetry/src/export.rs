@@ -37,43 +37,56 @@ pub struct Settings {
     pub cluster_name: String,
 }
 
+impl Settings {
+    /// Where spans are posted, if anywhere.
+    pub(crate) fn url(&self) -> Result<Option<String>, Error> {
+        let under = |base: &str| {
+            format!("{}/v1/traces", base.trim_end_matches('/').trim_end_matches("/v1/traces"))
+        };
+        let url = (self.endpoint.as_deref().map(under))
+            .or_else(|| variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
+            .or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT").as_deref().map(under));
+        let disabled = variable("OTEL_SDK_DISABLED")
+            .is_some_and(|v| v.eq_ignore_ascii_case("true"))
+            || variable("OTEL_TRACES_EXPORTER").is_some_and(|v| v == "none");
+        match url.filter(|_| !disabled) {
+            Some(url) if !url.starts_with("http://") || url.parse::<hyper::Uri>().is_err() => {
+                Err(Error::Endpoint(url))
+            }
+            url => Ok(url),
+        }
+    }
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(crate) fn resource(service: &str) -> Resource {
+    let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    Resource::builder()
+        .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| service.to_owned()))
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+        .with_attribute(KeyValue::new("host.name", host))
+        .build()
+}
+
 pub struct Exporter(opentelemetry_otlp::SpanExporter);
 
 impl Exporter {
     /// `None` when no endpoint is set.
-    pub fn new(service: &'static str, settings: &Settings) -> Result<Option<Self>, Error> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let endpoint = (settings.endpoint.clone())
-            .or_else(|| variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-            .or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
-        let disabled = variable("OTEL_SDK_DISABLED")
-            .is_some_and(|v| v.eq_ignore_ascii_case("true"))
-            || variable("OTEL_TRACES_EXPORTER").is_some_and(|v| v == "none");
-        let Some(endpoint) = endpoint.filter(|_| !disabled) else { return Ok(None) };
-        if !endpoint.starts_with("http://") {
-            return Err(Error::Endpoint(endpoint));
-        }
-
-        // Callers decide what is worth sending again.
-        let mut builder = opentelemetry_otlp::SpanExporter::builder()
+    pub fn new(service: &str, settings: &Settings) -> Result<Option<Self>, Error> {
+        let Some(url) = settings.url()? else { return Ok(None) };
+        let mut exporter = opentelemetry_otlp::SpanExporter::builder()
             .with_http()
-            .with_retry_policy(RetryPolicy::disabled());
-        if let Some(base) = &settings.endpoint {
-            let base = base.trim_end_matches('/').trim_end_matches("/v1/traces");
-            builder = builder.with_endpoint(format!("{base}/v1/traces"));
-        }
-        let mut exporter = builder.build()?;
-        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let resource = Resource::builder()
-            .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| service.to_owned()))
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
-            .with_attribute(KeyValue::new("host.name", host));
-        exporter.set_resource(&resource.build());
+            .with_retry_policy(RetryPolicy::disabled())
+            .with_endpoint(url)
+            .build()?;
+        exporter.set_resource(&resource(service));
         Ok(Some(Self(exporter)))
     }
 
-    /// Needs a tokio runtime.
-    pub async fn send(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+    async fn send(&self, spans: Vec<SpanData>) -> OTelSdkResult {
         self.0.export(spans).await
     }
 }

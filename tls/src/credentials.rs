@@ -25,6 +25,13 @@ pub struct Files {
 }
 
 impl Files {
+    /// With relative paths starting from `directory`.
+    pub fn within(self, directory: &Path) -> Self {
+        let [ca, cert, key] =
+            [self.ca, self.cert, self.key].map(|file| Some(directory.join(file?)));
+        Self { ca, cert, key }
+    }
+
     pub(crate) fn key_file(&self) -> Option<&Path> {
         self.key.as_deref().or(self.cert.as_deref())
     }
@@ -68,10 +75,17 @@ struct State {
     complaint: String,
 }
 
+/// Equal if they follow the same files.
 #[derive(Clone)]
 pub struct Credentials {
     files: Arc<Files>,
     state: Arc<Mutex<State>>,
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.files == other.files
+    }
 }
 
 impl std::fmt::Debug for Credentials {
@@ -85,6 +99,12 @@ impl Credentials {
         let loaded = Arc::new(Loaded::new(Pem::read(files)?, files)?);
         let state = Arc::new(Mutex::new(State { loaded, complaint: String::new() }));
         Ok(Self { files: Arc::new(files.clone()), state })
+    }
+
+    /// For a side that accepts connections, and so needs a certificate.
+    pub fn load_own(files: &Files) -> Result<Self, Error> {
+        files.cert.as_ref().ok_or(Error::Anonymous)?;
+        Self::load(files)
     }
 
     pub fn files(&self) -> &Files {
@@ -126,6 +146,13 @@ impl Credentials {
             if self.reload() {
                 return;
             }
+        }
+    }
+
+    /// Keeps them fresh until dropped.
+    pub async fn follow(self) {
+        loop {
+            self.changed().await;
         }
     }
 

@@ -30,6 +30,8 @@ pub enum Error {
     Mismatch { cert: PathBuf, key: PathBuf },
     #[error("the key {0} is given without its certificate")]
     KeyAlone(PathBuf),
+    #[error("serving TLS needs a certificate and its key; name their PEM file")]
+    Anonymous,
 }
 
 /// The text of each of the `Files`. Not `Debug`: it holds the key.

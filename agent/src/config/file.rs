@@ -17,6 +17,7 @@ pub struct File {
     pub labels: BTreeMap<String, String>,
     pub state_dir: Option<PathBuf>,
     pub http: Option<String>,
+    pub http_tls: Option<paddock_client::TlsFiles>,
     #[serde(with = "humantime_serde")]
     pub session_timeout: Option<Duration>,
     pub auth: Option<Auth>,
@@ -33,6 +34,7 @@ impl File {
         self.host = later.host.or(self.host.take());
         self.state_dir = later.state_dir.or(self.state_dir.take());
         self.http = later.http.or(self.http.take());
+        self.http_tls = later.http_tls.or(self.http_tls.take());
         self.session_timeout = later.session_timeout.or(self.session_timeout);
         self.auth = later.auth.or(self.auth.take());
         self.tls = later.tls.or(self.tls.take());

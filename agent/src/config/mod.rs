@@ -13,6 +13,7 @@ pub use job::{JobConfig, Origin, Target};
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Digest, path};
 use paddock_telemetry::{export, toml_file};
+use paddock_tls::Credentials;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub struct Config {
     pub labels: BTreeMap<String, String>,
     pub state_dir: PathBuf,
     pub http: Option<String>,
+    pub http_tls: Option<Credentials>,
     pub traces: export::Settings,
     pub jobs: Vec<Arc<JobConfig>>,
     pub registrations: Vec<Registration>,
@@ -63,11 +65,11 @@ impl Config {
         let servers = file.servers.filter(|servers| !servers.is_empty());
         let servers = servers.context(r#"servers is missing; add servers = ["HOST:2181"]"#)?;
         let mut session = paddock_client::Options::new(servers.join(","));
+        session.tls = file.tls.map(|files| files.within(directory));
         session.check()?;
         session.session_timeout = file.session_timeout.unwrap_or(session.session_timeout);
         let seconds = session.session_timeout.as_secs();
         ensure!((1..=3600).contains(&seconds), "session_timeout must be from 1s to 1h");
-        session.tls = file.tls;
         let digest_file = file.auth.map(|auth| directory.join(auth.digest_file));
         session.digest = digest_file.as_deref().map(Digest::read).transpose()?;
 
@@ -86,10 +88,12 @@ impl Config {
             let unit = entry.unit.map(|unit| unit.0);
             Ok(Registration { path: entry.path.0, data, unit, health: entry.health })
         });
+        let http_tls = file.http_tls.map(|files| Credentials::load_own(&files.within(directory)));
         let config = Self {
             session,
             state_dir: directory.join(file.state_dir.unwrap_or(DEFAULT_STATE_DIR.into())),
             http: file.http,
+            http_tls: http_tls.transpose().context("http_tls")?,
             traces: file.traces.unwrap_or_default(),
             jobs: jobs.collect::<Result<_>>()?,
             registrations: registrations.collect::<Result<_>>()?,

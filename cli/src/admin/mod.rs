@@ -1,6 +1,8 @@
 //! Commands that operate a cluster.
 
+mod backup;
 pub mod cluster;
+mod restore;
 
 use crate::options::Options;
 use anyhow::Result;
@@ -10,12 +12,18 @@ pub enum Command {
     /// Show or change the cluster's members and leader
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Copy a running cluster's data to a file
+    Backup(backup::Args),
+    /// Prepare a new server's data directory from a backup
+    Restore(restore::Args),
 }
 
 impl Command {
     pub async fn run(self, options: &Options) -> Result<()> {
         match self {
             Self::Cluster(command) => command.run(options).await,
+            Self::Backup(args) => args.run(options).await,
+            Self::Restore(args) => args.run(options.json),
         }
     }
 }

@@ -13,6 +13,12 @@ pub enum LockKind {
     Single,
 }
 
+impl LockKind {
+    pub fn name(self) -> &'static str {
+        ["mutex", "read_write", "semaphore", "election", "single"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LockView {
     pub path: String,

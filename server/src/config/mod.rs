@@ -2,8 +2,11 @@
 
 mod jaas;
 mod properties;
+mod tls;
 mod toml;
 mod zoo_cfg;
+
+pub use tls::{Tls, TlsUse};
 
 use anyhow::{Context, Result, ensure};
 use paddock_core::clients::ClientSettings;
@@ -23,6 +26,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub log_dir: Option<PathBuf>,
     pub listen: Option<String>,
+    pub listen_tls: Option<String>,
     pub http: Option<String>,
     /// A second HTTP port, which serves only `/metrics`.
     pub metrics: Option<String>,
@@ -34,6 +38,7 @@ pub struct Config {
     /// Shown by `conf`; it sets nothing but the default session timeouts.
     pub tick_ms: u32,
     pub replica: ReplicaSettings,
+    pub tls: Tls,
     pub traces: export::Settings,
     /// Logged once the server has started.
     pub warnings: Vec<String>,
@@ -45,6 +50,7 @@ impl Default for Config {
             data_dir: "paddock-data".into(),
             log_dir: None,
             listen: Some("127.0.0.1:2181".into()),
+            listen_tls: None,
             http: Some("127.0.0.1:8080".into()),
             metrics: None,
             peer_listen: None,
@@ -62,6 +68,7 @@ impl Default for Config {
                 snapshot_after_bytes: 32 << 20,
                 retained_log_bytes: 64 << 20,
             },
+            tls: Tls::default(),
             traces: export::Settings::default(),
             warnings: Vec::new(),
         }
@@ -73,9 +80,23 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let (name, text) = (path.display().to_string(), read_text(path)?);
         match path.extension() {
-            Some(extension) if extension == "toml" => Self::from_toml(&name, &text),
+            Some(extension) if extension == "toml" => {
+                Ok(Self::from_toml(&name, &text)?.beside(path.parent().unwrap_or(path)))
+            }
             _ => Self::from_zoo_cfg(&name, &text),
         }
+    }
+
+    /// With relative paths starting from `directory`.
+    fn beside(mut self, directory: &Path) -> Self {
+        let optional = [&mut self.log_dir, &mut self.admin_token_file].into_iter().flatten();
+        for path in optional.chain([&mut self.data_dir]) {
+            *path = directory.join(&*path);
+        }
+        for used in [&mut self.tls.clients, &mut self.tls.peers, &mut self.tls.http] {
+            *used = used.take().map(|used| TlsUse { files: used.files.within(directory), ..used });
+        }
+        self
     }
 
     pub fn token_file(&self) -> PathBuf {
@@ -89,6 +110,10 @@ impl Config {
 
     fn checked(self) -> Result<Self> {
         let ReplicaSettings { members, clients, shared, .. } = &self.replica;
+        ensure!(
+            self.listen.is_some() || self.listen_tls.is_some(),
+            "no port is set for clients; set clientPort, or `listen` in TOML"
+        );
         let (shortest, longest) = (clients.min_timeout_ms, clients.max_timeout_ms);
         ensure!(
             0 < shortest && shortest <= longest && longest <= i32::MAX as u32,
@@ -100,11 +125,17 @@ impl Config {
             "a request of {} bytes must fit in a quarter of the client buffers, and in 256 MiB",
             clients.max_request_bytes
         );
-        ensure!(shared.lock_groups.len() <= MAX_LOCK_GROUPS, "at most {MAX_LOCK_GROUPS} lock groups");
+        ensure!(
+            shared.lock_groups.len() <= MAX_LOCK_GROUPS,
+            "at most {MAX_LOCK_GROUPS} lock groups"
+        );
         ensure!(self.replica.id <= u32::MAX.into(), "a server's id must be below 2^32");
         let mut seen = BTreeSet::new();
         for Member { id, .. } in members {
-            ensure!(*id <= u32::MAX.into() && seen.insert(id), "server {id} needs an id of its own, below 2^32");
+            ensure!(
+                *id <= u32::MAX.into() && seen.insert(id),
+                "server {id} needs an id of its own, below 2^32"
+            );
         }
         ensure!(
             members.is_empty() || members.iter().any(|member| !member.observer),

@@ -52,7 +52,9 @@ impl Properties {
         let parse = |value: String| {
             let known = [("true", true), ("yes", true), ("false", false), ("no", false)];
             let found = known.iter().find(|(word, _)| value.eq_ignore_ascii_case(word));
-            found.map(|&(_, on)| on).context(format!("{key} is {value:?}; it must be true or false"))
+            found
+                .map(|&(_, on)| on)
+                .context(format!("{key} is {value:?}; it must be true or false"))
         };
         self.text(key).map(parse).transpose()
     }

@@ -1,5 +1,6 @@
 //! Paddock's own config file.
 
+use super::tls::Table;
 use super::{Config, address, path_pattern};
 use anyhow::{Context, Result, bail, ensure};
 use paddock_core::clients::auth::AuthSettings;
@@ -20,6 +21,7 @@ struct File {
     data_dir: Option<PathBuf>,
     log_dir: Option<PathBuf>,
     listen: Option<String>,
+    listen_tls: Option<String>,
     http: Option<String>,
     peer_listen: Option<String>,
     admin_token_file: Option<PathBuf>,
@@ -31,6 +33,7 @@ struct File {
     server: Vec<Server>,
     limits: Limits,
     auth: Auth,
+    tls: Option<Table>,
     locks: Locks,
     traces: export::Settings,
 }
@@ -65,6 +68,7 @@ struct Auth {
     super_digest: Option<String>,
     sasl_users: BTreeMap<String, String>,
     sasl_super_users: Vec<String>,
+    x509_super_users: Vec<String>,
     require: Vec<String>,
     skip_acl: bool,
 }
@@ -109,7 +113,12 @@ impl File {
             enforce_quota: self.enforce_quota,
             reconfig: self.reconfig,
             lock_patterns: self.locks.patterns().context("[locks]")?,
-            lock_groups: self.locks.groups.iter().map(|g| path_pattern(g)).collect::<Result<_>>()?,
+            lock_groups: self
+                .locks
+                .groups
+                .iter()
+                .map(|g| path_pattern(g))
+                .collect::<Result<_>>()?,
         };
         replica.clients.read_only_mode = self.read_only_mode;
         replica.clients.auth = self.auth.settings()?;
@@ -119,6 +128,10 @@ impl File {
         ensure!(self.server.is_empty() || config.member().is_some(), "no [[server]] has id {id}");
         let listed = config.member().map(|own| own.client.clone()).filter(|c| !c.is_empty());
         config.listen = optional_address("listen", self.listen.or(listed).or(config.listen))?;
+        config.listen_tls = optional_address("listen_tls", self.listen_tls)?;
+        let serves_clients = config.listen_tls.is_some();
+        ensure!(self.tls.is_some() || !serves_clients, "listen_tls needs a [tls] table");
+        config.tls = self.tls.map(|table| table.uses(serves_clients)).unwrap_or_default();
         config.http = optional_address("http", self.http.or(config.http))?;
         config.peer_listen = optional_address("peer_listen", self.peer_listen)?;
         config.data_dir = self.data_dir.unwrap_or(config.data_dir);
@@ -171,6 +184,7 @@ impl Auth {
             super_digest: self.super_digest,
             sasl_passwords: self.sasl_users,
             sasl_super_users: self.sasl_super_users,
+            x509_super_users: self.x509_super_users,
         })
     }
 }

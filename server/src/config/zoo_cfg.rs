@@ -2,7 +2,7 @@
 
 use super::properties::{Properties, split_list};
 use super::toml::required_scheme;
-use super::{Config, jaas, join_address, path_pattern, read_text};
+use super::{Config, Tls, jaas, join_address, path_pattern, read_text};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use paddock_core::clients::auth::AuthSettings;
 use paddock_core::ids::MILLISECOND_US;
@@ -17,14 +17,28 @@ use std::path::Path;
 const EVERYWHERE: &str = "0.0.0.0";
 /// What these ask for is how Paddock always behaves, or never shows.
 const WITHOUT_EFFECT: &[&str] = &[
-    "initLimit", "syncLimit", "autopurge.", "standaloneEnabled", "peerType", "electionAlg",
-    "localSessions", "serverCnxnFactory", "version",
+    "initLimit",
+    "syncLimit",
+    "autopurge.",
+    "standaloneEnabled",
+    "peerType",
+    "electionAlg",
+    "localSessions",
+    "serverCnxnFactory",
+    "version",
 ];
 /// Ignoring one of these would leave open what its user believes closed.
 const SECURITY: &[&str] = &[
-    "ssl", "secureClientPort", "quorum.auth.", "authProvider.", "X509", "client.portUnification",
-    "portUnification", "DigestAuthenticationProvider.", "admin.forceHttps", "admin.needClientAuth",
-    "metricsProvider.ssl", "ensembleAuthName",
+    "ssl",
+    "quorum.auth.",
+    "authProvider.",
+    "X509",
+    "client.portUnification",
+    "portUnification",
+    "DigestAuthenticationProvider.",
+    "admin.portUnification",
+    "metricsProvider.ssl",
+    "ensembleAuthName",
 ];
 
 impl Config {
@@ -47,6 +61,7 @@ fn read(text: &str) -> Result<Config> {
     config.traces.cluster_name = keys.text("paddock.traces.clusterName").unwrap_or_default();
     read_members(&mut keys, &mut config)?;
     read_ports(&mut keys, &mut config)?;
+    config.tls = Tls::from_properties(&mut keys, config.listen_tls.is_some())?;
     read_limits(&mut keys, &mut config)?;
     read_features(&mut keys, &mut config)?;
     read_locks(&mut keys, &mut config)?;
@@ -86,8 +101,10 @@ fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
     let own = config.member().cloned().unwrap_or_default();
     let (host, port) = split_address(&own.client).unzip();
     config.listen = address("clientPortAddress", host.unwrap_or(EVERYWHERE), "clientPort", port)?;
+    config.listen_tls = address("secureClientPortAddress", EVERYWHERE, "secureClientPort", None)?;
     config.http = address("admin.serverAddress", "127.0.0.1", "admin.serverPort", Some(8080))?;
-    let metrics = address("metricsProvider.httpHost", EVERYWHERE, "metricsProvider.httpPort", None)?;
+    let metrics =
+        address("metricsProvider.httpHost", EVERYWHERE, "metricsProvider.httpPort", None)?;
     let provider = keys.text("metricsProvider.className").unwrap_or_default();
     config.metrics =
         metrics.or(provider.contains("Prometheus").then(|| join_address(EVERYWHERE, 7000)));
@@ -97,7 +114,6 @@ fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
     if keys.is_on("quorumListenOnAllIPs")? {
         config.peer_listen = split_address(&own.peer).map(|(_, p)| join_address(EVERYWHERE, p));
     }
-    ensure!(config.listen.is_some(), "clientPort is not set");
     Ok(())
 }
 
@@ -146,7 +162,8 @@ fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
         let name = &key["paddock.lock.".len()..];
         let (name, limit) = name.split_once('.').unwrap_or((name, "1"));
         let limit = limit.parse::<NonZeroU32>().context(key.clone())?.get();
-        let kind = (name != "ignore").then(|| LockKind::deserialize(StrDeserializer::<Error>::new(name)));
+        let kind =
+            (name != "ignore").then(|| LockKind::deserialize(StrDeserializer::<Error>::new(name)));
         let kind = kind.transpose().context(key.clone())?;
         for pattern in split_list(&patterns) {
             let pattern = path_pattern(&pattern).context(key.clone())?;
@@ -161,6 +178,7 @@ fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
 fn read_auth(keys: &mut Properties) -> Result<AuthSettings> {
     let mut auth = AuthSettings {
         super_digest: keys.text("DigestAuthenticationProvider.superDigest"),
+        x509_super_users: keys.text("X509AuthenticationProvider.superUser").into_iter().collect(),
         ..AuthSettings::default()
     };
     let section = keys.text("sasl.serverconfig").unwrap_or("Server".into());
@@ -170,11 +188,14 @@ fn read_auth(keys: &mut Properties) -> Result<AuthSettings> {
     }
     auth.sasl_super_users = keys.starting_with("superUser").into_iter().map(|(_, u)| u).collect();
     let schemes = keys.list("enforce.auth.schemes");
-    let required = match (keys.is_on("sessionRequireClientSASLAuth")?, keys.is_on("enforce.auth.enabled")?) {
-        (true, _) => Some(("sessionRequireClientSASLAuth", vec!["sasl".into()])),
-        (_, true) if schemes.is_empty() => bail!("enforce.auth.enabled needs enforce.auth.schemes"),
-        (_, enforced) => enforced.then_some(("enforce.auth.schemes", schemes)),
-    };
+    let required =
+        match (keys.is_on("sessionRequireClientSASLAuth")?, keys.is_on("enforce.auth.enabled")?) {
+            (true, _) => Some(("sessionRequireClientSASLAuth", vec!["sasl".into()])),
+            (_, true) if schemes.is_empty() => {
+                bail!("enforce.auth.enabled needs enforce.auth.schemes")
+            }
+            (_, enforced) => enforced.then_some(("enforce.auth.schemes", schemes)),
+        };
     if let Some((key, names)) = required {
         let schemes = names.iter().map(|name| required_scheme(name, &auth.sasl_passwords));
         auth.required_schemes = schemes.collect::<Result<_>>().context(key)?;
@@ -200,6 +221,9 @@ fn judge_the_rest(keys: &mut Properties, config: &mut Config) -> Result<()> {
 fn asks_for_nothing(key: &str, value: &str) -> bool {
     match key {
         "DigestAuthenticationProvider.enabled" => value.eq_ignore_ascii_case("true"),
+        "ssl.protocol" | "ssl.quorum.protocol" => ["TLS", "TLSv1.2", "TLSv1.3"].contains(&value),
+        "ssl.enabledProtocols" | "ssl.quorum.enabledProtocols" => value.contains("TLSv1.2"),
+        "ssl.authProvider" => value == "x509",
         "DigestAuthenticationProvider.digestAlg" => ["SHA1", "SHA-1"].contains(&value),
         _ if key.starts_with("authProvider.") => {
             let class = value.strip_prefix("org.apache.zookeeper.server.auth.");

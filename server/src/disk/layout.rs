@@ -83,9 +83,9 @@ impl Layout {
         })
     }
 
-    /// The newest snapshot, or the seed if there is none yet.
+    /// The newest snapshot.
     pub fn open_snapshot(&self) -> Result<File> {
-        let path = self.snapshot_names()?.pop().map_or(self.seed(), |name| self.snapshot(name));
+        let path = self.snapshot(self.snapshot_names()?.pop().context("no snapshot is saved yet")?);
         File::open(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 

@@ -80,7 +80,9 @@ impl Segment {
         postcard::to_io(payload, &mut frame)?;
         let (head, payload) = frame.split_at_mut(FRAME_HEAD_BYTES);
         head.copy_from_slice(&frame::frame_head(self.length, payload));
-        self.attempt(|file| file.write_all_at(&frame, self.length).and_then(|()| file.sync_data()))?;
+        self.attempt(|file| {
+            file.write_all_at(&frame, self.length).and_then(|()| file.sync_data())
+        })?;
         self.length += frame.len() as u64;
         if frame.capacity() <= KEPT_BUFFER_BYTES {
             self.buffer = frame;

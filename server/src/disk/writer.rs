@@ -15,9 +15,14 @@ use tempfile::TempPath;
 const MAX_BLOCKS_IN_FLIGHT: usize = 4;
 
 pub enum DiskEvent {
-    Synced { number: u64, took: Duration },
+    Synced {
+        number: u64,
+        took: Duration,
+    },
     BlockTaken,
-    SnapshotSaved { index: u64 },
+    SnapshotSaved {
+        index: u64,
+    },
     /// Nothing more will be written.
     Failed(anyhow::Error),
 }
@@ -84,6 +89,7 @@ impl Writer {
         let (layout, tasks) = (self.layout.clone(), self.tasks.clone());
         self.blocks = Some(blocks);
         let save = move |tell: &Tell| {
+            let _span = tracing::info_span!("snapshot", index).entered();
             let mut ended = false;
             let blocks = waiting.iter().map_while(|block: Option<_>| {
                 tell(DiskEvent::BlockTaken);

@@ -22,6 +22,23 @@ pub struct Activity {
     pub watches_ended: Vec<WatchEnded>,
 }
 
+impl Activity {
+    /// Keeps the room that an ordinary turn needs.
+    pub fn clear(&mut self) {
+        fn empty<T>(list: &mut Vec<T>) {
+            list.clear();
+            list.shrink_to(4096);
+        }
+        empty(&mut self.served);
+        empty(&mut self.fanouts);
+        empty(&mut self.closed);
+        empty(&mut self.commits);
+        empty(&mut self.watches_ended);
+        self.watches_fired = [0; 4];
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Served {
     pub op: Op,
     pub status: Status,

@@ -3,6 +3,7 @@
 
 use super::connection::{CloseReason, Phase};
 use super::{Clients, Context};
+use crate::ids::ConnectionId;
 use crate::store::acl::{Identity, Scheme};
 use crate::store::command::Control;
 use crate::wire::jute::{Put, Reader};
@@ -23,6 +24,8 @@ pub struct AuthSettings {
     pub super_digest: Option<String>,
     pub sasl_passwords: BTreeMap<String, String>,
     pub sasl_super_users: Vec<String>,
+    /// Subjects of certificates.
+    pub x509_super_users: Vec<String>,
     /// If not empty, a connection needs an identity of one of these to do anything.
     pub required_schemes: Vec<Scheme>,
 }
@@ -44,6 +47,7 @@ impl AuthSettings {
             Scheme::Digest => (self.super_digest.as_ref())
                 .is_some_and(|digest| digest.as_bytes().ct_eq(identity.id.as_bytes()).into()),
             Scheme::Sasl => self.sasl_super_users.iter().any(|user| **user == *identity.id),
+            Scheme::X509 => self.x509_super_users.iter().any(|user| **user == *identity.id),
             _ => false,
         }
     }
@@ -117,6 +121,13 @@ fn directives(text: &str) -> BTreeMap<String, String> {
 }
 
 impl Clients {
+    /// The TLS handshake has proven this subject.
+    pub fn handle_certificate(&mut self, id: ConnectionId, subject: String) {
+        if let Some(slot) = self.open_slot(id) {
+            self.grant(slot, Identity::new(Scheme::X509, subject));
+        }
+    }
+
     pub(super) fn authenticate(&mut self, slot: usize, request: &Request, context: Context) {
         let mut reply = Vec::new();
         let body = Reader(request.body);

@@ -39,6 +39,10 @@ impl CloseReason {
         "auth_failed",
         "memory",
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -147,15 +147,9 @@ impl Clients {
         self.lost_watches.iter().copied()
     }
 
-    /// `proven` is what the transport has established, such as a certificate's subject.
-    pub fn handle_connect(
-        &mut self,
-        address: SocketAddr,
-        proven: Option<Identity>,
-        now: Now,
-    ) -> ConnectionId {
+    pub fn handle_connect(&mut self, address: SocketAddr, now: Now) -> ConnectionId {
         self.next_serial = self.next_serial.wrapping_add(1);
-        let identities = std::iter::once(Identity::ip(address.ip())).chain(proven).collect();
+        let identities = vec![Identity::ip(address.ip())];
         let connection = Connection::new(self.next_serial, address, identities, now.steady_us);
         let slot = self.connections.insert(connection);
         let from_there = self.per_address.entry(address.ip()).or_default();

@@ -1,0 +1,90 @@
+//! What the server says in its log. Clients' text is written escaped, and what they can cause at
+//! will is said only now and then.
+
+use crate::clock::Throttle;
+use crate::spans::Author;
+use paddock_core::clients::CloseReason;
+use paddock_core::ids::ServerId;
+use paddock_core::observe::record::Record;
+use paddock_core::observe::report::address_text;
+use paddock_core::replica::{Audit, Notice};
+use paddock_core::store::session::EndReason;
+use std::net::SocketAddr;
+use std::time::Duration;
+use tracing::{Span, error, field, info, info_span, warn};
+
+const QUIET: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Logbook {
+    /// Open while there is no leader.
+    election: Option<Span>,
+    leader: Option<(ServerId, u64)>,
+    quotas: Throttle,
+    closes: [Throttle; CloseReason::NAMES.len()],
+}
+
+impl Logbook {
+    pub fn note(&mut self, notice: &Notice, server: ServerId) {
+        match *notice {
+            Notice::Leader { leader: None, .. } => {
+                let (leader, term) = (field::Empty, field::Empty);
+                self.election.get_or_insert_with(|| info_span!("election", server, leader, term));
+            }
+            Notice::Leader { leader: Some(leader), term } => {
+                if let Some(election) = self.election.take() {
+                    election.record("leader", leader).record("term", term);
+                }
+                if self.leader.replace((leader, term)) != Some((leader, term)) {
+                    info!(leader, term, "a leader is elected");
+                }
+            }
+            Notice::Diverged { index } => error!(
+                index,
+                "this server's data differs from the leader's; stop it, move its data away, and \
+                 start it again"
+            ),
+            Notice::OverQuota { ref path } if self.quotas.admits(QUIET) => {
+                warn!(?path, "a subtree is over its quota");
+            }
+            Notice::Audit(ref audit) => {
+                let Audit { session, address, identities, action, path, zxid } = &**audit;
+                let address = address_text(*address);
+                info!(action, ?path, %session, %address, ?identities, %zxid, "audit");
+            }
+            _ => {}
+        }
+    }
+
+    pub fn note_closes(&mut self, closed: &[(CloseReason, SocketAddr)]) {
+        for &(reason, address) in closed {
+            let why = match reason {
+                CloseReason::TooMany => "there are too many from there; see maxClientCnxns",
+                CloseReason::Malformed => "it does not speak ZooKeeper's protocol",
+                CloseReason::Oversized => "its request is too large; see jute.maxbuffer",
+                CloseReason::AuthFailed => "it failed to authenticate",
+                CloseReason::Memory => "it held buffers while memory for them was short",
+                _ => continue,
+            };
+            if self.closes[reason as usize].admits(QUIET) {
+                warn!(%address, "closed a connection: {why}");
+            }
+        }
+    }
+}
+
+pub(super) fn note_record(record: &Record, author: &Author) {
+    if let Record::SessionEnded(ended) = record
+        && ended.reason != EndReason::Closed
+    {
+        info!(
+            session = %ended.id,
+            address = %address_text(ended.address),
+            ephemerals = ended.ephemeral_count,
+            locks = ended.lock_count,
+            trace_id = %author.session_span(ended.id).0,
+            "a session was {}",
+            ended.reason.name()
+        );
+    }
+}

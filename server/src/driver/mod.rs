@@ -1,0 +1,261 @@
+//! The thread that owns the replica. Each turn it reads what has arrived, lets the replica work,
+//! and sends what came of it, so the cost of a sync or a system call is shared by all that waited.
+
+mod handle;
+mod links;
+mod logbook;
+mod sockets;
+mod storage;
+mod stream;
+mod waiters;
+
+pub use handle::Handle;
+pub use sockets::Listeners;
+pub use stream::Stream;
+
+use crate::clock;
+use crate::disk::Writer;
+use crate::metrics::Metrics;
+use crate::site::Site;
+use crate::spans::{Author, Backlog};
+use crate::status::Status;
+use anyhow::{Error, Result, anyhow};
+use handle::Mailbox;
+use links::Links;
+use logbook::Logbook;
+use mio::{Events, Poll, Token};
+use paddock_core::consensus::{HardState, Recovered};
+use paddock_core::ids::{Now, SECOND_US, ServerId};
+use paddock_core::replica::{Image, Notice, Replica, Transfer};
+use paddock_telemetry::ids::Ids;
+use sockets::Sockets;
+use std::sync::Arc;
+use std::time::Duration;
+use tempfile::TempPath;
+use tokio::sync::mpsc::UnboundedSender;
+use waiters::Waiters;
+
+/// A token below this is a client's slot; above it, this plus a peer's id.
+const FIRST_LINK: usize = 1 << 32;
+const MAILBOX: Token = Token(usize::MAX);
+const LISTENER: Token = Token(usize::MAX - 1);
+const STOP_WITHIN_US: u64 = 2 * SECOND_US;
+const HAND_OVER_AGAIN: Duration = Duration::from_millis(300);
+
+pub struct Driver {
+    /// Until `begin`, one that holds nothing and serves nobody.
+    pub replica: Replica,
+    pub metrics: Metrics,
+    pub backlog: Backlog,
+    pub site: Arc<Site>,
+    poll: Poll,
+    mailbox: Mailbox,
+    sockets: Sockets,
+    links: Links,
+    writer: Option<Writer>,
+    /// The leader's snapshot, between `handle_snapshot` and its `DiskTask::Install`.
+    incoming: Option<(TempPath, u64)>,
+    waiters: Waiters,
+    logbook: Logbook,
+    /// Holds at most one for each member.
+    transfers: UnboundedSender<Transfer>,
+    ids: Ids,
+    stopping: Option<Stopping>,
+    failure: Option<Error>,
+}
+
+struct Stopping {
+    deadline_us: u64,
+    hand_overs: clock::Throttle,
+}
+
+fn new_replica(site: &Site, image: Image, log: Recovered) -> Result<Replica> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
+    Ok(Replica::new(site.replica_settings(), image, log, secret, clock::now())?)
+}
+
+impl Driver {
+    pub fn new(
+        site: Arc<Site>,
+        listeners: Listeners,
+        metrics: Metrics,
+        transfers: UnboundedSender<Transfer>,
+    ) -> Result<Self> {
+        let poll = Poll::new()?;
+        let hard_state = HardState { joining: true, ..HardState::default() };
+        let nothing = Recovered { hard_state, entries: Vec::new() };
+        Ok(Self {
+            replica: new_replica(&site, Image::default(), nothing)?,
+            metrics,
+            backlog: Backlog::default(),
+            mailbox: Mailbox::new(poll.registry())?,
+            sockets: Sockets::new(&site, listeners, poll.registry())?,
+            links: Links::default(),
+            writer: None,
+            incoming: None,
+            waiters: Waiters::default(),
+            logbook: Logbook::default(),
+            transfers,
+            ids: Ids::new(&site.config.traces.cluster_name),
+            stopping: None,
+            failure: None,
+            poll,
+            site,
+        })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.mailbox.handle()
+    }
+
+    pub fn status(&self) -> Status<'_> {
+        let (replica, metrics, site) = (&self.replica, &self.metrics, &*self.site);
+        Status { replica, metrics, site, now: clock::now() }
+    }
+
+    pub fn author(&self) -> Author {
+        let cluster_id = self.replica.store().state.cluster_id;
+        Author { ids: self.ids, cluster_id, server: self.replica.id() }
+    }
+
+    pub fn add_link(&mut self, peer: ServerId, stream: Stream) {
+        self.links.add(peer, stream, self.poll.registry(), &mut self.replica);
+    }
+
+    pub fn linked_peers(&self) -> Vec<ServerId> {
+        self.links.peers().collect()
+    }
+
+    /// Takes no more requests, hands over leadership, and ends once those in flight are answered.
+    pub fn stop(&mut self) {
+        let deadline_us = clock::now().steady_us + STOP_WITHIN_US;
+        self.stopping.get_or_insert(Stopping { deadline_us, hand_overs: Default::default() });
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let mut events = Events::with_capacity(1024);
+        let mut now = clock::now();
+        while self.failure.is_none() && !self.has_stopped(now) {
+            match self.poll.poll(&mut events, Some(self.time_to_next_turn(now))) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                polled => polled?,
+            }
+            now = self.turn(&events);
+        }
+        if let Some(writer) = self.writer {
+            writer.stop();
+        }
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn time_to_next_turn(&self, now: Now) -> Duration {
+        let busy = (self.sockets.has_input() && self.stopping.is_none())
+            || self.replica.clients().has_dirty()
+            || self.links.has_input()
+            || self.has_snapshot_work();
+        let wait_us = self.replica.poll_timeout().saturating_sub(now.steady_us);
+        Duration::from_micros(if busy { 0 } else { wait_us })
+    }
+
+    /// Returns the time at its end.
+    fn turn(&mut self, events: &Events) -> Now {
+        let now = clock::now();
+        self.replica.handle_time(now);
+        for event in events {
+            match event.token() {
+                MAILBOX => {}
+                LISTENER => self.sockets.handle_knock(),
+                Token(token @ FIRST_LINK..) => {
+                    self.links.handle_event((token - FIRST_LINK) as u64, event);
+                }
+                Token(slot) => self.sockets.handle_event(slot, event),
+            }
+        }
+        while let Some(errand) = self.mailbox.poll() {
+            errand(self);
+        }
+        self.links.receive(&mut self.replica, now);
+        if self.stopping.is_none() {
+            self.sockets.accept(&mut self.replica, self.poll.registry());
+            self.sockets.receive(&mut self.replica);
+        }
+        self.replica.turn();
+
+        self.write_to_disk();
+        self.links.send(&mut self.replica, now);
+        self.answer_words();
+        self.sockets.send(&mut self.replica);
+        let now = clock::now();
+        self.account(now);
+        now
+    }
+
+    fn answer_words(&mut self) {
+        while let Some((id, word)) = self.replica.clients_mut().0.poll_word() {
+            let text = self.status().answer_word(&String::from_utf8_lossy(&word));
+            let (clients, context) = self.replica.clients_mut();
+            clients.answer_word(id, &text, context);
+        }
+    }
+
+    /// Turns what happened into metrics, spans and log lines.
+    fn account(&mut self, now: Now) {
+        let (author, output) = (self.author(), &mut self.replica.output);
+        for transfer in output.transfers.drain(..) {
+            let _ = self.transfers.send(transfer);
+        }
+        for record in output.records.drain(..) {
+            self.metrics.count_record(&record);
+            logbook::note_record(&record, &author);
+        }
+        for notice in output.notices.drain(..) {
+            self.logbook.note(&notice, author.server);
+            match notice {
+                Notice::Administered { ticket, result } => self.waiters.answer(ticket, result),
+                // A cluster's first leader is no change.
+                Notice::Leader { leader, term } if leader == Some(author.server) && term > 2 => {
+                    self.metrics.elections_won.inc();
+                }
+                Notice::Unreadable { index } => {
+                    self.failure = Some(anyhow!(
+                        "log entry {index} cannot be read; if a newer Paddock wrote it, upgrade \
+                         this server"
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let mut dropped = std::mem::take(&mut output.spans_dropped);
+        let activity = &mut self.replica.clients_mut().0.activity;
+        self.metrics.count_activity(activity, now);
+        self.logbook.note_closes(&activity.closed);
+        if self.site.exports_spans {
+            dropped += self.backlog.add(activity, now);
+        }
+        activity.clear();
+        if dropped > 0 {
+            self.metrics.spans_dropped.inc_by(dropped);
+        }
+    }
+
+    fn has_stopped(&mut self, now: Now) -> bool {
+        let Some(stopping) = &mut self.stopping else { return false };
+        let replica = &mut self.replica;
+        if now.steady_us > stopping.deadline_us || !replica.is_serving() {
+            return true;
+        }
+        let is_drained = replica.clients().outbox.is_empty();
+        match replica.leader() {
+            Some(leader) if leader != replica.id() => is_drained,
+            Some(_) if is_drained && stopping.hand_overs.admits(HAND_OVER_AGAIN) => {
+                !replica.hand_over(None)
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The replica's dealings with the disk.
+
+use super::{Driver, new_replica};
+use crate::clock;
+use crate::disk::{DiskEvent, Log, Writer};
+use anyhow::Result;
+use paddock_core::clients::CloseReason;
+use paddock_core::consensus::Recovered;
+use paddock_core::ids::ServerId;
+use paddock_core::replica::{DiskTask, Image};
+use std::sync::Arc;
+use tempfile::TempPath;
+
+impl Driver {
+    /// Starts the real replica, from what `log` holds.
+    pub fn begin(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
+        self.replica.clients_mut().0.close_all(CloseReason::NotServing);
+        self.sockets.send(&mut self.replica);
+        self.replica = new_replica(&self.site, image, recovered)?;
+        let handle = self.handle();
+        let tell = move |event| handle.tell(|driver| driver.handle_disk_event(event));
+        self.writer = Some(Writer::start(self.site.layout.clone(), log, Arc::new(tell))?);
+        Ok(())
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.writer.is_some()
+    }
+
+    /// `file` holds `image`. Returns a state that is no longer needed, for another thread to free.
+    pub fn take_snapshot(
+        &mut self,
+        from: ServerId,
+        term: u64,
+        image: Image,
+        file: TempPath,
+    ) -> Image {
+        let index = image.position.index;
+        let (taken, needless) = self.replica.handle_snapshot(from, term, image);
+        if taken {
+            tracing::info!(peer = from, index, "caught up by a snapshot");
+            self.incoming = Some((file, index));
+            self.write_to_disk();
+        }
+        needless
+    }
+
+    pub(super) fn has_snapshot_work(&self) -> bool {
+        let has_room = self.writer.as_ref().is_some_and(Writer::has_room_for_block);
+        has_room && self.replica.has_snapshot_part()
+    }
+
+    pub(super) fn write_to_disk(&mut self) {
+        let tasks = self.replica.output.disk.drain(..);
+        let Some(writer) = &mut self.writer else { return };
+        for task in tasks {
+            match (task, &mut self.incoming) {
+                (DiskTask::Append(write), _) => writer.append(write),
+                (DiskTask::Install, incoming) => {
+                    if let Some((file, index)) = incoming.take() {
+                        writer.install(file, index);
+                    }
+                }
+            }
+        }
+        // One block a turn, so that a snapshot delays no request for long.
+        if writer.has_room_for_block()
+            && let Some(part) = self.replica.poll_snapshot_part()
+            && let Err(error) = writer.save(part)
+        {
+            self.fail(error);
+        }
+    }
+
+    fn handle_disk_event(&mut self, event: DiskEvent) {
+        match event {
+            DiskEvent::Synced { number, took } => {
+                self.replica.handle_synced(number);
+                self.metrics.count_sync(took, clock::now());
+            }
+            DiskEvent::BlockTaken => self.writer.iter_mut().for_each(Writer::handle_block_taken),
+            DiskEvent::SnapshotSaved { index } => {
+                self.replica.handle_snapshot_saved(index);
+                self.metrics.snapshots.inc();
+                self.waiters.handle_snapshot_saved(index);
+            }
+            DiskEvent::Failed(error) => self.fail(error),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The HTTP port: health, metrics, the API, the console and ZooKeeper's `/commands`.
+
+mod admin;
+mod api;
+mod console;
+pub mod token;
+
+use crate::driver::Handle;
+use crate::peers::Peers;
+use crate::site::Site;
+use crate::status::COMMANDS;
+use hyper::Method;
+use paddock_telemetry::http::{self, Request, Response, StatusCode, text};
+use serde::Serialize;
+use serde_json::json;
+use std::sync::Arc;
+use tokio::net::TcpListener;
+
+#[derive(Clone)]
+pub struct Routes {
+    pub handle: Handle,
+    pub peers: Peers,
+    pub site: Arc<Site>,
+    pub token: Arc<str>,
+}
+
+/// Sent as one line of text.
+struct Refusal(StatusCode, String);
+
+type Answer = Result<Response, Refusal>;
+
+impl Refusal {
+    fn bad(why: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    fn missing(what: impl ToString) -> Self {
+        Self(StatusCode::NOT_FOUND, what.to_string())
+    }
+
+    fn not_serving() -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, "this server has no quorum, or is catching up".into())
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+    }
+}
+
+fn json(value: &impl Serialize) -> Answer {
+    let body = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
+    Ok(http::respond(StatusCode::OK, "application/json", body))
+}
+
+fn parameter(request: &Request, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+impl Routes {
+    pub async fn serve(self, listener: TcpListener) {
+        let tls = self.site.http_tls.as_ref().map(|tls| tls.accepting.clone().into());
+        let handler = move |request| {
+            let routes = self.clone();
+            async move { settle(routes.answer(request).await) }
+        };
+        match tls {
+            Some(tls) => http::serve_tls(listener, tls, handler).await,
+            None => http::serve(listener, handler).await,
+        }
+    }
+
+    pub async fn serve_metrics(self, listener: TcpListener) {
+        let handler = move |request: Request| {
+            let routes = self.clone();
+            async move {
+                settle(match request.uri().path() {
+                    "/metrics" => routes.metrics().await,
+                    _ => Err(Refusal::missing("this port serves only /metrics")),
+                })
+            }
+        };
+        http::serve(listener, handler).await;
+    }
+
+    async fn answer(&self, request: Request) -> Answer {
+        let path = request.uri().path().to_owned();
+        let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+        let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        match parts[..] {
+            ["api", ref route @ ..] if !reads || route == ["backup"] => {
+                self.administer(route, request).await
+            }
+            ["api", ref route @ ..] => self.report(route, &request).await,
+            ["healthz"] => Ok(self.handle.ask(|_| text(StatusCode::OK, "ok")).await?),
+            ["readyz"] => match self.handle.ask(|driver| driver.replica.is_serving()).await? {
+                true => Ok(text(StatusCode::OK, "ok")),
+                false => Err(Refusal::not_serving()),
+            },
+            ["metrics"] => self.metrics().await,
+            ["commands"] => json(&COMMANDS.iter().map(|command| command.0).collect::<Vec<_>>()),
+            ["commands", name] => self.command(name.to_owned()).await,
+            _ => console::answer(&path).ok_or_else(|| Refusal::missing("there is no such page")),
+        }
+    }
+
+    async fn metrics(&self) -> Answer {
+        let registry = self.handle.ask(|d| d.metrics.refresh(&d.replica, &d.site)).await?;
+        Ok(http::metrics(&registry))
+    }
+
+    async fn command(&self, name: String) -> Answer {
+        let unknown = json!({ "command": name, "error": format!("Unknown command: {name}") });
+        let answer = self.handle.ask(move |driver| driver.status().answer_command(&name)).await?;
+        json(&answer.unwrap_or(unknown))
+    }
+}
+
+fn settle(answer: Answer) -> Response {
+    answer.unwrap_or_else(|Refusal(status, why)| text(status, why))
+}

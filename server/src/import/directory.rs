@@ -1,0 +1,105 @@
+//! Finds ZooKeeper's files, and how far they reach.
+
+use super::log;
+use anyhow::{Context, Result};
+use paddock_core::ids::Zxid;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+pub(super) struct DataFile {
+    pub path: PathBuf,
+    /// From its name.
+    pub zxid: Zxid,
+}
+
+pub struct Directory {
+    data: PathBuf,
+    log: PathBuf,
+    /// Oldest first, as are the logs.
+    pub(super) snapshots: Vec<DataFile>,
+    pub(super) logs: Vec<DataFile>,
+}
+
+/// One of these rises when ZooKeeper writes anything, and none when files are copied or purged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub epoch: u32,
+    pub newest_snapshot: Zxid,
+    pub last_logged: Zxid,
+}
+
+impl Directory {
+    /// `None` if ZooKeeper has left nothing there.
+    pub fn find(data_dir: &Path, data_log_dir: Option<&Path>) -> Result<Option<Self>> {
+        let data = data_dir.join("version-2");
+        let log = data_log_dir.unwrap_or(data_dir).join("version-2");
+        let (snapshots, logs) = (list(&data, "snapshot.")?, list(&log, "log.")?);
+        let found = !snapshots.is_empty() || !logs.is_empty();
+        Ok(found.then_some(Self { data, log, snapshots, logs }))
+    }
+
+    /// 0 for a standalone server.
+    pub(super) fn current_epoch(&self) -> Result<u32> {
+        let file = self.data.join("currentEpoch");
+        match std::fs::read_to_string(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            text => {
+                let text = text.with_context(|| format!("cannot read {}", file.display()))?;
+                let epoch = text.trim().parse().ok().filter(|&epoch| epoch < i32::MAX as u32);
+                epoch.with_context(|| format!("{} does not hold an epoch", file.display()))
+            }
+        }
+    }
+
+    /// Reads what it can of damaged files: a server that joins its peers does not need them.
+    pub fn mark(&self) -> Mark {
+        let last_in = |file: &DataFile| {
+            let mut last = None;
+            let _damaged = log::read(BufReader::new(File::open(&file.path).ok()?), |record| {
+                last = Some(super::transaction::Header::parse(record)?.0.zxid);
+                Ok(())
+            });
+            last
+        };
+        Mark {
+            epoch: self.current_epoch().unwrap_or_default(),
+            newest_snapshot: self.snapshots.last().map(|file| file.zxid).unwrap_or_default(),
+            last_logged: self.logs.iter().rev().find_map(last_in).unwrap_or_default(),
+        }
+    }
+}
+
+impl std::fmt::Display for Directory {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", self.data.display())?;
+        if self.log != self.data {
+            write!(f, " and {}", self.log.display())?;
+        }
+        Ok(())
+    }
+}
+
+fn list(directory: &Path, prefix: &str) -> Result<Vec<DataFile>> {
+    let unreadable = || format!("cannot read ZooKeeper's data in {}", directory.display());
+    let entries = match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(unreadable)?,
+    };
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.with_context(unreadable)?.path();
+        if let Some(zxid) = zxid_in_name(&path, prefix) {
+            files.push(DataFile { path, zxid });
+        }
+    }
+    files.sort_by_key(|file| file.zxid);
+    Ok(files)
+}
+
+fn zxid_in_name(path: &Path, prefix: &str) -> Option<Zxid> {
+    let rest = path.file_name()?.to_str()?.strip_prefix(prefix)?;
+    let digits = rest.trim_end_matches(".gz").trim_end_matches(".snappy");
+    i64::from_str_radix(digits, 16).ok().filter(|&zxid| zxid >= 0).map(Zxid)
+}

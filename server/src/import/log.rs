@@ -1,0 +1,72 @@
+//! The records of a transaction log. A crash cuts the last one short, with nothing or zeros after
+//! it; anything else that fails its checksum is damage.
+
+use anyhow::{Context, Result, ensure};
+use paddock_core::wire::jute::Reader;
+use simd_adler32::Adler32;
+use std::io::{BufRead, Read};
+
+const FILE_HEADER: &[u8] = b"ZKLG\0\0\0\x02";
+const FILE_HEADER_BYTES: u64 = 16;
+const RECORD_HEADER_BYTES: u64 = 12;
+const END_OF_RECORD: u8 = 0x42;
+
+pub fn read(mut file: impl BufRead, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut bytes = Vec::new();
+    if !take(&mut file, FILE_HEADER_BYTES, &mut bytes)? {
+        return Ok(());
+    }
+    if !bytes.starts_with(FILE_HEADER) {
+        ensure!(is_zeros(bytes.as_slice().chain(file))?, "this is not a transaction log");
+        return Ok(());
+    }
+    let mut offset = FILE_HEADER_BYTES;
+    while take(&mut file, RECORD_HEADER_BYTES, &mut bytes)? {
+        let mut header = Reader(&bytes);
+        let (checksum, length) = (header.long()?, u64::from(header.int()? as u32));
+        let damaged = || format!("the record at byte {offset} is damaged");
+        let whole = take(&mut file, length + 1, &mut bytes)?;
+        match bytes.split_last() {
+            Some((&END_OF_RECORD, record)) if whole => {
+                ensure!(i64::from(simd_adler32::adler32(&record)) == checksum, damaged());
+                each(record).with_context(|| format!("the record at byte {offset}"))?;
+            }
+            last => {
+                let cut_short = !whole || matches!(last, Some((0, _)));
+                ensure!(cut_short && !ends_early(&bytes, checksum) && is_zeros(file)?, damaged());
+                break;
+            }
+        }
+        offset += RECORD_HEADER_BYTES + length + 1;
+    }
+    Ok(())
+}
+
+/// Whether there were that many bytes. It grows with what is there, never by the claimed length.
+fn take(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
+    bytes.clear();
+    Ok(file.take(length).read_to_end(bytes)? as u64 == length)
+}
+
+/// A damaged length can swallow the rest of the log and look like a cut. The checksum tells.
+fn ends_early(bytes: &[u8], checksum: i64) -> bool {
+    let mut sum = Adler32::new();
+    let pieces = bytes.split_inclusive(|&byte| byte == END_OF_RECORD);
+    pieces.filter_map(|piece| piece.strip_suffix(&[END_OF_RECORD])).any(|piece| {
+        sum.write(piece);
+        let found = i64::from(sum.finish()) == checksum;
+        sum.write(&[END_OF_RECORD]);
+        found
+    })
+}
+
+fn is_zeros(mut rest: impl BufRead) -> std::io::Result<bool> {
+    loop {
+        let bytes = rest.fill_buf()?;
+        let (length, zeros) = (bytes.len(), bytes.iter().fold(0, |all, byte| all | byte) == 0);
+        if length == 0 || !zeros {
+            return Ok(zeros);
+        }
+        rest.consume(length);
+    }
+}

@@ -1,0 +1,71 @@
+//! A snapshot file: sessions, a table of ACLs, then nodes with parents first.
+
+use super::rebuild::Rebuild;
+use anyhow::{Result, ensure};
+use paddock_core::ids::{SessionId, Zxid};
+use paddock_core::store::acl::AclId;
+use paddock_core::store::node::{Content, Details, Node};
+use paddock_core::wire::jute::Reader;
+use paddock_core::wire::{path, request};
+use std::collections::HashMap;
+use std::io::Read;
+
+const HEADER: [u8; 8] = *b"ZKSN\0\0\0\x02";
+const GZIP: &[u8] = b"\x1f\x8b";
+const SNAPPY: &[u8] = b"\x82SNAPPY\0";
+/// The ACL that is open to all, which the table leaves out.
+const OPEN_KEY: i64 = -1;
+/// Snappy cannot shrink anything further than this.
+const SNAPPY_MOST_GROWTH: usize = 32;
+
+pub fn decompress(file: Vec<u8>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.starts_with(GZIP) {
+        flate2::read::GzDecoder::new(&file[..]).read_to_end(&mut bytes)?;
+    } else if let Some(stream) = file.strip_prefix(SNAPPY) {
+        let mut blocks = Reader(stream);
+        let _versions = blocks.long()?;
+        while !blocks.is_empty() {
+            let block = blocks.bytes()?;
+            let length = snap::raw::decompress_len(block)?;
+            ensure!(length <= block.len() * SNAPPY_MOST_GROWTH, "a compressed block is damaged");
+            bytes.extend(snap::raw::Decoder::new().decompress_vec(block)?);
+        }
+    } else {
+        return Ok(file);
+    }
+    Ok(bytes)
+}
+
+pub fn load(bytes: &[u8], rebuild: &mut Rebuild) -> Result<()> {
+    let mut r = Reader(bytes);
+    ensure!(r.array()? == HEADER, "this is not a snapshot");
+    let _database = r.long()?;
+    for (id, timeout_ms) in r.list(|r| Ok((SessionId(r.long()?), r.int()?)))? {
+        rebuild.open_session(id, timeout_ms, None);
+    }
+    let table = r.list(|r| Ok((r.long()?, rebuild.acl(&request::acl_list(r)?))))?;
+    let acls: HashMap<i64, AclId> = table.into_iter().chain([(OPEN_KEY, AclId::OPEN)]).collect();
+    loop {
+        let path = r.text()?;
+        if path == "/" {
+            break;
+        }
+        let name = path::split(&path).unwrap_or_default().1;
+        let content = Content::new(name.as_bytes(), r.nullable_bytes()?);
+        let acl = acls.get(&r.long()?).copied().unwrap_or_else(|| rebuild.missing_acl());
+        let (czxid, mzxid) = (Zxid(r.long()?), Zxid(r.long()?));
+        let mut node = Node::new(content, acl, czxid, r.long()?);
+        (node.mzxid, node.mtime_ms, node.version) = (mzxid, r.long()?, r.int()?);
+        node.set_details(Details {
+            children_created: r.int()? as u32,
+            aversion: r.int()?,
+            lifetime: rebuild.lifetime(r.long()?),
+            pzxid: Zxid(r.long()?),
+        });
+        rebuild.load_node(&path, node)?;
+    }
+    let sealed = &bytes[..bytes.len() - r.0.len()];
+    ensure!(r.long()? == i64::from(simd_adler32::adler32(&sealed)), "its checksum is wrong");
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! What is read off the replica at each scrape.
+
+use super::registry::Registry;
+use crate::site::Site;
+use paddock_core::clients::watches::WatchKind;
+use paddock_core::observe::report::SessionFacts;
+use paddock_core::replica::Replica;
+use paddock_core::store::node::NodeId;
+use paddock_tls::Credentials;
+use prometheus::Gauge;
+
+type Reading = fn(&Replica, &Site) -> f64;
+
+/// The leader alone reports these, so that their sum over the servers is the cluster's.
+const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
+    ("is_leader", "1 on the leader.", |_, _| 1.0),
+    ("sessions", "Live sessions.", |r, _| r.store().state.sessions.count() as f64),
+    ("sessions_near_expiry", "Sessions silent for most of their timeout.", |r, _| {
+        r.sessions_near_expiry() as f64
+    }),
+    ("znodes", "Znodes.", |r, _| r.store().tree.node_count() as f64),
+    ("ephemerals", "Ephemeral znodes.", |r, _| r.store().tree.ephemeral_count() as f64),
+    ("data_bytes", "Data in all znodes.", |r, _| {
+        r.store().tree[NodeId::ROOT].subtree_bytes() as f64
+    }),
+    ("lock_deadlocks", "Suspected deadlocks.", |r, _| {
+        r.reporter(&SessionFacts::default()).deadlocks().len() as f64
+    }),
+    ("sequence_used_ratio", "The most that any parent has used of its sequence.", |r, _| {
+        let busiest = r.reporter(&SessionFacts::default()).busiest_sequences();
+        busiest.first().map_or(0.0, |parent| f64::from(parent.used) / f64::from(i32::MAX))
+    }),
+];
+
+const OF_THIS_SERVER: &[(&str, &str, Reading)] = &[
+    ("serving", "1 while it serves clients.", |r, _| r.is_serving().into()),
+    ("has_leader", "1 while it knows of a leader.", |r, _| r.leader().is_some().into()),
+    ("replica_diverged", "1 if its data differ from the leader's.", |r, _| r.has_diverged().into()),
+    ("replication_lag_entries", "Committed entries not yet applied.", |r, _| {
+        r.lag_entries() as f64
+    }),
+    ("connections", "Client connections.", |r, _| r.clients().iter().len() as f64),
+    ("client_buffer_bytes", "Memory in connections' buffers.", |r, _| {
+        r.clients().buffered_bytes() as f64
+    }),
+    ("disk_free_bytes", "Free space for its files.", |_, site| site.disk_space().0 as f64),
+    ("disk_total_bytes", "The size of that disk.", |_, site| site.disk_space().1 as f64),
+    (
+        "certificate_expiry_timestamp_seconds",
+        "When its certificate ends; 0 with none.",
+        |_, site| {
+            site.credentials().filter_map(Credentials::expiry_s).min().unwrap_or_default() as f64
+        },
+    ),
+];
+
+pub struct Gauges {
+    cluster: Vec<(Gauge, Reading)>,
+    server: Vec<(Gauge, Reading)>,
+    watches: [Gauge; 4],
+}
+
+impl Gauges {
+    pub fn new(registry: &Registry) -> Self {
+        let declare = |&(name, help, reading)| (registry.gauge(name, help), reading);
+        let watches = registry.gauges("watches", "Watches that are set.", &["kind"]);
+        Self {
+            cluster: OF_THE_CLUSTER.iter().map(declare).collect(),
+            server: OF_THIS_SERVER.iter().map(declare).collect(),
+            watches: WatchKind::ALL.map(|kind| watches.with_label_values(&[kind.name()])),
+        }
+    }
+
+    pub fn refresh(&self, replica: &Replica, site: &Site) {
+        for (gauge, reading) in &self.cluster {
+            gauge.set(if replica.is_leading() { reading(replica, site) } else { 0.0 });
+        }
+        for (gauge, reading) in &self.server {
+            gauge.set(reading(replica, site));
+        }
+        for (gauge, count) in self.watches.iter().zip(replica.clients().watches.counts().0) {
+            gauge.set(count.into());
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The server's Prometheus metrics. The driver counts in plain local values, which a scrape
+//! flushes; gauges are read off the replica at that moment.
+
+mod gauges;
+mod records;
+mod registry;
+mod requests;
+mod watches;
+
+pub use requests::Totals;
+
+use crate::site::Site;
+use gauges::Gauges;
+use paddock_core::clients::CloseReason;
+use paddock_core::clients::activity::Activity;
+use paddock_core::ids::{Now, SECOND_US};
+use paddock_core::observe::record::Record;
+use paddock_core::replica::Replica;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{Histogram, IntCounter};
+use records::Records;
+use registry::{QUICK_SECONDS, Registry};
+use requests::Requests;
+use std::time::Duration;
+use watches::Watches;
+
+const SYNC_WINDOW_US: u64 = 10 * SECOND_US;
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Requests,
+    pub watches: Watches,
+    records: Records,
+    gauges: Gauges,
+    closed: [IntCounter; CloseReason::NAMES.len()],
+    syncs: Histogram,
+    /// The slowest sync in each recent window, with the window's number.
+    slowest_syncs: [(u64, Duration); 6],
+    pub elections_won: IntCounter,
+    pub snapshots: IntCounter,
+    pub spans_dropped: IntCounter,
+}
+
+impl Metrics {
+    pub fn new(spans_dropped: IntCounter) -> Self {
+        let registry = Registry::default();
+        registry.add_boxed(Box::new(ProcessCollector::for_self()));
+        let version = registry.gauges("build_info", "Always 1.", &["version"]);
+        version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+        let help = "Client connections that have ended.";
+        let closed = registry.counters("connections_closed_total", help, &["reason"]);
+        let help = "Time to write and sync one group of log entries.";
+        let syncs = registry.histogram("fsync_duration_seconds", help, QUICK_SECONDS);
+        let help = "Changes of leader, counted by the new one.";
+        Self {
+            requests: Requests::new(&registry),
+            watches: Watches::new(&registry),
+            records: Records::new(&registry),
+            gauges: Gauges::new(&registry),
+            closed: CloseReason::NAMES.map(|reason| closed.with_label_values(&[reason])),
+            syncs,
+            slowest_syncs: Default::default(),
+            elections_won: registry.counter("leader_changes_total", help),
+            snapshots: registry.counter("snapshots_total", "Snapshots saved."),
+            spans_dropped: registry.add(spans_dropped),
+            registry,
+        }
+    }
+
+    /// `now` is when the turn's output had been sent.
+    pub fn count_activity(&mut self, activity: &Activity, now: Now) {
+        self.requests.count(&activity.served, now);
+        self.watches.count(activity, now);
+        for &(reason, _) in &activity.closed {
+            self.closed[reason as usize].inc();
+        }
+    }
+
+    pub fn count_record(&mut self, record: &Record) {
+        self.records.count(record);
+    }
+
+    pub fn count_sync(&mut self, took: Duration, now: Now) {
+        self.syncs.observe(took.as_secs_f64());
+        let window = now.steady_us / SYNC_WINDOW_US;
+        let slowest = &mut self.slowest_syncs[window as usize % self.slowest_syncs.len()];
+        *slowest = (*slowest).max((window, took));
+    }
+
+    pub fn slowest_recent_sync(&self, now: Now) -> Duration {
+        let window = now.steady_us / SYNC_WINDOW_US;
+        let is_recent = |(then, _): &&(u64, _)| then + self.slowest_syncs.len() as u64 > window;
+        self.slowest_syncs.iter().filter(is_recent).map(|&(_, took)| took).max().unwrap_or_default()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.requests.totals
+    }
+
+    /// Brings every series up to date, for the caller to gather on its own thread.
+    pub fn refresh(&mut self, replica: &Replica, site: &Site) -> prometheus::Registry {
+        self.requests.flush();
+        self.records.refresh(replica);
+        self.gauges.refresh(replica, site);
+        self.registry.0.clone()
+    }
+}

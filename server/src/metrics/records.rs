@@ -1,0 +1,112 @@
+//! Sessions and locks. Each event is counted by the server whose command caused it.
+
+use super::registry::{LONG_SECONDS, Registry};
+use paddock_core::ids::seconds_between;
+use paddock_core::observe::OTHER_GROUP;
+use paddock_core::observe::record::{HoldEnd, Record, Turn};
+use paddock_core::observe::report::SessionFacts;
+use paddock_core::replica::Replica;
+use paddock_core::store::session::EndReason;
+use paddock_core::view::LockKind;
+use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Configured groups can change with each leader, so they too need a limit.
+const MAX_GROUPS: usize = 256;
+
+pub struct Records {
+    opened: IntCounter,
+    resumed: IntCounter,
+    ended: [IntCounter; EndReason::ALL.len()],
+    lifetimes: Histogram,
+    waits: HistogramVec,
+    holds: HistogramVec,
+    releases: IntCounterVec,
+    gauges: [GaugeVec; 4],
+    groups: BTreeMap<Arc<str>, Group>,
+}
+
+struct Group {
+    waits: Histogram,
+    holds: Histogram,
+    releases: [(HoldEnd, IntCounter); HoldEnd::ALL.len()],
+    gauges: [Gauge; 4],
+}
+
+impl Records {
+    pub fn new(registry: &Registry) -> Self {
+        let ended = registry.counters("sessions_ended_total", "Sessions ended.", &["reason"]);
+        let times = |name, help| registry.histograms(name, help, &["group"], LONG_SECONDS);
+        let gauges = [
+            ("locks_held", "Locks that have a holder, less elections."),
+            ("lock_waiters", "Contenders that wait for a lock."),
+            ("lock_oldest_hold_seconds", "The longest hold still going on."),
+            ("leaders_elected", "Elections that have a winner."),
+        ];
+        let (lifetimes, releases) = ("How long ended sessions lived.", "Holds ended.");
+        let mut records = Self {
+            opened: registry.counter("sessions_opened_total", "Sessions opened."),
+            resumed: registry.counter("session_reconnects_total", "Sessions resumed."),
+            ended: EndReason::ALL.map(|reason| ended.with_label_values(&[reason.name()])),
+            lifetimes: registry.histogram("session_duration_seconds", lifetimes, LONG_SECONDS),
+            waits: times("lock_wait_seconds", "Time from queueing to the grant, or to giving up."),
+            holds: times("lock_hold_seconds", "Time from the grant to the end of the hold."),
+            releases: registry.counters("lock_releases_total", releases, &["group", "reason"]),
+            gauges: gauges.map(|(name, help)| registry.gauges(name, help, &["group"])),
+            groups: BTreeMap::new(),
+        };
+        records.group(&OTHER_GROUP.into());
+        records
+    }
+
+    fn group(&mut self, name: &Arc<str>) -> &Group {
+        let fits = self.groups.len() < MAX_GROUPS || self.groups.contains_key(name);
+        let name = if fits { name.clone() } else { OTHER_GROUP.into() };
+        self.groups.entry(name).or_insert_with_key(|name| {
+            let releases = |end: HoldEnd| self.releases.with_label_values(&[name, end.name()]);
+            Group {
+                waits: self.waits.with_label_values(&[name]),
+                holds: self.holds.with_label_values(&[name]),
+                releases: HoldEnd::ALL.map(|end| (end, releases(end))),
+                gauges: self.gauges.each_ref().map(|gauge| gauge.with_label_values(&[name])),
+            }
+        })
+    }
+
+    pub fn count(&mut self, record: &Record) {
+        // An election is meant to be held, and waited for, for months.
+        let is_timed = |turn: &Turn| turn.kind != LockKind::Election;
+        match record {
+            Record::SessionOpened { .. } => self.opened.inc(),
+            Record::SessionResumed => self.resumed.inc(),
+            Record::SessionEnded(ended) => {
+                self.ended[ended.reason as usize].inc();
+                self.lifetimes.observe(seconds_between(ended.opened_us, ended.ended_us));
+            }
+            Record::WaitEnded { turn, ended_us, .. } if is_timed(turn) => {
+                let seconds = seconds_between(turn.party.queued_us, *ended_us);
+                self.group(&turn.group).waits.observe(seconds);
+            }
+            Record::WaitEnded { .. } => {}
+            Record::HoldEnded { turn, granted_us, ended_us, end } => {
+                let group = self.group(&turn.group);
+                group.releases.iter().filter(|(way, _)| way == end).for_each(|(_, n)| n.inc());
+                if is_timed(turn) {
+                    group.holds.observe(seconds_between(*granted_us, *ended_us));
+                }
+            }
+        }
+    }
+
+    /// Every server shows every group, so that its counters are seen at zero first.
+    pub fn refresh(&mut self, replica: &Replica) {
+        self.groups.values().flat_map(|group| &group.gauges).for_each(|gauge| gauge.set(0.0));
+        for (name, now) in replica.reporter(&SessionFacts::default()).lock_gauges() {
+            let values =
+                [now.held as f64, now.waiters as f64, now.oldest_hold_seconds, now.leaders as f64];
+            let gauges = self.group(&name).gauges.iter().zip(values);
+            gauges.filter(|_| replica.is_leading()).for_each(|(gauge, value)| gauge.set(value));
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The watches that this server has fired.
+
+use super::registry::{QUICK_SECONDS, Registry};
+use paddock_core::clients::activity::Activity;
+use paddock_core::clients::watches::WatchKind;
+use paddock_core::ids::{Now, seconds_between};
+use paddock_core::view::WatchesView;
+use prometheus::{Histogram, IntCounter};
+
+const FANOUTS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 50.0, 100.0, 500.0, 1000.0, 5000.0, 50_000.0];
+
+pub struct Watches {
+    fired: [IntCounter; 4],
+    delivery: Histogram,
+    fanout: Histogram,
+}
+
+impl Watches {
+    pub(super) fn new(registry: &Registry) -> Self {
+        let fired = registry.counters("watches_fired_total", "Watches fired.", &["kind"]);
+        let delivery = "Time from the leader taking a write to its events being sent.";
+        let fanout = "Events that one change sent from one server.";
+        Self {
+            fired: WatchKind::ALL.map(|kind| fired.with_label_values(&[kind.name()])),
+            delivery: registry.histogram("watch_delivery_seconds", delivery, QUICK_SECONDS),
+            fanout: registry.histogram("watch_fanout", fanout, FANOUTS),
+        }
+    }
+
+    pub(super) fn count(&self, activity: &Activity, now: Now) {
+        for (counter, fired) in self.fired.iter().zip(activity.watches_fired) {
+            if fired > 0 {
+                counter.inc_by(fired);
+            }
+        }
+        for &(events, stamped_us) in &activity.fanouts {
+            self.fanout.observe(events.into());
+            self.delivery.observe(seconds_between(stamped_us, now.unix_us));
+        }
+    }
+
+    pub fn fired(&self) -> u64 {
+        self.fired.iter().map(IntCounter::get).sum()
+    }
+
+    pub fn complete(&self, view: WatchesView) -> WatchesView {
+        let mean = |of: &Histogram| of.get_sample_sum() / of.get_sample_count().max(1) as f64;
+        let (mean_fanout, mean_delivery_seconds) = (mean(&self.fanout), mean(&self.delivery));
+        WatchesView { fired: self.fired(), mean_fanout, mean_delivery_seconds, ..view }
+    }
+}

@@ -1,0 +1,84 @@
+//! A connection to a peer, with or without TLS, before it has a purpose.
+
+use crate::driver::Stream;
+use crate::site::Secured;
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::io;
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsStream};
+use tokio_util::either::Either;
+
+pub const CHUNK_BYTES: usize = 256 << 10;
+/// A transfer that moves nothing for this long has failed.
+pub const STALLED: Duration = Duration::from_secs(10);
+
+pub struct Channel(pub Either<TcpStream, Box<TlsStream<TcpStream>>>);
+
+impl Channel {
+    pub async fn accept(tcp: TcpStream, tls: Option<&Secured>) -> io::Result<Self> {
+        let Some(tls) = tls else { return Ok(Self(Either::Left(tcp))) };
+        let stream = TlsAcceptor::from(tls.accepting.clone()).accept(tcp).await?;
+        Ok(Self(Either::Right(Box::new(stream.into()))))
+    }
+
+    pub async fn connect(tcp: TcpStream, address: &str, tls: Option<&Secured>) -> io::Result<Self> {
+        tcp.set_nodelay(true)?;
+        let Some(tls) = tls else { return Ok(Self(Either::Left(tcp))) };
+        let config = tls.credentials.client_config(tls.host_check);
+        let stream = paddock_tls::connect(config, address, tcp).await?;
+        Ok(Self(Either::Right(Box::new(stream.into()))))
+    }
+
+    pub fn is_certified_for(&self, host: &str) -> bool {
+        let Either::Right(tls) = &self.0 else { return false };
+        let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        certificate.is_some_and(|certificate| paddock_tls::is_for_host(certificate, host))
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let body = postcard::to_stdvec(message)?;
+        self.0.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat()).await?;
+        Ok(self.0.flush().await?)
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self, max_bytes: u32) -> Result<T> {
+        let length = self.0.read_u32_le().await?;
+        ensure!(length <= max_bytes, "it sent a message of {length} bytes");
+        let mut body = Vec::new();
+        (&mut self.0).take(length.into()).read_to_end(&mut body).await?;
+        Ok(postcard::from_bytes(&body)?)
+    }
+
+    /// Returns once the other side has dealt with it and closed.
+    pub async fn send_file(mut self, file: std::fs::File) -> Result<()> {
+        let (mut file, mut chunk) = (tokio::fs::File::from_std(file), vec![0; CHUNK_BYTES]);
+        while let length @ 1.. = file.read(&mut chunk).await? {
+            timeout(STALLED, self.0.write_all(&chunk[..length])).await??;
+        }
+        timeout(STALLED, self.0.shutdown()).await??;
+        let _ = timeout(30 * STALLED, self.0.read_u8()).await?;
+        Ok(())
+    }
+
+    pub fn into_stream(self) -> io::Result<Stream> {
+        let (tcp, tls) = match self.0 {
+            Either::Left(tcp) => (tcp, None),
+            Either::Right(tls) => match *tls {
+                TlsStream::Client(tls) => {
+                    let (tcp, tls) = tls.into_inner();
+                    (tcp, Some(tls.into()))
+                }
+                TlsStream::Server(tls) => {
+                    let (tcp, tls) = tls.into_inner();
+                    (tcp, Some(tls.into()))
+                }
+            },
+        };
+        Ok(Stream::new(mio::net::TcpStream::from_std(tcp.into_std()?), tls))
+    }
+}

@@ -1,0 +1,90 @@
+//! Questions that only each server can answer for itself.
+
+use super::Peers;
+use super::channel::{Channel, STALLED};
+use super::hello::{Purpose, Standing};
+use crate::driver::Driver;
+use anyhow::Result;
+use futures_util::future::join_all;
+use paddock_core::ids::{ServerId, SessionId};
+use paddock_core::observe::report::{self, Listing, SessionFacts};
+use paddock_core::replica::Role;
+use paddock_core::view::{ServerStatus, WatchedPath, WatchesView};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use tokio::time::timeout;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: u32 = 64 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Query {
+    Standing,
+    Status,
+    SessionFacts,
+    Watches(Listing),
+    WatchedBy(SessionId, Listing),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Standing(Standing),
+    Status { role: String, status: ServerStatus },
+    SessionFacts(SessionFacts),
+    Watches(WatchesView),
+    WatchedBy(Vec<WatchedPath>),
+}
+
+fn report(driver: &Driver, query: Query, before_beginning: Standing) -> Report {
+    let (replica, clients) = (&driver.replica, driver.replica.clients());
+    let joining = replica.role() == Role::Joining;
+    match query {
+        Query::Standing if !driver.has_begun() => Report::Standing(before_beginning),
+        Query::Standing if !joining && replica.term() <= 1 => Report::Standing(Standing::Founded),
+        Query::Standing => {
+            let (term, voters) = (replica.term(), replica.voters().to_vec());
+            Report::Standing(Standing::Begun { term, joining, voters })
+        }
+        Query::Status => {
+            Report::Status { role: replica.role().name().into(), status: driver.status().server() }
+        }
+        Query::SessionFacts => Report::SessionFacts(replica.session_facts()),
+        Query::Watches(listing) => Report::Watches(
+            driver.metrics.watches.complete(report::local_watches(clients, &listing)),
+        ),
+        Query::WatchedBy(session, listing) => {
+            Report::WatchedBy(report::watched_by(clients, session, &listing))
+        }
+    }
+}
+
+impl Peers {
+    /// This server's answer, and those of the linked peers that give one in time.
+    pub async fn ask_all(&self, query: Query) -> Result<Vec<(ServerId, Report)>> {
+        let linked = self.handle.ask(|driver| driver.linked_peers()).await?;
+        let mut reports = self.ask(linked, &query).await;
+        reports.push((self.site.id(), self.own_report(query).await?));
+        Ok(reports)
+    }
+
+    pub async fn ask(&self, peers: Vec<ServerId>, query: &Query) -> Vec<(ServerId, Report)> {
+        let ask = async |peer| {
+            let mut channel = self.open(peer, Purpose::Query(query.clone())).await?;
+            anyhow::Ok((peer, channel.receive(MAX_ANSWER_BYTES).await?))
+        };
+        let answers = join_all(peers.into_iter().map(|peer| timeout(ANSWER_TIMEOUT, ask(peer))));
+        answers.await.into_iter().flatten().flatten().collect()
+    }
+
+    pub(super) async fn answer_query(&self, query: Query, mut channel: Channel) -> Result<()> {
+        let report = self.own_report(query).await?;
+        // The caller may have given up.
+        let _ = timeout(STALLED, channel.send(&report)).await;
+        Ok(())
+    }
+
+    async fn own_report(&self, query: Query) -> Result<Report> {
+        let standing = self.standing.borrow().clone();
+        self.handle.ask(|driver| report(driver, query, standing)).await
+    }
+}

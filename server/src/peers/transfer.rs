@@ -1,0 +1,66 @@
+//! Snapshots between servers. They go from file to file, a chunk at a time.
+
+use super::Peers;
+use super::channel::{CHUNK_BYTES, Channel, STALLED};
+use super::hello::Purpose;
+use crate::disk::snapshot::{self, Spool};
+use anyhow::Result;
+use paddock_core::ids::ServerId;
+use paddock_core::replica::{Image, Transfer};
+use tempfile::TempPath;
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+impl Peers {
+    pub async fn send_snapshots(self, mut wanted: UnboundedReceiver<Transfer>) {
+        while let Some(transfer) = wanted.recv().await {
+            let span = tracing::info_span!("snapshot.send", peer = transfer.to);
+            tokio::spawn(self.clone().send_snapshot(transfer).instrument(span));
+        }
+    }
+
+    async fn send_snapshot(self, Transfer { to, term }: Transfer) {
+        let sent = async {
+            let channel = self.open(to, Purpose::Snapshot { term }).await?;
+            channel.send_file(self.site.layout.open_snapshot()?).await
+        };
+        let sent = sent.await;
+        if let Err(error) = &sent {
+            self.complain(format_args!("cannot send a snapshot to server {to}: {error:#}"));
+        }
+        self.handle.tell(move |driver| driver.replica.handle_transfer_ended(to, sent.is_ok()));
+    }
+
+    pub(super) async fn take_snapshot(
+        &self,
+        from: u64,
+        term: u64,
+        mut channel: Channel,
+    ) -> Result<()> {
+        let (image, file) = self.receive_snapshot(&mut channel).await?;
+        let needless = self.handle.ask(move |d| d.take_snapshot(from, term, image, file)).await?;
+        spawn_blocking(|| drop(needless));
+        Ok(())
+    }
+
+    pub async fn fetch_snapshot(&self, from: ServerId) -> Result<Image> {
+        let mut channel = self.open(from, Purpose::FetchSnapshot).await?;
+        Ok(self.receive_snapshot(&mut channel).await?.0)
+    }
+
+    async fn receive_snapshot(&self, channel: &mut Channel) -> Result<(Image, TempPath)> {
+        let mut spool = Spool::new(&self.site.layout)?;
+        loop {
+            let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+            if timeout(STALLED, channel.0.read_buf(&mut chunk)).await?? == 0 {
+                break;
+            }
+            spool = spawn_blocking(move || spool.write(&chunk).map(|()| spool)).await??;
+        }
+        spawn_blocking(|| spool.finish().and_then(|file| Ok((snapshot::load(&file)?, file))))
+            .await?
+    }
+}

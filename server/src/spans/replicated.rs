@@ -1,0 +1,88 @@
+//! The spans of sessions and locks, which any leader can write from the replicated history.
+
+use super::{ADDRESS, Author, END_REASON, PATH, SESSION, ZXID};
+use opentelemetry::trace::{SpanId, TraceId};
+use paddock_core::observe::record::{EndedSession, HoldEnd, Record, Turn};
+use paddock_core::observe::report::address_text;
+use paddock_core::store::session::EndReason;
+use paddock_telemetry::encoded::Value::{Number, Shown, Text};
+use paddock_telemetry::encoded::{Span, Spans};
+
+const WAIT: u8 = b'q';
+const HOLD: u8 = b'h';
+
+impl Author {
+    pub fn write_record(&self, record: &Record, out: &mut Spans) {
+        match record {
+            Record::SessionResumed => {}
+            Record::SessionOpened { session, address, time_us } => {
+                let (trace, parent) = self.session_span(*session);
+                let id = (trace, self.ids.span(b'o', [self.cluster_id, session.0 as u64, 0]));
+                out.push(Span {
+                    parent: Some(parent),
+                    attributes: &[
+                        (SESSION, Shown(session)),
+                        (ADDRESS, Text(&address_text(*address))),
+                    ],
+                    ..Span::new("session.open", id, *time_us, *time_us)
+                });
+            }
+            Record::SessionEnded(ended) => self.session(ended, out),
+            Record::WaitEnded { turn, ended_us, granted, blocker } => {
+                let id = self.turn_span(WAIT, turn.party.serial);
+                let span = Span {
+                    link: blocker.map(|serial| self.turn_span(HOLD, serial)),
+                    ..Span::new("lock.wait", id, turn.party.queued_us, *ended_us)
+                };
+                write_turn(span, turn, if *granted { "granted" } else { "abandoned" }, out);
+            }
+            Record::HoldEnded { turn, granted_us, ended_us, end } => {
+                let id = self.turn_span(HOLD, turn.party.serial);
+                let span = Span {
+                    parent: Some(self.turn_span(WAIT, turn.party.serial).1),
+                    link: Some(self.session_span(turn.party.session)),
+                    failed: !matches!(end, HoldEnd::Released | HoldEnd::Session(EndReason::Closed)),
+                    ..Span::new("lock.hold", id, *granted_us, *ended_us)
+                };
+                write_turn(span, turn, end.name(), out);
+            }
+        }
+    }
+
+    /// A turn's wait and hold are one trace.
+    fn turn_span(&self, part: u8, serial: u64) -> (TraceId, SpanId) {
+        let parts = [self.cluster_id, serial, 0];
+        (self.ids.trace(b'l', parts), self.ids.span(part, parts))
+    }
+
+    fn session(&self, ended: &EndedSession, out: &mut Spans) {
+        out.push(Span {
+            failed: ended.reason != EndReason::Closed,
+            attributes: &[
+                (SESSION, Shown(&ended.id)),
+                (ADDRESS, Text(&address_text(ended.address))),
+                (END_REASON, Text(ended.reason.name())),
+                ("paddock.session.identities", Text(&ended.identities.join(" "))),
+                ("paddock.session.timeout_ms", Number(ended.timeout_ms.into())),
+                ("paddock.session.reconnects", Number(ended.reconnects.into())),
+                ("paddock.session.ephemerals", Number(ended.ephemeral_count as i64)),
+                ("paddock.session.locks", Number(ended.lock_count as i64)),
+            ],
+            ..Span::new("session", self.session_span(ended.id), ended.opened_us, ended.ended_us)
+        });
+    }
+}
+
+fn write_turn(span: Span, turn: &Turn, reason: &str, out: &mut Spans) {
+    let attributes = &[
+        (SESSION, Shown(&turn.party.session)),
+        (ADDRESS, Text(&address_text(turn.party.address))),
+        (PATH, Text(&turn.lock)),
+        (ZXID, Number(turn.party.token.0)),
+        (END_REASON, Text(reason)),
+        ("paddock.lock.kind", Text(turn.kind.name())),
+        ("paddock.lock.group", Text(&turn.group)),
+        ("paddock.lock.identifier", Text(&turn.party.identifier)),
+    ];
+    out.push(Span { attributes, ..span });
+}

@@ -1,0 +1,133 @@
+//! ZooKeeper's figures, under its names. The four-letter words and `/commands` both show them.
+
+use super::Status;
+use nix::sys::resource::{Resource, getrlimit};
+use paddock_core::clients::Connection;
+use paddock_core::ids::MILLISECOND_US;
+use paddock_core::replica::Role;
+use paddock_core::store::node::NodeId;
+use serde_json::{Value, json};
+use std::net::SocketAddr;
+
+/// Tools read the release of the protocol here, and some insist on a date.
+pub const VERSION: &str =
+    concat!("3.9.3-paddock-", env!("CARGO_PKG_VERSION"), ", built on 1970-01-01 00:00 UTC");
+
+impl Status<'_> {
+    pub(super) fn mode(&self) -> &'static str {
+        match self.replica.role() {
+            _ if self.replica.is_read_only() => "read-only",
+            _ if self.site.config.replica.members.is_empty() => "standalone",
+            Role::Leader => "leader",
+            _ if self.replica.voters().contains(&self.replica.id()) => "follower",
+            _ => "observer",
+        }
+    }
+
+    pub(super) fn answers_reads(&self) -> bool {
+        self.replica.is_serving() || self.replica.is_read_only()
+    }
+
+    pub(super) fn connections(&self) -> impl ExactSizeIterator<Item = &Connection> {
+        self.replica.clients().iter().map(|(_, connection)| connection)
+    }
+
+    pub(super) fn outstanding(&self) -> usize {
+        self.connections().map(Connection::queued).sum()
+    }
+
+    /// Received and sent.
+    pub(super) fn packets(&self) -> (u64, u64) {
+        let requests = self.metrics.totals().requests;
+        (requests + self.outstanding() as u64, requests + self.metrics.watches.fired())
+    }
+
+    /// The mean and the most, in milliseconds.
+    pub(super) fn latency(&self) -> (f64, u64) {
+        let totals = self.metrics.totals();
+        let mean_us = totals.latency_us / totals.requests.max(1);
+        (mean_us as f64 / MILLISECOND_US as f64, totals.max_latency_us / MILLISECOND_US)
+    }
+
+    pub(super) fn monitor(&self) -> Vec<(&'static str, Value)> {
+        let Self { replica, site, .. } = *self;
+        let (tree, state) = (&replica.store().tree, &replica.store().state);
+        let ((received, sent), (mean_ms, most_ms)) = (self.packets(), self.latency());
+        let open_files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        let (most_files, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        let mut figures = vec![
+            ("version", json!(VERSION)),
+            ("server_state", json!(self.mode())),
+            ("avg_latency", json!(mean_ms)),
+            ("max_latency", json!(most_ms)),
+            ("min_latency", json!(0)),
+            ("packets_received", json!(received)),
+            ("packets_sent", json!(sent)),
+            ("num_alive_connections", json!(self.connections().len())),
+            ("outstanding_requests", json!(self.outstanding())),
+            ("znode_count", json!(tree.node_count())),
+            ("watch_count", json!(replica.clients().watches.counts().total())),
+            ("ephemerals_count", json!(tree.ephemeral_count())),
+            ("approximate_data_size", json!(tree[NodeId::ROOT].subtree_bytes())),
+            ("open_file_descriptor_count", json!(open_files)),
+            ("max_file_descriptor_count", json!(most_files)),
+            ("uptime", json!(site.started.elapsed().as_millis() as u64)),
+            ("global_sessions", json!(state.sessions.count())),
+        ];
+        if self.mode() == "leader" {
+            let learners = replica.live_followers().count();
+            let voting =
+                replica.live_followers().filter(|id| replica.voters().contains(id)).count();
+            figures.extend([
+                ("learners", json!(learners)),
+                ("synced_followers", json!(voting)),
+                ("synced_observers", json!(learners - voting)),
+                ("pending_syncs", json!(0)),
+                ("quorum_size", json!(replica.voters().len())),
+            ]);
+        }
+        figures
+    }
+
+    /// Under the names of `conf` and of `/commands/configuration`.
+    pub(super) fn configuration(&self) -> Vec<(&'static str, &'static str, Value)> {
+        let config = &self.site.config;
+        let limits = &config.replica.clients;
+        let port = |address: Option<SocketAddr>| json!(address.map_or(-1, |a| i32::from(a.port())));
+        let log_dir = config.log_dir.as_ref().unwrap_or(&config.data_dir);
+        let mut settings = vec![
+            ("clientPort", "client_port", port(self.site.client_address)),
+            ("secureClientPort", "secure_client_port", port(self.site.tls_address)),
+            ("dataDir", "data_dir", json!(config.data_dir.to_string_lossy())),
+            ("dataLogDir", "data_log_dir", json!(log_dir.to_string_lossy())),
+            ("tickTime", "tick_time", json!(config.tick_ms)),
+            ("maxClientCnxns", "max_client_cnxns", json!(limits.max_per_address)),
+            ("minSessionTimeout", "min_session_timeout", json!(limits.min_timeout_ms)),
+            ("maxSessionTimeout", "max_session_timeout", json!(limits.max_timeout_ms)),
+            ("serverId", "server_id", json!(self.replica.id())),
+        ];
+        if let Some(own) = config.member() {
+            settings.push(("electionPort", "election_port", json!(own.election_port)));
+            settings.push(("quorumPort", "quorum_port", port(self.site.peer_address)));
+        }
+        settings
+    }
+
+    pub(super) fn environment(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("zookeeper.version", json!(VERSION)),
+            ("paddock.version", json!(env!("CARGO_PKG_VERSION"))),
+            ("host.name", json!(nix::unistd::gethostname().unwrap_or_default().to_string_lossy())),
+            ("os.name", json!(std::env::consts::OS)),
+            ("os.arch", json!(std::env::consts::ARCH)),
+        ]
+    }
+
+    /// Connections that watch, paths watched, and watches.
+    pub(super) fn watch_summary(&self) -> (usize, usize, usize) {
+        let clients = self.replica.clients();
+        let watches = &clients.watches;
+        let watching = clients.iter().filter(|&(slot, _)| watches.counts_of(slot).total() > 0);
+        (watching.count(), watches.paths().count(), watches.counts().total())
+    }
+}

@@ -1,0 +1,120 @@
+//! What a server says about itself, in Paddock's terms and in ZooKeeper's.
+
+mod commands;
+mod figures;
+mod listings;
+mod words;
+
+pub use commands::COMMANDS;
+
+use crate::metrics::Metrics;
+use crate::site::Site;
+use paddock_core::ids::{Now, SECOND_US};
+use paddock_core::observe::report::{SessionFacts, address_text};
+use paddock_core::replica::Replica;
+use paddock_core::store::members::Member;
+use paddock_core::view::{ClusterView, MemberView, ServerStatus};
+
+#[derive(Clone, Copy)]
+pub struct Status<'a> {
+    pub replica: &'a Replica,
+    pub metrics: &'a Metrics,
+    pub site: &'a Site,
+    pub now: Now,
+}
+
+impl Status<'_> {
+    /// One line for `systemctl status`.
+    pub fn summary(&self) -> String {
+        let Self { replica, .. } = self;
+        if !replica.is_serving() {
+            return format!("Not serving: waiting for a quorum as {}", replica.role().name());
+        }
+        format!(
+            "Serving as {}: {} connections, {} sessions, {} znodes",
+            self.mode(),
+            replica.clients().iter().len(),
+            replica.store().state.sessions.count(),
+            replica.store().tree.node_count()
+        )
+    }
+
+    pub fn server(&self) -> ServerStatus {
+        let Self { replica, metrics, site, now } = *self;
+        let (disk_free_bytes, disk_total_bytes) = site.disk_space();
+        let mut warnings = site.warnings((now.unix_us / SECOND_US) as i64);
+        warnings.extend(self.strangers().map(|Member { id, peer, .. }| {
+            format!(
+                "its config lists server {id}, which is not a member; run \
+                 `paddock cluster add {id} {peer}`, or remove the line"
+            )
+        }));
+        ServerStatus {
+            version: env!("CARGO_PKG_VERSION").into(),
+            http_address: address_text(site.http_address),
+            uptime_seconds: site.started.elapsed().as_secs_f64(),
+            serving: replica.is_serving(),
+            zxid: replica.store().state.last_zxid.0,
+            applied_index: replica.applied_index(),
+            lag_entries: replica.lag_entries(),
+            diverged: replica.has_diverged(),
+            connections: replica.clients().iter().len(),
+            watches: replica.clients().watches.counts().total(),
+            requests: metrics.totals().requests,
+            spans_dropped: metrics.spans_dropped.get(),
+            slowest_sync_seconds: metrics.slowest_recent_sync(now).as_secs_f64(),
+            disk_free_bytes,
+            disk_total_bytes,
+            warnings,
+        }
+    }
+
+    fn strangers(&self) -> impl Iterator<Item = &Member> {
+        let members = &self.replica.store().state.members;
+        let listed = self.site.config.replica.members.iter();
+        listed.filter(|listed| self.replica.is_serving() && members.get(listed.id).is_none())
+    }
+
+    /// The stored members; the config stands in for what the cluster has not yet agreed on.
+    pub fn members(&self) -> Vec<Member> {
+        let (configured, stored) = (self.site.members(), &self.replica.store().state.members);
+        let complete = |member: &Member| {
+            let listed = configured.iter().find(|listed| listed.id == member.id);
+            listed.filter(|_| member.peer.is_empty()).unwrap_or(member).clone()
+        };
+        match stored.iter().next() {
+            Some(_) => stored.iter().map(complete).collect(),
+            None => configured,
+        }
+    }
+
+    /// With every member unreachable, until it has answered for itself.
+    pub fn cluster(&self) -> ClusterView {
+        let (store, facts) = (self.replica.store(), SessionFacts::default());
+        let reporter = self.replica.reporter(&facts);
+        let locks = reporter.lock_gauges();
+        let mut sequences_running_out = reporter.busiest_sequences();
+        sequences_running_out.retain(|parent| parent.used > i32::MAX as u32 / 2);
+        let view = |member: Member| MemberView {
+            id: member.id,
+            role: "unreachable".into(),
+            observer: member.observer,
+            peer_address: member.peer,
+            client_address: member.client,
+            status: None,
+        };
+        ClusterView {
+            cluster_id: format!("{:016x}", store.state.cluster_id),
+            server: self.replica.id(),
+            leader: self.replica.leader(),
+            term: self.replica.term(),
+            znodes: store.tree.node_count(),
+            sessions: store.state.sessions.count(),
+            locks_held: locks.values().map(|group| group.held).sum(),
+            lock_waiters: locks.values().map(|group| group.waiters).sum(),
+            deadlocks: reporter.deadlocks().len(),
+            sequences_running_out,
+            members: self.members().into_iter().map(view).collect(),
+        }
+    }
+}

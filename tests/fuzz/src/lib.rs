@@ -1,0 +1,81 @@
+//! Fuzz targets. None may panic, hang or run out of memory, whatever its input.
+
+mod bench;
+mod client_frames;
+mod peer_messages;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Whether the input was accepted.
+    pub run: fn(&[u8]) -> bool,
+    /// Sound inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub static TARGETS: [Target; 2] = [client_frames::TARGET, peer_messages::TARGET];
+
+/// Splits an input into pieces: a byte that says what to do, two of length, and the content.
+fn pieces(mut input: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    std::iter::from_fn(move || {
+        let (&[tag, high, low], rest) = input.split_first_chunk()?;
+        let length = usize::from(u16::from_be_bytes([high, low]));
+        let content;
+        (content, input) = rest.split_at(length.min(rest.len()));
+        Some((tag, content))
+    })
+}
+
+fn piece(tag: u8, content: &[u8]) -> Vec<u8> {
+    [&[tag][..], &(content.len() as u16).to_be_bytes(), content].concat()
+}
+
+/// Writes its arguments one after another in ZooKeeper's encoding.
+macro_rules! jute {
+    ($($value:expr),* $(,)?) => { [$($crate::Jute::encode($value)),*].concat() };
+}
+use jute;
+
+trait Jute {
+    fn encode(self) -> Vec<u8>;
+}
+
+impl Jute for i32 {
+    fn encode(self) -> Vec<u8> {
+        self.to_be_bytes().into()
+    }
+}
+
+impl Jute for i64 {
+    fn encode(self) -> Vec<u8> {
+        self.to_be_bytes().into()
+    }
+}
+
+impl Jute for bool {
+    fn encode(self) -> Vec<u8> {
+        vec![self.into()]
+    }
+}
+
+impl Jute for &str {
+    fn encode(self) -> Vec<u8> {
+        jute!(self.len() as i32, self.as_bytes())
+    }
+}
+
+/// As it is, with no length.
+impl Jute for &[u8] {
+    fn encode(self) -> Vec<u8> {
+        self.into()
+    }
+}
+
+/// A seed that is refused would leave the fuzzer at the door of the code that matters.
+#[test]
+fn every_seed_is_accepted() {
+    for target in &TARGETS {
+        for (number, seed) in (target.seeds)().iter().enumerate() {
+            assert!((target.run)(seed), "{} refuses seed {number}", target.name);
+        }
+    }
+}
