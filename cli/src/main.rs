@@ -4,6 +4,7 @@
 mod admin;
 mod api;
 mod dev;
+mod fleet;
 mod init;
 mod inspect;
 mod lock;
@@ -41,6 +42,8 @@ enum Command {
     #[command(hide = true)]
     Guarded(lock::Guarded),
     #[command(flatten)]
+    Fleet(fleet::Command),
+    #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
     Admin(admin::Command),
@@ -56,6 +59,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Znode(command) => command.run(options).await?,
         Command::Lock(args) => return args.run(options).await,
         Command::Guarded(args) => return args.run(),
+        Command::Fleet(command) => command.run(options).await?,
         Command::Inspect(command) => return command.run(options).await,
         Command::Admin(command) => command.run(options).await?,
         Command::Init(args) => args.run(options).await?,
@@ -72,7 +76,7 @@ async fn main() -> ExitCode {
         Err(error) if output::reader_left(&error) => signals::exit_code(Signal::SIGPIPE),
         Err(error) => {
             output::note!("paddock: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(error.downcast_ref().map_or(1, fleet::Exit::code))
         }
     }
 }

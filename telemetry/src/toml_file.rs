@@ -17,7 +17,13 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Error> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
         let line = before.matches('\n').count() + 1;
-        let message = error.message().trim().replace('\n', "; ");
+        let mut message = error.message().trim().replace('\n', "; ");
+        // The misplaced text may be a password.
+        if message.starts_with("invalid type: string")
+            && let Some((_, expected)) = message.rsplit_once(", expected ")
+        {
+            message = format!("found text in quotes, but expected {expected}");
+        }
         Error(format!("{name}:{line}: {}", suggest_key(&message).unwrap_or(message)))
     })
 }

@@ -27,7 +27,11 @@ def deadlock(rig, server, paths):
         client.Lock(path).acquire()
     for client, path in zip(clients, [*paths[1:], paths[0]], strict=True):
         queue_for(client, path)
-    wait_for(lambda: paths[0] in str(server.api("deadlocks")), "the deadlock to be seen")
+
+    def awaited():
+        return [step["waits_for"] for found in server.api("deadlocks") for step in found["cycle"]]
+
+    wait_for(lambda: paths[0] in awaited(), "the deadlock to be seen")
     return clients
 
 

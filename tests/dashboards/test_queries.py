@@ -72,7 +72,7 @@ def test_the_reference_lists_exactly_what_is_served(site):
 
 def test_the_opening_figures_are_the_clusters_truth(rig, site):
     def figure(*panel):
-        return site.prometheus.value(dict(queries())[panel])
+        return site.prometheus.value(next(query for at, query in queries() if at == panel))
 
     assert (figure("cluster", "Leaders"), figure("cluster", "Servers out")) == (1, 0)
     assert (figure("fleet", "Hosts"), figure("fleet", "Hosts out of sync")) == (1, 0)

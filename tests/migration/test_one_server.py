@@ -145,7 +145,7 @@ def test_clients_keep_their_sessions_and_locks(rig):
     zookeeper.kill()
 
     paddock = successor(rig, zookeeper, Paddock)
-    paddock.settings["znode.container.checkIntervalMs"] = 100
+    paddock.settings |= {"znode.container.checkIntervalMs": 100, "admin.enableServer": "true"}
     paddock.start()
     wait_for(lambda: holder.connected and waiter.connected)
     assert (holder.client_id, waiter.client_id) == sessions

@@ -61,10 +61,10 @@ def test_the_sum_over_servers_is_the_clusters_truth_across_a_failover(rig, clust
         return [prometheus.value(f"sum(paddock_{name})") for name in names]
 
     wait_for(lambda: truth() == [1, 2, 2, 2])
-    changes = survivors[0].metrics()("paddock_leader_changes_total")
+    changes = sum(server.metrics()("paddock_leader_changes_total") for server in survivors)
     leader.kill()
     wait_for(lambda: prometheus.value("sum(up)") == 2 and truth() == [1, 2, 2, 2])
-    assert survivors[0].metrics()("paddock_leader_changes_total") > changes
+    assert cluster.metrics()("paddock_leader_changes_total") == changes + 1
     leader.start()
     wait_for(lambda: prometheus.value("sum(up)") == 3)
     assert truth() == [1, 2, 2, 2], "replaying the log must count nothing again"

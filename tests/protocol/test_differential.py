@@ -67,8 +67,9 @@ class Requests(random.Random):
 
     def watch(self, kind):
         if self.random() < 0.3:
-            op = self.choice([Op.CHECK_WATCHES, Op.REMOVE_WATCHES])
-            return wire.with_path(op, self.path(), self.randint(1, 3) if kind == ONE_SHOT else 3)
+            # No checkWatches: 3.8 answers yes if any session watches the path.
+            removal = self.randint(1, 3) if kind == ONE_SHOT else 3
+            return wire.with_path(Op.REMOVE_WATCHES, self.path(), removal)
         path = self.path().rstrip("/.").replace("//", "/")
         return self.read(kind) if kind == ONE_SHOT else wire.add_watch(path, kind == RECURSIVE)
 

@@ -63,7 +63,7 @@ fn server_stats(status: &Status) -> Value {
     json!({
         "version": VERSION,
         "read_only": status.replica.is_read_only(),
-        "node_count": status.replica.store().tree.node_count(),
+        "node_count": status.node_count(),
         "server_stats": {
             "server_state": status.mode(),
             "last_processed_zxid": status.replica.store().state.last_zxid.0,

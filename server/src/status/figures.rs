@@ -14,6 +14,11 @@ pub const VERSION: &str =
     concat!("3.9.3-paddock-", env!("CARGO_PKG_VERSION"), ", built on 1970-01-01 00:00 UTC");
 
 impl Status<'_> {
+    /// ZooKeeper counts the root twice.
+    pub(super) fn node_count(&self) -> usize {
+        self.replica.store().tree.node_count() + 1
+    }
+
     pub(super) fn mode(&self) -> &'static str {
         match self.replica.role() {
             _ if self.replica.is_read_only() => "read-only",
@@ -65,7 +70,7 @@ impl Status<'_> {
             ("packets_sent", json!(sent)),
             ("num_alive_connections", json!(self.connections().len())),
             ("outstanding_requests", json!(self.outstanding())),
-            ("znode_count", json!(tree.node_count())),
+            ("znode_count", json!(self.node_count())),
             ("watch_count", json!(replica.clients().watches.counts().total())),
             ("ephemerals_count", json!(tree.ephemeral_count())),
             ("approximate_data_size", json!(tree[NodeId::ROOT].subtree_bytes())),

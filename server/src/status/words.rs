@@ -61,7 +61,7 @@ impl Status<'_> {
             self.outstanding(),
             store.state.last_zxid,
             self.mode(),
-            store.tree.node_count()
+            self.node_count()
         )
     }
 

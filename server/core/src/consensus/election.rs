@@ -32,7 +32,7 @@ impl Consensus {
     }
 
     /// Raft requires a winner's log to be on its disk.
-    fn may_stand(&self) -> bool {
+    pub(super) fn may_stand(&self) -> bool {
         !self.joining && self.node.raft.raft_log.persisted == self.last_index()
     }
 

@@ -145,13 +145,8 @@ impl Consensus {
         let Some(mut message) = message.into_raft(raft_id(from), self.node.raft.id) else { return };
         let last_index = self.last_index();
         match message.msg_type {
-            MessageType::MsgRequestVote
-            | MessageType::MsgRequestPreVote
-            | MessageType::MsgTimeoutNow
-                if self.joining =>
-            {
-                return;
-            }
+            MessageType::MsgRequestVote | MessageType::MsgRequestPreVote if self.joining => return,
+            MessageType::MsgTimeoutNow if !self.may_stand() => return,
             MessageType::MsgAppend if self.persistence.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
                 return;
             }
@@ -208,6 +203,13 @@ impl Consensus {
     pub fn handle_synced(&mut self, number: u64) {
         let durable = self.persistence.handle_synced(number);
         self.node.on_persist_ready(durable);
+        self.note_applied();
+    }
+
+    /// A snapshot is applied before it is synced, which Raft must not hear of until then.
+    fn note_applied(&mut self) {
+        let applied = self.applied().index.min(self.node.raft.raft_log.persisted);
+        self.node.advance_apply_to(applied.max(self.node.raft.raft_log.applied));
     }
 
     pub fn has_work(&self) -> bool {
@@ -241,7 +243,7 @@ impl Consensus {
         for entry in committed {
             self.apply(&entry, &mut work);
         }
-        self.node.advance_apply_to(self.applied().index);
+        self.note_applied();
         self.trim();
         work
     }

@@ -1,0 +1,88 @@
+//! `paddock history` and `paddock trace`.
+
+use super::archive::{self, Kind, Revision};
+use super::desk::Desk;
+use crate::output::{self, say};
+use anyhow::{Context, Result};
+use paddock_client::Client;
+use paddock_client::fleet::Set;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct History {
+    path: Set,
+}
+
+#[derive(clap::Args)]
+pub struct Trace {
+    path: Set,
+    /// [default: the last rollout that ended]
+    #[arg(value_parser = archive::parse_number)]
+    revision: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    revision: u64,
+    /// The tree holds it now.
+    current: bool,
+    result: String,
+    #[serde(flatten)]
+    about: Revision,
+}
+
+impl History {
+    pub async fn run(self, client: &Client, json: bool) -> Result<()> {
+        let desk = Desk::open_existing(client, self.path).await?;
+        let (outcomes, is_edited) = (desk.outcomes().await?, desk.has_unrecorded_edits());
+        let current = desk.head().current.filter(|_| !is_edited).map(|current| current.revision);
+        let line = |(revision, about): (u64, Revision)| {
+            let result = match (outcomes.get(&revision), desk.head().phase.rollout()) {
+                (Some(outcome), _) => outcome.result.name(),
+                (_, Some(rollout)) if rollout.revision == revision => "under way",
+                _ if about.kind == Kind::Edit => "done",
+                _ => "cancelled",
+            };
+            Line {
+                revision,
+                current: current == Some(revision),
+                result: result.replace(' ', "_"),
+                about,
+            }
+        };
+        let lines: Vec<_> = desk.revisions().await?.into_iter().rev().map(line).collect();
+        if json {
+            return output::json(&lines);
+        }
+        let row = |Line { revision, current, result, about }: Line| {
+            [
+                format!("r{revision}{}", if current { " *" } else { "" }),
+                output::timestamp(about.created_ms),
+                format!("{:?}", about.kind).to_lowercase(),
+                result.replace('_', " "),
+                about.summary,
+                about.author,
+                about.message,
+            ]
+        };
+        let header = ["REV", "WHEN", "KIND", "RESULT", "FILES", "AUTHOR", "MESSAGE"];
+        output::lines(output::table(header, lines.into_iter().map(row)))?;
+        output::lines(is_edited.then_some("The tree has hand edits that are not yet a revision."))
+    }
+}
+
+impl Trace {
+    pub async fn run(self, client: &Client, json: bool) -> Result<()> {
+        let mut outcomes = Desk::open_existing(client, self.path).await?.outcomes().await?;
+        let number = self.revision.or(outcomes.keys().last().copied());
+        let outcome = (number.and_then(|number| outcomes.remove(&number)))
+            .context("no such rollout has ended; see `paddock history`")?;
+        if json {
+            return output::json(&outcome);
+        }
+        let (result, took) = (outcome.result.name(), output::seconds(outcome.seconds()));
+        say!("r{}: {result} after {took}. Trace {}", outcome.revision, outcome.trace)?;
+        output::lines(outcome.wave_lines().into_iter().chain(outcome.failure_lines()))?;
+        output::lines(outcome.step_lines())
+    }
+}
