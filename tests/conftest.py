@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from harness import Paddock, Rig, ZooKeeper
+from harness import Paddock, Rig, Tree, ZooKeeper
 
 LOG_TAIL_CHARACTERS = 6000
 
@@ -71,3 +71,9 @@ def server(rig, server_kind):
 def zk(rig, server):
     """A kazoo client of `server`."""
     return rig.kazoo(server)
+
+
+@pytest.fixture
+def tree(zk):
+    """What agents mirror by default."""
+    return Tree(zk)

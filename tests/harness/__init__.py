@@ -9,6 +9,7 @@ from harness.process import Process
 from harness.proxy import Proxy
 from harness.rig import Rig
 from harness.server import Paddock, Server, ZooKeeper
+from harness.tree import Tree
 from harness.web import http
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Rig",
     "Server",
     "Span",
+    "Tree",
     "ZooKeeper",
     "files_in",
     "free_port",

@@ -1,18 +1,9 @@
 #!/bin/bash
 # Runs as root inside the VM of test_packages.py, once before its reboot and once after.
 set -Eeuo pipefail
-[ "$(cat /etc/hostname)" = paddock-vm ] || exit 2
-trap 'echo "line $LINENO failed: $BASH_COMMAND"; journalctl -b -n 40 -u "paddock*"' ERR
+# shellcheck source=tests/vm/steps.sh
+. ./steps.sh
 
-eventually() {
-    for _ in $(seq 120); do
-        ! "$@" >/dev/null 2>&1 || return 0
-        sleep 1
-    done
-    "$@"
-}
-fails() { ! "$@"; }
-property() { systemctl show -P "$1" "${2:-paddock-server}"; }
 says() { property StatusText | grep -qi "$1"; }
 holds() { [ "$(paddock get /config/app/a)" = "$1" ]; }
 mirrored() { [ "$(cat /etc/app/a)" = "$1" ]; }

@@ -48,6 +48,7 @@ def test_every_format_holds_the_same_files(rig, built):
 def test_they_install_survive_a_reboot_upgrade_and_leave_the_data(rig, built):
     payload = shutil.copytree(built / "debian", rig.directory / "payload")
     shutil.copy(ROOT / "tests/vm/packages.sh", payload / "run")
+    shutil.copy(ROOT / "tests/vm/steps.sh", payload)
     done = rig.run(ROOT / "tests/vm/boot", payload, 900, timeout=1100)
     print(done.stdout)
     assert done.stdout.rstrip().endswith("every step passed")

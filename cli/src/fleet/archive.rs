@@ -179,7 +179,8 @@ impl Desk {
             (self.set().blob(body.entry.hash), body, options)
         };
         let blobs: Vec<_> = blobs.into_iter().map(named).collect();
-        let created = pipelined(&blobs, |(node, body, how)| self.client.create(node, &body.bytes, how));
+        let created =
+            pipelined(&blobs, |(node, body, how)| self.client.create(node, &body.bytes, how));
         let mut failures = created.await.into_iter().filter_map(Result::err);
         let failure = failures.find(|error| *error != zk::Error::NodeExists);
         Ok(failure.map_or(Ok(()), Err).at(&self.set().blobs())?)

@@ -1,0 +1,242 @@
+//! A client that keeps its session as ZooKeeper's own does, and writes, reads, watches and locks.
+
+use crate::checks::{Access, Effect, Sight};
+use crate::wire::{self, KEYS, Request};
+use crate::world::{Event, SERVERS, World};
+use fastrand::Rng;
+use paddock_core::ids::{MILLISECOND_US, SessionId};
+use paddock_core::wire::ErrorCode;
+use paddock_core::wire::handshake::Grant;
+use paddock_core::wire::jute::Reader;
+use std::collections::VecDeque;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Lock {
+    #[default]
+    Free,
+    /// A request about it is in flight.
+    Asking,
+    Held,
+    /// Its connection was lost, so it must look.
+    Unsure,
+}
+
+#[derive(Default)]
+pub struct Client {
+    index: usize,
+    timeout_ms: u32,
+    /// An idle one sends little but pings.
+    diligence: f64,
+    pub grant: Grant,
+    pub pipe: Option<usize>,
+    pub is_attached: bool,
+    pub offline_until_us: u64,
+    pub lock: Lock,
+    heard_us: u64,
+    spoke_us: u64,
+    last_xid: i32,
+    /// Each with its xid and when it was sent.
+    in_flight: VecDeque<(i32, Request, u64)>,
+    /// Writes whose replies were lost. They may yet happen, until the next handshake is answered.
+    doubtful: Vec<(Request, u64)>,
+    has_keys: bool,
+    sight: Sight,
+    last_reads: usize,
+}
+
+impl Client {
+    pub fn new(index: usize, dice: &mut Rng) -> Self {
+        let diligence = [0.01, 0.3, 0.8][index % 3];
+        Self { index, timeout_ms: dice.u32(4000..8000), diligence, ..Self::default() }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.last_reads >= KEYS.len()
+    }
+}
+
+impl World {
+    pub fn think(&mut self, index: usize) {
+        let (now_us, pause_us) = (self.now_us, self.dice.u64(..100 * MILLISECOND_US));
+        self.after(pause_us, Event::Think(index));
+        let client = &mut self.clients[index];
+        let third_us = u64::from(client.timeout_ms) * MILLISECOND_US / 3;
+        match client.pipe {
+            None if now_us < client.offline_until_us => {}
+            None => {
+                let hello = wire::handshake(&client.grant, client.timeout_ms, client.sight.zxid);
+                client.heard_us = now_us;
+                let server = self.dice.u64(..SERVERS);
+                let pipe = self.connect(index, server);
+                self.clients[index].pipe = Some(pipe);
+                self.send_to_server(pipe, hello);
+            }
+            Some(pipe)
+                if now_us > client.heard_us + third_us * (1 + u64::from(client.is_attached)) =>
+            {
+                self.send_to_server(pipe, Vec::new());
+                self.lose_connection(index);
+            }
+            Some(_) if !client.is_attached => {}
+            Some(_) if now_us + pause_us > client.spoke_us + third_us => {
+                self.request(index, Request::Ping)
+            }
+            Some(_) => self.work(index),
+        }
+    }
+
+    fn work(&mut self, index: usize) {
+        let (client, key) = (&self.clients[index], self.dice.usize(..KEYS.len()));
+        let (value, version) = (
+            ((client.index as i64) << 32) + i64::from(client.last_xid) + 1,
+            client.sight.versions[key],
+        );
+        let synced = |key, watch| Request::Get { key, watch, synced_us: Some(self.now_us) };
+        let requests = match self.dice.u8(..8) {
+            _ if client.in_flight.len() > 3
+                || (!client.has_keys && !client.in_flight.is_empty()) =>
+            {
+                return;
+            }
+            _ if !client.has_keys => (0..KEYS.len()).map(Request::MakeKey).collect(),
+            _ if self.is_ending() && (client.is_done() || !client.in_flight.is_empty()) => return,
+            _ if self.is_ending() => vec![Request::Sync, synced(client.last_reads, false)],
+            _ if self.dice.f64() > client.diligence => return,
+            0 | 1 => vec![Request::Set { key, value, expected: -1 }],
+            2 => vec![Request::Set { key, value, expected: version }],
+            3 => vec![Request::Sync, synced(key, self.dice.bool())],
+            4 => vec![Request::Get { key, watch: true, synced_us: None }],
+            5 => {
+                let get = Request::Get { key, watch: false, synced_us: None };
+                vec![get.clone(), Request::Set { key, value, expected: -1 }, get]
+            }
+            _ => match std::mem::replace(&mut self.clients[index].lock, Lock::Asking) {
+                Lock::Asking => return,
+                Lock::Free => vec![Request::Lock],
+                Lock::Held => vec![Request::Unlock],
+                Lock::Unsure => vec![Request::FindHolder],
+            },
+        };
+        requests.into_iter().for_each(|request| self.request(index, request));
+    }
+
+    fn request(&mut self, index: usize, request: Request) {
+        let client = &mut self.clients[index];
+        (client.last_xid, client.spoke_us) = (client.last_xid + 1, self.now_us);
+        let xid = if matches!(request, Request::Ping) { -2 } else { client.last_xid };
+        let (pipe, bytes) = (client.pipe.unwrap(), request.encode(xid));
+        client.in_flight.push_back((xid, request, self.now_us));
+        self.send_to_server(pipe, bytes);
+    }
+
+    fn lose_connection(&mut self, index: usize) {
+        let client = &mut self.clients[index];
+        (client.pipe, client.is_attached) = (None, false);
+        client
+            .doubtful
+            .extend(client.in_flight.drain(..).map(|(_, request, sent_us)| (request, sent_us)));
+        if client.lock != Lock::Free {
+            client.lock = Lock::Unsure;
+        }
+    }
+
+    pub fn handle_reply(&mut self, pipe: usize, bytes: &[u8]) {
+        let (index, mut frames) = (self.pipes[pipe].client, Reader(bytes));
+        if self.clients[index].pipe == Some(pipe) && bytes.is_empty() {
+            self.lose_connection(index);
+        }
+        while self.clients[index].pipe == Some(pipe) && !frames.is_empty() {
+            let frame = Reader(frames.bytes().unwrap());
+            self.clients[index].heard_us = self.now_us;
+            match self.clients[index].is_attached {
+                true => self.handle_frame(index, frame),
+                false => self.handle_grant(index, wire::read_grant(frame)),
+            }
+        }
+    }
+
+    fn handle_grant(&mut self, index: usize, grant: Grant) {
+        let client = &mut self.clients[index];
+        for (request, sent_us) in client.doubtful.drain(..) {
+            if let Request::Set { key, value, expected } = request {
+                self.checks.note(
+                    key,
+                    Access { value, expected, effect: Effect::Unknown },
+                    sent_us,
+                    self.now_us,
+                );
+            }
+        }
+        let earlier = std::mem::replace(&mut client.grant, grant).session;
+        if grant.session == SessionId::NONE {
+            (client.sight.watched, client.lock) = Default::default();
+            return self.lose_connection(index);
+        }
+        assert!(
+            [SessionId::NONE, grant.session].contains(&earlier),
+            "a resumed session changed its id"
+        );
+        client.is_attached = true;
+        let keys = (0..KEYS.len()).filter(|&key| client.sight.watched[key].is_some()).collect();
+        let seen = client.sight.zxid;
+        self.request(index, Request::SetWatches { seen, keys });
+    }
+
+    fn handle_frame(&mut self, index: usize, mut frame: Reader) {
+        let (is_ending, client) = (self.is_ending(), &mut self.clients[index]);
+        let (xid, zxid, error) =
+            (frame.int().unwrap(), frame.long().unwrap(), frame.int().unwrap());
+        if xid == -1 {
+            let (_kind_and_state, path) = (frame.long(), frame.text().unwrap());
+            client.sight.check_event(KEYS.iter().position(|key| *key == path).unwrap());
+            return self.count("events");
+        }
+        let (awaited, request, sent_us) = client.in_flight.pop_front().expect("a reply to nothing");
+        assert_eq!(xid, awaited, "replies are out of order");
+        client.sight.check_zxid(zxid);
+        let is = |code: ErrorCode| error == code as i32;
+        match request {
+            Request::Ping | Request::Sync | Request::SetWatches { .. } => assert_eq!(error, 0),
+            Request::MakeKey(key) => client.has_keys = key + 1 == KEYS.len(),
+            Request::Set { key, value, expected } => {
+                assert!(error == 0 || is(ErrorCode::BadVersion), "a write failed with {error}");
+                let version = (error == 0).then(|| wire::read_stat(&mut frame).0);
+                version.inspect(|&version| client.sight.check_version(key, version));
+                let effect = version.map_or(Effect::Refused, Effect::Wrote);
+                self.checks.note(key, Access { value, expected, effect }, sent_us, self.now_us);
+                self.count("writes");
+            }
+            Request::Get { key, watch, synced_us } => {
+                assert_eq!(error, 0, "an acknowledged node is gone");
+                let value = Reader(frame.bytes().unwrap()).long().unwrap();
+                let (version, _) = wire::read_stat(&mut frame);
+                let is_own_later_write = value >> 32 == index as i64 && value as i32 > xid;
+                assert!(!is_own_later_write, "a read saw a write that was sent after it");
+                client.sight.check_version(key, version);
+                client.sight.watched[key] = client.sight.watched[key].or(watch.then_some(version));
+                if let Some(synced_us) = synced_us {
+                    client.last_reads += usize::from(is_ending && key == client.last_reads);
+                    let read = Access { value, expected: version, effect: Effect::Read };
+                    self.checks.note(key, read, synced_us, self.now_us);
+                }
+            }
+            Request::Lock if error == 0 => self.take_lock(index, zxid),
+            Request::FindHolder
+                if error == 0 && wire::read_stat(&mut frame).1 == client.grant.session =>
+            {
+                client.lock = Lock::Held;
+            }
+            Request::Unlock => {
+                assert_eq!(error, 0, "a live session's lock was gone");
+                client.lock = Lock::Free;
+            }
+            Request::Lock | Request::FindHolder => client.lock = Lock::Free,
+        }
+    }
+
+    fn take_lock(&mut self, index: usize, token: i64) {
+        self.check_sole_holder(index, token);
+        self.clients[index].lock = Lock::Held;
+        self.count("locks");
+    }
+}

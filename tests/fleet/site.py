@@ -1,0 +1,62 @@
+"""A server, some hosts and an operator."""
+
+import json
+
+from harness import SOURCE, Tree, program, wait_for
+
+V1 = {"app.conf": b"1", "conf.d/site.conf": b"1"}
+V2 = {"app.conf": b"2", "conf.d/site.conf": b"2"}
+QUICK = ["--waves", "1,100%", "--bake", "0s"]
+
+
+class Site:
+    def __init__(self, rig, server):
+        self.rig, self.server, self.env = rig, server, {}
+        self.zk = rig.kazoo(server)
+        self.tree, self.agents = Tree(self.zk), []
+
+    def hosts(self, count, files=V1, **mirror):
+        """Pushes `files`, and starts hosts that run them."""
+        self.push(files)
+        self.agents = [self.rig.agent(self.server, **mirror) for _ in range(count)]
+        self.agents.sort(key=lambda agent: agent.host)
+        for agent in self.agents:
+            agent.settings["session_timeout"] = "4s"
+            agent.env = self.env
+            agent.launch()
+        wait_for(lambda: [host["state"] for host in self.json("status")["hosts"]] == ["ok"] * count)
+        return self.agents
+
+    def folder(self, files):
+        folder = self.rig.new_directory("config")
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        return folder
+
+    def cli(self, *argv, exits=0):
+        done = self.rig.cli(self.server, *argv, check=False, env=self.env)
+        assert done.returncode == exits, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def json(self, command):
+        return json.loads(self.cli(command, SOURCE, "--json"))
+
+    def push(self, files, *flags, exits=0):
+        return self.cli("push", self.folder(files), SOURCE, *(flags or QUICK), exits=exits)
+
+    def spawn(self, *argv, target=None):
+        address = (target or self.server).address
+        flags = ["--server", address, "--session-timeout", "2s"]
+        return self.rig.spawn(program("paddock"), *flags, *argv, env=self.env)
+
+    def begin_push(self, files, bake="60s", **options):
+        """Returns the push while its canary bakes."""
+        flags = ["--waves", "1,100%", "--bake", bake]
+        push = self.spawn("push", self.folder(files), SOURCE, *flags, **options)
+        self.agents[0].wait_for_files(files)
+        return push
+
+    def wait_for_all(self, files):
+        for agent in self.agents:
+            agent.wait_for_files(files)

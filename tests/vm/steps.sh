@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Sourced by the scripts that run inside the VM, and refuses to run anywhere else.
+[ "$(cat /etc/hostname)" = paddock-vm ] || exit 2
+trap 'echo "line $LINENO failed: $BASH_COMMAND"; journalctl -b -n 60 -u "paddock*" -u nginx' ERR
+
+eventually() {
+    for _ in $(seq 240); do
+        ! "$@" >/dev/null 2>&1 || return 0
+        sleep 0.5
+    done
+    "$@"
+}
+fails() { ! "$@"; }
+property() { systemctl show -P "$1" "${2:-paddock-server}"; }
