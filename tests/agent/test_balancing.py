@@ -1,6 +1,6 @@
 """Backends register, and a template keeps real nginx's upstream equal to them."""
 
-from harness import free_port, holds_for, http, require, wait_for
+from harness import free_port, http, require, wait_for
 
 UPSTREAM = """upstream web {
 {% for backend in children("/services/web") %}  server {{ backend.data }}; # {{ backend.name }}
@@ -55,5 +55,5 @@ def test_round_robin_follows_the_backends(rig, server):
     second.stop()
     wait_for(lambda: serves_evenly(first))
     first.stop()
-    balancer.wait_for_log("has no children")
-    holds_for(lambda: serves_evenly(first), 0.3, "an empty list is never rendered")
+    wait_for(lambda: balancer.metrics()("paddock_agent_state", state="held"))
+    assert first.host in upstream.read_text(), "an empty list is never rendered"

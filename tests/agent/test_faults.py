@@ -59,7 +59,7 @@ def test_a_child_that_cannot_be_read_holds_the_files_and_is_named(rig, server, z
     zk.add_auth("digest", "ops:secret")
     zk.create(f"{SOURCE}/private", b"x", [make_digest_acl("ops", "secret", all=True)])
     tree["a"] = b"2"
-    wait_for(lambda: f"{SOURCE}/private" in rig.cli(server, "status", SOURCE).stdout)
+    wait_for(lambda: f"read {SOURCE}/private" in rig.cli(server, "status", SOURCE).stdout)
     assert (agent.state, agent.files) == ("held", {"a": b"1", "b": b"1"})
     zk.set_acls(f"{SOURCE}/private", OPEN_ACL_UNSAFE)
     agent.wait_for_files({"a": b"2", "b": b"1", "private": b"x"})
@@ -165,7 +165,8 @@ def test_files_are_held_when_the_ensemble_goes_back_in_time(rig, loss):
     tree = Tree(rig.kazoo(server))
     tree["a"] = b"old"
     rig.cli(server, "backup", backup)
-    tree["a"] = b"new"
+    for _ in range(50):
+        tree["a"] = b"new"
     agent = rig.agent(server)
     agent.settings["session_timeout"] = "2s"
     agent.start()
@@ -198,23 +199,22 @@ def test_a_mass_deletion_is_held_until_accepted(rig, server, zk, tree):
 
 
 @MODES
-@pytest.mark.parametrize("call", ["fsync", "fdatasync", "renameat", "renameat2", "rename"])
-def test_sigkill_at_every_step_of_an_apply(rig, server, zk, tree, install, call):
-    """The agent dies at its first such system call, then at its second, until it gets through."""
+def test_sigkill_at_every_step_of_an_apply(rig, server, tree, install):
+    """The agent dies at its first sync or rename, then at its second, until it gets through."""
     library = rig.directory / "die_at.so"
     source = Path(__file__).with_name("die_at.c")
     rig.run("cc", "-Wall", "-Werror", "-shared", "-fPIC", "-o", library, source)
 
     def revision(n):
-        return {"a": b"%d" % n, "d/b": b"%d" % n, f"only-in-{n}": b""}
+        return {"a": b"%d" % n, "d/b": b"%d" % n, f"only-in-{n % 2}": b""}
 
     tree.update(revision(0))
     agent = rig.agent(server, install=install).start()
     for step in range(1, 60):
         agent.stop()
         tree.update(revision(step))
-        del tree[f"only-in-{step - 1}"]
-        agent.env = {"LD_PRELOAD": str(library), "DIE_IN": call, "DIE_AT": str(step)}
+        del tree[f"only-in-{(step - 1) % 2}"]
+        agent.env = {"LD_PRELOAD": str(library), "DIE_AT": str(step)}
         agent.launch()
         wait_for(lambda: not agent.running or agent.state == "ok")
         if agent.running:
@@ -226,8 +226,8 @@ def test_sigkill_at_every_step_of_an_apply(rig, server, zk, tree, install, call)
     else:
         pytest.fail("the apply never got through")
     assert all(files in map(revision, range(step + 1)) for files in agent.reloads)
-    assert sorted(os.listdir(agent.dest)) == ["a", "d", f"only-in-{step}"]
-    assert step > 1 or call in ("fdatasync", "renameat2", "rename")
+    assert sorted(os.listdir(agent.dest)) == ["a", "d", f"only-in-{step % 2}"]
+    assert step > 5
 
 
 @pytest.mark.slow

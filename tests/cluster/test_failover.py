@@ -103,7 +103,7 @@ def test_a_minority_drops_its_clients_before_their_sessions_can_expire(rig, role
     assert rival.err(exists("/lock")) == Err.OK
     wait_for(lambda: rival.ok(create("/lock", flags=EPHEMERAL)))
 
-    wait_for(lambda: minority.word("srvr") == NOT_SERVING)
+    assert minority.word("srvr") == NOT_SERVING
     assert minority.word("ruok") == "imok" and http(f"{minority.url}/readyz").status == 503
     with pytest.raises(ConnectionError):
         rig.session(minority)

@@ -44,29 +44,39 @@ impl Status {
         let roster = Roster::open(client, &self.path).await?;
         let names: BTreeSet<_> =
             roster.live().map(|(name, _)| name).chain(roster.offline()).collect();
-        let desk = match names.is_empty() {
-            true => Desk::open_existing(client, self.path).await?,
-            false => Desk::open(client, self.path).await?,
-        };
         let lines = names.into_iter().map(|host| {
             let status = roster.statuses.get(host).cloned().unwrap_or_default();
             Line { host, live: roster.is_live(host), status }
         });
-        let lines: Vec<_> = lines.collect();
-        let (digest, head) = (desk.view.tree.manifest().digest(), desk.head());
-        let revision = head.current.filter(|c| c.digest == digest).map(|current| current.revision);
-        let (source, tree) = (desk.set().source(), Label { revision, digest });
+        let (lines, source): (Vec<_>, _) = (lines.collect(), self.path.source());
+        let desk = match Desk::open_existing(client, self.path.clone()).await {
+            Err(error) if lines.is_empty() => return Err(error),
+            // A tree that is missing or unreadable is when the hosts matter most.
+            desk => desk,
+        };
+        let tree = desk.as_ref().ok().map(|desk| {
+            let digest = desk.view.tree.manifest().digest();
+            let current = desk.head().current.filter(|current| current.digest == digest);
+            Label { revision: current.map(|current| current.revision), digest }
+        });
         if json {
+            let rollout = desk.as_ref().ok().map(|desk| &desk.head().phase);
             return output::json(
-                &json!({ "path": source, "tree": tree, "rollout": head.phase, "hosts": lines }),
+                &json!({ "path": source, "tree": tree, "rollout": rollout, "hosts": lines }),
             );
         }
-        match revision {
-            _ if desk.view.tree.root_stat().is_none() => say!("{source} is missing.")?,
-            Some(_) => say!("{source} is {tree}.")?,
-            None => say!("{source} is {tree}, which is not yet a revision.")?,
+        match &desk {
+            Err(error) => say!("{error}.")?,
+            Ok(desk) => {
+                let is_revision = tree.is_some_and(|tree| tree.revision.is_some());
+                say!(
+                    "{source} is {}{}.",
+                    shown(tree),
+                    if is_revision { "" } else { ", not yet a revision" }
+                )?;
+                output::lines(describe_rollout(desk).await?.iter().chain(&desk.view.distrust))?;
+            }
         }
-        output::lines(describe_rollout(&desk).await?.iter().chain(&desk.view.distrust))?;
         let mut groups = BTreeMap::<_, usize>::new();
         for line in &lines {
             *groups.entry((line.state(), line.status.on_disk)).or_default() += 1;

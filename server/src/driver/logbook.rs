@@ -83,7 +83,7 @@ pub(super) fn note_record(record: &Record, author: &Author) {
             ephemerals = ended.ephemeral_count,
             locks = ended.lock_count,
             trace_id = %author.session_span(ended.id).0,
-            "a session was {}",
+            "a session has ended: {}",
             ended.reason.name()
         );
     }

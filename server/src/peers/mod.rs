@@ -14,7 +14,7 @@ pub use query::{Query, Report};
 use crate::clock::Throttle;
 use crate::driver::Handle;
 use crate::site::Site;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use channel::Channel;
 use hello::{Hello, Purpose};
 use paddock_core::ids::ServerId;
@@ -106,18 +106,9 @@ impl Peers {
         let (hello, members) =
             self.handle.ask(move |d| (Hello::of(d, to, purpose), d.status().members())).await?;
         // A server's own config comes first: it knows how to reach the others from here.
-        let listed = self.site.config.replica.members.iter().chain(&members);
-        let mut addresses: Vec<_> = listed.filter(|m| m.id == to).map(|m| &m.peer).collect();
-        addresses.dedup();
-        let mut failure = anyhow!("server {to} has no address");
-        for address in addresses {
-            match timeout(GREETING_TIMEOUT, self.greet(address, &hello)).await {
-                Ok(Ok(channel)) => return Ok(channel),
-                Ok(Err(error)) => failure = error,
-                Err(late) => failure = late.into(),
-            }
-        }
-        Err(failure)
+        let mut listed = self.site.config.replica.members.iter().chain(&members);
+        let peer = listed.find(|member| member.id == to).context("it is not a member")?;
+        timeout(GREETING_TIMEOUT, self.greet(&peer.peer, &hello)).await?
     }
 
     async fn greet(&self, address: &str, hello: &Hello) -> Result<Channel> {

@@ -53,10 +53,13 @@ impl Status<'_> {
     fn statistics(&self, clients: &str) -> String {
         let ((received, sent), (mean_ms, most_ms)) = (self.packets(), self.latency());
         let store = self.replica.store();
+        // Parsers expect the line from a leader; -1 is how ZooKeeper says that it has no figure.
+        let proposals =
+            if self.mode() == "leader" { "Proposal sizes last/min/max: -1/-1/-1\n" } else { "" };
         format!(
             "Zookeeper version: {VERSION}\n{clients}Latency min/avg/max: 0/{mean_ms:?}/{most_ms}\n\
              Received: {received}\nSent: {sent}\nConnections: {}\nOutstanding: {}\nZxid: {}\n\
-             Mode: {}\nNode count: {}\n",
+             Mode: {}\nNode count: {}\n{proposals}",
             self.connections().len(),
             self.outstanding(),
             store.state.last_zxid,

@@ -16,8 +16,9 @@ impl World {
         let leader = running.iter().filter(|r| r.role() == Role::Leader).max_by_key(|r| r.term());
         let any = self.dice.choice(&running).map_or(0, |replica| replica.id());
         let victim = leader.filter(|_| self.dice.bool()).map_or(any, |leader| leader.id());
+        let longest_ms = [100, 1000, 4000, 12_000][self.dice.usize(..4)];
         let (is_up, outage_us) =
-            (!running.is_empty(), self.dice.u64(..1 << self.dice.clone().u8(16..24)));
+            (!running.is_empty(), self.dice.u64(..longest_ms * MILLISECOND_US));
         match self.dice.u8(..20) {
             0..3 if is_up => self.crash_for(victim, outage_us),
             3 => (0..SERVERS).for_each(|id| self.crash_for(id, outage_us / 8)),
@@ -43,7 +44,9 @@ impl World {
             18 => self.replace_disk(victim),
             _ => {}
         }
-        let pause_us = self.dice.u64(..1200 * MILLISECOND_US);
+        // Now and then a fault lasts long enough for sessions to expire.
+        let longest_ms = if self.dice.u8(..8) == 0 { 10_000 } else { 800 };
+        let pause_us = self.dice.u64(..longest_ms * MILLISECOND_US);
         self.after(pause_us, Event::Fault);
     }
 

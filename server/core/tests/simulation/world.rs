@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 
 pub const SERVERS: u64 = 6;
 const CLIENTS: usize = 6;
-const FAULTS_END_US: u64 = 25 * SECOND_US;
+const FAULTS_END_US: u64 = 60 * SECOND_US;
 /// With nothing going wrong any more, every client must be served by then.
-const CALM_BY_US: u64 = FAULTS_END_US + 30 * SECOND_US;
+const CALM_BY_US: u64 = FAULTS_END_US + 45 * SECOND_US;
 
 /// How often each thing happened.
 pub type Summary = BTreeMap<&'static str, u64>;
