@@ -16,9 +16,12 @@ use paddock_core::store::command::Settings;
 use paddock_core::store::members::{Member, split_address};
 use paddock_telemetry::export;
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const MAX_LOCK_GROUPS: usize = 100;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Addresses are `host:port`.
 #[derive(Clone, Debug)]
@@ -146,7 +149,10 @@ impl Config {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut bytes = Vec::new();
+    (File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!((bytes.len() as u64) < MAX_FILE_BYTES, "{} is too large for a config", path.display());
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 

@@ -1,6 +1,6 @@
 //! A server's files: a snapshot, and the log of what came after it.
 
-mod frame;
+pub mod frame;
 pub mod layout;
 mod log;
 mod recover;

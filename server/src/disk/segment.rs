@@ -13,7 +13,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-const MAGIC: Magic = b"PADD-LOG";
+pub const MAGIC: Magic = b"PADD-LOG";
 const SEGMENT_BYTES: u64 = 8 << 20;
 const KEPT_BUFFER_BYTES: usize = 512 << 10;
 

@@ -44,20 +44,7 @@ impl Bench {
         image: Image,
         log: Option<Recovered>,
     ) -> Option<Replica> {
-        let mut settings = paddock_core::replica::ReplicaSettings {
-            id: 1,
-            members: vec![],
-            clients: Default::default(),
-            shared: paddock_core::store::command::Settings {
-                ttl_nodes: true,
-                ..Default::default()
-            },
-            sweep_interval_us: 0,
-            exports_spans: false,
-            audits: false,
-            snapshot_after_bytes: 32 << 20,
-            retained_log_bytes: 64 << 20,
-        };
+        let mut settings = paddock_server::Config::default().replica;
         (settings.id, settings.members) = (id, members.to_vec());
         (settings.audits, settings.exports_spans, settings.sweep_interval_us) = (true, true, 0);
         (settings.shared.reconfig, settings.shared.enforce_quota) = (true, true);

@@ -2,7 +2,10 @@
 
 mod bench;
 mod client_frames;
+mod configs;
+mod data_files;
 mod peer_messages;
+mod zookeeper_files;
 
 pub struct Target {
     pub name: &'static str,
@@ -12,7 +15,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 2] = [client_frames::TARGET, peer_messages::TARGET];
+pub static TARGETS: [Target; 5] = [client_frames::TARGET, peer_messages::TARGET, data_files::TARGET, configs::TARGET, zookeeper_files::TARGET];
 
 /// Splits an input into pieces: a byte that says what to do, two of length, and the content.
 fn pieces(mut input: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {

@@ -86,5 +86,9 @@ impl Consensus {
             let applied = &mut self.node.mut_store().applied;
             (applied.voters, applied.learners) = (sorted(state.voters), sorted(state.learners));
         }
+        // It was elected with its own removal already in the log.
+        if self.is_leader() && !self.node.raft.promotable() {
+            self.node.raft.become_follower(self.term(), raft::INVALID_ID);
+        }
     }
 }
