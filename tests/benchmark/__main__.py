@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from benchmark import failover, footprint, rates, stress
+from benchmark import failover, fleet, footprint, rates, stress
 from benchmark.stand import Bench
 from harness import Paddock, Server, ZooKeeper
 from harness.base import TARGET
@@ -18,13 +18,15 @@ DEFAULT = {
     "failover": failover.run,
     "snapshot": stress.snapshot,
     "overload": stress.overload,
+    "agent": fleet.one_host,
+    "fleet": fleet.many_hosts,
 }
 LARGE = {
     "small-heap": footprint.small_heap,
     "span-cost": rates.span_cost,
     "scale": stress.scale,
 }
-PADDOCK_ALONE = {"snapshot", "overload", "span-cost", "scale"}
+PADDOCK_ALONE = {"snapshot", "overload", "agent", "fleet", "span-cost", "scale"}
 
 
 def parse_arguments() -> argparse.Namespace:

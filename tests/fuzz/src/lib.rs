@@ -15,7 +15,13 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 5] = [client_frames::TARGET, peer_messages::TARGET, data_files::TARGET, configs::TARGET, zookeeper_files::TARGET];
+pub static TARGETS: [Target; 5] = [
+    client_frames::TARGET,
+    peer_messages::TARGET,
+    data_files::TARGET,
+    configs::TARGET,
+    zookeeper_files::TARGET,
+];
 
 /// Splits an input into pieces: a byte that says what to do, two of length, and the content.
 fn pieces(mut input: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
