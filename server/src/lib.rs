@@ -1,8 +1,8 @@
 //! Paddock's server: the sockets, files and clocks around `paddock_core`.
 //!
-//! One thread, the `driver`, owns the replica and every client and Raft socket. A second writes
-//! the log. A third runs all that may wait: HTTP, dialling peers, transfers and span export. Those
-//! reach the replica only by sending the driver a closure. A module imports only those above it.
+//! The `driver` owns the replica, the log, and every client and Raft socket. Another thread runs
+//! all else that may wait: HTTP, dialling peers, transfers and span export. Those reach the replica
+//! only by sending the driver a closure. A module imports only those above it.
 
 mod clock;
 

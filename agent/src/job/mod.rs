@@ -164,9 +164,13 @@ impl Job {
             }
             Wake::Changed
         };
+        let drifted = async {
+            self.drift.changed().await;
+            sleep(DRIFT_SETTLE).await;
+        };
         tokio::select! {
             wake = remote => wake,
-            () = self.drift.changed(), if can_repair => Wake::Drifted,
+            () = drifted, if can_repair => Wake::Drifted,
             () = sleep_until(retry_at.unwrap_or(rescan_at)), if retry_at.is_some() => Wake::Retry,
             () = sleep_until(rescan_at) => Wake::Rescan,
             () = sleep(LOOK_INTERVAL), if looks => Wake::Look,
@@ -199,15 +203,12 @@ impl Job {
                 self.installer.moved = true;
                 self.pass(None, None).await
             }
-            Wake::Drifted => {
-                sleep(DRIFT_SETTLE).await;
-                match self.repair().await {
-                    Ok(()) => return,
-                    Err(fault) => {
-                        Err(Fault::Passing(format!("undoing a local edit: {}", fault.reason())))
-                    }
+            Wake::Drifted => match self.repair().await {
+                Ok(()) => return,
+                Err(fault) => {
+                    Err(Fault::Passing(format!("undoing a local edit: {}", fault.reason())))
                 }
-            }
+            },
             Wake::Look => return self.look().await,
         };
         self.conclude(result).await;

@@ -1,5 +1,5 @@
-//! The log's segments, and which snapshot they follow. One thread owns this, so that the files on
-//! the disk are a whole state after every step.
+//! The log's segments, and which snapshot they follow. One thread at a time has this, and the
+//! files on the disk are a whole state after every step.
 
 use super::layout::{self, Layout, SnapshotName};
 use super::recover::Files;
@@ -69,12 +69,12 @@ impl Log {
         Ok(())
     }
 
-    /// Kept apart from `append` so that its writes are acknowledged first.
-    pub fn roll_if_full(&mut self) -> Result<()> {
-        if self.segment.is_full() { self.roll() } else { Ok(()) }
+    pub fn is_full(&self) -> bool {
+        self.segment.is_full()
     }
 
-    fn roll(&mut self) -> Result<()> {
+    /// Kept apart from `append` so that its writes are acknowledged first.
+    pub fn roll(&mut self) -> Result<()> {
         self.segment = Segment::create(&self.layout, self.number + 1, self.head)?;
         self.number += 1;
         Ok(())

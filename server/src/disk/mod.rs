@@ -11,4 +11,4 @@ mod writer;
 pub use layout::Layout;
 pub use log::Log;
 pub use recover::{Stored, recover};
-pub use writer::{DiskEvent, Writer};
+pub use writer::{DiskEvent, Job, Writer};

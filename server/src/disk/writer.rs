@@ -1,4 +1,5 @@
-//! The threads that write: one for the log, and one for each snapshot while it is saved.
+//! What waits to be written. The log is lent to whichever thread syncs it; a snapshot has a thread
+//! of its own while it is saved.
 
 use super::layout::Layout;
 use super::log::Log;
@@ -6,9 +7,9 @@ use super::snapshot;
 use anyhow::Result;
 use paddock_core::consensus::LogWrite;
 use paddock_core::replica::SnapshotPart;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{Builder, JoinHandle};
+use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use tempfile::TempPath;
 
@@ -20,6 +21,11 @@ pub enum DiskEvent {
         took: Duration,
     },
     BlockTaken,
+    /// To be given to `adopt`.
+    SnapshotWritten {
+        file: TempPath,
+        index: u64,
+    },
     SnapshotSaved {
         index: u64,
     },
@@ -28,10 +34,23 @@ pub enum DiskEvent {
 }
 
 enum Task {
-    Append(LogWrite),
-    Install { file: TempPath, index: u64 },
-    Adopt { file: TempPath, index: u64 },
-    Stop,
+    /// Everything that queued up during one sync shares the next.
+    Append(Vec<LogWrite>),
+    Roll,
+    Install {
+        file: TempPath,
+        index: u64,
+    },
+    Adopt {
+        file: TempPath,
+        index: u64,
+    },
+}
+
+/// One task, with the log that it needs.
+pub struct Job {
+    log: Log,
+    task: Task,
 }
 
 type Tell = Arc<dyn Fn(DiskEvent) + Send + Sync>;
@@ -41,27 +60,51 @@ type Tell = Arc<dyn Fn(DiskEvent) + Send + Sync>;
 pub struct Writer {
     layout: Layout,
     tell: Tell,
-    tasks: Sender<Task>,
-    thread: JoinHandle<()>,
+    /// `None` while a job has it.
+    log: Option<Log>,
+    tasks: VecDeque<Task>,
     /// `None` ends a snapshot; dropping the sender abandons it.
     blocks: Option<Sender<Option<Vec<u8>>>>,
     blocks_in_flight: usize,
 }
 
 impl Writer {
-    pub fn start(layout: Layout, log: Log, tell: Tell) -> Result<Self> {
-        let (tasks, waiting) = mpsc::channel();
-        let thread = spawn("log", &tell, move |tell| write_log(log, &waiting, tell))?;
-        Ok(Self { layout, tell, tasks, thread, blocks: None, blocks_in_flight: 0 })
+    /// `tell` is called from a snapshot's thread.
+    pub fn new(layout: Layout, log: Log, tell: Tell) -> Self {
+        Self {
+            layout,
+            tell,
+            log: Some(log),
+            tasks: VecDeque::new(),
+            blocks: None,
+            blocks_in_flight: 0,
+        }
     }
 
-    pub fn append(&self, write: LogWrite) {
-        let _ = self.tasks.send(Task::Append(write));
+    pub fn append(&mut self, write: LogWrite) {
+        match self.tasks.back_mut() {
+            Some(Task::Append(writes)) => writes.push(write),
+            _ => self.tasks.push_back(Task::Append(vec![write])),
+        }
     }
 
     pub fn install(&mut self, file: TempPath, index: u64) {
         self.blocks = None;
-        let _ = self.tasks.send(Task::Install { file, index });
+        self.tasks.push_back(Task::Install { file, index });
+    }
+
+    pub fn adopt(&mut self, file: TempPath, index: u64) {
+        self.tasks.push_back(Task::Adopt { file, index });
+    }
+
+    pub fn poll_job(&mut self) -> Option<Job> {
+        let task =
+            if self.log.as_ref()?.is_full() { Task::Roll } else { self.tasks.pop_front()? };
+        Some(Job { log: self.log.take()?, task })
+    }
+
+    pub fn handle_job_done(&mut self, log: Log) {
+        self.log = Some(log);
     }
 
     pub fn has_room_for_block(&self) -> bool {
@@ -86,9 +129,9 @@ impl Writer {
 
     fn begin(&mut self, index: u64) -> Result<()> {
         let (blocks, waiting) = mpsc::channel();
-        let (layout, tasks) = (self.layout.clone(), self.tasks.clone());
+        let (layout, tell) = (self.layout.clone(), self.tell.clone());
         self.blocks = Some(blocks);
-        let save = move |tell: &Tell| {
+        let save = move || {
             let _span = tracing::info_span!("snapshot", index).entered();
             let mut ended = false;
             let blocks = waiting.iter().map_while(|block: Option<_>| {
@@ -96,58 +139,37 @@ impl Writer {
                 ended = block.is_none();
                 block
             });
-            let file = snapshot::write(&layout, blocks)?;
-            if ended {
-                let _ = tasks.send(Task::Adopt { file, index });
+            match snapshot::write(&layout, blocks) {
+                Ok(file) if ended => tell(DiskEvent::SnapshotWritten { file, index }),
+                Ok(_abandoned) => {}
+                Err(error) => tell(DiskEvent::Failed(error)),
             }
-            Ok(())
         };
-        spawn("snapshot", &self.tell, save).map(drop)
-    }
-
-    /// Returns once no file that a start reads will change again.
-    pub fn stop(self) {
-        let _ = self.tasks.send(Task::Stop);
-        let _ = self.thread.join();
+        Ok(std::thread::Builder::new().name("snapshot".into()).spawn(save).map(drop)?)
     }
 }
 
-fn spawn(
-    name: &str,
-    tell: &Tell,
-    work: impl FnOnce(&Tell) -> Result<()> + Send + 'static,
-) -> Result<JoinHandle<()>> {
-    let tell = tell.clone();
-    let run = move || work(&tell).unwrap_or_else(|error| tell(DiskEvent::Failed(error)));
-    Ok(Builder::new().name(name.into()).spawn(run)?)
-}
+impl Job {
+    pub fn is_append(&self) -> bool {
+        matches!(self.task, Task::Append(_))
+    }
 
-/// Everything that queued up during one sync shares the next.
-fn write_log(mut log: Log, waiting: &Receiver<Task>, tell: &Tell) -> Result<()> {
-    let mut writes: Vec<LogWrite> = Vec::new();
-    loop {
-        let task = if writes.is_empty() { waiting.recv().ok() } else { waiting.try_recv().ok() };
-        if let Some(Task::Append(write)) = task {
-            writes.push(write);
-            continue;
-        }
-        if let Some(&LogWrite { number, .. }) = writes.last() {
-            let began = Instant::now();
-            log.append(&writes)?;
-            tell(DiskEvent::Synced { number, took: began.elapsed() });
-            writes.clear();
-            log.roll_if_full()?;
-        } else if task.is_none() {
-            return Ok(());
-        }
-        match task {
-            Some(Task::Install { file, index }) => log.install(file, index)?,
-            Some(Task::Adopt { file, index }) => {
-                log.adopt(file, index)?;
-                tell(DiskEvent::SnapshotSaved { index });
+    /// Waits for the disk. After a failure the log is not given back.
+    pub fn run(self) -> Result<(Log, Option<DiskEvent>)> {
+        let (Self { mut log, task }, began) = (self, Instant::now());
+        let event = match task {
+            Task::Append(writes) => {
+                log.append(&writes)?;
+                writes
+                    .last()
+                    .map(|last| DiskEvent::Synced { number: last.number, took: began.elapsed() })
             }
-            Some(Task::Stop) => return Ok(()),
-            Some(Task::Append(_)) | None => {}
-        }
+            Task::Roll => log.roll().map(|()| None)?,
+            Task::Install { file, index } => log.install(file, index).map(|()| None)?,
+            Task::Adopt { file, index } => {
+                log.adopt(file, index).map(|()| Some(DiskEvent::SnapshotSaved { index }))?
+            }
+        };
+        Ok((log, event))
     }
 }

@@ -1,9 +1,10 @@
-//! The thread that owns the replica. Each turn it reads what has arrived, lets the replica work,
+//! The owner of the replica. Each turn it reads what has arrived, lets the replica work,
 //! and sends what came of it, so the cost of a sync or a system call is shared by all that waited.
 
 mod handle;
 mod links;
 mod logbook;
+mod shifts;
 mod sockets;
 mod storage;
 mod stream;
@@ -137,33 +138,32 @@ impl Driver {
         self.failure.get_or_insert(error);
     }
 
-    pub fn run(mut self) -> Result<()> {
-        let mut events = Events::with_capacity(1024);
-        let mut now = clock::now();
-        while self.failure.is_none() && !self.has_stopped(now) {
-            match self.poll.poll(&mut events, Some(self.time_to_next_turn(now))) {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                polled => polled?,
-            }
-            now = self.turn(&events);
-        }
-        if let Some(writer) = self.writer {
-            writer.stop();
-        }
-        self.failure.map_or(Ok(()), Err)
+    fn is_busy(&self) -> bool {
+        (self.sockets.has_input(&self.replica) && self.stopping.is_none())
+            || self.sockets.has_output()
+            || self.replica.clients().has_dirty()
+            || self.links.has_input()
+            || self.has_snapshot_work()
     }
 
     fn time_to_next_turn(&self, now: Now) -> Duration {
-        let busy = (self.sockets.has_input() && self.stopping.is_none())
-            || self.replica.clients().has_dirty()
-            || self.links.has_input()
-            || self.has_snapshot_work();
         let wait_us = self.replica.poll_timeout().saturating_sub(now.steady_us);
-        Duration::from_micros(if busy { 0 } else { wait_us })
+        Duration::from_micros(if self.is_busy() { 0 } else { wait_us })
     }
 
-    /// Returns the time at its end.
-    fn turn(&mut self, events: &Events) -> Now {
+    fn take_turn(&mut self, events: &mut Events, may_wait: bool) -> Result<()> {
+        let wait = if may_wait { self.time_to_next_turn(clock::now()) } else { Duration::ZERO };
+        match self.poll.poll(events, Some(wait)) {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            polled => polled?,
+        }
+        if self.failure.is_none() {
+            self.turn(events);
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn turn(&mut self, events: &Events) {
         let now = clock::now();
         self.replica.handle_time(now);
         for event in events {
@@ -190,9 +190,7 @@ impl Driver {
         self.links.send(&mut self.replica, now);
         self.answer_words();
         self.sockets.send(&mut self.replica);
-        let now = clock::now();
-        self.account(now);
-        now
+        self.account(clock::now());
     }
 
     fn answer_words(&mut self) {
@@ -243,13 +241,13 @@ impl Driver {
         }
     }
 
-    fn has_stopped(&mut self, now: Now) -> bool {
+    fn has_stopped(&mut self) -> bool {
         let Some(stopping) = &mut self.stopping else { return false };
         let replica = &mut self.replica;
-        if now.steady_us > stopping.deadline_us || !replica.is_serving() {
+        if clock::now().steady_us > stopping.deadline_us || !replica.is_serving() {
             return true;
         }
-        let is_drained = replica.clients().outbox.is_empty();
+        let is_drained = replica.clients().outbox.is_empty() && !self.sockets.has_output();
         match replica.leader() {
             Some(leader) if leader != replica.id() => is_drained,
             Some(_) if is_drained && stopping.hand_overs.admits(HAND_OVER_AGAIN) => {

@@ -40,17 +40,20 @@ struct Socket {
     has_hung_up: bool,
     is_shaking_hands: bool,
     has_unsent: bool,
+    is_postponed: bool,
 }
 
 pub(super) struct Sockets {
     listeners: Vec<(TcpListener, Option<Arc<ServerConfig>>)>,
     has_callers: bool,
+    /// Accepting failed, as for want of files, and is tried again only with the next turn.
+    is_refusing: bool,
     started: Instant,
     max_count: usize,
     complaints: Throttle,
     by_slot: Vec<Option<Socket>>,
     readable: VecDeque<usize>,
-    writable: Vec<ConnectionId>,
+    writable: VecDeque<ConnectionId>,
     dirty: Vec<ConnectionId>,
     buffer: Box<[u8]>,
 }
@@ -69,12 +72,13 @@ impl Sockets {
         Ok(Self {
             listeners,
             has_callers: true,
+            is_refusing: false,
             started: Instant::now(),
             max_count: (files - RESERVED_FILES.min(files / 2)) as usize,
             complaints: Throttle::default(),
             by_slot: Vec::new(),
             readable: VecDeque::new(),
-            writable: Vec::new(),
+            writable: VecDeque::new(),
             dirty: Vec::new(),
             buffer: vec![0; READ_BYTES].into(),
         })
@@ -90,23 +94,29 @@ impl Sockets {
         socket.may_have_input |= event.is_readable() || socket.has_hung_up;
         socket.queue(&mut self.readable);
         if socket.has_unsent || !socket.stream.is_plain() {
-            self.writable.push(socket.id);
+            socket.postpone(&mut self.writable);
         }
     }
 
-    pub fn has_input(&self) -> bool {
-        !self.readable.is_empty()
+    pub fn has_input(&self, replica: &Replica) -> bool {
+        !self.readable.is_empty() || (self.has_callers && !self.is_refusing && replica.is_serving())
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.writable.is_empty()
     }
 
     pub fn accept(&mut self, replica: &mut Replica, registry: &Registry) {
         if !self.has_callers || (!replica.is_serving() && self.started.elapsed() < STARTING) {
             return;
         }
-        self.has_callers = false;
+        (self.has_callers, self.is_refusing) = (false, false);
         for port in 0..self.listeners.len() {
             let mut accepted = (0..ACCEPTS_PER_TURN).map(|_| self.admit(port, replica, registry));
             let failure = accepted.find_map(Result::err);
-            self.has_callers |= failure.is_none_or(|error| error.kind() != ErrorKind::WouldBlock);
+            let is_empty = failure.as_ref().is_some_and(|e| e.kind() == ErrorKind::WouldBlock);
+            self.has_callers |= !is_empty;
+            self.is_refusing |= !is_empty && failure.is_some();
         }
     }
 
@@ -139,6 +149,7 @@ impl Sockets {
             is_queued: false,
             has_hung_up: false,
             has_unsent: false,
+            is_postponed: false,
             stream,
             id,
         });
@@ -179,9 +190,18 @@ impl Sockets {
     pub fn send(&mut self, replica: &mut Replica) {
         let (clients, context) = replica.clients_mut();
         clients.take_dirty(&mut self.dirty);
-        for id in self.dirty.drain(..).chain(self.writable.drain(..)) {
+        #[allow(non_snake_case)]
+        let SENDS_PER_TURN: usize = *CAP;
+        for id in self.dirty.drain(SENDS_PER_TURN.min(self.dirty.len())..) {
+            self.by_slot[id.slot as usize].iter_mut().for_each(|s| s.postpone(&mut self.writable));
+        }
+        let postponed = self.writable.drain(..SENDS_PER_TURN.min(self.writable.len()));
+        for (id, was_postponed) in
+            self.dirty.drain(..).map(|id| (id, false)).chain(postponed.map(|id| (id, true)))
+        {
             let place = &mut self.by_slot[id.slot as usize];
             let Some(socket) = place.as_mut().filter(|socket| socket.id == id) else { continue };
+            socket.is_postponed &= !was_postponed;
             if socket.send(clients, context).is_err() || clients.is_finished(id) {
                 clients.handle_disconnect(id, context);
                 *place = None;
@@ -192,7 +212,15 @@ impl Sockets {
     }
 }
 
+static CAP: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("CAP").map_or(256, |c| c.parse().unwrap()));
 impl Socket {
+    fn postpone(&mut self, writable: &mut VecDeque<ConnectionId>) {
+        if !std::mem::replace(&mut self.is_postponed, true) {
+            writable.push_back(self.id);
+        }
+    }
+
     fn queue(&mut self, readable: &mut VecDeque<usize>) {
         if self.may_have_input && !std::mem::replace(&mut self.is_queued, true) {
             readable.push_back(self.id.slot as usize);

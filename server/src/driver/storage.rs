@@ -2,7 +2,7 @@
 
 use super::{Driver, new_replica};
 use crate::clock;
-use crate::disk::{DiskEvent, Log, Writer};
+use crate::disk::{DiskEvent, Job, Log, Writer};
 use anyhow::Result;
 use paddock_core::clients::CloseReason;
 use paddock_core::consensus::Recovered;
@@ -19,7 +19,7 @@ impl Driver {
         self.replica = new_replica(&self.site, image, recovered)?;
         let handle = self.handle();
         let tell = move |event| handle.tell(|driver| driver.handle_disk_event(event));
-        self.writer = Some(Writer::start(self.site.layout.clone(), log, Arc::new(tell))?);
+        self.writer = Some(Writer::new(self.site.layout.clone(), log, Arc::new(tell)));
         Ok(())
     }
 
@@ -72,6 +72,17 @@ impl Driver {
         }
     }
 
+    pub(super) fn poll_job(&mut self) -> Option<Job> {
+        self.writer.as_mut()?.poll_job()
+    }
+
+    pub(super) fn handle_job_done(&mut self, (log, event): (Log, Option<DiskEvent>)) {
+        if let Some(writer) = &mut self.writer {
+            writer.handle_job_done(log);
+        }
+        event.into_iter().for_each(|event| self.handle_disk_event(event));
+    }
+
     fn handle_disk_event(&mut self, event: DiskEvent) {
         match event {
             DiskEvent::Synced { number, took } => {
@@ -79,6 +90,11 @@ impl Driver {
                 self.metrics.count_sync(took, clock::now());
             }
             DiskEvent::BlockTaken => self.writer.iter_mut().for_each(Writer::handle_block_taken),
+            DiskEvent::SnapshotWritten { file, index } => {
+                if let Some(writer) = &mut self.writer {
+                    writer.adopt(file, index);
+                }
+            }
             DiskEvent::SnapshotSaved { index } => {
                 self.replica.handle_snapshot_saved(index);
                 self.metrics.snapshots.inc();

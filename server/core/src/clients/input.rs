@@ -4,7 +4,9 @@ use super::budget::LARGE_BYTES;
 use super::connection::{CloseReason, Pause, Pending, Phase};
 use super::{Clients, Context};
 use crate::ids::ConnectionId;
+use crate::store::WARMED;
 use crate::store::command::{Command, LoggedRequest};
+use crate::wire::jute::Reader;
 use crate::wire::request::Request;
 use crate::wire::{ErrorCode, Op};
 
@@ -14,6 +16,14 @@ const MAX_QUEUED_BYTES: usize = 256 << 10;
 /// Reads between two writes must be answered the moment the first is applied, whatever room there
 /// is, so a write waits if more than this many are ahead of it.
 const MAX_READS_AHEAD_OF_WRITE: usize = 64;
+
+/// The bodies of the reads that come before anything else.
+fn reads_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut frames = Reader(bytes);
+    let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
+    requests
+        .map_while(|request| matches!(request.op, Op::GetData | Op::Exists).then_some(request.body))
+}
 
 impl Clients {
     pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8], context: Context) {
@@ -97,9 +107,13 @@ impl Clients {
 
     /// Returns how many bytes it used.
     fn start_requests(&mut self, slot: usize, bytes: &[u8], context: Context) -> usize {
-        let mut rest = bytes;
+        let (mut rest, mut started) = (bytes, 0);
         while self.connections[slot].takes_input() && self.connections[slot].pause.is_none() {
             let Some(frame) = self.next_frame(slot, rest) else { break };
+            if started % WARMED == 0 && rest.len() > 4 * frame.len() {
+                context.store.tree.warm(reads_in(rest));
+            }
+            started += 1;
             self.touch(slot);
             if let Err(pause) = self.start(slot, frame, context) {
                 self.pause(slot, pause);

@@ -7,11 +7,12 @@ use crate::observe::report;
 use crate::store::command::{Batch, Command};
 use crate::store::effects::{ChangeKind, SessionChange};
 use crate::store::session::Attachment;
-use crate::store::{Outcome, Stamp};
+use crate::store::{Outcome, Stamp, WARMED};
 use crate::wire::jute::Malformed;
 use std::sync::Arc;
 
 const REMEMBERED_DIGESTS: usize = 4096;
+const WORTH_WARMING_BYTES: usize = 512;
 
 impl Replica {
     pub(super) fn apply_entry(&mut self, entry: &Entry) {
@@ -32,7 +33,11 @@ impl Replica {
         }
         let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
         let own = self.is_own(batch.id);
-        while let Some(command) = batch.next_command()? {
+        for count in 0.. {
+            if count % WARMED == 0 && entry.data.len() > WORTH_WARMING_BYTES {
+                self.store.tree.warm(batch.upcoming());
+            }
+            let Some(command) = batch.next_command()? else { break };
             let outcome = self.store.apply(&command, &stamp, &mut self.effects);
             self.observe(&command, stamp.time_us, own);
             self.tell_clients(&command, outcome, stamp.time_us, own);

@@ -58,6 +58,15 @@ impl<'a> Batch<'a> {
         Ok(Self { id, time_us, commands: reader })
     }
 
+    /// The bodies of the requests that come next, up to the first control.
+    pub fn upcoming(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut r = self.commands;
+        std::iter::from_fn(move || {
+            let [kind, _session_connection_and_op @ ..] = r.array::<18>().ok()?;
+            r.bytes().ok().filter(|_| kind == REQUEST)
+        })
+    }
+
     pub fn next_command(&mut self) -> Result<Option<Command<'a>>, Malformed> {
         let r = &mut self.commands;
         Ok(match r.byte() {

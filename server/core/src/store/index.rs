@@ -4,8 +4,11 @@ use super::node::{Node, NodeId};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 const SHARDS: usize = 256;
+/// How many lookups are warmed together.
+pub const WARMED: usize = 32;
 
 pub struct ChildIndex {
     shards: Vec<HashTable<Slot>>,
@@ -37,6 +40,21 @@ impl ChildIndex {
             slot.hash == hash && node.parent == parent && node.content.name() == name
         };
         self.shards[shard].find(widen(hash), is_it).map(|slot| slot.id)
+    }
+
+    /// See `Tree::warm`. Each step is a short loop, so that its misses overlap.
+    pub fn warm<'a>(&self, nodes: &[Node], children: impl Iterator<Item = (NodeId, &'a [u8])>) {
+        let (mut places, mut found, mut count) = ([(0, 0); WARMED], [NodeId::ROOT; WARMED], 0);
+        for (place, (parent, name)) in places.iter_mut().zip(children) {
+            (*place, count) = (self.locate(parent, name), count + 1);
+        }
+        for (id, &(shard, hash)) in found.iter_mut().zip(&places[..count]) {
+            let slot = self.shards[shard].find(widen(hash), |slot| slot.hash == hash);
+            *id = slot.map_or(NodeId::ROOT, |slot| slot.id);
+        }
+        let found = found[..count].iter().map(|id| &nodes[id.0 as usize]);
+        black_box(found.clone().fold(0, |sum, node| sum ^ node.czxid.0 ^ i64::from(node.position)));
+        black_box(found.fold(0, |sum, node| sum ^ node.content.sample()));
     }
 
     pub fn insert(&mut self, id: NodeId, node: &Node) {

@@ -17,6 +17,7 @@ pub mod tree;
 mod write;
 
 pub use apply::{Outcome, Stamp};
+pub use index::WARMED;
 
 use crate::ids::{ServerId, SessionId, Zxid};
 use acl::{AclId, Identity, Permission};

@@ -74,6 +74,23 @@ impl Content {
         (self.name_and_null & 1 == 0).then(|| &self.bytes[self.name_and_null as usize >> 1..])
     }
 
+    /// Reads from each of its first cache lines.
+    pub(super) fn sample(&self) -> u8 {
+        let at = |offset: usize| self.bytes.get(offset.min(self.bytes.len().wrapping_sub(1)));
+        [0, 64, 128].into_iter().filter_map(at).fold(0, |sum, byte| sum ^ byte)
+    }
+
+    /// Reuses the allocation if the length is the same.
+    pub(super) fn set_data(&mut self, data: Option<&[u8]>) {
+        match data.filter(|data| self.data().is_some_and(|old| old.len() == data.len())) {
+            Some(data) => {
+                self.bytes[self.name_and_null as usize >> 1..].copy_from_slice(data);
+                self.hash = xxh3_64(&self.bytes) as u32;
+            }
+            None => *self = Self::new(self.name(), data),
+        }
+    }
+
     pub fn data_length(&self) -> usize {
         self.bytes.len() - (self.name_and_null as usize >> 1)
     }

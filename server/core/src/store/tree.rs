@@ -2,10 +2,11 @@
 //! `modify`, which keep the indexes, the digest and a running snapshot right.
 
 use super::acl::{AclEntry, AclId, AclTable, Permission};
-use super::index::ChildIndex;
+use super::index::{ChildIndex, WARMED};
 use super::node::{Content, Details, Lifetime, Node, NodeId};
 use super::snapshot::Capture;
 use crate::ids::{SessionId, Zxid};
+use crate::wire::jute::Reader;
 use foldhash::{HashMap, HashSet};
 
 /// A parent is tracked from this many creates, so that the end of its numbers is seen coming.
@@ -101,6 +102,18 @@ impl Tree {
                 .try_fold(NodeId::ROOT, |parent, name| self.child(parent, name)),
             _ => None,
         }
+    }
+
+    /// Draws the nodes that these request bodies name into the processor's cache. A lookup spends
+    /// most of its time waiting for memory, and many can wait together.
+    pub fn warm<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
+        let children = bodies.take(WARMED).filter_map(|body| {
+            let path = Reader(body).bytes().ok()?.get(1..)?;
+            let mut names = path.split(|&byte| byte == b'/');
+            let name = names.next_back()?;
+            Some((names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))?, name))
+        });
+        self.index.warm(&self.nodes, children);
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {

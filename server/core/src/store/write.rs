@@ -117,18 +117,15 @@ impl Transaction<'_> {
     }
 
     pub fn replace_data(&mut self, id: NodeId, path: &str, data: Option<&[u8]>, version: i32) {
-        use std::mem::replace;
-        let undo = self.store.tree.modify(id, |node| {
-            let content = Content::new(node.content.name(), data);
-            Undo::Data {
-                id,
-                content: replace(&mut node.content, content),
-                mzxid: replace(&mut node.mzxid, self.zxid),
-                mtime_ms: replace(&mut node.mtime_ms, self.time_ms),
-                version: replace(&mut node.version, version),
-            }
+        if let Some(undo) = &mut self.undo {
+            let Node { ref content, mzxid, mtime_ms, version, .. } = self.store.tree[id];
+            let content = Content::new(content.name(), content.data());
+            undo.push(Undo::Data { id, content, mzxid, mtime_ms, version });
+        }
+        self.store.tree.modify(id, |node| {
+            node.content.set_data(data);
+            (node.mzxid, node.mtime_ms, node.version) = (self.zxid, self.time_ms, version);
         });
-        self.record(undo);
         self.effects.note_data(data);
         self.announce(ChangeKind::DataChanged, id, path);
     }

@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
 
     /// Bad UTF-8 becomes U+FFFD, as in Java; no valid path holds that.
     pub fn text(&mut self) -> Result<Cow<'a, str>, Malformed> {
-        self.bytes().map(String::from_utf8_lossy)
+        self.bytes().map(text)
     }
 
     /// Grows with what is really there, never by the claimed count.
@@ -71,6 +71,11 @@ impl<'a> Reader<'a> {
     ) -> Result<Vec<T>, Malformed> {
         (0..self.int()?).map(|_| item(self)).collect()
     }
+}
+
+/// The strict check is several times quicker, and nearly always enough.
+pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 pub trait Put {

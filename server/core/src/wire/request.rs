@@ -73,7 +73,7 @@ impl<'a> Write<'a> {
 
 /// The path that a read names. Unlike a write's, it may not be null.
 pub fn read_path<'a>(reader: &mut Reader<'a>) -> Result<Text<'a>, Malformed> {
-    reader.nullable_bytes()?.map(String::from_utf8_lossy).ok_or(Malformed)
+    reader.nullable_bytes()?.map(super::jute::text).ok_or(Malformed)
 }
 
 /// The ops of a multi or a multiRead.
