@@ -23,6 +23,8 @@ const INPUT_PER_TURN_BYTES: usize = 512 << 10;
 const READ_COST_BYTES: usize = 512;
 const HANDSHAKE_COST_BYTES: usize = 32 << 10;
 const ACCEPTS_PER_TURN: usize = 256;
+/// Fresh and postponed, each. An event for every client thus stalls nobody else.
+const SENDS_PER_TURN: usize = 512;
 /// Left for the log, the peers and HTTP, so that a crowd of clients cannot stop the server.
 const RESERVED_FILES: u64 = 400;
 /// The first clients wait this long for the first election, instead of being turned away.
@@ -190,8 +192,6 @@ impl Sockets {
     pub fn send(&mut self, replica: &mut Replica) {
         let (clients, context) = replica.clients_mut();
         clients.take_dirty(&mut self.dirty);
-        #[allow(non_snake_case)]
-        let SENDS_PER_TURN: usize = *CAP;
         for id in self.dirty.drain(SENDS_PER_TURN.min(self.dirty.len())..) {
             self.by_slot[id.slot as usize].iter_mut().for_each(|s| s.postpone(&mut self.writable));
         }
@@ -212,8 +212,6 @@ impl Sockets {
     }
 }
 
-static CAP: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("CAP").map_or(256, |c| c.parse().unwrap()));
 impl Socket {
     fn postpone(&mut self, writable: &mut VecDeque<ConnectionId>) {
         if !std::mem::replace(&mut self.is_postponed, true) {
