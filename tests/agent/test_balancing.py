@@ -12,7 +12,9 @@ def start_nginx(rig, home, body):
     temporary = "".join(
         f"{kind}_temp_path {home};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     )
-    config = f"daemon off; pid {home}/pid; events {{}} http {{ access_log off; {temporary} {body} }}"
+    config = (
+        f"daemon off; pid {home}/pid; events {{}} http {{ access_log off; {temporary} {body} }}"
+    )
     (home / "nginx.conf").write_text(config)
     argv = [require("/usr/sbin/nginx", "nginx-light"), "-e", "stderr", "-c", home / "nginx.conf"]
     return rig.spawn(*argv), argv

@@ -87,7 +87,9 @@ def _crowd(bench: Bench, agents: int) -> tuple[float, float, float]:
 def many_hosts(bench: Bench) -> None:
     table = bench.table
     table.heading("A one-file change, 3 servers", "100 hosts", "1,000")
-    (few_s, few_cpu, few_requests), (seconds, cpu, requests) = (_crowd(bench, n) for n in (100, 1000))
+    (few_s, few_cpu, few_requests), (seconds, cpu, requests) = (
+        _crowd(bench, n) for n in (100, 1000)
+    )
     table.note("Seconds until it is installed everywhere", few_s, seconds)
     table.bound("    with 1,000", seconds, 2)
     table.growth("Server CPU for each host, us", few_cpu * 1e6, cpu * 1e6, 1.5)

@@ -198,4 +198,6 @@ def test_a_push_is_one_trace(rig):
     assert {wave.parent_id for wave in named("wave")} == {push.span_id}
     assert {apply.parent_id for apply in named("apply")} == waves
     shown = site.cli("trace", SOURCE)
-    assert all(word in shown for word in [trace, "wave 2", "check", "reload", site.agents[0].host[:4]])
+    assert all(
+        word in shown for word in [trace, "wave 2", "check", "reload", site.agents[0].host[:4]]
+    )

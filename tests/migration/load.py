@@ -23,7 +23,9 @@ def some_write(rng):
             wire.create(path, data, acl=acl, op=Op.CREATE2),
             wire.create(path, data, wire.CONTAINER, op=Op.CREATE_CONTAINER),
             wire.create(path, data, wire.TTL, ttl_ms=AN_HOUR_MS),
-            wire.create("/queue/n-", data, rng.choice([wire.SEQUENTIAL, wire.EPHEMERAL_SEQUENTIAL])),
+            wire.create(
+                "/queue/n-", data, rng.choice([wire.SEQUENTIAL, wire.EPHEMERAL_SEQUENTIAL])
+            ),
             wire.set_data(path, data),
             wire.set_acl(path, acl),
             *[wire.delete(path)] * 4,

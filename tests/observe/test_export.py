@@ -18,7 +18,29 @@ from harness.wire import (
     set_data,
 )
 
-PUBLIC_METRICS = ["sessions", "sessions_opened_total", "sessions_ended_total", "session_duration_seconds_count", "sessions_near_expiry", "session_reconnects_total", "watches", "watches_fired_total", "watch_delivery_seconds_count", "watch_fanout_count", "locks_held", "lock_waiters", "lock_wait_seconds_count", "lock_hold_seconds_count", "lock_oldest_hold_seconds", "lock_releases_total", "lock_deadlocks", "requests_total", "request_duration_seconds_count", "spans_dropped_total", "replication_lag_entries"]
+PUBLIC_METRICS = [
+    "sessions",
+    "sessions_opened_total",
+    "sessions_ended_total",
+    "session_duration_seconds_count",
+    "sessions_near_expiry",
+    "session_reconnects_total",
+    "watches",
+    "watches_fired_total",
+    "watch_delivery_seconds_count",
+    "watch_fanout_count",
+    "locks_held",
+    "lock_waiters",
+    "lock_wait_seconds_count",
+    "lock_hold_seconds_count",
+    "lock_oldest_hold_seconds",
+    "lock_releases_total",
+    "lock_deadlocks",
+    "requests_total",
+    "request_duration_seconds_count",
+    "spans_dropped_total",
+    "replication_lag_entries",
+]
 
 
 def lock_once_and_close(rig, server):

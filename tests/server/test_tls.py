@@ -138,5 +138,9 @@ def test_the_cli_and_an_agent_under_the_acl_layout(rig):
 
     as_agent = admin | {"PADDOCK_TLS_CERT": str(files["cert"])}
     head = "/paddock/v1/sets/%2Fconfig%2Fapp/head"
-    for env, command in [(as_agent, f"set {SOURCE}/a x"), (as_agent, f"rm {head}"), ({}, f"get {head}")]:
+    for env, command in [
+        (as_agent, f"set {SOURCE}/a x"),
+        (as_agent, f"rm {head}"),
+        ({}, f"get {head}"),
+    ]:
         assert "permission denied" in rig.cli(server, *command.split(), env=env, check=False).stderr
