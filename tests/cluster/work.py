@@ -1,4 +1,4 @@
-"""Real clients that keep writing and locking while a test breaks things, and what they must find."""
+"""Real clients that keep writing and locking while a test breaks things, and what must hold."""
 
 import contextlib
 import threading

@@ -41,6 +41,13 @@ struct Known {
     listed: BTreeSet<String>,
 }
 
+/// The paths to watch, and the lists and znodes to read.
+struct Lacking {
+    used: Vec<String>,
+    lists: Vec<String>,
+    nodes: Vec<String>,
+}
+
 pub fn compile(file: &Path) -> anyhow::Result<Environment<'static>> {
     let text =
         std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -116,7 +123,7 @@ impl Template {
 
     /// Watches and then reads what the last render lacked. `false` if that was nothing.
     async fn fetch_lacking(&mut self, watches: &mut Watches) -> Result<bool, Error> {
-        let (used, lists, nodes) = lock(&self.known).lacking()?;
+        let Lacking { used, lists, nodes } = lock(&self.known).lacking()?;
         for path in used {
             watches.add(&path).await?;
         }
@@ -188,8 +195,7 @@ impl Known {
         members.chain(self.got.iter().cloned()).collect()
     }
 
-    /// The paths to watch, the lists to read and the znodes to read.
-    fn lacking(&self) -> Result<(Vec<String>, Vec<String>, Vec<String>), Error> {
+    fn lacking(&self) -> Result<Lacking, Error> {
         let mut nodes = self.nodes();
         let bytes: usize = self.data.values().flatten().map(Vec::len).sum();
         if nodes.len() + self.listed.len() > MAX_ZNODES || bytes > 2 * MAX_BYTES {
@@ -200,11 +206,8 @@ impl Known {
         let lists = self.listed.iter().filter(|list| !self.children.contains_key(*list));
         let used = self.listed.union(&self.got).cloned().collect();
         // A batch at a time, so that the limit is seen before memory runs out.
-        Ok((
-            used,
-            lists.cloned().collect(),
-            nodes.into_iter().take(paddock_client::IN_FLIGHT).collect(),
-        ))
+        let nodes = nodes.into_iter().take(paddock_client::IN_FLIGHT).collect();
+        Ok(Lacking { used, lists: lists.cloned().collect(), nodes })
     }
 
     /// What is no longer watched would go stale.

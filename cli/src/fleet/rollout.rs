@@ -164,10 +164,11 @@ impl<'a> Driver<'a> {
     async fn run_wave(&mut self, wave: usize, roster: &mut Roster) -> Result<bool> {
         let is_admitted = std::mem::replace(&mut self.rollout.admitted, wave) == wave;
         let mut watch = Watch::begin(&self.rollout, &self.plan, roster);
-        if !is_admitted
-            && !(self.write(Phase::Trial(self.rollout.clone())).await? && self.is_undisturbed())
-        {
-            return Ok(false);
+        if !is_admitted {
+            let is_written = self.write(Phase::Trial(self.rollout.clone())).await?;
+            if !is_written || !self.is_undisturbed() {
+                return Ok(false);
+            }
         }
         let (bake, mut healthy_since) = (Duration::from_millis(self.rollout.bake_ms), None);
         loop {

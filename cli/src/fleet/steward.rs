@@ -46,7 +46,10 @@ impl Steward {
                 Err(error) => return Err(error),
                 Ok(client) => tokio::select! {
                     Err(error) = self.serve(&client) => error,
-                    _ = stops.next() => return Ok(paddock_client::close(client).await),
+                    _ = stops.next() => {
+                        paddock_client::close(client).await;
+                        return Ok(());
+                    }
                 },
             };
             note!("{error:#}");

@@ -5,6 +5,8 @@ use crate::zk::MultiReadResult;
 use crate::{AtPath, Client, Error, IN_FLIGHT, Stat, optional, path, pipelined};
 use std::collections::{BTreeMap, BTreeSet};
 
+type DataReply = Result<(Vec<u8>, Stat), crate::zk::Error>;
+
 #[derive(Clone)]
 pub struct Body {
     pub entry: Entry,
@@ -224,7 +226,7 @@ impl Tree {
 
     async fn learn_files(
         &mut self,
-        replies: Vec<(String, Result<(Vec<u8>, Stat), crate::zk::Error>)>,
+        replies: Vec<(String, DataReply)>,
         out: &mut impl Bodies,
     ) -> Result<(), Error> {
         let (mut files, mut bodies) = (Vec::new(), Vec::new());
