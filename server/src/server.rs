@@ -167,12 +167,12 @@ fn announce(site: &Site) {
     for warning in site.config.warnings.iter().chain(&warnings) {
         tracing::warn!("{warning}");
     }
+    let clients = address_text(site.client_address.or(site.tls_address));
     tracing::info!(
         id = site.id(),
-        clients = %address_text(site.client_address.or(site.tls_address)),
         http = %address_text(site.http_address),
         data = %site.layout.snapshots.display(),
-        "Paddock {} is listening",
+        "Paddock {} is listening on {clients}",
         env!("CARGO_PKG_VERSION")
     );
 }

@@ -21,7 +21,7 @@ def authority(rig, *hosts):
 
 def secure(server, pki, host="127.0.0.1", **settings):
     server.tls_port, own = free_port(), pki / "servers" / host
-    stores = {"keyStore.location": own / "server.pem", "trustStore.location": own / "ca.pem"}
+    stores = {"keyStore.location": own / "server.pem", "trustStore.location": own / "server-ca.pem"}
     server.settings |= {f"{p}.{k}": v for p in ["ssl", "ssl.quorum"] for k, v in stores.items()}
     server.settings |= {"secureClientPort": server.tls_port, **settings}
     return server

@@ -87,22 +87,29 @@ impl<'a> Bundles<'a> {
         }
         for (id, host) in (1..).zip(self.hosts) {
             let dir = self.dir.join("servers").join(&host.0);
-            self.certify(&dir.join("server.pem"), &host.0, &[&host.0, "localhost"])?;
+            // Named apart from the agent's and admin's copies, which a server's user may not read.
+            self.certify(
+                &dir.join("server.pem"),
+                "server-ca.pem",
+                &host.0,
+                &[&host.0, "localhost"],
+            )?;
             keep(&dir.join("admin-token"), || Ok(self.token.clone()))?;
             keep(&dir.join("server.toml"), || Ok(self.server_config(id, host)))?;
             keep(&dir.join("backup.env"), || Ok(backup_environment(host)))?;
         }
-        self.certify(&self.dir.join("agent/agent.pem"), AGENT, &[])?;
+        self.certify(&self.dir.join("agent/agent.pem"), "ca.pem", AGENT, &[])?;
         keep(&self.dir.join("agent/agent.toml"), || Ok(self.agent_config()))?;
-        self.certify(&self.dir.join("admin/admin.pem"), ADMIN, &[])?;
+        self.certify(&self.dir.join("admin/admin.pem"), "ca.pem", ADMIN, &[])?;
         replace(&self.dir.join("admin/env"), &self.admin_environment())?;
         clients.iter().try_for_each(|Name(name)| {
-            self.certify(&self.dir.join("clients").join(name).join("client.pem"), name, &[])
+            let file = self.dir.join("clients").join(name).join("client.pem");
+            self.certify(&file, "ca.pem", name, &[])
         })
     }
 
-    fn certify(&self, file: &Path, name: &str, hosts: &[&str]) -> Result<()> {
-        keep(&file.with_file_name("ca.pem"), || Ok(self.authority.certificate.clone()))?;
+    fn certify(&self, file: &Path, ca: &str, name: &str, hosts: &[&str]) -> Result<()> {
+        keep(&file.with_file_name(ca), || Ok(self.authority.certificate.clone()))?;
         if self.renew || !file.exists() {
             replace(file, &self.authority.issue(name, hosts)?)?;
         }
@@ -129,7 +136,7 @@ admin_token_file = "admin-token"
 audit = true
 
 [tls]
-ca = "ca.pem"
+ca = "server-ca.pem"
 cert = "server.pem"
 http_client_auth = "need"
 
@@ -171,7 +178,7 @@ tls = {{ ca = "ca.pem", cert = "agent.pem" }}
 fn backup_environment(host: &Name) -> String {
     format!(
         "PADDOCK_SERVER={}
-PADDOCK_TLS_CA=/etc/paddock/ca.pem
+PADDOCK_TLS_CA=/etc/paddock/server-ca.pem
 PADDOCK_TLS_CERT=/etc/paddock/server.pem
 PADDOCK_TOKEN_FILE=/etc/paddock/admin-token
 ",

@@ -70,7 +70,7 @@ impl Links {
         };
         self.by_peer.insert(peer, link);
         self.buffer.resize(READ_BYTES, 0);
-        tracing::info!(peer, "linked to a peer");
+        tracing::info!(peer, "linked to server {peer}");
         replica.handle_link_up(peer);
     }
 
@@ -105,7 +105,7 @@ impl Links {
 
 fn survives(result: Result<()>, peer: ServerId, replica: &mut Replica) -> bool {
     if let Err(error) = &result {
-        tracing::warn!(peer, "lost the link to a peer: {error}");
+        tracing::warn!(peer, "lost the link to server {peer}: {error}");
         replica.handle_link_down(peer);
     }
     result.is_ok()

@@ -1,5 +1,5 @@
 //! What the server says in its log. Clients' text is written escaped, and what they can cause at
-//! will is said only now and then.
+//! will is said only now and then. A message names its subject, as `journalctl` hides the fields.
 
 use crate::clock::Throttle;
 use crate::spans::Author;
@@ -36,7 +36,7 @@ impl Logbook {
                     election.record("leader", leader).record("term", term);
                 }
                 if self.leader.replace((leader, term)) != Some((leader, term)) {
-                    info!(leader, term, "a leader is elected");
+                    info!(leader, term, "server {leader} leads");
                 }
             }
             Notice::Diverged { index } => error!(
@@ -45,12 +45,15 @@ impl Logbook {
                  start it again"
             ),
             Notice::OverQuota { ref path } if self.quotas.admits(QUIET) => {
-                warn!(?path, "a subtree is over its quota");
+                warn!(?path, "{path:?} is over its quota");
             }
             Notice::Audit(ref audit) => {
                 let Audit { session, address, identities, action, path, zxid } = &**audit;
                 let address = address_text(*address);
-                info!(action, ?path, %session, %address, ?identities, %zxid, "audit");
+                info!(
+                    action, ?path, %session, %address, ?identities, %zxid,
+                    "audit: {action} {path:?} from {address} as {identities:?}"
+                );
             }
             _ => {}
         }
@@ -67,7 +70,7 @@ impl Logbook {
                 _ => continue,
             };
             if self.closes[reason as usize].admits(QUIET) {
-                warn!(%address, "closed a connection: {why}");
+                warn!(%address, "closed a connection from {address}: {why}");
             }
         }
     }
@@ -77,14 +80,12 @@ pub(super) fn note_record(record: &Record, author: &Author) {
     if let Record::SessionEnded(ended) = record
         && ended.reason != EndReason::Closed
     {
+        let (session, address) = (ended.id, address_text(ended.address));
+        let (ephemerals, locks) = (ended.ephemeral_count, ended.lock_count);
+        let (reason, trace_id) = (ended.reason.name(), author.session_span(ended.id).0);
         info!(
-            session = %ended.id,
-            address = %address_text(ended.address),
-            ephemerals = ended.ephemeral_count,
-            locks = ended.lock_count,
-            trace_id = %author.session_span(ended.id).0,
-            "a session has ended: {}",
-            ended.reason.name()
+            %session, %address, ephemerals, locks, %trace_id,
+            "session {session} from {address}: {reason}; locks lost: {locks}"
         );
     }
 }

@@ -38,7 +38,7 @@ impl Driver {
         let index = image.position.index;
         let (taken, needless) = self.replica.handle_snapshot(from, term, image);
         if taken {
-            tracing::info!(peer = from, index, "caught up by a snapshot");
+            tracing::info!(peer = from, index, "caught up by a snapshot from server {from}");
             self.incoming = Some((file, index));
             self.write_to_disk();
         }

@@ -60,7 +60,7 @@ impl Routes {
             }
             _ => return Err(Refusal::missing("there is no such route")),
         }
-        tracing::info!(%method, ?target, "an administrator changed the cluster");
+        tracing::info!(%method, ?target, "an administrator did {method} {target:?}");
         Ok(text(StatusCode::OK, "done"))
     }
 
