@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 pub fn users(text: &str, section: &str) -> Result<BTreeMap<String, String>> {
     let tokens = tokens(text).context("a quote or a comment is never closed")?;
     let start = tokens.windows(2).position(|pair| pair[0] == section && pair[1] == "{");
-    let body = &tokens[start.with_context(|| format!("it has no {section} section"))?..];
+    // ZooKeeper starts without SASL then, and one file often serves clients too.
+    let body = &tokens[start.unwrap_or(tokens.len())..];
     let body = &body[..body.iter().position(|token| token == "}").unwrap_or(body.len())];
     ensure!(
         !body.iter().any(|token| token.ends_with("Krb5LoginModule")),
@@ -56,6 +57,12 @@ mod tests {
             Server{ M required /* user_old=\"3\" */ user_bob = \"}a\\\"//;\" user_eve=plain; };";
         let found: Vec<_> = users(text, "Server").unwrap().into_iter().collect();
         assert_eq!(found, [("bob".into(), "}a\"//;".into()), ("eve".into(), "plain".into())]);
+    }
+
+    #[test]
+    fn a_file_without_the_section_has_no_users() {
+        assert!(users("", "Server").unwrap().is_empty());
+        assert!(users("Client { Krb5LoginModule required; };", "Server").unwrap().is_empty());
     }
 
     #[test]

@@ -65,7 +65,7 @@ fn read(text: &str) -> Result<Config> {
     read_limits(&mut keys, &mut config)?;
     read_features(&mut keys, &mut config)?;
     read_locks(&mut keys, &mut config)?;
-    config.replica.clients.auth = read_auth(&mut keys)?;
+    config.replica.clients.auth = read_auth(&mut keys, &mut config.warnings)?;
     judge_the_rest(&mut keys, &mut config)?;
     Ok(config)
 }
@@ -175,7 +175,7 @@ fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-fn read_auth(keys: &mut Properties) -> Result<AuthSettings> {
+fn read_auth(keys: &mut Properties, warnings: &mut Vec<String>) -> Result<AuthSettings> {
     let mut auth = AuthSettings {
         super_digest: keys.text("DigestAuthenticationProvider.superDigest"),
         x509_super_users: keys.text("X509AuthenticationProvider.superUser").into_iter().collect(),
@@ -185,6 +185,9 @@ fn read_auth(keys: &mut Properties) -> Result<AuthSettings> {
     if let Some(path) = keys.text("java.security.auth.login.config") {
         let users = read_text(Path::new(&path)).and_then(|text| jaas::users(&text, &section));
         auth.sasl_passwords = users.context(format!("java.security.auth.login.config={path}"))?;
+        if auth.sasl_passwords.is_empty() {
+            warnings.push(format!("{path:?} has no user in a {section:?} section, so SASL is off"));
+        }
     }
     auth.sasl_super_users = keys.starting_with("superUser").into_iter().map(|(_, u)| u).collect();
     let schemes = keys.list("enforce.auth.schemes");
