@@ -71,6 +71,7 @@ upgrade_and_remove() {
 }
 
 follow_paddock_init() {
+    echo '127.0.0.1 localhost' >>/etc/hosts
     paddock init /root/cluster localhost
     install -m 640 -g paddock /root/cluster/servers/localhost/* /etc/paddock/
     install -m 600 /root/cluster/agent/* /etc/paddock/

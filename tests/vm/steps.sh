@@ -4,7 +4,8 @@
 trap 'echo "line $LINENO failed: $BASH_COMMAND"; journalctl -b -n 60 -u "paddock*" -u nginx' ERR
 
 eventually() {
-    for _ in $(seq 240); do
+    local deadline=$((SECONDS + 120))
+    while [ $SECONDS -lt $deadline ]; do
         ! "$@" >/dev/null 2>&1 || return 0
         sleep 0.5
     done
