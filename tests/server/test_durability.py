@@ -147,6 +147,16 @@ def test_nothing_is_acknowledged_or_shown_before_its_sync(rig):
     assert writer.receive().err == Err.OK
 
 
+def test_a_read_sent_ahead_of_a_write_does_not_wait_for_a_hung_disk(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    me = rig.session(server.start())
+    with disk.syncs("hang"):
+        me.send(exists("/a"), create("/a"), exists("/a"))
+        assert me.receive().err == Err.NO_NODE
+    assert [me.receive().err for _ in range(2)] == [Err.OK, Err.OK]
+
+
 def test_a_failed_sync_stops_the_server_with_the_write_unacknowledged(rig):
     server = rig.server(Paddock)
     disk = FaultyDisk(rig, server)

@@ -106,6 +106,8 @@ pub struct Connection {
     pub(super) output: Vec<u8>,
     /// How much of `output` has gone.
     pub(super) output_sent: usize,
+    /// `output` answers reads that came together with a write, and waits to share its reply's send.
+    pub(super) is_corked: bool,
     /// Each with the time it arrived.
     pub(super) queue: VecDeque<(Pending, u64)>,
     pub(super) queued_writes: u32,
@@ -145,6 +147,7 @@ impl Connection {
             input: Vec::new(),
             output: Vec::new(),
             output_sent: 0,
+            is_corked: false,
             queue: VecDeque::new(),
             queued_writes: 0,
             queued_bytes: 0,

@@ -17,12 +17,12 @@ const MAX_QUEUED_BYTES: usize = 256 << 10;
 /// is, so a write waits if more than this many are ahead of it.
 const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 
-/// The bodies of the reads that come before anything else.
+/// The bodies of the reads among the next few requests.
 fn reads_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut frames = Reader(bytes);
     let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
-    requests
-        .map_while(|request| matches!(request.op, Op::GetData | Op::Exists).then_some(request.body))
+    let reads = requests.take(WARMED).filter(|read| matches!(read.op, Op::GetData | Op::Exists));
+    reads.map(|read| read.body)
 }
 
 impl Clients {
@@ -63,6 +63,17 @@ impl Clients {
         while let Some(id) = self.waiting_for_memory.pop_front_if(|_| !self.budget.is_tight()) {
             if let Some(slot) = self.open_slot(id) {
                 self.resume(slot, Pause::Memory, context);
+            }
+        }
+    }
+
+    /// Called each tick, so that a write that takes long does not hold up the replies before it.
+    pub fn uncork(&mut self) {
+        while let Some(id) = self.corked.pop() {
+            if let Some(slot) = self.open_slot(id)
+                && std::mem::take(&mut self.connections[slot].is_corked)
+            {
+                self.mark_dirty(slot);
             }
         }
     }
@@ -224,6 +235,10 @@ impl Clients {
         let Request { xid, op, body } = *request;
         let logged = LoggedRequest { session: connection.session, connection: id, op, body };
         self.outbox.push(&Command::Request(logged));
+        if connection.queue.is_empty() && (1..LARGE_BYTES).contains(&connection.unsent().len()) {
+            connection.is_corked = true;
+            self.corked.push(id);
+        }
         connection.enqueue(Pending::Logged { xid, op }, context.now.steady_us);
         Ok(())
     }

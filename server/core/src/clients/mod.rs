@@ -81,6 +81,8 @@ pub struct Clients {
     waiting_for_memory: VecDeque<ConnectionId>,
     /// Connections with output to send, input to take again, or a socket to close.
     dirty: Vec<ConnectionId>,
+    /// Those that have been corked since the last tick.
+    corked: Vec<ConnectionId>,
     words: Vec<(ConnectionId, [u8; 4])>,
     touched: Vec<SessionId>,
     touch_round: u32,
@@ -106,6 +108,7 @@ impl Clients {
             waiting_for_outbox: VecDeque::new(),
             waiting_for_memory: VecDeque::new(),
             dirty: Vec::new(),
+            corked: Vec::new(),
             words: Vec::new(),
             touched: Vec::new(),
             touch_round: 1,
@@ -243,7 +246,7 @@ impl Clients {
     }
 
     pub fn output(&self, id: ConnectionId) -> &[u8] {
-        self.get(id).map_or(&[], Connection::unsent)
+        self.get(id).filter(|connection| !connection.is_corked).map_or(&[], Connection::unsent)
     }
 
     pub fn is_finished(&self, id: ConnectionId) -> bool {

@@ -33,6 +33,7 @@ impl Clients {
         else {
             return;
         };
+        self.connections[slot].is_corked = false;
         self.send(slot, (xid, op, arrived_us), status, body, context);
         if op == Op::CloseSession {
             let connection = &mut self.connections[slot];
