@@ -83,7 +83,7 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let (name, text) = (path.display().to_string(), read_text(path)?);
         match path.extension() {
-            Some(extension) if extension == "toml" => {
+            Some(extension) if extension.eq_ignore_ascii_case("toml") => {
                 Ok(Self::from_toml(&name, &text)?.beside(path.parent().unwrap_or(path)))
             }
             _ => Self::from_zoo_cfg(&name, &text),
