@@ -185,7 +185,7 @@ def test_files_are_held_when_the_ensemble_goes_back_in_time(rig, loss):
 
 
 def test_a_mass_deletion_is_held_until_accepted(rig, server, zk, tree):
-    files = {name: b"1" for name in "abcde"}
+    files = dict.fromkeys("abcde", b"1")
     tree.update(files)
     agent = rig.agent(server).start()
     deletion = zk.transaction()

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from cluster.work import assert_replicas_agree, outrun_the_log
-from harness import Paddock, holds_for, http, program, wait_for
+from harness import holds_for, http, wait_for
 from harness.wire import EPHEMERAL, create, exists, set_data
 
 

@@ -12,7 +12,7 @@ from harness import SOURCE, wait_for
 def revision(number, poison=b""):
     """Every file names its revision, and so does which files there are."""
     names = ["a", "d/b", "large", f"extra-{number % 3}"]
-    files = {name: b"%d" % number for name in names}
+    files = dict.fromkeys(names, b"%d" % number)
     return files | {"large": (b"%d " % number) * 200_000, "a": b"%d%s" % (number, poison)}
 
 

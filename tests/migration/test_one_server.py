@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import Paddock, ZooKeeper, wait_for, wire
+from harness import Paddock, wait_for, wire
 from migration import load
 from migration.load import by_zxid, successor
 

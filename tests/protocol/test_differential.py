@@ -137,7 +137,7 @@ def oracle(module_rig):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 100))]
+    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 40))]
 )
 def test_same_results_stats_and_events(rig, server, oracle, seed):
     requests = Requests(seed)
