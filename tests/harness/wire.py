@@ -335,7 +335,8 @@ class Connection:
     def tree(self) -> dict[str, Any]:
         """The data, Stat and ACL of everything committed, bar the built-in nodes."""
         self.ok(sync())
-        nodes, level = {}, [f"/{name}" for name in self.ok(children("/")) if name != "zookeeper"]
+        nodes: dict[str, Any] = {}
+        level = [f"/{name}" for name in self.ok(children("/")) if name != "zookeeper"]
         while level:
             reads = [[*map(request, level)] for request in (get, get_acl, children)]
             found = list(zip(level, *map(self.all_ok, reads), strict=True))
