@@ -1,9 +1,11 @@
 """Operations for each second of server CPU, and what exporting spans takes off them."""
 
+import contextlib
+import operator
 import statistics
 from typing import NamedTuple
 
-from benchmark.stand import Bench, Report
+from benchmark.stand import Bench, Report, Stand
 from harness import Paddock, Server, ZooKeeper
 
 
@@ -31,24 +33,34 @@ WORKLOADS = {
 # The JIT compiler's time is not ZooKeeper's steady cost, and each JVM has its own to spend.
 JVM_FIRST_WARM_UP_SECONDS = {1: 15, 3: 30}
 JVM_WARM_UP_SECONDS = {1: 5, 3: 8}
+ROUNDS = 3
+
+Reports = list[tuple[type[Server], Report]]
 
 
-def _measure(bench: Bench, kind: type[Server], size: int, names: list[str]) -> dict[str, Report]:
-    with bench.stand(kind, size) as stand:
-        warm_up = 1
-        if kind is ZooKeeper:
-            stand.load("--sessions 32 mix --write-percent 30", 0, JVM_FIRST_WARM_UP_SECONDS[size])
-            warm_up = JVM_WARM_UP_SECONDS[size]
-        return {n: stand.load(WORKLOADS[n].arguments, warm_up, bench.seconds) for n in names}
+def _measure(bench: Bench, stands: dict[type[Server], Stand], size: int, name: str) -> Reports:
+    """The servers take turns, as a shared machine's speed drifts. Each keeps its median round."""
+    rounds: dict[type[Server], list[Report]] = {kind: [] for kind in stands}
+    for number in range(ROUNDS):
+        for kind, stand in stands.items():
+            is_cold = kind is ZooKeeper and number == 0
+            warm_up = JVM_WARM_UP_SECONDS[size] if is_cold else 0.5
+            rounds[kind] += [stand.load(WORKLOADS[name].arguments, warm_up, bench.seconds / 2)]
+    cost = operator.attrgetter("p50_ms" if name == "latency" else "cpu_us_each")
+    return [(kind, sorted(reports, key=cost)[ROUNDS // 2]) for kind, reports in rounds.items()]
 
 
 def run(bench: Bench, size: int, names: list[str]) -> None:
     table = bench.table
     table.heading("One server" if size == 1 else f"{size} servers")
-    measured = {kind: _measure(bench, kind, size, names) for kind in bench.kinds}
-    for name in names:
+    with contextlib.ExitStack() as running:
+        stands = {kind: running.enter_context(bench.stand(kind, size)) for kind in bench.kinds}
+        if ZooKeeper in stands:
+            seconds = JVM_FIRST_WARM_UP_SECONDS[size]
+            stands[ZooKeeper].load("--sessions 32 mix --write-percent 30", 0, seconds)
+        measured = {name: _measure(bench, stands, size, name) for name in names}
+    for name, reports in measured.items():
         title, _, targets = WORKLOADS[name]
-        reports = [(kind, by_name[name]) for kind, by_name in measured.items()]
         if name == "latency":
             table.less(f"{title}, median ms", {k: r.p50_ms for k, r in reports}, targets[size])
         else:
