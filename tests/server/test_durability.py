@@ -142,7 +142,9 @@ def test_nothing_is_acknowledged_or_shown_before_its_sync(rig):
     writer, reader = rig.session(server.start()), rig.session(server)
     with disk.syncs("hang"):
         writer.send(create("/a"))
-        assert select.select([writer.socket], [], [], 1)[0] == []
+        replies = select.poll()
+        replies.register(writer.socket, select.POLLIN)
+        assert replies.poll(1000) == []
         assert reader.err(exists("/a")) == Err.NO_NODE
     assert writer.receive().err == Err.OK
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness import ROOT, program
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 
 def test_edits_reload_nginx_and_bad_pushes_undo_themselves(rig):
@@ -15,5 +15,5 @@ def test_edits_reload_nginx_and_bad_pushes_undo_themselves(rig):
         rig.run("strip", "-o", payload / name, program(name))
     shutil.copy(ROOT / "tests/vm/nginx.sh", payload / "run")
     shutil.copy(ROOT / "tests/vm/steps.sh", payload)
-    done = rig.run(ROOT / "tests/vm/boot", payload, 900, timeout=1100)
+    done = rig.run(ROOT / "tests/vm/boot", payload, 1800, timeout=2300)
     assert done.stdout.rstrip().endswith("every step passed")

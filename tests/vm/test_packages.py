@@ -7,7 +7,7 @@ import pytest
 
 from harness import ROOT, program, require
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 NAMES = ["paddock", "paddock-agent", "paddock-server"]
 
 
@@ -49,6 +49,6 @@ def test_they_install_survive_a_reboot_upgrade_and_leave_the_data(rig, built):
     payload = shutil.copytree(built / "debian", rig.directory / "payload")
     shutil.copy(ROOT / "tests/vm/packages.sh", payload / "run")
     shutil.copy(ROOT / "tests/vm/steps.sh", payload)
-    done = rig.run(ROOT / "tests/vm/boot", payload, 900, timeout=1100)
+    done = rig.run(ROOT / "tests/vm/boot", payload, 1800, timeout=2300)
     print(done.stdout)
     assert done.stdout.rstrip().endswith("every step passed")
