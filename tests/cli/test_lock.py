@@ -1,7 +1,7 @@
 """`paddock lock` runs a command while it holds a lock, and never for longer."""
 
 import re
-import select
+import selectors
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,10 +33,13 @@ def hold(start, path, *options, **where):
 
 
 def relay_until_sent(near, far, marker):
+    ends = selectors.PollSelector()
+    ends.register(near, selectors.EVENT_READ, far)
+    ends.register(far, selectors.EVENT_READ, near)
     while True:
-        for source in select.select([near, far], [], [])[0]:
-            data = source.recv(1 << 16)
-            (far if source is near else near).sendall(data)
+        for source, _ in ends.select():
+            data = source.fileobj.recv(1 << 16)
+            source.data.sendall(data)
             if marker in data:
                 return
 
