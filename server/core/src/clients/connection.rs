@@ -106,7 +106,7 @@ pub struct Connection {
     pub(super) output: Vec<u8>,
     /// How much of `output` has gone.
     pub(super) output_sent: usize,
-    /// `output` answers reads that came together with a write, and waits to share its reply's send.
+    /// `output` waits for the reply to a write, or else for the next tick.
     pub(super) is_corked: bool,
     /// Each with the time it arrived.
     pub(super) queue: VecDeque<(Pending, u64)>,

@@ -67,6 +67,11 @@ impl Clients {
         }
     }
 
+    pub(super) fn cork(&mut self, slot: usize) {
+        self.connections[slot].is_corked = true;
+        self.corked.push(self.id_at(slot));
+    }
+
     /// Called each tick, so that a write that takes long does not hold up the replies before it.
     pub fn uncork(&mut self) {
         while let Some(id) = self.corked.pop() {
@@ -235,11 +240,13 @@ impl Clients {
         let Request { xid, op, body } = *request;
         let logged = LoggedRequest { session: connection.session, connection: id, op, body };
         self.outbox.push(&Command::Request(logged));
-        if connection.queue.is_empty() && (1..LARGE_BYTES).contains(&connection.unsent().len()) {
-            connection.is_corked = true;
-            self.corked.push(id);
-        }
+        let follows_reads =
+            connection.queue.is_empty() && (1..LARGE_BYTES).contains(&connection.unsent().len());
         connection.enqueue(Pending::Logged { xid, op }, context.now.steady_us);
+        // Their replies can share a send with the write's.
+        if follows_reads {
+            self.cork(slot);
+        }
         Ok(())
     }
 }

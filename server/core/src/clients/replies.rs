@@ -104,6 +104,10 @@ impl Clients {
     ) {
         self.decide(slot, request, Err(error), &[], context);
         self.connections[slot].phase = Phase::Finishing(reason);
+        // kazoo reports a refusal as a timeout if it comes before its `start` has returned.
+        if request.op == Op::Sasl {
+            self.cork(slot);
+        }
     }
 
     fn send(
