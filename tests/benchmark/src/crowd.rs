@@ -5,9 +5,6 @@ use clap::Parser;
 use paddock_agent::{Agent, Config, Mode};
 use std::sync::mpsc;
 
-/// For each core. A thread for every agent would spend the cores on switching between them.
-const DISK_THREADS: usize = 16;
-
 #[derive(Parser)]
 struct Cli {
     /// Agents are dealt out over these in turn.
@@ -37,15 +34,16 @@ fn main() -> Result<()> {
     for core in 0..cores {
         let configs = (core..cli.agents).step_by(cores).map(|n| cli.config(n));
         let (configs, settled) = (configs.collect::<Result<_>>()?, settled.clone());
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().max_blocking_threads(DISK_THREADS).build()?;
-        std::thread::spawn(move || settled.send(runtime.block_on(run(configs, &settled))).is_ok());
+        std::thread::spawn(move || {
+            run(configs, &settled).map_err(|e| settled.send(Err(e))).is_ok()
+        });
     }
     results.iter().take(cores).collect::<Result<()>>()?;
     println!("all are in sync");
     results.recv()?
 }
 
+#[tokio::main(flavor = "current_thread")]
 async fn run(configs: Vec<Config>, settled: &mpsc::Sender<Result<()>>) -> Result<()> {
     let started = configs.into_iter().map(|config| Agent::start(config, Mode::Daemon));
     let mut crowd = started.collect::<Result<Vec<_>>>()?;
