@@ -71,7 +71,7 @@ def test_a_session_that_lost_the_reply_to_its_create_is_flagged(paddock, zk):
 
 def test_a_killed_holder_shows_as_disconnected_until_it_expires(paddock, start):
     holder = start("lock", "/locks/job", "--session-timeout", "6s", "--", "sleep", "300")
-    until_it_says(paddock, "holds", "locks")
+    until_it_says(paddock, "/locks/job", "locks")
     holder.kill()
     shown = until_it_says(paddock, "disconnected, expires in", "locks")
     assert 0 < float(re.search(r"expires in ([\d.]+)s", shown)[1]) <= 7
