@@ -21,26 +21,37 @@ pub struct Staged {
     work: PathBuf,
     /// Stands in for dest.
     pub candidate: PathBuf,
+    /// Left for the next apply, since making directories is much of a small one's cost.
+    is_kept: bool,
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.work);
+        if !(self.is_kept && is_empty(&self.candidate)) {
+            let _ = fs::remove_dir_all(&self.work);
+        }
     }
+}
+
+fn is_empty(directory: &Path) -> bool {
+    fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none())
 }
 
 impl Disk {
     /// With `whole`, the candidate also has what the plan leaves alone, as a check needs.
     pub fn stage(&self, goal: &Record, plan: &Plan, whole: bool) -> Result<Staged> {
         let work = self.work_directory()?;
-        let staged = Staged { candidate: work.join("candidate"), work };
+        let is_kept = work == self.state.join("work") && self.config.install == Install::Files;
+        let staged = Staged { candidate: work.join("candidate"), work, is_kept };
         let access = self.config.permissions.directory();
-        // Never one that exists: near dest, someone else could have made it.
-        let candidate = fs::DirBuilder::new()
-            .mode(0o700)
-            .create(&staged.work)
-            .and_then(|()| Dir::open(&staged.work)?.make("candidate", access))
-            .with_context(|| format!("cannot stage in {}", staged.work.display()))?;
+        let candidate = match is_kept && is_empty(&staged.candidate) {
+            true => Dir::open(&staged.candidate),
+            // Never one that exists: near dest, someone else could have made it.
+            false => (fs::DirBuilder::new().mode(0o700).create(&staged.work))
+                .and_then(|()| Dir::open(&staged.work)?.make("candidate", access)),
+        };
+        let candidate =
+            candidate.with_context(|| format!("cannot stage in {}", staged.work.display()))?;
 
         let swap = self.config.install == Install::Swap;
         let one_by_one = plan.writes.len() <= SYNCS_ONE_BY_ONE;

@@ -5,8 +5,12 @@ use crate::ids::{SessionId, Zxid};
 use crate::store::acl::Identity;
 use crate::wire::Op;
 use crate::wire::reply::Status;
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+
+/// A queued read this short needs no allocation.
+const INLINE_FRAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CloseReason {
@@ -77,7 +81,7 @@ pub(super) enum Pending {
         op: Op,
     },
     Read {
-        frame: Box<[u8]>,
+        frame: SmallVec<[u8; INLINE_FRAME_BYTES]>,
     },
     /// Decided on arrival, and sent in its turn.
     Ready {
@@ -204,7 +208,8 @@ impl Pending {
     fn bytes(&self) -> usize {
         match self {
             Self::Logged { .. } => 0,
-            Self::Read { frame: bytes } | Self::Ready { body: bytes, .. } => bytes.len(),
+            Self::Read { frame } => frame.len(),
+            Self::Ready { body, .. } => body.len(),
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::store::command::{Command, LoggedRequest};
 use crate::wire::jute::Reader;
 use crate::wire::request::Request;
 use crate::wire::{ErrorCode, Op};
+use smallvec::SmallVec;
 
 const MAX_HANDSHAKE_BYTES: usize = 4096;
 const MAX_QUEUED_REQUESTS: usize = 1024;
@@ -213,7 +214,7 @@ impl Clients {
                 self.read(slot, &request, context.now.steady_us, context)
             }
             _ => {
-                let read = Pending::Read { frame: frame.into() };
+                let read = Pending::Read { frame: SmallVec::from_slice(frame) };
                 self.connections[slot].enqueue(read, context.now.steady_us);
             }
         }

@@ -5,6 +5,7 @@ pub mod activity;
 pub mod auth;
 mod budget;
 mod connection;
+mod departure;
 mod events;
 mod greeting;
 mod input;
@@ -19,8 +20,7 @@ pub use outbox::Outbox;
 use crate::ids::{ConnectionId, Now, SessionId};
 use crate::store::Store;
 use crate::store::acl::Identity;
-use crate::store::command::Control;
-use activity::{Activity, WatchEnd};
+use activity::Activity;
 use auth::{AuthSettings, Secrets};
 use budget::Budget;
 use connection::{Pause, Phase};
@@ -29,8 +29,6 @@ use slab::Slab;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use watches::{Watch, Watches};
-
-const MAX_REMEMBERED_LOSSES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct ClientSettings {
@@ -83,12 +81,13 @@ pub struct Clients {
     dirty: Vec<ConnectionId>,
     /// Those that have been corked since the last tick.
     corked: Vec<ConnectionId>,
+    /// The slots of connections that are gone but for their watches.
+    departing: VecDeque<usize>,
     words: Vec<(ConnectionId, [u8; 4])>,
     touched: Vec<SessionId>,
     touch_round: u32,
     event_count: u64,
     hits: Vec<Watch>,
-    /// How many watches recently closed connections had.
     lost_watches: VecDeque<(SessionId, usize)>,
     pub watches: Watches,
     pub outbox: Outbox,
@@ -109,6 +108,7 @@ impl Clients {
             waiting_for_memory: VecDeque::new(),
             dirty: Vec::new(),
             corked: Vec::new(),
+            departing: VecDeque::new(),
             words: Vec::new(),
             touched: Vec::new(),
             touch_round: 1,
@@ -141,19 +141,19 @@ impl Clients {
         ConnectionId { slot: slot as u32, serial: self.connections[slot].serial }
     }
 
+    fn new_serial(&mut self) -> u32 {
+        self.next_serial = self.next_serial.wrapping_add(1);
+        self.next_serial
+    }
+
     /// The slot of a connection that is still worth answering.
     fn open_slot(&self, id: ConnectionId) -> Option<usize> {
         self.get(id).filter(|connection| !connection.is_closed()).map(|_| id.slot as usize)
     }
 
-    pub fn lost_watches(&self) -> impl Iterator<Item = (SessionId, usize)> {
-        self.lost_watches.iter().copied()
-    }
-
     pub fn handle_connect(&mut self, address: SocketAddr, now: Now) -> ConnectionId {
-        self.next_serial = self.next_serial.wrapping_add(1);
         let identities = vec![Identity::ip(address.ip())];
-        let connection = Connection::new(self.next_serial, address, identities, now.steady_us);
+        let connection = Connection::new(self.new_serial(), address, identities, now.steady_us);
         let slot = self.connections.insert(connection);
         let from_there = self.per_address.entry(address.ip()).or_default();
         *from_there += 1;
@@ -161,37 +161,6 @@ impl Clients {
             self.close_slot(slot, CloseReason::TooMany);
         }
         self.id_at(slot)
-    }
-
-    /// The socket is gone, whoever closed it.
-    pub fn handle_disconnect(&mut self, id: ConnectionId, context: Context) {
-        if self.get(id).is_none() {
-            return;
-        }
-        let slot = id.slot as usize;
-        self.close_slot(slot, CloseReason::Client);
-        self.watches.remove_all(id.slot, &mut self.hits);
-        let session = self.connections[slot].session;
-        if !self.hits.is_empty() {
-            if self.lost_watches.len() == MAX_REMEMBERED_LOSSES {
-                self.lost_watches.pop_front();
-            }
-            self.lost_watches.push_back((session, self.hits.len()));
-        }
-        self.record_ended_watches(WatchEnd::Disconnected, context.now);
-
-        let connection = self.connections.remove(slot);
-        let ip = connection.address.ip();
-        self.per_address.entry(ip).and_modify(|count| *count -= 1);
-        if self.per_address.get(&ip) == Some(&0) {
-            self.per_address.remove(&ip);
-        }
-        if let Phase::Closed(reason) = connection.phase {
-            self.activity.closed.push((reason, connection.address));
-        }
-        if context.lease_age_us.is_some() && context.store.state.sessions.get(session).is_some() {
-            self.outbox.control(Control::Detach { session, connection: id });
-        }
     }
 
     /// Drops what the connection holds. The driver then closes the socket.

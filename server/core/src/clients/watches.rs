@@ -1,9 +1,13 @@
 //! The watches of this server's connections. Setting, firing and removing one each take constant
 //! time, however many share a path or a connection.
 
+use crate::store::widen;
 use crate::view::WatchCounts;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use slab::Slab;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// Past this, with each watch counted as its path plus `WATCH_BYTES`, new ones are refused.
@@ -76,7 +80,9 @@ struct Owned {
 
 #[derive(Default)]
 pub struct Watches {
-    keys: HashMap<Arc<str>, u32>,
+    /// Each key of `watched` with its path's hash, so that growing this touches no path.
+    keys: HashTable<(u32, u32)>,
+    hasher: RandomState,
     watched: Slab<Watched>,
     by_slot: Vec<Owned>,
     counts: Counts,
@@ -116,16 +122,17 @@ impl Watches {
     }
 
     pub fn slots_watching(&self, path: &str, kind: WatchKind) -> impl Iterator<Item = u32> {
-        let watchers = self.keys.get(path).map(|&key| &self.watched[key as usize].watchers);
+        let watchers = self.key(path).map(|key| &self.watched[key as usize].watchers);
         watchers.into_iter().flatten().filter(move |w| w.set_us[kind as usize] != 0).map(|w| w.slot)
     }
 
     pub fn add(&mut self, slot: u32, path: &str, kind: WatchKind, now_us: u64) {
-        let key = self.keys.get(path).copied().unwrap_or_else(|| {
-            let path: Arc<str> = path.into();
-            self.keys.insert(path.clone(), self.watched.vacant_key() as u32);
-            let watchers = Vec::with_capacity(1);
-            self.watched.insert(Watched { path, watchers, counts: Counts::default() }) as u32
+        let key = self.key(path).unwrap_or_else(|| {
+            let (hash, watchers) = (self.hash(path), Vec::with_capacity(1));
+            let watched = Watched { path: path.into(), watchers, counts: Counts::default() };
+            let key = self.watched.insert(watched) as u32;
+            self.keys.insert_unique(widen(hash), (key, hash), |&(_, hash)| widen(hash));
+            key
         });
         if self.by_slot.len() <= slot as usize {
             self.by_slot.resize_with(slot as usize + 1, Owned::default);
@@ -163,17 +170,22 @@ impl Watches {
         }
     }
 
-    pub fn remove_all(&mut self, slot: u32, out: &mut Vec<Watch>) {
-        let Some(owned) = self.by_slot.get(slot as usize) else { return };
-        for (key, place) in owned.places.clone() {
+    /// Removes a connection's watches on up to `most` paths, and returns on how many it did.
+    pub fn remove_some(&mut self, slot: u32, most: usize, out: &mut Vec<Watch>) -> usize {
+        let Some(owned) = self.by_slot.get(slot as usize) else { return 0 };
+        let places: Vec<_> = owned.places.iter().take(most).map(|(&k, &p)| (k, p)).collect();
+        for &(key, place) in &places {
             self.take(key, place, &WatchKind::ALL, |_| true, out);
         }
-        self.by_slot[slot as usize] = Owned::default();
+        if places.len() < most {
+            self.by_slot[slot as usize] = Owned::default();
+        }
+        places.len()
     }
 
     /// Uses up the one-shot watches among those it finds.
     pub fn fire(&mut self, path: &str, kinds: &[WatchKind], out: &mut Vec<Watch>) {
-        let Some(&key) = self.keys.get(path) else { return };
+        let Some(key) = self.key(path) else { return };
         let watched = &self.watched[key as usize];
         if kinds.iter().any(|&kind| watched.counts.0[kind as usize] > 0) {
             // From the end, so that a removal moves only a watcher that has been seen.
@@ -183,8 +195,17 @@ impl Watches {
         }
     }
 
+    fn hash(&self, path: &str) -> u32 {
+        self.hasher.hash_one(path) as u32
+    }
+
+    fn key(&self, path: &str) -> Option<u32> {
+        let is_it = |&(key, _): &(u32, u32)| *self.watched[key as usize].path == *path;
+        self.keys.find(widen(self.hash(path)), is_it).map(|&(key, _)| key)
+    }
+
     fn locate(&self, slot: u32, path: &str) -> Option<(u32, u32)> {
-        let key = *self.keys.get(path)?;
+        let key = self.key(path)?;
         Some((key, *self.by_slot.get(slot as usize)?.places.get(&key)?))
     }
 
@@ -222,7 +243,10 @@ impl Watches {
         if let Some(moved) = watched.watchers.get(place as usize) {
             self.by_slot[moved.slot as usize].places.insert(key, place);
         } else if watched.watchers.is_empty() {
-            self.keys.remove(&self.watched.remove(key as usize).path);
+            let path = self.watched.remove(key as usize).path;
+            if let Ok(entry) = self.keys.find_entry(widen(self.hash(&path)), |e| e.0 == key) {
+                entry.remove();
+            }
         }
     }
 }

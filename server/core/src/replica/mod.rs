@@ -177,12 +177,13 @@ impl Replica {
         }
         let (clients, context) = self.clients_mut();
         clients.resume_waiting(context);
+        clients.continue_departures(context.now);
     }
 
     /// When `turn` is next needed if nothing arrives, on the steady clock.
     pub fn poll_timeout(&self) -> u64 {
         let can_send = self.clients.outbox.has_unsent() && self.consensus.leader().is_some();
-        if can_send || self.consensus.has_work() {
+        if can_send || self.consensus.has_work() || self.clients.has_departures() {
             return self.now.steady_us;
         }
         self.timers.next_tick_us.min(self.consensus.timeout_us().unwrap_or(u64::MAX))

@@ -49,7 +49,7 @@ impl Transaction<'_> {
         };
         ErrorCode::BadArguments.unless(path::is_valid(&path))?;
         let name = path::split(&path).unwrap_or_default().1.as_bytes();
-        if name.is_empty() || self.store.tree.child(parent, name).is_some() {
+        if self.store.tree.find(&path).is_some() {
             self.effects.contended = lifetime.owner().map(|_| path.into_owned());
             return Err(ErrorCode::NodeExists);
         }

@@ -1,18 +1,22 @@
-//! Finds a child by its parent and name. Sharded, so that growing never stalls for long.
+//! Finds a node by the hash of its whole path, which is not stored. Sharded, so that growing never
+//! stalls for long.
 
 use super::node::{Node, NodeId};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
 
 const SHARDS: usize = 256;
 /// How many lookups are warmed together.
 pub const WARMED: usize = 32;
 
-pub struct ChildIndex {
+/// Has every node but the root.
+pub struct PathIndex {
     shards: Vec<HashTable<Slot>>,
     hasher: RandomState,
+    /// Reused for each path that is spelled out.
+    path: Vec<u8>,
 }
 
 /// With the hash beside the id, growing a shard touches no node.
@@ -21,32 +25,23 @@ struct Slot {
     hash: u32,
 }
 
-impl Default for ChildIndex {
-    fn default() -> Self {
-        Self::with_capacity(0)
-    }
-}
-
-impl ChildIndex {
+impl PathIndex {
     pub fn with_capacity(nodes: usize) -> Self {
         let shards = (0..SHARDS).map(|_| HashTable::with_capacity(nodes / SHARDS)).collect();
-        Self { shards, hasher: RandomState::default() }
+        Self { shards, hasher: RandomState::default(), path: Vec::new() }
     }
 
-    pub fn find(&self, nodes: &[Node], parent: NodeId, name: &[u8]) -> Option<NodeId> {
-        let (shard, hash) = self.locate(parent, name);
-        let is_it = |slot: &Slot| {
-            let node = &nodes[slot.id.0 as usize];
-            slot.hash == hash && node.parent == parent && node.content.name() == name
-        };
+    pub fn find(&self, nodes: &[Node], path: &[u8]) -> Option<NodeId> {
+        let (shard, hash) = self.locate(path);
+        let is_it = |slot: &Slot| slot.hash == hash && has_path(nodes, slot.id, path);
         self.shards[shard].find(widen(hash), is_it).map(|slot| slot.id)
     }
 
     /// See `Tree::warm`. Each step is a short loop, so that its misses overlap.
-    pub fn warm<'a>(&self, nodes: &[Node], children: impl Iterator<Item = (NodeId, &'a [u8])>) {
+    pub fn warm<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
         let (mut places, mut found, mut count) = ([(0, 0); WARMED], [NodeId::ROOT; WARMED], 0);
-        for (place, (parent, name)) in places.iter_mut().zip(children) {
-            (*place, count) = (self.locate(parent, name), count + 1);
+        for (place, path) in places.iter_mut().zip(paths) {
+            (*place, count) = (self.locate(path), count + 1);
         }
         for (id, &(shard, hash)) in found.iter_mut().zip(&places[..count]) {
             let slot = self.shards[shard].find(widen(hash), |slot| slot.hash == hash);
@@ -57,25 +52,55 @@ impl ChildIndex {
         black_box(found.fold(0, |sum, node| sum ^ node.content.sample()));
     }
 
-    pub fn insert(&mut self, id: NodeId, node: &Node) {
-        let (shard, hash) = self.locate(node.parent, node.content.name());
+    pub fn insert(&mut self, nodes: &[Node], id: NodeId) {
+        spell(nodes, id, &mut self.path);
+        let (shard, hash) = self.locate(&self.path);
         self.shards[shard].insert_unique(widen(hash), Slot { id, hash }, |slot| widen(slot.hash));
     }
 
-    pub fn remove(&mut self, id: NodeId, node: &Node) {
-        let (shard, hash) = self.locate(node.parent, node.content.name());
+    pub fn remove(&mut self, nodes: &[Node], id: NodeId) {
+        spell(nodes, id, &mut self.path);
+        let (shard, hash) = self.locate(&self.path);
         if let Ok(entry) = self.shards[shard].find_entry(widen(hash), |slot| slot.id == id) {
             entry.remove();
         }
     }
 
-    fn locate(&self, parent: NodeId, name: &[u8]) -> (usize, u32) {
-        let hash = self.hasher.hash_one((parent, name));
+    fn locate(&self, path: &[u8]) -> (usize, u32) {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(path);
+        let hash = hasher.finish();
         ((hash >> 32) as usize % SHARDS, hash as u32)
     }
 }
 
 /// The table takes its bucket from the low bits and its tag from the high ones.
-fn widen(hash: u32) -> u64 {
+pub fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
+}
+
+/// The node's name, its parent's, and so on. The root has none.
+fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let node = (id != NodeId::ROOT).then(|| &nodes[id.0 as usize])?;
+        id = node.parent;
+        Some(node.content.name())
+    })
+}
+
+fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
+    names_upwards(nodes, id)
+        .try_fold(path, |path, name| path.strip_suffix(name)?.strip_suffix(b"/"))
+        .is_some_and(<[u8]>::is_empty)
+}
+
+/// Replaces `path` with the node's, which for the root is empty.
+pub fn spell(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
+    let mut end = names_upwards(nodes, id).map(|name| 1 + name.len()).sum();
+    path.clear();
+    path.resize(end, b'/');
+    for name in names_upwards(nodes, id) {
+        path[end - name.len()..end].copy_from_slice(name);
+        end -= 1 + name.len();
+    }
 }

@@ -18,6 +18,7 @@ mod write;
 
 pub use apply::{Outcome, Stamp};
 pub use index::WARMED;
+pub(crate) use index::widen;
 
 use crate::ids::{ServerId, SessionId, Zxid};
 use acl::{AclId, Identity, Permission};

@@ -1,7 +1,7 @@
 //! Quotas, which clients keep as plain nodes under `/zookeeper/quota`. Usage is not stored: the
 //! tree already knows the size of every subtree.
 
-use super::node::{Node, NodeId};
+use super::node::Node;
 use super::tree::Tree;
 use super::write::Transaction;
 use crate::wire::reply::Status;
@@ -20,13 +20,18 @@ fn usage(node: Option<&Node>) -> (i64, i64) {
 
 /// The nearest quota on or above `path`: its subject and its limits.
 fn nearest<'a>(tree: &'a Tree, path: &'a str) -> Option<(&'a str, &'a [u8])> {
-    let mut mirror = tree.child(tree.child(NodeId::ROOT, b"zookeeper")?, b"quota")?;
-    let (mut found, mut end) = (None, 0);
+    if tree.get(path::QUOTA)?.children().is_empty() {
+        return None;
+    }
+    let (mut found, mut mirror) = (None, path::QUOTA.to_owned());
     for name in path.split('/').skip(1) {
-        let Some(child) = tree.child(mirror, name.as_bytes()) else { break };
-        (mirror, end) = (child, end + 1 + name.len());
-        if let Some(limits) = tree.child(mirror, b"zookeeper_limits") {
-            found = Some((&path[..end], tree[limits].content.data().unwrap_or_default()));
+        mirror.extend(["/", name]);
+        if tree.find(&mirror).is_none() {
+            break;
+        }
+        if let Some(limits) = tree.get(&path::join(&mirror, "zookeeper_limits")) {
+            let subject = &path[..mirror.len() - path::QUOTA.len()];
+            found = Some((subject, limits.content.data().unwrap_or_default()));
         }
     }
     found

@@ -2,11 +2,11 @@
 //! `modify`, which keep the indexes, the digest and a running snapshot right.
 
 use super::acl::{AclEntry, AclId, AclTable, Permission};
-use super::index::{ChildIndex, WARMED};
+use super::index::{self, PathIndex};
 use super::node::{Content, Details, Lifetime, Node, NodeId};
 use super::snapshot::Capture;
 use crate::ids::{SessionId, Zxid};
-use crate::wire::jute::Reader;
+use crate::wire::jute::{self, Reader};
 use foldhash::{HashMap, HashSet};
 
 /// A parent is tracked from this many creates, so that the end of its numbers is seen coming.
@@ -19,7 +19,7 @@ pub struct Tree {
     pub(super) nodes: Vec<Node>,
     /// Reused last in, first out, so that undoing a delete gives the node its id back.
     free: Vec<NodeId>,
-    index: ChildIndex,
+    index: PathIndex,
     ephemerals: HashMap<SessionId, HashSet<NodeId>>,
     ephemeral_count: usize,
     /// Containers and TTL nodes.
@@ -57,7 +57,7 @@ impl Tree {
     fn unindexed(acls: AclTable, nodes: Vec<Node>) -> Self {
         Self {
             acls,
-            index: ChildIndex::with_capacity(nodes.len()),
+            index: PathIndex::with_capacity(nodes.len()),
             nodes,
             free: Vec::new(),
             ephemerals: HashMap::default(),
@@ -85,6 +85,7 @@ impl Tree {
             visited += 1;
         }
         for &id in top_down[1..].iter().rev() {
+            tree.index.insert(&tree.nodes, id);
             let node = &tree[id];
             let (parent, count, bytes) = (node.parent, node.descendants(), node.subtree_bytes());
             let family = tree.nodes[parent.0 as usize].family_mut();
@@ -98,40 +99,24 @@ impl Tree {
     pub fn find(&self, path: &str) -> Option<NodeId> {
         match path.as_bytes() {
             b"" | b"/" => Some(NodeId::ROOT),
-            [b'/', names @ ..] => (names.split(|&byte| byte == b'/'))
-                .try_fold(NodeId::ROOT, |parent, name| self.child(parent, name)),
-            _ => None,
+            path => self.index.find(&self.nodes, path),
         }
     }
 
     /// Draws the nodes that these request bodies name into the processor's cache. A lookup spends
     /// most of its time waiting for memory, and many can wait together.
     pub fn warm<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
-        let children = bodies.take(WARMED).filter_map(|body| {
-            let path = Reader(body).bytes().ok()?.get(1..)?;
-            let mut names = path.split(|&byte| byte == b'/');
-            let name = names.next_back()?;
-            Some((names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))?, name))
-        });
-        self.index.warm(&self.nodes, children);
+        self.index.warm(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {
         self.find(path).map(|id| &self[id])
     }
 
-    pub fn child(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
-        self.index.find(&self.nodes, parent, name)
-    }
-
     pub fn path(&self, id: NodeId) -> String {
-        let upwards = std::iter::successors(Some(id), |&id| Some(self[id].parent));
-        let mut names: Vec<&[u8]> = upwards
-            .take_while(|&id| id != NodeId::ROOT)
-            .map(|id| self[id].content.name())
-            .collect();
-        names.reverse();
-        ["/", &String::from_utf8_lossy(&names.join(&b'/'))].concat()
+        let mut path = Vec::new();
+        index::spell(&self.nodes, id, &mut path);
+        if path.is_empty() { "/".into() } else { jute::text(&path).into_owned() }
     }
 
     pub fn node_count(&self) -> usize {
@@ -175,6 +160,7 @@ impl Tree {
         node.parent = parent;
         self.nodes[id.0 as usize] = node;
         self.link(id);
+        self.index.insert(&self.nodes, id);
         self.count_in(id);
         self.grow_ancestors(id, 1, bytes);
         id
@@ -186,6 +172,7 @@ impl Tree {
         self.preserve(self[id].parent);
         self.grow_ancestors(id, -1, -(self[id].content.data_length() as i64));
         self.count_out(id);
+        self.index.remove(&self.nodes, id);
         self.unlink(id);
         self.free.push(id);
         std::mem::replace(&mut self.nodes[id.0 as usize], vacant())
@@ -218,13 +205,10 @@ impl Tree {
         let position = children.len() as u32;
         children.push(id);
         self.nodes[id.0 as usize].position = position;
-        self.index.insert(id, &self.nodes[id.0 as usize]);
     }
 
     fn unlink(&mut self, id: NodeId) {
-        let node = &self.nodes[id.0 as usize];
-        self.index.remove(id, node);
-        let (parent, position) = (node.parent, node.position);
+        let Node { parent, position, .. } = self[id];
         let children = &mut self.nodes[parent.0 as usize].family_mut().children;
         children.swap_remove(position as usize);
         if let Some(&moved) = children.get(position as usize) {

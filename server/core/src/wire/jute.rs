@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
 }
 
 /// The strict check is several times quicker, and nearly always enough.
-pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
