@@ -30,6 +30,21 @@ def test_watches_are_counted_by_kind_and_go_with_their_session(rig, server, coll
     assert server.metrics()("paddock_watches") == 0
 
 
+def test_thousands_of_watches_go_with_their_connection_and_reach_nobody_else(rig, server):
+    paths = [f"/n{number}" for number in range(7000)]
+    leaving, staying = rig.session(server), rig.session(server)
+    leaving.all_ok([create(path) for path in paths])
+    leaving.all_ok([get(path, watch=True) for path in paths])
+    staying.ok(get("/n1", watch=True))
+    assert server.metrics()("paddock_watches") == len(paths) + 1
+    leaving.socket.close()
+    wait_for(lambda: server.metrics()("paddock_watches") == 1)
+
+    newcomer = rig.session(server)
+    newcomer.all_ok([set_data(path) for path in paths])
+    assert (len(newcomer.take_events()), len(staying.take_events())) == (0, 1)
+
+
 def test_the_top_sessions_and_paths_are_those_of_the_whole_cluster(rig, cluster):
     sessions = [rig.session(server) for server in cluster]
     for session in sessions:

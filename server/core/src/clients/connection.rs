@@ -110,7 +110,7 @@ pub struct Connection {
     pub(super) output: Vec<u8>,
     /// How much of `output` has gone.
     pub(super) output_sent: usize,
-    /// `output` waits for the reply to a write, or else for the next tick.
+    /// `output` waits for the reply to a write, or else for a tick.
     pub(super) is_corked: bool,
     /// Each with the time it arrived.
     pub(super) queue: VecDeque<(Pending, u64)>,

@@ -3,7 +3,7 @@
 use super::budget::LARGE_BYTES;
 use super::connection::{CloseReason, Pause, Pending, Phase};
 use super::{Clients, Context};
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, Now};
 use crate::store::WARMED;
 use crate::store::command::{Command, LoggedRequest};
 use crate::wire::jute::Reader;
@@ -68,15 +68,17 @@ impl Clients {
         }
     }
 
-    pub(super) fn cork(&mut self, slot: usize) {
+    pub(super) fn cork(&mut self, slot: usize, until_us: u64) {
         self.connections[slot].is_corked = true;
-        self.corked.push(self.id_at(slot));
+        self.corked.push((self.id_at(slot), until_us));
     }
 
     /// Called each tick, so that a write that takes long does not hold up the replies before it.
-    pub fn uncork(&mut self) {
-        while let Some(id) = self.corked.pop() {
-            if let Some(slot) = self.open_slot(id)
+    pub fn uncork(&mut self, now: Now) {
+        for (id, until_us) in std::mem::take(&mut self.corked) {
+            if until_us > now.steady_us {
+                self.corked.push((id, until_us));
+            } else if let Some(slot) = self.open_slot(id)
                 && std::mem::take(&mut self.connections[slot].is_corked)
             {
                 self.mark_dirty(slot);
@@ -246,7 +248,7 @@ impl Clients {
         connection.enqueue(Pending::Logged { xid, op }, context.now.steady_us);
         // Their replies can share a send with the write's.
         if follows_reads {
-            self.cork(slot);
+            self.cork(slot, context.now.steady_us);
         }
         Ok(())
     }

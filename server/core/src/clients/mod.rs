@@ -79,8 +79,8 @@ pub struct Clients {
     waiting_for_memory: VecDeque<ConnectionId>,
     /// Connections with output to send, input to take again, or a socket to close.
     dirty: Vec<ConnectionId>,
-    /// Those that have been corked since the last tick.
-    corked: Vec<ConnectionId>,
+    /// Each with the time after which a tick uncorks it.
+    corked: Vec<(ConnectionId, u64)>,
     /// The slots of connections that are gone but for their watches.
     departing: VecDeque<usize>,
     words: Vec<(ConnectionId, [u8; 4])>,

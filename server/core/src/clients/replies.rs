@@ -3,11 +3,14 @@
 use super::activity::Served;
 use super::connection::{CloseReason, Pause, Pending, Phase};
 use super::{Clients, Context};
-use crate::ids::{ConnectionId, Zxid};
+use crate::ids::{ConnectionId, MILLISECOND_US, Zxid};
 use crate::store::Outcome;
 use crate::wire::reply::{Status, put_reply};
 use crate::wire::request::Request;
 use crate::wire::{ErrorCode, Op};
+
+/// kazoo reports a refusal as a timeout if it comes before its `start` has returned.
+const SASL_REFUSAL_DELAY_US: u64 = 50 * MILLISECOND_US;
 
 impl Clients {
     /// One of this server's own commands has been applied.
@@ -104,9 +107,8 @@ impl Clients {
     ) {
         self.decide(slot, request, Err(error), &[], context);
         self.connections[slot].phase = Phase::Finishing(reason);
-        // kazoo reports a refusal as a timeout if it comes before its `start` has returned.
         if request.op == Op::Sasl {
-            self.cork(slot);
+            self.cork(slot, context.now.steady_us + SASL_REFUSAL_DELAY_US);
         }
     }
 

@@ -54,7 +54,7 @@ impl Replica {
             self.beat();
         }
         let (clients, context) = self.clients_mut();
-        clients.uncork();
+        clients.uncork(context.now);
         if slow || context.lease_age_us.is_some_and(|age_us| age_us > 2 * TICK_US) {
             clients.sweep(context);
         }
