@@ -107,9 +107,12 @@ def test_without_a_quorum_read_only_clients_are_served_until_it_is_back(rig, ser
     assert zk.retry(zk.create, "/a") == "/a"
 
 
-def test_a_server_that_starts_alone_serves_its_data_read_only(rig):
+@pytest.mark.parametrize("role", ["leader", "follower"])
+def test_a_server_that_starts_alone_serves_its_data_read_only(rig, role):
     cluster = rig.cluster(settings={"readonlymode.enabled": "true"})
-    rig.session(cluster[0]).ok(create("/config", "last known"))
-    for server in cluster:
+    alone = cluster.leader() if role == "leader" else cluster.followers()[0]
+    others = [server for server in cluster if server is not alone]
+    rig.session(alone).ok(create("/config", "last known"))
+    for server in [alone, *others]:
         server.stop()
-    assert rig.kazoo(cluster[0].start(), read_only=True).get("/config")[0] == b"last known"
+    assert rig.kazoo(alone.start(), read_only=True).get("/config")[0] == b"last known"

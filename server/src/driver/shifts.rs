@@ -88,7 +88,7 @@ impl Shifts {
             self.arm_bell(&mut desk, false)?;
             desk.driver.handle_job_done(done?);
         }
-        Ok(())
+        desk.driver.finish_log()
     }
 
     fn deputize(&self) {

@@ -72,6 +72,16 @@ impl Driver {
         }
     }
 
+    /// Waits for the disk.
+    pub(super) fn finish_log(&mut self) -> Result<()> {
+        self.replica.seal_log();
+        self.write_to_disk();
+        while let Some(job) = self.poll_job() {
+            self.handle_job_done(job.run()?);
+        }
+        Ok(())
+    }
+
     pub(super) fn poll_job(&mut self) -> Option<Job> {
         self.writer.as_mut()?.poll_job()
     }

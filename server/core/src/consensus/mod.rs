@@ -212,6 +212,11 @@ impl Consensus {
         self.node.advance_apply_to(applied.max(self.node.raft.raft_log.applied));
     }
 
+    /// The next `poll` writes the commit index, if the disk lacks it.
+    pub fn seal(&mut self) {
+        self.persistence.seal(self.hard_state());
+    }
+
     pub fn has_work(&self) -> bool {
         self.node.has_ready() || self.persistence.has_work(self.hard_state())
     }

@@ -49,6 +49,11 @@ impl Persistence {
         self.seal_due = quiet && now != self.written;
     }
 
+    /// Writes it alone without waiting for quiet.
+    pub fn seal(&mut self, now: HardState) {
+        self.seal_due = now != self.written;
+    }
+
     fn must_write(&self, now: HardState) -> bool {
         self.seal_due || HardState { commit: self.written.commit, ..now } != self.written
     }

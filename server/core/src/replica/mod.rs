@@ -180,6 +180,12 @@ impl Replica {
         clients.continue_departures(context.now);
     }
 
+    /// Comes after the last turn, so that a start without a quorum serves all that was applied.
+    pub fn seal_log(&mut self) {
+        self.consensus.seal();
+        self.advance();
+    }
+
     /// When `turn` is next needed if nothing arrives, on the steady clock.
     pub fn poll_timeout(&self) -> u64 {
         let can_send = self.clients.outbox.has_unsent() && self.consensus.leader().is_some();
