@@ -45,12 +45,13 @@ class Cluster(Generic[S]):
         return ",".join(server.address for server in self)
 
     def start(self) -> Self:
-        """Starts those that are not running, and waits until all serve."""
+        """Starts those that are not running, and waits until all serve with a quorum."""
         for server in self:
             if not server.running:
                 server.launch()
         for server in self:
             server.wait_until_serving()
+        wait_for(lambda: all(server.mode != "read-only" for server in self), "all to take writes")
         return self
 
     def kill(self) -> None:

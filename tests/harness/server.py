@@ -101,7 +101,7 @@ class Server(Process):
 
     @property
     def mode(self) -> str | None:
-        """`standalone`, `leader`, `follower` or `observer`."""
+        """`standalone`, `leader`, `follower`, `observer` or `read-only`."""
         return self.srvr().get("Mode")
 
 
