@@ -28,7 +28,7 @@ impl Round {
     fn take(driver: &mut Driver, serial: u64) -> Self {
         driver.replica.handle_exported(serial);
         let (records, next_serial) = match driver.replica.is_leading() {
-            true => driver.replica.observer().history.unexported(serial, RECORDS_PER_ROUND),
+            true => driver.replica.monitor().history.unexported(serial, RECORDS_PER_ROUND),
             false => (Vec::new(), serial),
         };
         Self { author: driver.author(), records, next_serial, local: driver.backlog.take() }

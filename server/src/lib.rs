@@ -16,7 +16,7 @@ mod offline;
 
 mod ports;
 
-mod site;
+mod instance;
 
 mod metrics;
 
@@ -28,7 +28,7 @@ mod driver;
 
 mod peers;
 
-mod founding;
+mod bootstrap;
 
 mod export;
 

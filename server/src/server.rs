@@ -4,11 +4,11 @@ use crate::config::Config;
 use crate::disk::Layout;
 use crate::driver::{Driver, Handle};
 use crate::http::{Routes, token};
+use crate::instance::Instance;
 use crate::metrics::Metrics;
 use crate::peers::Peers;
 use crate::ports::Ports;
-use crate::site::Site;
-use crate::{clock, export, founding, systemd};
+use crate::{bootstrap, clock, export, systemd};
 use anyhow::{Context, Result, anyhow, ensure};
 use paddock_core::ids::SECOND_US;
 use paddock_core::observe::report::address_text;
@@ -36,7 +36,7 @@ pub struct Server {
 #[derive(Clone)]
 pub struct Remote {
     handle: Handle,
-    site: Arc<Site>,
+    instance: Arc<Instance>,
 }
 
 impl Remote {
@@ -45,7 +45,7 @@ impl Remote {
     }
 
     pub fn reload_certificates(&self) {
-        for credentials in self.site.credentials() {
+        for credentials in self.instance.credentials() {
             credentials.reload();
         }
     }
@@ -64,25 +64,25 @@ impl Server {
         let mut ports = Ports::bind(&config)?;
         let collector = Collector::new(SERVICE, &config.traces)?;
         let token = token::load_or_make(&config.token_file())?.into();
-        let site = Arc::new(Site::new(config, layout, &ports, collector.is_some())?);
+        let instance = Arc::new(Instance::new(config, layout, &ports, collector.is_some())?);
 
         let (transfers, wanted_transfers) = tokio::sync::mpsc::unbounded_channel();
         let listeners = [ports.clients.take(), ports.clients_tls.take()];
         let mut driver =
-            Driver::new(site.clone(), listeners, Metrics::new(dropped.clone()), transfers)?;
-        founding::begin_alone(&mut driver)?;
-        announce(&site);
+            Driver::new(instance.clone(), listeners, Metrics::new(dropped.clone()), transfers)?;
+        bootstrap::begin_alone(&mut driver)?;
+        announce(&instance);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = driver.handle();
-        let peers = Peers::new(handle.clone(), site.clone());
+        let peers = Peers::new(handle.clone(), instance.clone());
         if let Some(collector) = collector {
             runtime.spawn(export::run(handle.clone(), collector, dropped));
         }
         if ports.peers.is_some() {
             runtime.spawn(peers.clone().send_snapshots(wanted_transfers));
         }
-        let routes = Routes { handle: handle.clone(), peers, site: site.clone(), token };
+        let routes = Routes { handle: handle.clone(), peers, instance: instance.clone(), token };
         spawn_tasks(&runtime, ports, routes, driver.has_begun())?;
 
         let (running, ended) = oneshot::channel();
@@ -93,7 +93,7 @@ impl Server {
         Ok(Self {
             driver: Builder::new().name("driver".into()).spawn(|| driver.run())?,
             tasks: (running, Builder::new().name("tasks".into()).spawn(run_tasks)?),
-            remote: Remote { handle, site },
+            remote: Remote { handle, instance },
             _claim: claim,
         })
     }
@@ -136,7 +136,7 @@ impl Server {
 
 fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool) -> Result<()> {
     let _inside = runtime.enter();
-    let Routes { handle, peers, site, .. } = routes.clone();
+    let Routes { handle, peers, instance, .. } = routes.clone();
     let adopt = |port: Option<_>| port.map(TcpListener::from_std).transpose();
     if let Some(listener) = adopt(ports.http)? {
         tokio::spawn(routes.clone().serve(listener));
@@ -144,7 +144,7 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
     if let Some(listener) = adopt(ports.metrics)? {
         tokio::spawn(routes.serve_metrics(listener));
     }
-    for credentials in site.credentials() {
+    for credentials in instance.credentials() {
         tokio::spawn(credentials.clone().follow());
     }
     tokio::spawn(systemd::report(handle.clone()));
@@ -152,7 +152,7 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
         tokio::spawn(peers.clone().serve(listener));
         tokio::spawn(async move {
             if !has_begun
-                && let Err(error) = founding::begin_with_peers(site, &peers, &handle).await
+                && let Err(error) = bootstrap::begin_with_peers(instance, &peers, &handle).await
             {
                 handle.tell(|driver| driver.fail(error));
             }
@@ -162,16 +162,16 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
     Ok(())
 }
 
-fn announce(site: &Site) {
-    let warnings = site.warnings((clock::now().unix_us / SECOND_US) as i64);
-    for warning in site.config.warnings.iter().chain(&warnings) {
+fn announce(instance: &Instance) {
+    let warnings = instance.warnings((clock::now().unix_us / SECOND_US) as i64);
+    for warning in instance.config.warnings.iter().chain(&warnings) {
         tracing::warn!("{warning}");
     }
-    let clients = address_text(site.client_address.or(site.tls_address));
+    let clients = address_text(instance.client_address.or(instance.tls_address));
     tracing::info!(
-        id = site.id(),
-        http = %address_text(site.http_address),
-        data = %site.layout.snapshots.display(),
+        id = instance.id(),
+        http = %address_text(instance.http_address),
+        data = %instance.layout.snapshots.display(),
         "Paddock {} is listening on {clients}",
         env!("CARGO_PKG_VERSION")
     );

@@ -9,17 +9,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::oneshot;
 
-type Errand = Box<dyn FnOnce(&mut Driver) + Send>;
+type Call = Box<dyn FnOnce(&mut Driver) + Send>;
 
 #[derive(Clone)]
 pub struct Handle {
-    errands: Sender<Errand>,
+    calls: Sender<Call>,
     waker: Arc<Waker>,
 }
 
 impl Handle {
-    pub fn tell(&self, errand: impl FnOnce(&mut Driver) + Send + 'static) {
-        if self.errands.send(Box::new(errand)).is_ok() {
+    pub fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {
+        if self.calls.send(Box::new(call)).is_ok() {
             let _ = self.waker.wake();
         }
     }
@@ -36,21 +36,21 @@ impl Handle {
 
 pub(super) struct Mailbox {
     handle: Handle,
-    errands: Receiver<Errand>,
+    calls: Receiver<Call>,
 }
 
 impl Mailbox {
     pub fn new(registry: &Registry) -> io::Result<Self> {
-        let (sender, errands) = mpsc::channel();
+        let (sender, calls) = mpsc::channel();
         let waker = Arc::new(Waker::new(registry, MAILBOX)?);
-        Ok(Self { handle: Handle { errands: sender, waker }, errands })
+        Ok(Self { handle: Handle { calls: sender, waker }, calls })
     }
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    pub fn poll(&self) -> Option<Errand> {
-        self.errands.try_recv().ok()
+    pub fn poll(&self) -> Option<Call> {
+        self.calls.try_recv().ok()
     }
 }

@@ -1,10 +1,10 @@
 //! The owner of the replica. Each turn it reads what has arrived, lets the replica work,
 //! and sends what came of it, so the cost of a sync or a system call is shared by all that waited.
 
+mod event_loop;
 mod handle;
 mod links;
-mod logbook;
-mod shifts;
+mod log_messages;
 mod sockets;
 mod storage;
 mod stream;
@@ -16,14 +16,14 @@ pub use stream::Stream;
 
 use crate::clock;
 use crate::disk::Writer;
+use crate::instance::Instance;
 use crate::metrics::Metrics;
-use crate::site::Site;
 use crate::spans::{Author, Backlog};
 use crate::status::Status;
 use anyhow::{Error, Result, anyhow};
 use handle::Mailbox;
 use links::Links;
-use logbook::Logbook;
+use log_messages::LogMessages;
 use mio::{Events, Poll, Token};
 use paddock_core::consensus::{HardState, Recovered};
 use paddock_core::ids::{Now, SECOND_US, ServerId};
@@ -48,7 +48,7 @@ pub struct Driver {
     pub replica: Replica,
     pub metrics: Metrics,
     pub backlog: Backlog,
-    pub site: Arc<Site>,
+    pub instance: Arc<Instance>,
     poll: Poll,
     mailbox: Mailbox,
     sockets: Sockets,
@@ -57,7 +57,7 @@ pub struct Driver {
     /// The leader's snapshot, between `handle_snapshot` and its `DiskTask::Install`.
     incoming: Option<(TempPath, u64)>,
     waiters: Waiters,
-    logbook: Logbook,
+    log_messages: LogMessages,
     /// Holds at most one for each member.
     transfers: UnboundedSender<Transfer>,
     ids: Ids,
@@ -70,15 +70,15 @@ struct Stopping {
     hand_overs: clock::Throttle,
 }
 
-fn new_replica(site: &Site, image: Image, log: Recovered) -> Result<Replica> {
+fn new_replica(instance: &Instance, image: Image, log: Recovered) -> Result<Replica> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
-    Ok(Replica::new(site.replica_settings(), image, log, secret, clock::now())?)
+    Ok(Replica::new(instance.replica_settings(), image, log, secret, clock::now())?)
 }
 
 impl Driver {
     pub fn new(
-        site: Arc<Site>,
+        instance: Arc<Instance>,
         listeners: Listeners,
         metrics: Metrics,
         transfers: UnboundedSender<Transfer>,
@@ -87,22 +87,22 @@ impl Driver {
         let hard_state = HardState { joining: true, ..HardState::default() };
         let nothing = Recovered { hard_state, entries: Vec::new() };
         Ok(Self {
-            replica: new_replica(&site, Image::default(), nothing)?,
+            replica: new_replica(&instance, Image::default(), nothing)?,
             metrics,
             backlog: Backlog::default(),
             mailbox: Mailbox::new(poll.registry())?,
-            sockets: Sockets::new(&site, listeners, poll.registry())?,
+            sockets: Sockets::new(&instance, listeners, poll.registry())?,
             links: Links::default(),
             writer: None,
             incoming: None,
             waiters: Waiters::default(),
-            logbook: Logbook::default(),
+            log_messages: LogMessages::default(),
             transfers,
-            ids: Ids::new(&site.config.traces.cluster_name),
+            ids: Ids::new(&instance.config.traces.cluster_name),
             stopping: None,
             failure: None,
             poll,
-            site,
+            instance,
         })
     }
 
@@ -111,8 +111,8 @@ impl Driver {
     }
 
     pub fn status(&self) -> Status<'_> {
-        let (replica, metrics, site) = (&self.replica, &self.metrics, &*self.site);
-        Status { replica, metrics, site, now: clock::now() }
+        let (replica, metrics, instance) = (&self.replica, &self.metrics, &*self.instance);
+        Status { replica, metrics, instance, now: clock::now() }
     }
 
     pub fn author(&self) -> Author {
@@ -146,24 +146,25 @@ impl Driver {
             || self.has_snapshot_work()
     }
 
-    fn time_to_next_turn(&self, now: Now) -> Duration {
+    fn time_to_next_iteration(&self, now: Now) -> Duration {
         let wait_us = self.replica.poll_timeout().saturating_sub(now.steady_us);
         Duration::from_micros(if self.is_busy() { 0 } else { wait_us })
     }
 
-    fn take_turn(&mut self, events: &mut Events, may_wait: bool) -> Result<()> {
-        let wait = if may_wait { self.time_to_next_turn(clock::now()) } else { Duration::ZERO };
+    fn run_iteration(&mut self, events: &mut Events, may_wait: bool) -> Result<()> {
+        let wait =
+            if may_wait { self.time_to_next_iteration(clock::now()) } else { Duration::ZERO };
         match self.poll.poll(events, Some(wait)) {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
             polled => polled?,
         }
         if self.failure.is_none() {
-            self.turn(events);
+            self.iterate(events);
         }
         self.failure.take().map_or(Ok(()), Err)
     }
 
-    fn turn(&mut self, events: &Events) {
+    fn iterate(&mut self, events: &Events) {
         let now = clock::now();
         self.replica.handle_time(now);
         for event in events {
@@ -176,15 +177,15 @@ impl Driver {
                 Token(slot) => self.sockets.handle_event(slot, event),
             }
         }
-        while let Some(errand) = self.mailbox.poll() {
-            errand(self);
+        while let Some(call) = self.mailbox.poll() {
+            call(self);
         }
         self.links.receive(&mut self.replica, now);
         if self.stopping.is_none() {
             self.sockets.accept(&mut self.replica, self.poll.registry());
             self.sockets.receive(&mut self.replica);
         }
-        self.replica.turn();
+        self.replica.step();
 
         self.write_to_disk();
         self.links.send(&mut self.replica, now);
@@ -209,10 +210,10 @@ impl Driver {
         }
         for record in output.records.drain(..) {
             self.metrics.count_record(&record);
-            logbook::note_record(&record, &author);
+            log_messages::note_record(&record, &author);
         }
         for notice in output.notices.drain(..) {
-            self.logbook.note(&notice, author.server);
+            self.log_messages.note(&notice, author.server);
             match notice {
                 Notice::Administered { ticket, result } => self.waiters.answer(ticket, result),
                 // A cluster's first leader is no change.
@@ -231,8 +232,8 @@ impl Driver {
         let mut dropped = std::mem::take(&mut output.spans_dropped);
         let activity = &mut self.replica.clients_mut().0.activity;
         self.metrics.count_activity(activity, now);
-        self.logbook.note_closes(&activity.closed);
-        if self.site.exports_spans {
+        self.log_messages.note_closes(&activity.closed);
+        if self.instance.exports_spans {
             dropped += self.backlog.add(activity, now);
         }
         activity.clear();

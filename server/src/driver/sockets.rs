@@ -2,7 +2,7 @@
 
 use super::{LISTENER, Stream};
 use crate::clock::Throttle;
-use crate::site::Site;
+use crate::instance::Instance;
 use mio::event::Event;
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
@@ -18,13 +18,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const READ_BYTES: usize = 64 << 10;
-const INPUT_PER_TURN_BYTES: usize = 512 << 10;
+const INPUT_PER_ITERATION_BYTES: usize = 512 << 10;
 /// What a read and a step of a TLS handshake cost, as bytes of requests that take as long.
 const READ_COST_BYTES: usize = 512;
 const HANDSHAKE_COST_BYTES: usize = 32 << 10;
-const ACCEPTS_PER_TURN: usize = 256;
+const ACCEPTS_PER_ITERATION: usize = 256;
 /// Fresh and postponed, each. An event for every client thus stalls nobody else.
-const SENDS_PER_TURN: usize = 512;
+const SENDS_PER_ITERATION: usize = 512;
 /// Left for the log, the peers and HTTP, so that a crowd of clients cannot stop the server.
 const RESERVED_FILES: u64 = 400;
 /// The first clients wait this long for the first election, instead of being turned away.
@@ -61,8 +61,8 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(site: &Site, ports: Listeners, registry: &Registry) -> io::Result<Self> {
-        let configs = [None, site.client_tls.as_ref().map(|tls| tls.accepting.clone())];
+    pub fn new(instance: &Instance, ports: Listeners, registry: &Registry) -> io::Result<Self> {
+        let configs = [None, instance.client_tls.as_ref().map(|tls| tls.accepting.clone())];
         let mut listeners = Vec::new();
         for (port, tls) in ports.into_iter().zip(configs) {
             if let Some(mut listener) = port.map(TcpListener::from_std) {
@@ -114,7 +114,8 @@ impl Sockets {
         }
         (self.has_callers, self.is_refusing) = (false, false);
         for port in 0..self.listeners.len() {
-            let mut accepted = (0..ACCEPTS_PER_TURN).map(|_| self.admit(port, replica, registry));
+            let mut accepted =
+                (0..ACCEPTS_PER_ITERATION).map(|_| self.admit(port, replica, registry));
             let failure = accepted.find_map(Result::err);
             let is_empty = failure.as_ref().is_some_and(|e| e.kind() == ErrorKind::WouldBlock);
             self.has_callers |= !is_empty;
@@ -162,7 +163,8 @@ impl Sockets {
         let (clients, context) = replica.clients_mut();
         let mut spent = 0;
         for _ in 0..self.readable.len() {
-            let Some(slot) = self.readable.pop_front_if(|_| spent < INPUT_PER_TURN_BYTES) else {
+            let Some(slot) = self.readable.pop_front_if(|_| spent < INPUT_PER_ITERATION_BYTES)
+            else {
                 return;
             };
             let Some(socket) = &mut self.by_slot[slot] else { continue };
@@ -192,10 +194,10 @@ impl Sockets {
     pub fn send(&mut self, replica: &mut Replica) {
         let (clients, context) = replica.clients_mut();
         clients.take_dirty(&mut self.dirty);
-        for id in self.dirty.drain(SENDS_PER_TURN.min(self.dirty.len())..) {
+        for id in self.dirty.drain(SENDS_PER_ITERATION.min(self.dirty.len())..) {
             self.by_slot[id.slot as usize].iter_mut().for_each(|s| s.postpone(&mut self.writable));
         }
-        let postponed = self.writable.drain(..SENDS_PER_TURN.min(self.writable.len()));
+        let postponed = self.writable.drain(..SENDS_PER_ITERATION.min(self.writable.len()));
         for (id, was_postponed) in
             self.dirty.drain(..).map(|id| (id, false)).chain(postponed.map(|id| (id, true)))
         {

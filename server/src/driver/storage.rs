@@ -16,10 +16,10 @@ impl Driver {
     pub fn begin(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
         self.replica.clients_mut().0.close_all(CloseReason::NotServing);
         self.sockets.send(&mut self.replica);
-        self.replica = new_replica(&self.site, image, recovered)?;
+        self.replica = new_replica(&self.instance, image, recovered)?;
         let handle = self.handle();
         let tell = move |event| handle.tell(|driver| driver.handle_disk_event(event));
-        self.writer = Some(Writer::new(self.site.layout.clone(), log, Arc::new(tell)));
+        self.writer = Some(Writer::new(self.instance.layout.clone(), log, Arc::new(tell)));
         Ok(())
     }
 
@@ -74,7 +74,7 @@ impl Driver {
 
     /// Waits for the disk.
     pub(super) fn finish_log(&mut self) -> Result<()> {
-        self.replica.seal_log();
+        self.replica.write_commit_index();
         self.write_to_disk();
         while let Some(job) = self.poll_job() {
             self.handle_job_done(job.run()?);

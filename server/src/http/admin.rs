@@ -1,7 +1,7 @@
 //! The routes that change the cluster or reveal its data. Each needs the admin token.
 
 use super::api::session_id;
-use super::{Answer, Refusal, Routes, parameter};
+use super::{Refusal, Reply, Routes, parameter};
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Limited, StreamBody};
@@ -35,7 +35,7 @@ fn server_id(text: &str) -> Result<ServerId, Refusal> {
 }
 
 impl Routes {
-    pub(super) async fn administer(&self, route: &[&str], request: Request) -> Answer {
+    pub(super) async fn administer(&self, route: &[&str], request: Request) -> Reply {
         let shown = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
         let shown = shown.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
         if !bool::from(shown.ct_eq(self.token.as_bytes())) {
@@ -121,11 +121,11 @@ impl Routes {
     }
 
     /// Holds every write that was acknowledged before it was asked for, on whichever server.
-    async fn backup(&self) -> Answer {
+    async fn backup(&self) -> Reply {
         self.apply(|ticket| Control::Barrier { ticket }).await?;
         let saved = self.handle.ask(|driver| driver.save_snapshot()).await?;
         saved.await.context("the server is stopping")?;
-        let file = tokio::fs::File::from_std(self.site.layout.open_snapshot()?);
+        let file = tokio::fs::File::from_std(self.instance.layout.open_snapshot()?);
         let chunks = ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data);
         tracing::info!("an administrator took a backup");
         let response = respond(StatusCode::OK, "application/octet-stream", "");

@@ -1,7 +1,7 @@
 //! The routes that only read. Any server answers for the whole cluster.
 
-use super::{Answer, Refusal, Routes, json, parameter};
-use crate::peers::{Query, Report};
+use super::{Refusal, Reply, Routes, json, parameter};
+use crate::peers::{Answer, Query};
 use paddock_core::ids::SessionId;
 use paddock_core::observe::report::{Listing, Reporter, SessionFacts, merge_watches};
 use paddock_telemetry::http::Request;
@@ -20,7 +20,7 @@ pub(super) fn session_id(text: &str) -> Result<SessionId, Refusal> {
 }
 
 impl Routes {
-    pub(super) async fn report(&self, route: &[&str], request: &Request) -> Answer {
+    pub(super) async fn report(&self, route: &[&str], request: &Request) -> Reply {
         let (listing, none) = (listing(request)?, SessionFacts::default());
         match *route {
             ["cluster"] => self.cluster().await,
@@ -60,42 +60,42 @@ impl Routes {
     async fn facts(&self) -> Result<SessionFacts, Refusal> {
         let mut all = SessionFacts::default();
         for (_, report) in self.peers.ask_all(Query::SessionFacts).await? {
-            if let Report::SessionFacts(facts) = report {
+            if let Answer::SessionFacts(facts) = report {
                 all.merge(facts);
             }
         }
         Ok(all)
     }
 
-    async fn cluster(&self) -> Answer {
+    async fn cluster(&self) -> Reply {
         let reports = self.peers.ask_all(Query::Status).await?;
         let mut cluster = self.handle.ask(|driver| driver.status().cluster()).await?;
         for (id, report) in reports {
             let member = cluster.members.iter_mut().find(|member| member.id == id);
-            if let (Some(member), Report::Status { role, status }) = (member, report) {
+            if let (Some(member), Answer::Status { role, status }) = (member, report) {
                 (member.role, member.status) = (role, Some(status));
             }
         }
         json(&cluster)
     }
 
-    async fn session(&self, id: SessionId, listing: Listing) -> Answer {
+    async fn session(&self, id: SessionId, listing: Listing) -> Reply {
         let query = Query::WatchedBy(id, listing.clone());
         let found = self.read(self.facts().await?, move |r| r.session(id, &listing)).await?;
         let mut detail =
             found.ok_or_else(|| Refusal::missing(format!("no live or recent session is {id}")))?;
         for (_, report) in self.peers.ask_all(query).await? {
-            if let Report::WatchedBy(paths) = report {
+            if let Answer::WatchedBy(paths) = report {
                 detail.watched.extend(paths);
             }
         }
         json(&detail)
     }
 
-    async fn watches(&self, listing: Listing) -> Answer {
+    async fn watches(&self, listing: Listing) -> Reply {
         let reports = self.peers.ask_all(Query::Watches(listing.clone())).await?;
         let views = reports.into_iter().filter_map(|(_, report)| match report {
-            Report::Watches(view) => Some(view),
+            Answer::Watches(view) => Some(view),
             _ => None,
         });
         json(&merge_watches(views.collect(), &listing))

@@ -6,8 +6,8 @@ mod console;
 pub mod token;
 
 use crate::driver::Handle;
+use crate::instance::Instance;
 use crate::peers::Peers;
-use crate::site::Site;
 use crate::status::COMMANDS;
 use hyper::Method;
 use paddock_telemetry::http::{self, Request, Response, StatusCode, text};
@@ -20,14 +20,14 @@ use tokio::net::TcpListener;
 pub struct Routes {
     pub handle: Handle,
     pub peers: Peers,
-    pub site: Arc<Site>,
+    pub instance: Arc<Instance>,
     pub token: Arc<str>,
 }
 
 /// Sent as one line of text.
 struct Refusal(StatusCode, String);
 
-type Answer = Result<Response, Refusal>;
+type Reply = Result<Response, Refusal>;
 
 impl Refusal {
     fn bad(why: impl ToString) -> Self {
@@ -49,7 +49,7 @@ impl From<anyhow::Error> for Refusal {
     }
 }
 
-fn json(value: &impl Serialize) -> Answer {
+fn json(value: &impl Serialize) -> Reply {
     let body = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
     Ok(http::respond(StatusCode::OK, "application/json", body))
 }
@@ -61,7 +61,7 @@ fn parameter(request: &Request, name: &str) -> Option<String> {
 
 impl Routes {
     pub async fn serve(self, listener: TcpListener) {
-        let tls = self.site.http_tls.as_ref().map(|tls| tls.accepting.clone().into());
+        let tls = self.instance.http_tls.as_ref().map(|tls| tls.accepting.clone().into());
         let handler = move |request| {
             let routes = self.clone();
             async move { settle(routes.answer(request).await) }
@@ -85,7 +85,7 @@ impl Routes {
         http::serve(listener, handler).await;
     }
 
-    async fn answer(&self, request: Request) -> Answer {
+    async fn answer(&self, request: Request) -> Reply {
         let path = request.uri().path().to_owned();
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -106,18 +106,18 @@ impl Routes {
         }
     }
 
-    async fn metrics(&self) -> Answer {
-        let registry = self.handle.ask(|d| d.metrics.refresh(&d.replica, &d.site)).await?;
+    async fn metrics(&self) -> Reply {
+        let registry = self.handle.ask(|d| d.metrics.refresh(&d.replica, &d.instance)).await?;
         Ok(http::metrics(&registry))
     }
 
-    async fn command(&self, name: String) -> Answer {
+    async fn command(&self, name: String) -> Reply {
         let unknown = json!({ "command": name, "error": format!("Unknown command: {name}") });
         let answer = self.handle.ask(move |driver| driver.status().answer_command(&name)).await?;
         json(&answer.unwrap_or(unknown))
     }
 }
 
-fn settle(answer: Answer) -> Response {
+fn settle(answer: Reply) -> Response {
     answer.unwrap_or_else(|Refusal(status, why)| text(status, why))
 }

@@ -1,7 +1,7 @@
 //! What is read off the replica at each scrape.
 
 use super::registry::Registry;
-use crate::site::Site;
+use crate::instance::Instance;
 use paddock_core::clients::watches::WatchKind;
 use paddock_core::observe::report::SessionFacts;
 use paddock_core::replica::Replica;
@@ -9,7 +9,7 @@ use paddock_core::store::node::NodeId;
 use paddock_tls::Credentials;
 use prometheus::Gauge;
 
-type Reading = fn(&Replica, &Site) -> f64;
+type Reading = fn(&Replica, &Instance) -> f64;
 
 /// The leader alone reports these, so that their sum over the servers is the cluster's.
 const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
@@ -43,13 +43,14 @@ const OF_THIS_SERVER: &[(&str, &str, Reading)] = &[
     ("client_buffer_bytes", "Memory in connections' buffers.", |r, _| {
         r.clients().buffered_bytes() as f64
     }),
-    ("disk_free_bytes", "Free space for its files.", |_, site| site.disk_space().0 as f64),
-    ("disk_total_bytes", "The size of that disk.", |_, site| site.disk_space().1 as f64),
+    ("disk_free_bytes", "Free space for its files.", |_, instance| instance.disk_space().0 as f64),
+    ("disk_total_bytes", "The size of that disk.", |_, instance| instance.disk_space().1 as f64),
     (
         "certificate_expiry_timestamp_seconds",
         "When its certificate ends; 0 with none.",
-        |_, site| {
-            site.credentials().filter_map(Credentials::expiry_s).min().unwrap_or_default() as f64
+        |_, instance| {
+            instance.credentials().filter_map(Credentials::expiry_s).min().unwrap_or_default()
+                as f64
         },
     ),
 ];
@@ -71,12 +72,12 @@ impl Gauges {
         }
     }
 
-    pub fn refresh(&self, replica: &Replica, site: &Site) {
+    pub fn refresh(&self, replica: &Replica, instance: &Instance) {
         for (gauge, reading) in &self.cluster {
-            gauge.set(if replica.is_leading() { reading(replica, site) } else { 0.0 });
+            gauge.set(if replica.is_leading() { reading(replica, instance) } else { 0.0 });
         }
         for (gauge, reading) in &self.server {
-            gauge.set(reading(replica, site));
+            gauge.set(reading(replica, instance));
         }
         for (gauge, count) in self.watches.iter().zip(replica.clients().watches.counts().0) {
             gauge.set(count.into());

@@ -9,7 +9,7 @@ mod watches;
 
 pub use requests::Totals;
 
-use crate::site::Site;
+use crate::instance::Instance;
 use gauges::Gauges;
 use paddock_core::clients::CloseReason;
 use paddock_core::clients::activity::Activity;
@@ -98,10 +98,10 @@ impl Metrics {
     }
 
     /// Brings every series up to date, for the caller to gather on its own thread.
-    pub fn refresh(&mut self, replica: &Replica, site: &Site) -> prometheus::Registry {
+    pub fn refresh(&mut self, replica: &Replica, instance: &Instance) -> prometheus::Registry {
         self.requests.flush();
         self.records.refresh(replica);
-        self.gauges.refresh(replica, site);
+        self.gauges.refresh(replica, instance);
         self.registry.0.clone()
     }
 }

@@ -3,7 +3,7 @@
 use super::registry::{LONG_SECONDS, Registry};
 use paddock_core::ids::seconds_between;
 use paddock_core::observe::OTHER_GROUP;
-use paddock_core::observe::record::{HoldEnd, Record, Turn};
+use paddock_core::observe::record::{Attempt, HoldEnd, Record};
 use paddock_core::observe::report::SessionFacts;
 use paddock_core::replica::Replica;
 use paddock_core::store::session::EndReason;
@@ -76,7 +76,7 @@ impl Records {
 
     pub fn count(&mut self, record: &Record) {
         // An election is meant to be held, and waited for, for months.
-        let is_timed = |turn: &Turn| turn.kind != LockKind::Election;
+        let is_timed = |attempt: &Attempt| attempt.kind != LockKind::Election;
         match record {
             Record::SessionOpened { .. } => self.opened.inc(),
             Record::SessionResumed => self.resumed.inc(),
@@ -84,15 +84,15 @@ impl Records {
                 self.ended[ended.reason as usize].inc();
                 self.lifetimes.observe(seconds_between(ended.opened_us, ended.ended_us));
             }
-            Record::WaitEnded { turn, ended_us, .. } if is_timed(turn) => {
-                let seconds = seconds_between(turn.party.queued_us, *ended_us);
-                self.group(&turn.group).waits.observe(seconds);
+            Record::WaitEnded { attempt, ended_us, .. } if is_timed(attempt) => {
+                let seconds = seconds_between(attempt.party.queued_us, *ended_us);
+                self.group(&attempt.group).waits.observe(seconds);
             }
             Record::WaitEnded { .. } => {}
-            Record::HoldEnded { turn, granted_us, ended_us, end } => {
-                let group = self.group(&turn.group);
+            Record::HoldEnded { attempt, granted_us, ended_us, end } => {
+                let group = self.group(&attempt.group);
                 group.releases.iter().filter(|(way, _)| way == end).for_each(|(_, n)| n.inc());
-                if is_timed(turn) {
+                if is_timed(attempt) {
                     group.holds.observe(seconds_between(*granted_us, *ended_us));
                 }
             }

@@ -1,7 +1,7 @@
 //! A connection to a peer, with or without TLS, before it has a purpose.
 
 use crate::driver::Stream;
-use crate::site::Secured;
+use crate::instance::Secured;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -33,7 +33,7 @@ impl Peers {
             for id in unlinked {
                 let Missing { since, attempt } =
                     missing.entry(id).or_insert(Missing { since: Instant::now(), attempt: None });
-                let is_due = id < self.site.id() || since.elapsed() > LOWER_WAITS;
+                let is_due = id < self.instance.id() || since.elapsed() > LOWER_WAITS;
                 if is_due && attempt.as_ref().is_none_or(JoinHandle::is_finished) {
                     *attempt = Some(tokio::spawn(self.clone().dial(id)));
                 }

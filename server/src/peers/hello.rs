@@ -38,7 +38,7 @@ pub type Rank = (u32, Zxid);
 
 /// How far a server has come in founding its cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum BootstrapState {
     Preparing,
     /// `founders` is a hash of the members in its config.
     Empty {

@@ -8,12 +8,12 @@ mod hello;
 mod query;
 mod transfer;
 
-pub use hello::{Rank, Standing};
-pub use query::{Query, Report};
+pub use hello::{BootstrapState, Rank};
+pub use query::{Answer, Query};
 
 use crate::clock::Throttle;
 use crate::driver::Handle;
-use crate::site::Site;
+use crate::instance::Instance;
 use anyhow::{Context, Result, anyhow, ensure};
 use channel::Channel;
 use hello::{Hello, Purpose};
@@ -27,24 +27,24 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 const MAX_CONNECTIONS: usize = 128;
-const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Peers {
     handle: Handle,
-    site: Arc<Site>,
+    instance: Arc<Instance>,
     /// What this server answers until its replica has begun.
-    standing: watch::Sender<Standing>,
+    standing: watch::Sender<BootstrapState>,
     complaints: Arc<Mutex<Throttle>>,
 }
 
 impl Peers {
-    pub fn new(handle: Handle, site: Arc<Site>) -> Self {
-        let standing = watch::Sender::new(Standing::Preparing);
-        Self { handle, site, standing, complaints: Arc::default() }
+    pub fn new(handle: Handle, instance: Arc<Instance>) -> Self {
+        let standing = watch::Sender::new(BootstrapState::Preparing);
+        Self { handle, instance, standing, complaints: Arc::default() }
     }
 
-    pub fn set_standing(&self, standing: Standing) {
+    pub fn set_bootstrap_state(&self, standing: BootstrapState) {
         self.standing.send_replace(standing);
     }
 
@@ -62,27 +62,34 @@ impl Peers {
     }
 
     async fn answer(&self, tcp: TcpStream) -> Result<()> {
-        let Some((channel, hello)) = timeout(GREETING_TIMEOUT, self.welcome(tcp)).await?? else {
+        let Some((channel, hello)) = timeout(HANDSHAKE_TIMEOUT, self.welcome(tcp)).await?? else {
             return Ok(());
         };
         match hello.purpose {
             Purpose::Link => self.link(hello.from, channel),
             Purpose::Snapshot { term } => self.take_snapshot(hello.from, term, channel).await,
             Purpose::Query(query) => self.answer_query(query, channel).await,
-            Purpose::FetchSnapshot => channel.send_file(self.site.layout.open_snapshot()?).await,
+            Purpose::FetchSnapshot => {
+                channel.send_file(self.instance.layout.open_snapshot()?).await
+            }
         }
     }
 
     /// `None` if the caller has only to try again.
     async fn welcome(&self, tcp: TcpStream) -> Result<Option<(Channel, Hello)>> {
-        let mut channel = Channel::accept(tcp, self.site.peer_tls.as_ref()).await?;
+        let mut channel = Channel::accept(tcp, self.instance.peer_tls.as_ref()).await?;
         let heard = async {
             let Some(hello) = Hello::receive(&mut channel).await? else { return Ok(None) };
             let (own, begun, members) = (self.handle)
                 .ask(|d| (Hello::of(d, 0, Purpose::Link), d.has_begun(), d.status().members()))
                 .await?;
-            if self.site.peer_tls.as_ref().is_some_and(|tls| tls.host_check == HostCheck::Verify) {
-                let listed = members.iter().chain(&self.site.config.replica.members);
+            if self
+                .instance
+                .peer_tls
+                .as_ref()
+                .is_some_and(|tls| tls.host_check == HostCheck::Verify)
+            {
+                let listed = members.iter().chain(&self.instance.config.replica.members);
                 let mut hosts = listed.filter_map(|member| split_address(&member.peer));
                 ensure!(
                     hosts.any(|(host, _)| channel.is_certified_for(host)),
@@ -106,9 +113,9 @@ impl Peers {
         let (hello, members) =
             self.handle.ask(move |d| (Hello::of(d, to, purpose), d.status().members())).await?;
         // A server's own config comes first: it knows how to reach the others from here.
-        let mut listed = self.site.config.replica.members.iter().chain(&members);
+        let mut listed = self.instance.config.replica.members.iter().chain(&members);
         let peer = listed.find(|member| member.id == to).context("it is not a member")?;
-        timeout(GREETING_TIMEOUT, self.greet(&peer.peer, &hello)).await?
+        timeout(HANDSHAKE_TIMEOUT, self.greet(&peer.peer, &hello)).await?
     }
 
     async fn greet(&self, address: &str, hello: &Hello) -> Result<Channel> {
@@ -117,7 +124,7 @@ impl Peers {
             self.complain(format_args!("cannot talk to server {} at {address}: {why}", hello.to));
             anyhow!("{why}")
         };
-        let secured = Channel::connect(tcp, address, self.site.peer_tls.as_ref()).await;
+        let secured = Channel::connect(tcp, address, self.instance.peer_tls.as_ref()).await;
         let mut channel = secured.map_err(|error| refused(&error))?;
         hello.send(&mut channel).await?;
         let verdict: Result<(), String> = channel.receive(hello::MAX_BYTES).await?;

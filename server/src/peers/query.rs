@@ -2,7 +2,7 @@
 
 use super::Peers;
 use super::channel::{Channel, STALLED};
-use super::hello::{Purpose, Standing};
+use super::hello::{BootstrapState, Purpose};
 use crate::driver::Driver;
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -19,7 +19,7 @@ const MAX_ANSWER_BYTES: u32 = 64 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Query {
-    Standing,
+    BootstrapState,
     Status,
     SessionFacts,
     Watches(Listing),
@@ -27,47 +27,49 @@ pub enum Query {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
-    Standing(Standing),
+pub enum Answer {
+    BootstrapState(BootstrapState),
     Status { role: String, status: ServerStatus },
     SessionFacts(SessionFacts),
     Watches(WatchesView),
     WatchedBy(Vec<WatchedPath>),
 }
 
-fn report(driver: &Driver, query: Query, before_beginning: Standing) -> Report {
+fn report(driver: &Driver, query: Query, before_beginning: BootstrapState) -> Answer {
     let (replica, clients) = (&driver.replica, driver.replica.clients());
     let joining = replica.role() == Role::Joining;
     match query {
-        Query::Standing if !driver.has_begun() => Report::Standing(before_beginning),
-        Query::Standing if !joining && replica.term() <= 1 => Report::Standing(Standing::Founded),
-        Query::Standing => {
+        Query::BootstrapState if !driver.has_begun() => Answer::BootstrapState(before_beginning),
+        Query::BootstrapState if !joining && replica.term() <= 1 => {
+            Answer::BootstrapState(BootstrapState::Founded)
+        }
+        Query::BootstrapState => {
             let (term, voters) = (replica.term(), replica.voters().to_vec());
-            Report::Standing(Standing::Begun { term, joining, voters })
+            Answer::BootstrapState(BootstrapState::Begun { term, joining, voters })
         }
         Query::Status => {
-            Report::Status { role: replica.role().name().into(), status: driver.status().server() }
+            Answer::Status { role: replica.role().name().into(), status: driver.status().server() }
         }
-        Query::SessionFacts => Report::SessionFacts(replica.session_facts()),
-        Query::Watches(listing) => Report::Watches(
+        Query::SessionFacts => Answer::SessionFacts(replica.session_facts()),
+        Query::Watches(listing) => Answer::Watches(
             driver.metrics.watches.complete(report::local_watches(clients, &listing)),
         ),
         Query::WatchedBy(session, listing) => {
-            Report::WatchedBy(report::watched_by(clients, session, &listing))
+            Answer::WatchedBy(report::watched_by(clients, session, &listing))
         }
     }
 }
 
 impl Peers {
     /// This server's answer, and those of the linked peers that give one in time.
-    pub async fn ask_all(&self, query: Query) -> Result<Vec<(ServerId, Report)>> {
+    pub async fn ask_all(&self, query: Query) -> Result<Vec<(ServerId, Answer)>> {
         let linked = self.handle.ask(|driver| driver.linked_peers()).await?;
         let mut reports = self.ask(linked, &query).await;
-        reports.push((self.site.id(), self.own_report(query).await?));
+        reports.push((self.instance.id(), self.own_report(query).await?));
         Ok(reports)
     }
 
-    pub async fn ask(&self, peers: Vec<ServerId>, query: &Query) -> Vec<(ServerId, Report)> {
+    pub async fn ask(&self, peers: Vec<ServerId>, query: &Query) -> Vec<(ServerId, Answer)> {
         let ask = async |peer| {
             let mut channel = self.open(peer, Purpose::Query(query.clone())).await?;
             anyhow::Ok((peer, channel.receive(MAX_ANSWER_BYTES).await?))
@@ -83,7 +85,7 @@ impl Peers {
         Ok(())
     }
 
-    async fn own_report(&self, query: Query) -> Result<Report> {
+    async fn own_report(&self, query: Query) -> Result<Answer> {
         let standing = self.standing.borrow().clone();
         self.handle.ask(|driver| report(driver, query, standing)).await
     }

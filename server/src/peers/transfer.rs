@@ -25,7 +25,7 @@ impl Peers {
     async fn send_snapshot(self, Transfer { to, term }: Transfer) {
         let sent = async {
             let channel = self.open(to, Purpose::Snapshot { term }).await?;
-            channel.send_file(self.site.layout.open_snapshot()?).await
+            channel.send_file(self.instance.layout.open_snapshot()?).await
         };
         let sent = sent.await;
         if let Err(error) = &sent {
@@ -52,7 +52,7 @@ impl Peers {
     }
 
     async fn receive_snapshot(&self, channel: &mut Channel) -> Result<(Image, TempPath)> {
-        let mut spool = Spool::new(&self.site.layout)?;
+        let mut spool = Spool::new(&self.instance.layout)?;
         loop {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES);
             if timeout(STALLED, channel.0.read_buf(&mut chunk)).await?? == 0 {

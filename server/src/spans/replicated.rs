@@ -2,7 +2,7 @@
 
 use super::{ADDRESS, Author, END_REASON, PATH, SESSION, ZXID};
 use opentelemetry::trace::{SpanId, TraceId};
-use paddock_core::observe::record::{EndedSession, HoldEnd, Record, Turn};
+use paddock_core::observe::record::{Attempt, EndedSession, HoldEnd, Record};
 use paddock_core::observe::report::address_text;
 use paddock_core::store::session::EndReason;
 use paddock_telemetry::encoded::Value::{Number, Shown, Text};
@@ -28,29 +28,29 @@ impl Author {
                 });
             }
             Record::SessionEnded(ended) => self.session(ended, out),
-            Record::WaitEnded { turn, ended_us, granted, blocker } => {
-                let id = self.turn_span(WAIT, turn.party.serial);
+            Record::WaitEnded { attempt, ended_us, granted, blocker } => {
+                let id = self.attempt_span(WAIT, attempt.party.serial);
                 let span = Span {
-                    link: blocker.map(|serial| self.turn_span(HOLD, serial)),
-                    ..Span::new("lock.wait", id, turn.party.queued_us, *ended_us)
+                    link: blocker.map(|serial| self.attempt_span(HOLD, serial)),
+                    ..Span::new("lock.wait", id, attempt.party.queued_us, *ended_us)
                 };
-                write_turn(span, turn, if *granted { "granted" } else { "abandoned" }, out);
+                write_attempt(span, attempt, if *granted { "granted" } else { "abandoned" }, out);
             }
-            Record::HoldEnded { turn, granted_us, ended_us, end } => {
-                let id = self.turn_span(HOLD, turn.party.serial);
+            Record::HoldEnded { attempt, granted_us, ended_us, end } => {
+                let id = self.attempt_span(HOLD, attempt.party.serial);
                 let span = Span {
-                    parent: Some(self.turn_span(WAIT, turn.party.serial).1),
-                    link: Some(self.session_span(turn.party.session)),
+                    parent: Some(self.attempt_span(WAIT, attempt.party.serial).1),
+                    link: Some(self.session_span(attempt.party.session)),
                     failed: !matches!(end, HoldEnd::Released | HoldEnd::Session(EndReason::Closed)),
                     ..Span::new("lock.hold", id, *granted_us, *ended_us)
                 };
-                write_turn(span, turn, end.name(), out);
+                write_attempt(span, attempt, end.name(), out);
             }
         }
     }
 
-    /// A turn's wait and hold are one trace.
-    fn turn_span(&self, part: u8, serial: u64) -> (TraceId, SpanId) {
+    /// An attempt's wait and hold are one trace.
+    fn attempt_span(&self, part: u8, serial: u64) -> (TraceId, SpanId) {
         let parts = [self.cluster_id, serial, 0];
         (self.ids.trace(b'l', parts), self.ids.span(part, parts))
     }
@@ -73,16 +73,16 @@ impl Author {
     }
 }
 
-fn write_turn(span: Span, turn: &Turn, reason: &str, out: &mut Spans) {
+fn write_attempt(span: Span, attempt: &Attempt, reason: &str, out: &mut Spans) {
     let attributes = &[
-        (SESSION, Shown(&turn.party.session)),
-        (ADDRESS, Text(&address_text(turn.party.address))),
-        (PATH, Text(&turn.lock)),
-        (ZXID, Number(turn.party.token.0)),
+        (SESSION, Shown(&attempt.party.session)),
+        (ADDRESS, Text(&address_text(attempt.party.address))),
+        (PATH, Text(&attempt.lock)),
+        (ZXID, Number(attempt.party.token.0)),
         (END_REASON, Text(reason)),
-        ("paddock.lock.kind", Text(turn.kind.name())),
-        ("paddock.lock.group", Text(&turn.group)),
-        ("paddock.lock.identifier", Text(&turn.party.identifier)),
+        ("paddock.lock.kind", Text(attempt.kind.name())),
+        ("paddock.lock.group", Text(&attempt.group)),
+        ("paddock.lock.identifier", Text(&attempt.party.identifier)),
     ];
     out.push(Span { attributes, ..span });
 }

@@ -74,7 +74,7 @@ fn server_stats(status: &Status) -> Value {
             "min_latency": 0,
             "avg_latency": mean_ms,
             "max_latency": most_ms,
-            "uptime": status.site.started.elapsed().as_millis() as u64,
+            "uptime": status.instance.started.elapsed().as_millis() as u64,
         },
     })
 }

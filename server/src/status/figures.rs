@@ -22,7 +22,7 @@ impl Status<'_> {
     pub(super) fn mode(&self) -> &'static str {
         match self.replica.role() {
             _ if self.replica.is_read_only() => "read-only",
-            _ if self.site.config.replica.members.is_empty() => "standalone",
+            _ if self.instance.config.replica.members.is_empty() => "standalone",
             Role::Leader => "leader",
             _ if self.replica.voters().contains(&self.replica.id()) => "follower",
             _ => "observer",
@@ -55,7 +55,7 @@ impl Status<'_> {
     }
 
     pub(super) fn monitor(&self) -> Vec<(&'static str, Value)> {
-        let Self { replica, site, .. } = *self;
+        let Self { replica, instance, .. } = *self;
         let (tree, state) = (&replica.store().tree, &replica.store().state);
         let ((received, sent), (mean_ms, most_ms)) = (self.packets(), self.latency());
         let open_files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
@@ -76,7 +76,7 @@ impl Status<'_> {
             ("approximate_data_size", json!(tree[NodeId::ROOT].subtree_bytes())),
             ("open_file_descriptor_count", json!(open_files)),
             ("max_file_descriptor_count", json!(most_files)),
-            ("uptime", json!(site.started.elapsed().as_millis() as u64)),
+            ("uptime", json!(instance.started.elapsed().as_millis() as u64)),
             ("global_sessions", json!(state.sessions.count())),
         ];
         if self.mode() == "leader" {
@@ -96,13 +96,13 @@ impl Status<'_> {
 
     /// Under the names of `conf` and of `/commands/configuration`.
     pub(super) fn configuration(&self) -> Vec<(&'static str, &'static str, Value)> {
-        let config = &self.site.config;
+        let config = &self.instance.config;
         let limits = &config.replica.clients;
         let port = |address: Option<SocketAddr>| json!(address.map_or(-1, |a| i32::from(a.port())));
         let log_dir = config.log_dir.as_ref().unwrap_or(&config.data_dir);
         let mut settings = vec![
-            ("clientPort", "client_port", port(self.site.client_address)),
-            ("secureClientPort", "secure_client_port", port(self.site.tls_address)),
+            ("clientPort", "client_port", port(self.instance.client_address)),
+            ("secureClientPort", "secure_client_port", port(self.instance.tls_address)),
             ("dataDir", "data_dir", json!(config.data_dir.to_string_lossy())),
             ("dataLogDir", "data_log_dir", json!(log_dir.to_string_lossy())),
             ("tickTime", "tick_time", json!(config.tick_ms)),
@@ -113,7 +113,7 @@ impl Status<'_> {
         ];
         if let Some(own) = config.member() {
             settings.push(("electionPort", "election_port", json!(own.election_port)));
-            settings.push(("quorumPort", "quorum_port", port(self.site.peer_address)));
+            settings.push(("quorumPort", "quorum_port", port(self.instance.peer_address)));
         }
         settings
     }

@@ -7,8 +7,8 @@ mod words;
 
 pub use commands::COMMANDS;
 
+use crate::instance::Instance;
 use crate::metrics::Metrics;
-use crate::site::Site;
 use paddock_core::ids::{Now, SECOND_US};
 use paddock_core::observe::report::{SessionFacts, address_text};
 use paddock_core::replica::Replica;
@@ -19,7 +19,7 @@ use paddock_core::view::{ClusterView, MemberView, ServerStatus};
 pub struct Status<'a> {
     pub replica: &'a Replica,
     pub metrics: &'a Metrics,
-    pub site: &'a Site,
+    pub instance: &'a Instance,
     pub now: Now,
 }
 
@@ -40,9 +40,9 @@ impl Status<'_> {
     }
 
     pub fn server(&self) -> ServerStatus {
-        let Self { replica, metrics, site, now } = *self;
-        let (disk_free_bytes, disk_total_bytes) = site.disk_space();
-        let mut warnings = site.warnings((now.unix_us / SECOND_US) as i64);
+        let Self { replica, metrics, instance, now } = *self;
+        let (disk_free_bytes, disk_total_bytes) = instance.disk_space();
+        let mut warnings = instance.warnings((now.unix_us / SECOND_US) as i64);
         warnings.extend(self.strangers().map(|Member { id, peer, .. }| {
             format!(
                 "its config lists server {id}, which is not a member; run \
@@ -51,8 +51,8 @@ impl Status<'_> {
         }));
         ServerStatus {
             version: env!("CARGO_PKG_VERSION").into(),
-            http_address: address_text(site.http_address),
-            uptime_seconds: site.started.elapsed().as_secs_f64(),
+            http_address: address_text(instance.http_address),
+            uptime_seconds: instance.started.elapsed().as_secs_f64(),
             serving: replica.is_serving(),
             zxid: replica.store().state.last_zxid.0,
             applied_index: replica.applied_index(),
@@ -71,13 +71,13 @@ impl Status<'_> {
 
     fn strangers(&self) -> impl Iterator<Item = &Member> {
         let members = &self.replica.store().state.members;
-        let listed = self.site.config.replica.members.iter();
+        let listed = self.instance.config.replica.members.iter();
         listed.filter(|listed| self.replica.is_serving() && members.get(listed.id).is_none())
     }
 
     /// The stored members; the config stands in for what the cluster has not yet agreed on.
     pub fn members(&self) -> Vec<Member> {
-        let (configured, stored) = (self.site.members(), &self.replica.store().state.members);
+        let (configured, stored) = (self.instance.members(), &self.replica.store().state.members);
         let complete = |member: &Member| {
             let listed = configured.iter().find(|listed| listed.id == member.id);
             listed.filter(|_| member.peer.is_empty()).unwrap_or(member).clone()

@@ -29,7 +29,7 @@ impl Status<'_> {
             "dump" => Self::dump,
             _ => return String::new(),
         };
-        if !self.site.config.words.iter().any(|allowed| allowed == word || allowed == "*") {
+        if !self.instance.config.words.iter().any(|allowed| allowed == word || allowed == "*") {
             format!("{word} is not executed because it is not in the whitelist.\n")
         } else if self.answers_reads() || ["ruok", "isro", "envi"].contains(&word) {
             answer(self)
@@ -40,8 +40,8 @@ impl Status<'_> {
 
     /// Paddock's own word, by which the CLI finds the HTTP port.
     fn whereabouts(&self) -> String {
-        let token_file = std::path::absolute(self.site.config.token_file()).unwrap_or_default();
-        let (http, tls) = (self.site.http_address, self.site.http_tls.is_some());
+        let token_file = std::path::absolute(self.instance.config.token_file()).unwrap_or_default();
+        let (http, tls) = (self.instance.http_address, self.instance.http_tls.is_some());
         json!({ "http": http, "tls": tls, "token_file": token_file.to_str() }).to_string()
     }
 

@@ -69,7 +69,7 @@ impl Bench {
     }
 
     fn turn(&mut self, id: usize) -> bool {
-        self.replicas[id].turn();
+        self.replicas[id].step();
         let output = std::mem::take(&mut self.replicas[id].output);
         let busy = !output.disk.is_empty() || !output.messages.is_empty();
         for task in output.disk {

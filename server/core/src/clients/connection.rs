@@ -51,7 +51,7 @@ impl CloseReason {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    Greeting,
+    Handshake,
     /// Its Attach is in the log. The flag is the handshake's.
     Attaching {
         accepts_read_only: Option<bool>,
@@ -145,7 +145,7 @@ impl Connection {
             opened_us: now_us,
             received: 0,
             replied: 0,
-            phase: Phase::Greeting,
+            phase: Phase::Handshake,
             identities,
             sasl: None,
             input: Vec::new(),

@@ -31,7 +31,7 @@ impl Clients {
         let Some(slot) = self.open_slot(id) else { return };
         let connection = &mut self.connections[slot];
         // This process may have been frozen since the last sweep.
-        if connection.phase == Phase::Serving && !context.vouches_for(connection.timeout_ms) {
+        if connection.phase == Phase::Serving && !context.lease_covers(connection.timeout_ms) {
             return self.close_slot(slot, CloseReason::NotServing);
         }
         connection.note_progress(bytes.len(), context.now);
@@ -147,11 +147,12 @@ impl Clients {
 
     fn next_frame<'a>(&mut self, slot: usize, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let (head, rest) = bytes.split_first_chunk::<4>()?;
-        let greeting = self.connections[slot].phase == Phase::Greeting;
-        let limit = if greeting { MAX_HANDSHAKE_BYTES } else { self.settings.max_request_bytes };
+        let is_handshake = self.connections[slot].phase == Phase::Handshake;
+        let limit =
+            if is_handshake { MAX_HANDSHAKE_BYTES } else { self.settings.max_request_bytes };
         match usize::try_from(i32::from_be_bytes(*head)) {
             Ok(length) if length <= limit => return rest.get(..length),
-            Ok(_) if greeting && head.iter().all(u8::is_ascii_lowercase) => {
+            Ok(_) if is_handshake && head.iter().all(u8::is_ascii_lowercase) => {
                 self.connections[slot].phase = Phase::Finishing(CloseReason::Word);
                 self.words.push((self.id_at(slot), *head));
             }
@@ -164,8 +165,8 @@ impl Clients {
     fn start(&mut self, slot: usize, frame: &[u8], context: Context) -> Result<(), Pause> {
         let connection = &self.connections[slot];
         match connection.phase {
-            Phase::Greeting => {
-                self.greet(slot, frame, context);
+            Phase::Handshake => {
+                self.start_handshake(slot, frame, context);
                 return Ok(());
             }
             Phase::Attaching { .. } => return Err(Pause::Queue),

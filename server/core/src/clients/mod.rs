@@ -5,9 +5,9 @@ pub mod activity;
 pub mod auth;
 mod budget;
 mod connection;
-mod departure;
+mod disconnect;
 mod events;
-mod greeting;
+mod handshake;
 mod input;
 mod outbox;
 mod reads;
@@ -82,7 +82,7 @@ pub struct Clients {
     /// Each with the time after which a tick uncorks it.
     corked: Vec<(ConnectionId, u64)>,
     /// The slots of connections that are gone but for their watches.
-    departing: VecDeque<usize>,
+    disconnected: VecDeque<usize>,
     words: Vec<(ConnectionId, [u8; 4])>,
     touched: Vec<SessionId>,
     touch_round: u32,
@@ -108,7 +108,7 @@ impl Clients {
             waiting_for_memory: VecDeque::new(),
             dirty: Vec::new(),
             corked: Vec::new(),
-            departing: VecDeque::new(),
+            disconnected: VecDeque::new(),
             words: Vec::new(),
             touched: Vec::new(),
             touch_round: 1,
@@ -242,7 +242,7 @@ impl Clients {
 
     /// Closes connections that are stalled or can no longer be vouched for.
     pub fn sweep(&mut self, context: Context) {
-        self.close_where(|connection| greeting::reason_to_close(connection, context));
+        self.close_where(|connection| handshake::reason_to_close(connection, context));
         // A client that this server is holding back has not gone silent.
         let held_back = |c: &Connection| c.pause.is_some_and(|pause| pause != Pause::Output);
         let slots: Vec<_> =

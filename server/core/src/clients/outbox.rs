@@ -25,7 +25,7 @@ impl Outbox {
     pub fn opening(first: BatchId, open: Control) -> Self {
         let mut outbox = Self { next: first, ..Self::default() };
         outbox.control(open);
-        outbox.seal();
+        outbox.close_batch();
         outbox
     }
 
@@ -51,11 +51,11 @@ impl Outbox {
         }
         command.put(&mut self.filling);
         if self.filling.len() >= BATCH_BYTES {
-            self.seal();
+            self.close_batch();
         }
     }
 
-    fn seal(&mut self) {
+    fn close_batch(&mut self) {
         if !self.filling.is_empty() {
             self.unapplied_bytes += self.filling.len();
             self.unapplied.push_back(Bytes::copy_from_slice(&self.filling));
@@ -74,7 +74,7 @@ impl Outbox {
     }
 
     pub fn poll_batch(&mut self) -> Option<Bytes> {
-        self.seal();
+        self.close_batch();
         self.unapplied.get(self.sent).cloned().inspect(|_| self.sent += 1)
     }
 

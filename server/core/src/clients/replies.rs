@@ -23,8 +23,8 @@ impl Clients {
     ) {
         match *outcome {
             Outcome::Reply(status) => self.finish_write(id, status, body, context),
-            Outcome::Granted(grant) => self.finish_greeting(id, Some(grant), context),
-            Outcome::Denied => self.finish_greeting(id, None, context),
+            Outcome::Granted(grant) => self.finish_handshake(id, Some(grant), context),
+            Outcome::Denied => self.finish_handshake(id, None, context),
             Outcome::Disconnect => self.close(id, CloseReason::Refused),
             Outcome::Nothing | Outcome::Administered { .. } => {}
         }

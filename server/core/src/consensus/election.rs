@@ -47,12 +47,12 @@ impl Consensus {
         if self.leader() == Some(peer) {
             // While it believes in a leader, a follower ignores requests for its vote.
             self.node.raft.become_follower(self.term(), raft::INVALID_ID);
-            self.hasten(Some(peer), now_us + MILLISECOND_US);
+            self.campaign_soon(Some(peer), now_us + MILLISECOND_US);
         }
         self.node.report_unreachable(raft_id(peer));
     }
 
-    pub fn hasten(&mut self, without: Option<ServerId>, now_us: u64) {
+    pub fn campaign_soon(&mut self, without: Option<ServerId>, now_us: u64) {
         let due_us = now_us + self.rank(without) as u64 * HASTY_STAGGER_US;
         self.haste = Some(Haste { due_us, term: self.term(), attempts_left: HASTY_ATTEMPTS });
     }

@@ -213,8 +213,8 @@ impl Consensus {
     }
 
     /// The next `poll` writes the commit index, if the disk lacks it.
-    pub fn seal(&mut self) {
-        self.persistence.seal(self.hard_state());
+    pub fn write_commit_index(&mut self) {
+        self.persistence.write_commit_index(self.hard_state());
     }
 
     pub fn has_work(&self) -> bool {

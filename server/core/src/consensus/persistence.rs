@@ -21,7 +21,7 @@ pub(super) struct Persistence {
     last_number: u64,
     held: VecDeque<(u64, ServerId, Message)>,
     wrote_since_tick: bool,
-    seal_due: bool,
+    commit_index_due: bool,
 }
 
 impl Persistence {
@@ -34,7 +34,7 @@ impl Persistence {
             last_number: 0,
             held: VecDeque::new(),
             wrote_since_tick: false,
-            seal_due: false,
+            commit_index_due: false,
         }
     }
 
@@ -46,16 +46,16 @@ impl Persistence {
     /// also lets a restart tell damage in the last entry from a write that was cut short.
     pub fn tick(&mut self, now: HardState) {
         let quiet = !std::mem::take(&mut self.wrote_since_tick) && self.unsynced.is_empty();
-        self.seal_due = quiet && now != self.written;
+        self.commit_index_due = quiet && now != self.written;
     }
 
     /// Writes it alone without waiting for quiet.
-    pub fn seal(&mut self, now: HardState) {
-        self.seal_due = now != self.written;
+    pub fn write_commit_index(&mut self, now: HardState) {
+        self.commit_index_due = now != self.written;
     }
 
     fn must_write(&self, now: HardState) -> bool {
-        self.seal_due || HardState { commit: self.written.commit, ..now } != self.written
+        self.commit_index_due || HardState { commit: self.written.commit, ..now } != self.written
     }
 
     pub fn has_work(&self, now: HardState) -> bool {
@@ -76,7 +76,7 @@ impl Persistence {
         let bytes = entries.iter().map(cost).sum();
         self.unsynced.push_back(Unsynced { number, term: hard_state.term, bytes });
         self.unsynced_bytes += bytes;
-        (self.written, self.wrote_since_tick, self.seal_due) = (hard_state, true, false);
+        (self.written, self.wrote_since_tick, self.commit_index_due) = (hard_state, true, false);
         Some(LogWrite {
             number,
             hard_state,

@@ -2,7 +2,7 @@
 //! transaction that removes the last blocker.
 
 use super::recipes::{Library, Role};
-use super::record::{HoldEnd, Party, Record, Turn, clip};
+use super::record::{Attempt, HoldEnd, Party, Record, clip};
 use crate::ids::SessionId;
 use crate::view::LockKind;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(super) type Rank = (u32, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Standing {
+pub(super) enum ContenderState {
     Waiting,
     Holding {
         since_us: u64,
@@ -37,13 +37,15 @@ pub(super) struct Contender {
     pub party: Party,
     pub role: Role,
     pub library: Library,
-    pub standing: Standing,
+    pub state: ContenderState,
 }
 
 impl Contender {
     pub fn held_since_us(&self) -> Option<u64> {
-        match self.standing {
-            Standing::Holding { since_us } | Standing::Downgrading { since_us } => Some(since_us),
+        match self.state {
+            ContenderState::Holding { since_us } | ContenderState::Downgrading { since_us } => {
+                Some(since_us)
+            }
             _ => None,
         }
     }
@@ -51,7 +53,7 @@ impl Contender {
 
 /// Waits for a single-node lock, and so has no node.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Hopeful {
+pub(super) struct NodelessWaiter {
     pub party: Party,
     pub seen_us: u64,
 }
@@ -63,21 +65,21 @@ pub(super) struct Lock {
     pub group: Arc<str>,
     limit: u32,
     pub queue: BTreeMap<Rank, Box<Contender>>,
-    pub hopefuls: BTreeMap<SessionId, Hopeful>,
+    pub nodeless: BTreeMap<SessionId, NodelessWaiter>,
     waiting: BTreeSet<Rank>,
     writers: BTreeSet<Rank>,
-    /// The serial of the turn that last held it.
+    /// The serial of the attempt that last held it.
     last_holder: Option<u64>,
 }
 
 impl Lock {
     pub fn new(path: Arc<str>, kind: LockKind, group: Arc<str>, limit: u32) -> Self {
-        let (queue, hopefuls, waiting, writers) = Default::default();
-        Self { path, kind, group, limit, queue, hopefuls, waiting, writers, last_holder: None }
+        let (queue, nodeless, waiting, writers) = Default::default();
+        Self { path, kind, group, limit, queue, nodeless, waiting, writers, last_holder: None }
     }
 
     pub fn is_unused(&self) -> bool {
-        self.queue.is_empty() && self.hopefuls.is_empty()
+        self.queue.is_empty() && self.nodeless.is_empty()
     }
 
     pub fn holders(&self) -> impl Iterator<Item = &Contender> {
@@ -86,16 +88,16 @@ impl Lock {
     }
 
     pub fn waiter_count(&self) -> usize {
-        self.waiting.len() + self.hopefuls.len()
+        self.waiting.len() + self.nodeless.len()
     }
 
     /// In queue order, each with its node if it has one.
     pub fn waiters(&self) -> impl Iterator<Item = (&Party, Option<&Contender>)> {
         let queued = self.waiting.iter().filter_map(|rank| self.queue.get(rank));
-        let mut hopefuls: Vec<_> =
-            self.hopefuls.values().map(|hopeful| (&hopeful.party, None)).collect();
-        hopefuls.sort_unstable_by_key(|(party, _)| party.serial);
-        queued.map(|contender| (&contender.party, Some(&**contender))).chain(hopefuls)
+        let mut nodeless: Vec<_> =
+            self.nodeless.values().map(|waiter| (&waiter.party, None)).collect();
+        nodeless.sort_unstable_by_key(|(party, _)| party.serial);
+        queued.map(|contender| (&contender.party, Some(&**contender))).chain(nodeless)
     }
 
     pub fn add(
@@ -109,14 +111,14 @@ impl Lock {
         let own = |other: &Contender| other.party.session == session;
         let head = self.queue.values().next();
         let downgrades = head.is_some_and(|head| head.role == Role::Writer && own(head));
-        contender.standing = Standing::Waiting;
+        contender.state = ContenderState::Waiting;
         let mut waited = false;
         match contender.role {
             Role::Reader if downgrades && contender.library == Library::Curator => {
-                contender.standing = Standing::Downgrading { since_us: now_us };
+                contender.state = ContenderState::Downgrading { since_us: now_us };
             }
             Role::Sole => {
-                if let Some(Hopeful { party, .. }) = self.hopefuls.remove(&session) {
+                if let Some(NodelessWaiter { party, .. }) = self.nodeless.remove(&session) {
                     (contender.party.serial, contender.party.queued_us) =
                         (party.serial, party.queued_us);
                     waited = true;
@@ -128,10 +130,10 @@ impl Lock {
                 if let Some((gate_rank, gate)) = first.filter(|(_, gate)| own(gate)) {
                     contender.party.queued_us = gate.party.queued_us;
                     if contender.library == Library::Curator {
-                        (gate.standing, contender.standing) =
-                            (Standing::Leasing { lease: rank }, Standing::Hidden);
+                        (gate.state, contender.state) =
+                            (ContenderState::Leasing { lease: rank }, ContenderState::Hidden);
                     } else {
-                        gate.standing = Standing::Hidden;
+                        gate.state = ContenderState::Hidden;
                         self.waiting.remove(&gate_rank);
                         waited = true;
                     }
@@ -140,13 +142,13 @@ impl Lock {
             Role::Writer => drop(self.writers.insert(rank)),
             Role::Reader | Role::Gate => {}
         }
-        let (role, standing) = (contender.role, contender.standing);
+        let (role, state) = (contender.role, contender.state);
         self.queue.insert(rank, contender);
-        match (role, standing) {
-            (Role::Sole | Role::Lease, Standing::Waiting) => {
+        match (role, state) {
+            (Role::Sole | Role::Lease, ContenderState::Waiting) => {
                 self.grant(rank, self.last_holder.filter(|_| waited), now_us, out);
             }
-            (_, Standing::Waiting) => {
+            (_, ContenderState::Waiting) => {
                 self.waiting.insert(rank);
                 self.grant_next(None, now_us, out);
             }
@@ -160,38 +162,48 @@ impl Lock {
         self.waiting.remove(&rank);
         self.writers.remove(&rank);
         let serial = contender.party.serial;
-        match contender.standing {
-            Standing::Holding { since_us } | Standing::Downgrading { since_us } => {
-                let turn = self.turn(contender.party);
-                out.push(Record::HoldEnded { turn, granted_us: since_us, ended_us: now_us, end });
+        match contender.state {
+            ContenderState::Holding { since_us } | ContenderState::Downgrading { since_us } => {
+                let attempt = self.attempt(contender.party);
+                out.push(Record::HoldEnded {
+                    attempt,
+                    granted_us: since_us,
+                    ended_us: now_us,
+                    end,
+                });
                 self.last_holder = Some(serial);
             }
-            Standing::Leasing { lease } if self.queue.contains_key(&lease) => {
+            ContenderState::Leasing { lease } if self.queue.contains_key(&lease) => {
                 self.grant(lease, self.last_holder, now_us, out);
             }
-            Standing::Waiting | Standing::Leasing { .. } => {
+            ContenderState::Waiting | ContenderState::Leasing { .. } => {
                 self.give_up(contender.party, now_us, out)
             }
-            Standing::Hidden => {}
+            ContenderState::Hidden => {}
         }
         self.grant_next(Some(serial), now_us, out);
     }
 
     pub fn give_up(&self, party: Party, ended_us: u64, out: &mut Vec<Record>) {
         let blocker = self.holders().next().map(|holder| holder.party.serial);
-        out.push(Record::WaitEnded { turn: self.turn(party), ended_us, granted: false, blocker });
+        out.push(Record::WaitEnded {
+            attempt: self.attempt(party),
+            ended_us,
+            granted: false,
+            blocker,
+        });
     }
 
     pub fn downgrading(&self) -> impl Iterator<Item = (Rank, &Contender)> {
         let all = self.queue.iter().filter(|_| self.kind == LockKind::ReadWrite);
-        all.filter(|(_, c)| matches!(c.standing, Standing::Downgrading { .. }))
+        all.filter(|(_, c)| matches!(c.state, ContenderState::Downgrading { .. }))
             .map(|(rank, c)| (*rank, &**c))
     }
 
     pub fn doubt_downgrades(&mut self, session: SessionId) {
         let own = self.downgrading().filter(|(_, reader)| reader.party.session == session);
         for rank in own.map(|(rank, _)| rank).collect::<Vec<_>>() {
-            self.queue.entry(rank).and_modify(|reader| reader.standing = Standing::Waiting);
+            self.queue.entry(rank).and_modify(|reader| reader.state = ContenderState::Waiting);
             self.waiting.insert(rank);
         }
     }
@@ -199,9 +211,9 @@ impl Lock {
     /// Once the writer or the reader itself goes, no watch can show it to be waiting any more.
     fn confirm_downgrades(&mut self, leaving: Rank, out: &mut Vec<Record>) {
         let since = |contender: &Contender| contender.held_since_us().unwrap_or_default();
-        let confirmed: Vec<_> = match self.queue.get(&leaving).map(|c| (c.role, c.standing)) {
-            Some((_, Standing::Downgrading { since_us })) => vec![(leaving, since_us)],
-            Some((Role::Writer, Standing::Holding { .. })) => {
+        let confirmed: Vec<_> = match self.queue.get(&leaving).map(|c| (c.role, c.state)) {
+            Some((_, ContenderState::Downgrading { since_us })) => vec![(leaving, since_us)],
+            Some((Role::Writer, ContenderState::Holding { .. })) => {
                 self.downgrading().map(|(rank, reader)| (rank, since(reader))).collect()
             }
             _ => return,
@@ -229,20 +241,20 @@ impl Lock {
 
     fn grant(&mut self, rank: Rank, blocker: Option<u64>, now_us: u64, out: &mut Vec<Record>) {
         let Some(contender) = self.queue.get_mut(&rank) else { return };
-        contender.standing = Standing::Holding { since_us: now_us };
+        contender.state = ContenderState::Holding { since_us: now_us };
         let party = contender.party.clone();
         out.push(Record::WaitEnded {
-            turn: self.turn(party),
+            attempt: self.attempt(party),
             ended_us: now_us,
             granted: true,
             blocker,
         });
     }
 
-    fn turn(&self, party: Party) -> Turn {
+    fn attempt(&self, party: Party) -> Attempt {
         let clipped = clip(&self.path);
         let lock =
             if clipped.len() == self.path.len() { self.path.clone() } else { clipped.into() };
-        Turn { lock, kind: self.kind, group: self.group.clone(), party }
+        Attempt { lock, kind: self.kind, group: self.group.clone(), party }
     }
 }

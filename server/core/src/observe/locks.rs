@@ -1,7 +1,7 @@
 //! All locks, and which lock each contender's node belongs to.
 
 use super::groups::Groups;
-use super::lock::{Contender, Hopeful, Lock, Rank, Standing};
+use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Rank};
 use super::recipes::{self, Library, Recipe, Role};
 use super::record::{HoldEnd, Party, Record};
 use crate::ids::{SECOND_US, SessionId, Zxid};
@@ -14,7 +14,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 const MAX_IDENTIFIER_BYTES: usize = 128;
-const MAX_HOPEFULS: usize = 100_000;
+const MAX_NODELESS_WAITERS: usize = 100_000;
 /// A waiter with no node that has neither retried nor watched for this long has given up.
 const IDLE_WAITER_US: u64 = 6 * SECOND_US;
 
@@ -34,7 +34,7 @@ pub(super) struct Locks {
     #[serde(skip)]
     by_node: foldhash::HashMap<Arc<str>, (Arc<str>, Rank)>,
     #[serde(skip)]
-    hopefuls: BTreeSet<(SessionId, Arc<str>)>,
+    nodeless: BTreeSet<(SessionId, Arc<str>)>,
 }
 
 impl Locks {
@@ -46,7 +46,7 @@ impl Locks {
         for (path, lock) in &self.by_path {
             self.by_node
                 .extend(lock.queue.iter().map(|(&rank, c)| (c.node.clone(), (path.clone(), rank))));
-            self.hopefuls.extend(lock.hopefuls.keys().map(|&session| (session, path.clone())));
+            self.nodeless.extend(lock.nodeless.keys().map(|&session| (session, path.clone())));
         }
     }
 
@@ -76,7 +76,7 @@ impl Locks {
         }
         let Recipe { role, library, .. } = recipe;
         let contender =
-            Contender { node: node.into(), party, role, library, standing: Standing::Waiting };
+            Contender { node: node.into(), party, role, library, state: ContenderState::Waiting };
         self.add(&recipe, Box::new(contender), moment);
     }
 
@@ -97,7 +97,7 @@ impl Locks {
         let rank = (if numbered { recipe.sequence } else { 0 }, contender.party.serial);
         self.by_node.insert(contender.node.clone(), (lock.path.clone(), rank));
         if contender.role == Role::Sole {
-            self.hopefuls.remove(&(contender.party.session, lock.path.clone()));
+            self.nodeless.remove(&(contender.party.session, lock.path.clone()));
         }
         lock.add(rank, contender, moment.time_us, moment.out);
     }
@@ -161,20 +161,20 @@ impl Locks {
             |(_, c): &(&Lock, &Contender)| c.role == Role::Sole && c.party.session != session;
         let Some((lock, _)) = self.contender(node).filter(held_by_another) else { return };
         let path = lock.path.clone();
-        let known = lock.hopefuls.contains_key(&session);
+        let known = lock.nodeless.contains_key(&session);
         if !known
-            && (self.hopefuls.len() >= MAX_HOPEFULS
+            && (self.nodeless.len() >= MAX_NODELESS_WAITERS
                 || moment.store.state.sessions.get(session).is_none())
         {
             return;
         }
         let party = self.party(session, moment);
         self.update(&path, |lock| {
-            lock.hopefuls.entry(session).or_insert(Hopeful { party, seen_us: 0 }).seen_us =
+            lock.nodeless.entry(session).or_insert(NodelessWaiter { party, seen_us: 0 }).seen_us =
                 moment.time_us;
         });
         if !known {
-            self.hopefuls.insert((session, path));
+            self.nodeless.insert((session, path));
         }
     }
 
@@ -186,8 +186,8 @@ impl Locks {
     }
 
     pub fn heeds_watches_on(&self, node: &str) -> bool {
-        self.contender(node).is_some_and(|(lock, contender)| match contender.standing {
-            Standing::Holding { .. } => {
+        self.contender(node).is_some_and(|(lock, contender)| match contender.state {
+            ContenderState::Holding { .. } => {
                 contender.role == Role::Sole || lock.kind == LockKind::ReadWrite
             }
             _ => false,
@@ -200,15 +200,15 @@ impl Locks {
                 return holder.role == Role::Writer && lock.downgrading().next().is_some();
             }
             let is_stale =
-                |hopeful: &Hopeful| now_us.abs_diff(hopeful.seen_us) > IDLE_WAITER_US / 2;
-            holder.role == Role::Sole && lock.hopefuls.get(&session).is_none_or(is_stale)
+                |waiter: &NodelessWaiter| now_us.abs_diff(waiter.seen_us) > IDLE_WAITER_US / 2;
+            holder.role == Role::Sole && lock.nodeless.get(&session).is_none_or(is_stale)
         })
     }
 
     pub fn idle_waiters(&self, now_us: u64) -> impl Iterator<Item = &(SessionId, Arc<str>)> {
-        self.hopefuls.iter().filter(move |(session, path)| {
-            let hopeful = self.by_path.get(path).and_then(|lock| lock.hopefuls.get(session));
-            hopeful.is_none_or(|hopeful| now_us.abs_diff(hopeful.seen_us) > IDLE_WAITER_US)
+        self.nodeless.iter().filter(move |(session, path)| {
+            let waiter = self.by_path.get(path).and_then(|lock| lock.nodeless.get(session));
+            waiter.is_none_or(|waiter| now_us.abs_diff(waiter.seen_us) > IDLE_WAITER_US)
         })
     }
 
@@ -219,7 +219,7 @@ impl Locks {
     }
 
     pub fn handle_session_ended(&mut self, moment: &mut Moment) {
-        let own = self.hopefuls.range((moment.session, Arc::default())..);
+        let own = self.nodeless.range((moment.session, Arc::default())..);
         for key in own.take_while(|key| key.0 == moment.session).cloned().collect::<Vec<_>>() {
             self.forget(&key, Some(moment.time_us), moment.out);
         }
@@ -231,9 +231,9 @@ impl Locks {
         ended_us: Option<u64>,
         out: &mut Vec<Record>,
     ) {
-        self.hopefuls.remove(key);
+        self.nodeless.remove(key);
         self.update(&key.1, |lock| {
-            if let Some(Hopeful { party, seen_us }) = lock.hopefuls.remove(&key.0) {
+            if let Some(NodelessWaiter { party, seen_us }) = lock.nodeless.remove(&key.0) {
                 lock.give_up(party, ended_us.unwrap_or(seen_us), out);
             }
         });

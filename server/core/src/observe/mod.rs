@@ -26,12 +26,12 @@ use serde::{Deserialize, Serialize};
 const MAX_LISTED_LOSSES: usize = 20;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Observer {
+pub struct Monitor {
     locks: Locks,
     pub history: History,
 }
 
-impl Observer {
+impl Monitor {
     /// Rebuilds what a snapshot leaves out.
     pub fn reindex(&mut self) {
         self.locks.reindex();
@@ -89,7 +89,7 @@ impl Observer {
             Some(SessionChange::Ended { session: ended, reason, silent_us }) => {
                 self.locks.handle_session_ended(&mut moment);
                 let lost = out.iter().filter_map(|record| match record {
-                    Record::HoldEnded { turn, .. } => Some(turn.lock.clone()),
+                    Record::HoldEnded { attempt, .. } => Some(attempt.lock.clone()),
                     _ => None,
                 });
                 let record = EndedSession {

@@ -23,15 +23,15 @@ pub enum Record {
     },
     SessionResumed,
     SessionEnded(Box<EndedSession>),
-    /// `blocker` is the serial of the turn that it waited for.
+    /// `blocker` is the serial of the attempt that it waited for.
     WaitEnded {
-        turn: Turn,
+        attempt: Attempt,
         ended_us: u64,
         granted: bool,
         blocker: Option<u64>,
     },
     HoldEnded {
-        turn: Turn,
+        attempt: Attempt,
         granted_us: u64,
         ended_us: u64,
         end: HoldEnd,
@@ -59,7 +59,7 @@ pub struct EndedSession {
 
 /// One contender's go at a lock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Turn {
+pub struct Attempt {
     pub lock: Arc<str>,
     pub kind: LockKind,
     pub group: Arc<str>,

@@ -47,12 +47,12 @@ impl Replica {
     }
 
     fn observe(&mut self, command: &Command, time_us: u64, own: bool) {
-        self.observer.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
+        self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
         if let Command::Control(control) = command {
-            self.observer.handle_control(control, &self.store, time_us, &mut self.records);
+            self.monitor.handle_control(control, &self.store, time_us, &mut self.records);
         }
         for record in self.records.drain(..).map(Arc::new) {
-            let dropped = self.observer.history.push(&record, self.settings.exports_spans);
+            let dropped = self.monitor.history.push(&record, self.settings.exports_spans);
             self.output.spans_dropped += u64::from(dropped && self.consensus.is_leader());
             if own {
                 self.output.records.push(record);

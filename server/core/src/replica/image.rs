@@ -2,7 +2,7 @@
 
 use crate::consensus::Position;
 use crate::ids::SessionId;
-use crate::observe::Observer;
+use crate::observe::Monitor;
 use crate::store::command::encode;
 use crate::store::members::{Member, Members};
 use crate::store::snapshot::{Preface, TreeLoader};
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub struct Image {
     pub position: Position,
     pub store: Store,
-    pub observer: Observer,
+    pub monitor: Monitor,
 }
 
 impl Image {
@@ -35,44 +35,44 @@ impl Image {
 
     /// For a tree that was built elsewhere: finds the locks in it.
     pub fn adopt(store: Store) -> Self {
-        let mut observer = Observer::default();
+        let mut monitor = Monitor::default();
         let owned =
             |(id, _): (SessionId, _)| store.tree.ephemerals_of(id).map(move |node| (node, id));
         let mut nodes: Vec<_> = store.state.sessions.iter().flat_map(owned).collect();
         nodes.sort_by_cached_key(|&(node, _)| (store.tree[node].czxid, store.tree.path(node)));
         for (node, session) in nodes {
-            observer.adopt(&store, node, session);
+            monitor.adopt(&store, node, session);
         }
-        Self { position: Position::default(), store, observer }
+        Self { position: Position::default(), store, monitor }
     }
 
     pub fn blocks(&mut self) -> impl Iterator<Item = Vec<u8>> {
-        let first = first_block(&self.position, &mut self.store, &self.observer);
+        let first = first_block(&self.position, &mut self.store, &self.monitor);
         std::iter::once(first).chain(std::iter::from_fn(|| self.store.tree.next_block()))
     }
 }
 
 /// Begins a capture of the tree. The other blocks come from `Tree::next_block`.
-pub(super) fn first_block(position: &Position, store: &mut Store, observer: &Observer) -> Vec<u8> {
+pub(super) fn first_block(position: &Position, store: &mut Store, monitor: &Monitor) -> Vec<u8> {
     let preface = store.tree.begin_capture();
-    encode(&(position, &store.state, observer, preface))
+    encode(&(position, &store.state, monitor, preface))
 }
 
 pub struct ImageLoader {
     position: Position,
     state: State,
-    observer: Observer,
+    monitor: Monitor,
     tree: TreeLoader,
 }
 
 impl ImageLoader {
     pub fn new(first_block: &[u8]) -> Result<Self, Malformed> {
-        let (position, state, mut observer, preface): (Position, State, Observer, Preface) =
+        let (position, state, mut monitor, preface): (Position, State, Monitor, Preface) =
             postcard::from_bytes(first_block).map_err(|_| Malformed)?;
-        observer.reindex();
+        monitor.reindex();
         position
             .is_sound()
-            .then(|| Self { position, state, observer, tree: TreeLoader::new(preface) })
+            .then(|| Self { position, state, monitor, tree: TreeLoader::new(preface) })
             .ok_or(Malformed)
     }
 
@@ -82,6 +82,6 @@ impl ImageLoader {
 
     pub fn finish(self) -> Result<Image, Malformed> {
         let store = Store { tree: self.tree.finish()?, state: self.state };
-        Ok(Image { position: self.position, store, observer: self.observer })
+        Ok(Image { position: self.position, store, monitor: self.monitor })
     }
 }

@@ -1,5 +1,5 @@
 //! One server's logic, whole: `handle_*` in, `poll_*` out. A driver hands it whatever has arrived,
-//! calls `turn`, and carries out what it then asks for.
+//! calls `step`, and carries out what it then asks for.
 
 mod apply;
 mod forward;
@@ -18,7 +18,7 @@ use crate::clients::{ClientSettings, Clients, Context};
 use crate::consensus::{Consensus, LogWrite, Recovered};
 use crate::ids::{Now, ServerId, SessionId};
 use crate::liveness::{Expiry, Lease};
-use crate::observe::Observer;
+use crate::observe::Monitor;
 use crate::observe::record::Record;
 use crate::store::Store;
 use crate::store::command::{Control, Settings};
@@ -73,7 +73,7 @@ pub struct Audit {
     pub zxid: crate::ids::Zxid,
 }
 
-/// What `turn` and the handlers have asked for. The driver empties each.
+/// What `step` and the handlers have asked for. The driver empties each.
 #[derive(Default)]
 pub struct Output {
     pub messages: Vec<(ServerId, PeerMessage)>,
@@ -88,7 +88,7 @@ pub struct Output {
 pub struct Replica {
     settings: ReplicaSettings,
     store: Store,
-    observer: Observer,
+    monitor: Monitor,
     consensus: Consensus,
     clients: Clients,
     lease: Lease,
@@ -97,7 +97,7 @@ pub struct Replica {
     snapshots: snapshots::Snapshots,
     timers: timers::Timers,
     /// The (leader, term) last acted on.
-    regime: (Option<ServerId>, u64),
+    leadership: (Option<ServerId>, u64),
     /// This replica's digest after each recent entry, by index.
     digests: VecDeque<(u64, u64)>,
     diverged: bool,
@@ -117,7 +117,7 @@ impl Replica {
         secret: [u8; 32],
         now: Now,
     ) -> Result<Self, raft::Error> {
-        let Image { position, store, observer } = image;
+        let Image { position, store, monitor } = image;
         let snapshots = snapshots::Snapshots::new(position.index, &store);
         let mut replica = Self {
             consensus: Consensus::new(
@@ -131,11 +131,11 @@ impl Replica {
             timers: timers::Timers::new(now),
             settings,
             store,
-            observer,
+            monitor,
             snapshots,
             lease: Lease::default(),
             expiry: Expiry::default(),
-            regime: (None, 0),
+            leadership: (None, 0),
             digests: VecDeque::new(),
             diverged: false,
             leader_committed_index: 0,
@@ -148,7 +148,7 @@ impl Replica {
         while replica.consensus.has_work() {
             replica.advance();
         }
-        replica.consensus.hasten(None, now.steady_us);
+        replica.consensus.campaign_soon(None, now.steady_us);
         Ok(replica)
     }
 
@@ -168,28 +168,28 @@ impl Replica {
         self.consensus.handle_synced(number);
     }
 
-    pub fn turn(&mut self) {
+    pub fn step(&mut self) {
         self.run_timers();
-        self.follow_regime();
+        self.follow_leadership();
         self.send_batches();
         if self.consensus.has_work() {
             self.advance();
         }
         let (clients, context) = self.clients_mut();
         clients.resume_waiting(context);
-        clients.continue_departures(context.now);
+        clients.remove_some_watches(context.now);
     }
 
     /// Comes after the last turn, so that a start without a quorum serves all that was applied.
-    pub fn seal_log(&mut self) {
-        self.consensus.seal();
+    pub fn write_commit_index(&mut self) {
+        self.consensus.write_commit_index();
         self.advance();
     }
 
-    /// When `turn` is next needed if nothing arrives, on the steady clock.
+    /// When `step` is next needed if nothing arrives, on the steady clock.
     pub fn poll_timeout(&self) -> u64 {
         let can_send = self.clients.outbox.has_unsent() && self.consensus.leader().is_some();
-        if can_send || self.consensus.has_work() || self.clients.has_departures() {
+        if can_send || self.consensus.has_work() || self.clients.has_watches_to_remove() {
             return self.now.steady_us;
         }
         self.timers.next_tick_us.min(self.consensus.timeout_us().unwrap_or(u64::MAX))
@@ -210,10 +210,10 @@ impl Replica {
     }
 
     /// Acts on a change of leader or term.
-    fn follow_regime(&mut self) {
-        let regime = (self.consensus.leader(), self.consensus.term());
-        let (leader, term) = regime;
-        if std::mem::replace(&mut self.regime, regime) == regime {
+    fn follow_leadership(&mut self) {
+        let leadership = (self.consensus.leader(), self.consensus.term());
+        let (leader, term) = leadership;
+        if std::mem::replace(&mut self.leadership, leadership) == leadership {
             return;
         }
         self.output.notices.push(Notice::Leader { leader, term });

@@ -28,7 +28,7 @@ impl Replica {
         match message {
             PeerMessage::Raft(message) => {
                 self.consensus.handle_message(from, message);
-                self.follow_regime();
+                self.follow_leadership();
             }
             PeerMessage::Forward { batch, first_unapplied } => {
                 if self.consensus.applied().includes(from) {
@@ -45,7 +45,7 @@ impl Replica {
 
     pub fn handle_link_up(&mut self, peer: ServerId) {
         match self.consensus.leader() {
-            None => self.consensus.hasten(None, self.now.steady_us),
+            None => self.consensus.campaign_soon(None, self.now.steady_us),
             Some(leader) if leader == peer => self.resend(),
             Some(_) => {}
         }

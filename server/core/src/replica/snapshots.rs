@@ -116,7 +116,7 @@ impl Replica {
             (self.snapshots.log_bytes, self.snapshots.saved_bytes) =
                 (0, estimated_bytes(&self.store));
             let position = self.consensus.applied();
-            let block = image::first_block(position, &mut self.store, &self.observer);
+            let block = image::first_block(position, &mut self.store, &self.monitor);
             return Some(SnapshotPart::Begin { index: position.index, block });
         }
         Some(self.store.tree.next_block().map_or_else(
@@ -175,13 +175,13 @@ impl Replica {
         let taken = self.consensus.handle_snapshot(from, term, &image.position);
         if taken {
             std::mem::swap(&mut self.store, &mut image.store);
-            std::mem::swap(&mut self.observer, &mut image.observer);
+            std::mem::swap(&mut self.monitor, &mut image.monitor);
             self.snapshots = Snapshots::new(image.position.index, &self.store);
             self.digests.clear();
             self.output.disk.push(DiskTask::Install);
             self.restart_stream();
         }
-        self.follow_regime();
+        self.follow_leadership();
         self.advance();
         (taken, image)
     }

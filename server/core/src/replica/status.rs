@@ -3,7 +3,7 @@
 use super::Replica;
 use crate::clients::{Clients, Context};
 use crate::ids::ServerId;
-use crate::observe::Observer;
+use crate::observe::Monitor;
 use crate::observe::report::{Reporter, SessionFacts, is_near_expiry};
 use crate::store::Store;
 
@@ -31,8 +31,8 @@ impl Replica {
         &self.store
     }
 
-    pub fn observer(&self) -> &Observer {
-        &self.observer
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     pub fn clients(&self) -> &Clients {
@@ -129,6 +129,6 @@ impl Replica {
     }
 
     pub fn reporter<'a>(&'a self, facts: &'a SessionFacts) -> Reporter<'a> {
-        Reporter { store: &self.store, observer: &self.observer, facts, now_us: self.now.unix_us }
+        Reporter { store: &self.store, monitor: &self.monitor, facts, now_us: self.now.unix_us }
     }
 }

@@ -47,7 +47,7 @@ impl Replica {
         let slow = self.timers.ticks.is_multiple_of(SLOW_TICKS);
 
         self.consensus.tick();
-        self.follow_regime();
+        self.follow_leadership();
         self.resend_if_stuck();
         self.retry_transfers();
         if self.consensus.is_leader() {
@@ -89,10 +89,10 @@ impl Replica {
             self.sweep_nodes();
         }
         self.configure();
-        if slow && self.observer.has_idle_waiters(self.now.unix_us) {
+        if slow && self.monitor.has_idle_waiters(self.now.unix_us) {
             self.clients.outbox.control(Control::ForgetIdleWaiters);
         }
-        if slow && self.observer.history.is_unexported_below(self.timers.exported_serial) {
+        if slow && self.monitor.history.is_unexported_below(self.timers.exported_serial) {
             self.clients.outbox.control(Control::Exported { serial: self.timers.exported_serial });
         }
     }
@@ -142,7 +142,7 @@ impl Replica {
     fn report_lock_watchers(&mut self, slow: bool) {
         let watched = &mut self.timers.watched_locks;
         for path in self.clients.watches.newly_watched.drain(..) {
-            if watched.len() < MAX_WATCHED_LOCKS && self.observer.heeds_watches_on(&path) {
+            if watched.len() < MAX_WATCHED_LOCKS && self.monitor.heeds_watches_on(&path) {
                 watched.insert(path);
             }
         }
@@ -152,8 +152,8 @@ impl Replica {
         watched.retain(|path| {
             let slots = self.clients.watches.slots_watching(path, WatchKind::Data);
             let mut sessions: Vec<_> = slots.map(|slot| self.clients.at(slot).session).collect();
-            let still_watched = !sessions.is_empty() && self.observer.heeds_watches_on(path);
-            sessions.retain(|&session| self.observer.is_news(path, session, self.now.unix_us));
+            let still_watched = !sessions.is_empty() && self.monitor.heeds_watches_on(path);
+            sessions.retain(|&session| self.monitor.is_news(path, session, self.now.unix_us));
             if !sessions.is_empty() {
                 self.clients.outbox.control(Control::Watching { path: path.to_string(), sessions });
             }

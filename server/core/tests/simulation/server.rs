@@ -181,7 +181,7 @@ impl World {
     }
 
     fn turn(&mut self, id: ServerId) {
-        self.replica(id).turn();
+        self.replica(id).step();
         self.write_to_disk(id);
         let output = std::mem::take(&mut self.replica(id).output);
         output.messages.into_iter().for_each(|(to, message)| self.send_to_peer(id, to, message));

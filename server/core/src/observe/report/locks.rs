@@ -24,7 +24,7 @@ pub struct GroupGauges {
 
 impl Reporter<'_> {
     pub fn locks(&self, listing: &Listing) -> Vec<LockView> {
-        let all = || self.observer.locks.iter();
+        let all = || self.monitor.locks.iter();
         let deadlocks = deadlock::find(all(), self.now_us);
         let stuck: HashSet<&str> =
             deadlocks.iter().flat_map(|d| &d.locks).map(|lock| &*lock.path).collect();
@@ -85,18 +85,20 @@ impl Reporter<'_> {
     }
 
     pub fn handoffs(&self, listing: &Listing) -> Vec<HandoffView> {
-        let views = self.observer.history.holds().filter_map(|record| {
-            let Record::HoldEnded { turn, granted_us, ended_us, end } = record else { return None };
+        let views = self.monitor.history.holds().filter_map(|record| {
+            let Record::HoldEnded { attempt, granted_us, ended_us, end } = record else {
+                return None;
+            };
             Some(HandoffView {
-                path: turn.lock.to_string(),
-                kind: turn.kind,
-                session: turn.party.session.to_string(),
-                address: address_text(turn.party.address),
-                identifier: turn.party.identifier.to_string(),
-                token: turn.party.token.0,
+                path: attempt.lock.to_string(),
+                kind: attempt.kind,
+                session: attempt.party.session.to_string(),
+                address: address_text(attempt.party.address),
+                identifier: attempt.party.identifier.to_string(),
+                token: attempt.party.token.0,
                 granted_ms: granted_us / MILLISECOND_US,
                 ended_ms: ended_us / MILLISECOND_US,
-                wait_seconds: seconds_between(turn.party.queued_us, *granted_us),
+                wait_seconds: seconds_between(attempt.party.queued_us, *granted_us),
                 hold_seconds: seconds_between(*granted_us, *ended_us),
                 end_reason: end.name().to_owned(),
             })
@@ -122,12 +124,12 @@ impl Reporter<'_> {
                 });
             DeadlockView { cycle: steps.collect() }
         };
-        deadlock::find(self.observer.locks.iter(), self.now_us).into_iter().map(view).collect()
+        deadlock::find(self.monitor.locks.iter(), self.now_us).into_iter().map(view).collect()
     }
 
     pub fn lock_gauges(&self) -> BTreeMap<Arc<str>, GroupGauges> {
         let mut groups = BTreeMap::<_, GroupGauges>::new();
-        for lock in self.observer.locks.iter() {
+        for lock in self.monitor.locks.iter() {
             let gauges = groups.entry(lock.group.clone()).or_default();
             let oldest_us = lock.holders().filter_map(Contender::held_since_us).min();
             if lock.kind == LockKind::Election {

@@ -9,7 +9,7 @@ pub use locks::GroupGauges;
 pub use sessions::{identities, is_near_expiry};
 pub use watches::{local_watches, merge_watches, watched_by};
 
-use super::Observer;
+use super::Monitor;
 use crate::ids::SessionId;
 use crate::store::Store;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ impl SessionFacts {
 
 pub struct Reporter<'a> {
     pub store: &'a Store,
-    pub observer: &'a Observer,
+    pub monitor: &'a Monitor,
     pub facts: &'a SessionFacts,
     pub now_us: u64,
 }

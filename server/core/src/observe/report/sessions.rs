@@ -37,7 +37,7 @@ impl Reporter<'_> {
 
     fn locks_held(&self) -> HashMap<SessionId, usize> {
         let mut held = HashMap::new();
-        for holder in self.observer.locks.iter().flat_map(Lock::holders) {
+        for holder in self.monitor.locks.iter().flat_map(Lock::holders) {
             *held.entry(holder.party.session).or_default() += 1;
         }
         held
@@ -90,7 +90,7 @@ impl Reporter<'_> {
     }
 
     fn history(&self) -> impl Iterator<Item = &EndedSession> {
-        self.observer.history.sessions().filter_map(|record| match record {
+        self.monitor.history.sessions().filter_map(|record| match record {
             Record::SessionEnded(ended) => Some(&**ended),
             _ => None,
         })
@@ -143,7 +143,7 @@ impl Reporter<'_> {
             paths
         };
         let locks_where = |test: &dyn Fn(&Lock) -> bool| {
-            let found = self.observer.locks.iter().filter(|lock| test(lock));
+            let found = self.monitor.locks.iter().filter(|lock| test(lock));
             sorted(found.take(listing.limit).map(|lock| lock.path.to_string()).collect())
         };
         let tree = &self.store.tree;

@@ -18,7 +18,7 @@ impl Context<'_> {
 
     /// A client pings every third of its timeout, so its session outlives the lease by two thirds.
     /// It must hear of the trouble before then.
-    pub(super) fn vouches_for(&self, timeout_ms: u32) -> bool {
+    pub(super) fn lease_covers(&self, timeout_ms: u32) -> bool {
         let limit_us = u64::from(timeout_ms) * MILLISECOND_US * 3 / 5;
         self.is_serving() && self.lease_age_us < Some(limit_us)
     }
@@ -28,10 +28,12 @@ pub(super) fn reason_to_close(connection: &Connection, context: Context) -> Opti
     let age_us = context.now.steady_us.saturating_sub(connection.opened_us);
     let idle_us = context.now.steady_us.saturating_sub(connection.progressed_us);
     match connection.phase {
-        Phase::Greeting => (age_us > HANDSHAKE_TIMEOUT_US).then_some(CloseReason::HandshakeTimeout),
+        Phase::Handshake => {
+            (age_us > HANDSHAKE_TIMEOUT_US).then_some(CloseReason::HandshakeTimeout)
+        }
         Phase::Attaching { .. } => (!context.is_serving()).then_some(CloseReason::NotServing),
         Phase::Serving => {
-            (!context.vouches_for(connection.timeout_ms)).then_some(CloseReason::NotServing)
+            (!context.lease_covers(connection.timeout_ms)).then_some(CloseReason::NotServing)
         }
         // With a quorum back, the client should come again for a real session.
         Phase::ReadOnly => {
@@ -48,7 +50,7 @@ impl Clients {
         self.settings.read_only_mode && !context.is_serving()
     }
 
-    pub(super) fn greet(&mut self, slot: usize, frame: &[u8], context: Context) {
+    pub(super) fn start_handshake(&mut self, slot: usize, frame: &[u8], context: Context) {
         let Ok(handshake) = Handshake::parse(frame) else {
             return self.close_slot(slot, CloseReason::Malformed);
         };
@@ -56,7 +58,7 @@ impl Clients {
         let timeout_ms =
             requested_ms.min(self.settings.max_timeout_ms).max(self.settings.min_timeout_ms);
         if !context.is_serving() {
-            return self.greet_without_quorum(slot, &handshake, timeout_ms, context);
+            return self.handshake_without_quorum(slot, &handshake, timeout_ms, context);
         }
         // A password of the wrong length is just another wrong password.
         let offered = handshake.password.try_into().ok();
@@ -75,7 +77,7 @@ impl Clients {
         self.connections[slot].phase = Phase::Attaching { accepts_read_only };
     }
 
-    fn greet_without_quorum(
+    fn handshake_without_quorum(
         &mut self,
         slot: usize,
         handshake: &Handshake,
@@ -100,7 +102,7 @@ impl Clients {
         Grant { session, password, timeout_ms }.put(&mut connection.output, Some(true));
     }
 
-    pub(super) fn finish_greeting(
+    pub(super) fn finish_handshake(
         &mut self,
         id: ConnectionId,
         grant: Option<Grant>,

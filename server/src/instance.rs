@@ -13,7 +13,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub struct Site {
+pub struct Instance {
     pub config: Config,
     pub layout: Layout,
     pub started: Instant,
@@ -33,7 +33,7 @@ pub struct Secured {
     pub host_check: HostCheck,
 }
 
-impl Site {
+impl Instance {
     pub fn new(config: Config, layout: Layout, ports: &Ports, exports_spans: bool) -> Result<Self> {
         let address = |port: &Option<TcpListener>| port.as_ref()?.local_addr().ok();
         let secured = |used: &Option<TlsUse>, port: &Option<TcpListener>| {

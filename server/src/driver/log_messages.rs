@@ -16,7 +16,7 @@ use tracing::{Span, error, field, info, info_span, warn};
 const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Logbook {
+pub(super) struct LogMessages {
     /// Open while there is no leader.
     election: Option<Span>,
     leader: Option<(ServerId, u64)>,
@@ -24,7 +24,7 @@ pub(super) struct Logbook {
     closes: [Throttle; CloseReason::NAMES.len()],
 }
 
-impl Logbook {
+impl LogMessages {
     pub fn note(&mut self, notice: &Notice, server: ServerId) {
         match *notice {
             Notice::Leader { leader: None, .. } => {

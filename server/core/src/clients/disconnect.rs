@@ -47,13 +47,13 @@ impl Clients {
         self.lost_watches.iter().copied()
     }
 
-    pub fn has_departures(&self) -> bool {
-        !self.departing.is_empty()
+    pub fn has_watches_to_remove(&self) -> bool {
+        !self.disconnected.is_empty()
     }
 
     /// Called each turn.
-    pub fn continue_departures(&mut self, now: Now) {
-        if let Some(slot) = self.departing.pop_front() {
+    pub fn remove_some_watches(&mut self, now: Now) {
+        if let Some(slot) = self.disconnected.pop_front() {
             self.shed_watches(slot, now);
         }
     }
@@ -65,7 +65,7 @@ impl Clients {
         if removed < PATHS_AT_ONCE {
             self.connections.remove(slot);
         } else {
-            self.departing.push_back(slot);
+            self.disconnected.push_back(slot);
         }
     }
 }

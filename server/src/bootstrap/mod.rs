@@ -6,8 +6,8 @@ mod seed;
 use crate::disk::{self, Log, Stored};
 use crate::driver::{Driver, Handle};
 use crate::import;
-use crate::peers::{Peers, Query, Report, Standing};
-use crate::site::Site;
+use crate::instance::Instance;
+use crate::peers::{Answer, BootstrapState, Peers, Query};
 use anyhow::Result;
 use decide::{Step, Survey};
 use paddock_core::consensus::{HardState, Recovered};
@@ -30,23 +30,24 @@ struct Beginning {
 
 impl Beginning {
     /// With `first` as the cluster's first state; without, to join in `term`.
-    fn write(site: &Site, mut first: Option<Image>, term: u64) -> Result<Self> {
-        if let Some(directory) = seed::zookeeper_directory(site)? {
-            import::write_record(&site.layout.snapshots, &directory)?;
+    fn write(instance: &Instance, mut first: Option<Image>, term: u64) -> Result<Self> {
+        if let Some(directory) = seed::zookeeper_directory(instance)? {
+            import::write_record(&instance.layout.snapshots, &directory)?;
         }
         let joining = first.is_none();
-        let hard_state = HardState { term, vote: joining.then(|| site.id()), commit: 0, joining };
-        let log = Log::create(site.layout.clone(), site.id(), hard_state, first.as_mut())?;
-        let _ = std::fs::remove_file(site.layout.seed());
+        let hard_state =
+            HardState { term, vote: joining.then(|| instance.id()), commit: 0, joining };
+        let log = Log::create(instance.layout.clone(), instance.id(), hard_state, first.as_mut())?;
+        let _ = std::fs::remove_file(instance.layout.seed());
         let recovered = Recovered { hard_state, entries: Vec::new() };
         Ok(Self { image: first.unwrap_or_default(), recovered, log })
     }
 
-    fn found(site: &Site, seed: Option<Seed>) -> Result<Self> {
+    fn found(instance: &Instance, seed: Option<Seed>) -> Result<Self> {
         let (image, story) = seed.map(|seed| (seed.image, seed.story)).unzip();
-        let image = image.unwrap_or_default().found(&site.members());
+        let image = image.unwrap_or_default().found(&instance.members());
         let (znodes, zxid) = (image.store.tree.node_count(), image.store.state.last_zxid);
-        let beginning = Self::write(site, Some(image), 1)?;
+        let beginning = Self::write(instance, Some(image), 1)?;
         if let Some(story) = story {
             tracing::info!(znodes, %zxid, "{story}");
         }
@@ -58,65 +59,69 @@ impl Beginning {
     }
 }
 
-fn voters(site: &Site) -> Vec<ServerId> {
-    site.members().iter().filter(|member| !member.observer).map(|member| member.id).collect()
+fn voters(instance: &Instance) -> Vec<ServerId> {
+    instance.members().iter().filter(|member| !member.observer).map(|member| member.id).collect()
 }
 
 /// Begins the replica if that needs no other server.
 pub fn begin_alone(driver: &mut Driver) -> Result<()> {
-    let site = driver.site.clone();
-    if let Some(Stored { image, log: recovered, files }) = disk::recover(&site.layout)? {
-        if let Some(directory) = seed::zookeeper_directory(&site)? {
-            import::check_not_run_since(&site.layout.snapshots, &directory)?;
+    let instance = driver.instance.clone();
+    if let Some(Stored { image, log: recovered, files }) = disk::recover(&instance.layout)? {
+        if let Some(directory) = seed::zookeeper_directory(&instance)? {
+            import::check_not_run_since(&instance.layout.snapshots, &directory)?;
         }
-        let log = Log::reopen(site.layout.clone(), site.id(), files, recovered.hard_state)?;
+        let log = Log::reopen(instance.layout.clone(), instance.id(), files, recovered.hard_state)?;
         Beginning { image, recovered, log }.begin(driver)
-    } else if voters(&site) == [site.id()] {
-        Beginning::found(&site, seed::load(&site)?)?.begin(driver)
+    } else if voters(&instance) == [instance.id()] {
+        Beginning::found(&instance, seed::load(&instance)?)?.begin(driver)
     } else {
         Ok(())
     }
 }
 
 /// Asks the peers until it is clear whether to found a cluster or to join one, and does so.
-pub async fn begin_with_peers(site: Arc<Site>, peers: &Peers, handle: &Handle) -> Result<()> {
+pub async fn begin_with_peers(
+    instance: Arc<Instance>,
+    peers: &Peers,
+    handle: &Handle,
+) -> Result<()> {
     tracing::info!("this server has no data yet, and is asking its peers");
-    let (me, voters) = (site.id(), voters(&site));
-    let roles: BTreeMap<_, _> = site.members().iter().map(|m| (m.id, m.observer)).collect();
+    let (me, voters) = (instance.id(), voters(&instance));
+    let roles: BTreeMap<_, _> = instance.members().iter().map(|m| (m.id, m.observer)).collect();
     let founders = xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&roles)?);
-    let (mut own, mut seed, mut prepared) = (Standing::Preparing, None, Instant::now());
+    let (mut own, mut seed, mut prepared) = (BootstrapState::Preparing, None, Instant::now());
     let beginning = loop {
         let others = roles.keys().copied().filter(|&id| id != me).collect();
         let standing = |(id, report)| match report {
-            Report::Standing(standing) => Some((id, standing)),
+            Answer::BootstrapState(standing) => Some((id, standing)),
             _ => None,
         };
-        let answers = peers.ask(others, &Query::Standing).await;
+        let answers = peers.ask(others, &Query::BootstrapState).await;
         let answers: Vec<_> = answers.into_iter().filter_map(standing).collect();
         let has_waited = prepared.elapsed() > WAIT_FOR_ALL;
-        let site = site.clone();
+        let instance = instance.clone();
         match (Survey { me, voters: &voters, own: &own, peers: &answers, has_waited }).next_step() {
             Step::Wait => tokio::time::sleep(ROUND).await,
             Step::Prepare => {
-                seed = spawn_blocking(move || seed::load(&site)).await??;
-                own = Standing::Empty { founders, seed: seed.as_ref().map(|seed| seed.rank) };
-                peers.set_standing(own.clone());
+                seed = spawn_blocking(move || seed::load(&instance)).await??;
+                own = BootstrapState::Empty { founders, seed: seed.as_ref().map(|seed| seed.rank) };
+                peers.set_bootstrap_state(own.clone());
                 prepared = Instant::now();
             }
             Step::Found => {
                 // Nobody else may found while this one writes.
-                peers.set_standing(Standing::Preparing);
-                break spawn_blocking(move || Beginning::found(&site, seed));
+                peers.set_bootstrap_state(BootstrapState::Preparing);
+                break spawn_blocking(move || Beginning::found(&instance, seed));
             }
             Step::Copy(founder) => match peers.fetch_snapshot(founder).await {
                 Ok(image) if image.position.index == 1 && image.position.includes(me) => {
-                    break spawn_blocking(move || Beginning::write(&site, Some(image), 1));
+                    break spawn_blocking(move || Beginning::write(&instance, Some(image), 1));
                 }
                 _ => tokio::time::sleep(ROUND).await,
             },
             Step::Join { term } => {
                 tracing::info!("joining the cluster that the peers have");
-                break spawn_blocking(move || Beginning::write(&site, None, term));
+                break spawn_blocking(move || Beginning::write(&instance, None, term));
             }
         }
     };

@@ -1,6 +1,6 @@
 //! What a server with no data does next, given what its peers say of themselves.
 
-use crate::peers::{Rank, Standing};
+use crate::peers::{BootstrapState, Rank};
 use paddock_core::ids::ServerId;
 
 #[derive(Debug, PartialEq)]
@@ -20,25 +20,26 @@ pub struct Survey<'a> {
     pub me: ServerId,
     /// As this server's config lists them.
     pub voters: &'a [ServerId],
-    pub own: &'a Standing,
-    pub peers: &'a [(ServerId, Standing)],
+    pub own: &'a BootstrapState,
+    pub peers: &'a [(ServerId, BootstrapState)],
     /// Whether those who are starting too have had time to answer.
     pub has_waited: bool,
 }
 
 impl Survey<'_> {
     pub fn next_step(&self) -> Step {
-        if self.peers.iter().any(|(_, standing)| matches!(standing, Standing::Begun { .. })) {
+        if self.peers.iter().any(|(_, standing)| matches!(standing, BootstrapState::Begun { .. })) {
             return self.join();
         }
         if !self.voters.contains(&self.me) {
             return Step::Wait;
         }
-        if let Some((id, _)) = self.peers.iter().find(|(_, peer)| *peer == Standing::Founded) {
+        if let Some((id, _)) = self.peers.iter().find(|(_, peer)| *peer == BootstrapState::Founded)
+        {
             return Step::Copy(*id);
         }
         match *self.own {
-            Standing::Empty { founders, seed } => self.found(founders, seed),
+            BootstrapState::Empty { founders, seed } => self.found(founders, seed),
             _ => Step::Prepare,
         }
     }
@@ -48,7 +49,7 @@ impl Survey<'_> {
     fn join(&self) -> Step {
         let (mut highest, mut voters, mut heard) = (0, &[][..], Vec::new());
         for (id, standing) in self.peers {
-            if let Standing::Begun { term, joining: false, voters: listed } = standing {
+            if let BootstrapState::Begun { term, joining: false, voters: listed } = standing {
                 heard.push(id);
                 if *term >= highest {
                     (highest, voters) = (*term, listed);
@@ -66,10 +67,10 @@ impl Survey<'_> {
         let mut seeds = vec![(own_seed, self.me)];
         for (id, standing) in self.peers.iter().filter(|(id, _)| self.voters.contains(id)) {
             match *standing {
-                Standing::Empty { founders, seed } if founders == own_founders => {
+                BootstrapState::Empty { founders, seed } if founders == own_founders => {
                     seeds.push((seed, *id));
                 }
-                Standing::Preparing => return Step::Wait,
+                BootstrapState::Preparing => return Step::Wait,
                 _ => {}
             }
         }
@@ -92,15 +93,15 @@ mod tests {
     use super::*;
     use paddock_core::ids::Zxid;
 
-    fn empty(seed: Option<i64>) -> Standing {
-        Standing::Empty { founders: 7, seed: seed.map(|zxid| (1, Zxid(zxid))) }
+    fn empty(seed: Option<i64>) -> BootstrapState {
+        BootstrapState::Empty { founders: 7, seed: seed.map(|zxid| (1, Zxid(zxid))) }
     }
 
-    fn begun(term: u64) -> Standing {
-        Standing::Begun { term, joining: false, voters: vec![1, 2, 3] }
+    fn begun(term: u64) -> BootstrapState {
+        BootstrapState::Begun { term, joining: false, voters: vec![1, 2, 3] }
     }
 
-    fn step_of_server_1(own: Standing, others: &[Standing]) -> Step {
+    fn step_of_server_1(own: BootstrapState, others: &[BootstrapState]) -> Step {
         let peers: Vec<_> = (2..).zip(others.iter().cloned()).collect();
         Survey { me: 1, voters: &[1, 2, 3], own: &own, peers: &peers, has_waited: true }.next_step()
     }
@@ -109,7 +110,7 @@ mod tests {
     fn an_empty_quorum_founds_and_a_lone_server_does_not() {
         assert_eq!(step_of_server_1(empty(None), &[empty(None)]), Step::Found);
         assert_eq!(step_of_server_1(empty(None), &[]), Step::Wait);
-        let stranger = Standing::Empty { founders: 8, seed: None };
+        let stranger = BootstrapState::Empty { founders: 8, seed: None };
         assert_eq!(step_of_server_1(empty(None), &[stranger]), Step::Wait);
     }
 
@@ -119,7 +120,7 @@ mod tests {
         assert_eq!(step_of_server_1(empty(Some(5)), &[empty(Some(9))]), Step::Wait);
         assert_eq!(step_of_server_1(empty(Some(9)), &[empty(None)]), Step::Wait);
         assert_eq!(step_of_server_1(empty(Some(9)), &[empty(None), empty(None)]), Step::Found);
-        assert_eq!(step_of_server_1(empty(Some(9)), &[Standing::Founded]), Step::Copy(2));
+        assert_eq!(step_of_server_1(empty(Some(9)), &[BootstrapState::Founded]), Step::Copy(2));
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use crate::clock;
 use crate::disk::snapshot;
 use crate::import::{self, Directory};
+use crate::instance::Instance;
 use crate::peers::Rank;
-use crate::site::Site;
 use anyhow::Result;
 use paddock_core::replica::Image;
 
@@ -15,17 +15,17 @@ pub struct Seed {
     pub story: String,
 }
 
-pub fn zookeeper_directory(site: &Site) -> Result<Option<Directory>> {
-    Directory::find(&site.config.data_dir, site.config.log_dir.as_deref())
+pub fn zookeeper_directory(instance: &Instance) -> Result<Option<Directory>> {
+    Directory::find(&instance.config.data_dir, instance.config.log_dir.as_deref())
 }
 
-pub fn load(site: &Site) -> Result<Option<Seed>> {
-    if site.layout.seed().exists() {
-        let image = snapshot::load(&site.layout.seed())?;
+pub fn load(instance: &Instance) -> Result<Option<Seed>> {
+    if instance.layout.seed().exists() {
+        let image = snapshot::load(&instance.layout.seed())?;
         let rank = (u32::MAX, image.store.state.last_zxid);
         return Ok(Some(Seed { image, rank, story: "restored a backup".into() }));
     }
-    let Some(directory) = zookeeper_directory(site)? else { return Ok(None) };
+    let Some(directory) = zookeeper_directory(instance)? else { return Ok(None) };
     let import::Imported { store, rank } = import::import(&directory, clock::now().unix_us)?;
     let story = format!("imported ZooKeeper's data from {directory}");
     Ok(Some(Seed { image: Image::adopt(store), rank, story }))
