@@ -65,20 +65,16 @@ impl Instance {
 
     /// The configured ones, with this server among them and its client port filled in.
     pub fn members(&self) -> Vec<Member> {
-        let mut members = self.config.replica.members.clone();
-        if members.is_empty() {
-            members.push(Member { id: self.id(), ..Member::default() });
-        }
-        for own in members.iter_mut().filter(|m| m.id == self.id() && m.client.is_empty()) {
-            let listening = self.config.listen.as_ref().or(self.config.listen_tls.as_ref());
-            own.client = listening.cloned().unwrap_or_default();
-        }
-        members
+        self.replica_settings().completed_members()
     }
 
     pub fn replica_settings(&self) -> ReplicaSettings {
-        let (members, exports_spans) = (self.members(), self.exports_spans);
-        ReplicaSettings { members, exports_spans, ..self.config.replica.clone() }
+        let listening = self.config.listen.as_ref().or(self.config.listen_tls.as_ref());
+        ReplicaSettings {
+            client_address: listening.cloned().unwrap_or_default(),
+            exports_spans: self.exports_spans,
+            ..self.config.replica.clone()
+        }
     }
 
     /// Free and total bytes, of the fuller disk if there are two.

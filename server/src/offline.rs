@@ -36,5 +36,5 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Result<()> {
         layout.snapshots.display()
     );
     image.store.break_with_the_future();
-    layout::publish(snapshot::write(&layout, image.blocks())?, &layout.seed())
+    layout::publish(snapshot::write(&layout, image.version(), image.blocks())?, &layout.seed())
 }

@@ -134,6 +134,8 @@ peer_listen = "{peers}"
 http = "{http}"
 admin_token_file = "admin-token"
 audit = true
+# Servers that have lost their disks must not start an empty cluster.
+wait_for_all_voters = true
 
 [tls]
 ca = "server-ca.pem"

@@ -1,6 +1,5 @@
 //! The small values that every module speaks of.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
 
 pub type ServerId = u64;
@@ -20,9 +19,7 @@ pub fn seconds_between(earlier_us: u64, later_us: u64) -> f64 {
 }
 
 /// The number of a transaction. The high word rises with each leader.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Zxid(pub i64);
 
 impl Zxid {
@@ -43,9 +40,7 @@ impl fmt::Display for Zxid {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub i64);
 
 impl SessionId {
@@ -64,7 +59,7 @@ impl fmt::Display for SessionId {
 }
 
 /// A client connection on one server. Slots are reused; the serial tells their tenants apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ConnectionId {
     pub slot: u32,
     pub serial: u32,

@@ -5,11 +5,15 @@
 
 pub mod ids;
 
-pub mod view;
-
 pub mod wire;
 
+pub mod format;
+
+pub mod view;
+
 pub mod store;
+
+pub mod bootstrap;
 
 pub mod consensus;
 

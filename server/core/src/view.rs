@@ -1,6 +1,8 @@
 //! What the HTTP API shows. Field names are public; times ending `_ms` are Unix milliseconds, and
 //! sessions are `0x` and hex.
 
+use crate::format::{common, query};
+use crate::{convert_enum, convert_struct};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +168,9 @@ pub struct ClusterView {
     pub server: u64,
     pub leader: Option<u64>,
     pub term: u64,
+    /// The formats and rules in force. `paddock cluster finalize` raises it.
+    #[serde(default = "first_version")]
+    pub cluster_version: u32,
     pub znodes: usize,
     pub sessions: usize,
     pub locks_held: usize,
@@ -188,6 +193,9 @@ pub struct MemberView {
     /// `leader`, `follower`, `observer`, `candidate`, `joining` or `unreachable`.
     pub role: String,
     pub observer: bool,
+    /// It has been removed or made an observer, but still votes: the others cannot yet do without it.
+    #[serde(default)]
+    pub leaving: bool,
     pub peer_address: String,
     pub client_address: String,
     /// Absent when it is unreachable.
@@ -196,7 +204,14 @@ pub struct MemberView {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ServerStatus {
+    /// Of the program, such as `0.2.0`.
     pub version: String,
+    /// The cluster version that it has applied.
+    #[serde(default = "first_version")]
+    pub cluster_version: u32,
+    /// The newest that its program speaks.
+    #[serde(default = "first_version")]
+    pub newest_cluster_version: u32,
     pub http_address: String,
     pub uptime_seconds: f64,
     pub serving: bool,
@@ -217,6 +232,20 @@ pub struct ServerStatus {
     pub disk_total_bytes: u64,
     /// What is wrong with its set-up, in plain words.
     pub warnings: Vec<String>,
+    /// What keeps it from serving or voting.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub what: String,
+    pub fix: String,
+}
+
+/// Paddock 0.1 does not give its version.
+fn first_version() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -239,3 +268,12 @@ pub struct NodeView {
     /// Sorted, filtered and cut at the limit.
     pub children: Vec<String>,
 }
+
+convert_enum!(LockKind as common::LockKind { Mutex, ReadWrite, Semaphore, Election, Single });
+convert_struct!(Problem as query::Problem { what, fix });
+convert_struct!(WatchCounts as query::WatchCounts { data, child, persistent, recursive });
+convert_struct!(WatchedPath as query::WatchedPath { path, total, kinds });
+convert_struct!(WatchingSession as query::WatchingSession { session, address, total, kinds });
+convert_struct!(WatchesView as query::Watches {
+    total, kinds, fired, mean_fanout, mean_delivery_seconds, top_sessions, top_paths,
+});

@@ -1,16 +1,16 @@
-//! How a server comes by its first state: from its disk, by founding a cluster, or by joining one.
+//! How a server comes by its first state: from its disk, by starting a cluster, or by joining one.
 
-mod decide;
 mod seed;
 
 use crate::disk::{self, Log, Stored};
 use crate::driver::{Driver, Handle};
 use crate::import;
 use crate::instance::Instance;
-use crate::peers::{Answer, BootstrapState, Peers, Query};
+use crate::peers::{Answer, Peers, Query};
 use anyhow::Result;
-use decide::{Step, Survey};
+use paddock_core::bootstrap::{BootstrapState, Step, Survey};
 use paddock_core::consensus::{HardState, Recovered};
+use paddock_core::format::handshake;
 use paddock_core::ids::ServerId;
 use paddock_core::replica::Image;
 use seed::Seed;
@@ -43,9 +43,9 @@ impl Beginning {
         Ok(Self { image: first.unwrap_or_default(), recovered, log })
     }
 
-    fn found(instance: &Instance, seed: Option<Seed>) -> Result<Self> {
+    fn bootstrap(instance: &Instance, seed: Option<Seed>) -> Result<Self> {
         let (image, story) = seed.map(|seed| (seed.image, seed.story)).unzip();
-        let image = image.unwrap_or_default().found(&instance.members());
+        let image = image.unwrap_or_default().bootstrap(&instance.members());
         let (znodes, zxid) = (image.store.tree.node_count(), image.store.state.last_zxid);
         let beginning = Self::write(instance, Some(image), 1)?;
         if let Some(story) = story {
@@ -73,13 +73,13 @@ pub fn begin_alone(driver: &mut Driver) -> Result<()> {
         let log = Log::reopen(instance.layout.clone(), instance.id(), files, recovered.hard_state)?;
         Beginning { image, recovered, log }.begin(driver)
     } else if voters(&instance) == [instance.id()] {
-        Beginning::found(&instance, seed::load(&instance)?)?.begin(driver)
+        Beginning::bootstrap(&instance, seed::load(&instance)?)?.begin(driver)
     } else {
         Ok(())
     }
 }
 
-/// Asks the peers until it is clear whether to found a cluster or to join one, and does so.
+/// Asks the peers until it is clear whether to start a cluster or to join one, and does so.
 pub async fn begin_with_peers(
     instance: Arc<Instance>,
     peers: &Peers,
@@ -88,32 +88,44 @@ pub async fn begin_with_peers(
     tracing::info!("this server has no data yet, and is asking its peers");
     let (me, voters) = (instance.id(), voters(&instance));
     let roles: BTreeMap<_, _> = instance.members().iter().map(|m| (m.id, m.observer)).collect();
-    let founders = xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&roles)?);
+    let members_hash = handshake::members_hash(&Vec::from_iter(roles.clone()));
     let (mut own, mut seed, mut prepared) = (BootstrapState::Preparing, None, Instant::now());
     let beginning = loop {
         let others = roles.keys().copied().filter(|&id| id != me).collect();
-        let standing = |(id, report)| match report {
-            Answer::BootstrapState(standing) => Some((id, standing)),
+        let state = |(id, report)| match report {
+            Answer::BootstrapState(state) => Some((id, state)),
             _ => None,
         };
         let answers = peers.ask(others, &Query::BootstrapState).await;
-        let answers: Vec<_> = answers.into_iter().filter_map(standing).collect();
+        let answers: Vec<_> = answers.into_iter().filter_map(state).collect();
         let has_waited = prepared.elapsed() > WAIT_FOR_ALL;
         let instance = instance.clone();
-        match (Survey { me, voters: &voters, own: &own, peers: &answers, has_waited }).next_step() {
+        match (Survey {
+            me,
+            voters: &voters,
+            own: &own,
+            peers: &answers,
+            has_waited,
+            waits_for_all_voters: instance.config.wait_for_all_voters,
+        })
+        .next_step()
+        {
             Step::Wait => tokio::time::sleep(ROUND).await,
             Step::Prepare => {
                 seed = spawn_blocking(move || seed::load(&instance)).await??;
-                own = BootstrapState::Empty { founders, seed: seed.as_ref().map(|seed| seed.rank) };
+                own = BootstrapState::Empty {
+                    members_hash,
+                    seed: seed.as_ref().map(|seed| seed.rank),
+                };
                 peers.set_bootstrap_state(own.clone());
                 prepared = Instant::now();
             }
-            Step::Found => {
-                // Nobody else may found while this one writes.
+            Step::Bootstrap => {
+                // Nobody else may start one while this one writes.
                 peers.set_bootstrap_state(BootstrapState::Preparing);
-                break spawn_blocking(move || Beginning::found(&instance, seed));
+                break spawn_blocking(move || Beginning::bootstrap(&instance, seed));
             }
-            Step::Copy(founder) => match peers.fetch_snapshot(founder).await {
+            Step::Copy(peer) => match peers.fetch_snapshot(peer).await {
                 Ok(image) if image.position.index == 1 && image.position.includes(me) => {
                     break spawn_blocking(move || Beginning::write(&instance, Some(image), 1));
                 }

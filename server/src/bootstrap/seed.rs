@@ -4,14 +4,14 @@ use crate::clock;
 use crate::disk::snapshot;
 use crate::import::{self, Directory};
 use crate::instance::Instance;
-use crate::peers::Rank;
 use anyhow::Result;
+use paddock_core::bootstrap::Rank;
 use paddock_core::replica::Image;
 
 pub struct Seed {
     pub image: Image,
     pub rank: Rank,
-    /// For the log, once the cluster is founded with it.
+    /// For the log, once the cluster has started from it.
     pub story: String,
 }
 

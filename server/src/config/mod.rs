@@ -10,6 +10,7 @@ pub use tls::{Tls, TlsUse};
 
 use anyhow::{Context, Result, ensure};
 use paddock_core::clients::ClientSettings;
+use paddock_core::format::ClusterVersion;
 use paddock_core::ids::SECOND_US;
 use paddock_core::replica::ReplicaSettings;
 use paddock_core::store::command::Settings;
@@ -40,6 +41,8 @@ pub struct Config {
     pub words: Vec<String>,
     /// Shown by `conf`; it sets nothing but the default session timeouts.
     pub tick_ms: u32,
+    /// Whether a new cluster needs every listed voter to start, and not only a majority.
+    pub wait_for_all_voters: bool,
     pub replica: ReplicaSettings,
     pub tls: Tls,
     pub traces: export::Settings,
@@ -60,9 +63,12 @@ impl Default for Config {
             admin_token_file: None,
             words: ["ruok", "isro", "srvr", "mntr", "conf", "envi"].map(Into::into).into(),
             tick_ms: 2000,
+            wait_for_all_voters: false,
             replica: ReplicaSettings {
                 id: 1,
                 members: Vec::new(),
+                client_address: String::new(),
+                newest_version: ClusterVersion::NEWEST,
                 clients: ClientSettings::default(),
                 shared: Settings { ttl_nodes: true, ..Settings::default() },
                 sweep_interval_us: 60 * SECOND_US,

@@ -30,6 +30,7 @@ struct File {
     reconfig: bool,
     enforce_quota: bool,
     audit: bool,
+    wait_for_all_voters: bool,
     server: Vec<Server>,
     limits: Limits,
     auth: Auth,
@@ -137,6 +138,7 @@ impl File {
         config.data_dir = self.data_dir.unwrap_or(config.data_dir);
         config.words = self.words.unwrap_or(config.words);
         (config.log_dir, config.admin_token_file) = (self.log_dir, self.admin_token_file);
+        config.wait_for_all_voters = self.wait_for_all_voters;
         config.traces = self.traces;
         Ok(config)
     }
@@ -155,7 +157,8 @@ impl Server {
         Ok(Member {
             id: self.id,
             observer: self.observer,
-            election_port: split_address(&peer).map_or(0, |(_, port)| port),
+            election_port: split_address(&peer)
+                .map_or(0, |(_, port)| Member::election_port_beside(port)),
             peer,
             client: client.unwrap_or_default(),
         })

@@ -59,6 +59,7 @@ fn read(text: &str) -> Result<Config> {
     config.admin_token_file = keys.text("paddock.adminTokenFile").map(Into::into);
     config.traces.endpoint = keys.text("paddock.traces.endpoint");
     config.traces.cluster_name = keys.text("paddock.traces.clusterName").unwrap_or_default();
+    config.wait_for_all_voters = keys.is_on("paddock.waitForAllVoters")?;
     read_members(&mut keys, &mut config)?;
     read_ports(&mut keys, &mut config)?;
     config.tls = Tls::from_properties(&mut keys, config.listen_tls.is_some())?;

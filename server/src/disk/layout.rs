@@ -64,7 +64,7 @@ impl Layout {
         self.snapshots.join(format!("snapshot-{}-{}{EXTENSION}", name.index, name.first_segment))
     }
 
-    /// The state that an empty server offers to found its cluster with.
+    /// The state that an empty server offers to start its cluster with.
     pub fn seed(&self) -> PathBuf {
         self.snapshots.join(format!("seed{EXTENSION}"))
     }
@@ -89,9 +89,9 @@ impl Layout {
         File::open(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// The files that a snapshot makes needless.
-    pub fn superseded_by(&self, newest: SnapshotName) -> Result<Vec<PathBuf>> {
-        let segments = self.segments()?.into_iter().filter(|&n| n < newest.first_segment);
+    /// The snapshots before `newest`, and the segments before `first_kept`.
+    pub fn superseded_by(&self, newest: SnapshotName, first_kept: u64) -> Result<Vec<PathBuf>> {
+        let segments = self.segments()?.into_iter().filter(|&n| n < first_kept);
         let snapshots = self.snapshot_names()?.into_iter().filter(|&name| name < newest);
         Ok(segments.map(|n| self.segment(n)).chain(snapshots.map(|s| self.snapshot(s))).collect())
     }

@@ -1,6 +1,5 @@
 //! A server's files: a snapshot, and the log of what came after it.
 
-pub mod frame;
 pub mod layout;
 mod log;
 mod recover;

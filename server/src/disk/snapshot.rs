@@ -1,15 +1,15 @@
 //! A snapshot file, which is also what a backup is: a frame for each block, then an empty one.
 
-use super::frame::{self, FrameReader, Magic};
 use super::layout::{self, Layout};
 use anyhow::{Context, Result, anyhow};
+use paddock_core::format::ClusterVersion;
+use paddock_core::format::file::{self as frame, FrameReader, SNAPSHOT_MAGIC};
 use paddock_core::replica::{Image, ImageLoader};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use tempfile::{NamedTempFile, TempPath};
 
-const MAGIC: Magic = b"PADDSNAP";
 /// One big sync at the end would hold up the log's syncs behind it.
 const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
@@ -46,9 +46,13 @@ impl Spool {
 }
 
 /// The file is synced, and has yet to be published.
-pub fn write(layout: &Layout, blocks: impl Iterator<Item = Vec<u8>>) -> Result<TempPath> {
+pub fn write(
+    layout: &Layout,
+    version: ClusterVersion,
+    blocks: impl Iterator<Item = Vec<u8>>,
+) -> Result<TempPath> {
     let mut spool = Spool::new(layout)?;
-    spool.write(&frame::header(MAGIC))?;
+    spool.write(&frame::header(SNAPSHOT_MAGIC, version))?;
     for block in blocks.filter(|block| !block.is_empty()).chain([Vec::new()]) {
         spool.write(&frame::frame_head(spool.length, &block))?;
         spool.write(&block)?;
@@ -62,14 +66,15 @@ pub fn load(path: &Path) -> Result<Image> {
 }
 
 pub fn read(source: impl Read) -> Result<Image> {
-    let mut frames = FrameReader::new(source, MAGIC)?;
+    let mut frames = FrameReader::new(source, SNAPSHOT_MAGIC)?;
+    let version = frames.version;
     let mut loader: Option<ImageLoader> = None;
     loop {
         let offset = frames.offset;
         let damaged = || anyhow!("it is damaged or cut short at byte {offset}");
         let block = frames.next_frame()?.ok_or_else(damaged)?;
         loader = Some(match loader {
-            None => ImageLoader::new(block).map_err(|_| damaged())?,
+            None => ImageLoader::new(version, block).map_err(|_| damaged())?,
             Some(loader) if block.is_empty() => return loader.finish().map_err(|_| damaged()),
             Some(mut loader) => loader.add_block(block).map(|()| loader).map_err(|_| damaged())?,
         });

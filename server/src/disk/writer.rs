@@ -3,11 +3,14 @@
 
 use super::layout::Layout;
 use super::log::Log;
-use super::snapshot;
+use super::{segment, snapshot};
 use anyhow::Result;
-use paddock_core::consensus::LogWrite;
+use paddock_core::consensus::{Entry, LogWrite};
+use paddock_core::format::ClusterVersion;
 use paddock_core::replica::SnapshotPart;
 use std::collections::VecDeque;
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
@@ -29,6 +32,12 @@ pub enum DiskEvent {
     SnapshotSaved {
         index: u64,
     },
+    VersionSaved(ClusterVersion),
+    /// No entries if the one at `index` cannot be read.
+    LogRead {
+        index: u64,
+        entries: Vec<Entry>,
+    },
     /// Nothing more will be written.
     Failed(anyhow::Error),
 }
@@ -37,6 +46,15 @@ enum Task {
     /// Everything that queued up during one sync shares the next.
     Append(Vec<LogWrite>),
     Roll,
+    SetVersion(ClusterVersion),
+    Trim {
+        through_index: u64,
+    },
+    Read {
+        index: u64,
+        term: u64,
+        tell: Tell,
+    },
     Install {
         file: TempPath,
         index: u64,
@@ -69,7 +87,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// `tell` is called from a snapshot's thread.
+    /// `tell` is called from the threads that write a snapshot or read the log.
     pub fn new(layout: Layout, log: Log, tell: Tell) -> Self {
         Self {
             layout,
@@ -97,6 +115,18 @@ impl Writer {
         self.tasks.push_back(Task::Adopt { file, index });
     }
 
+    pub fn set_version(&mut self, version: ClusterVersion) {
+        self.tasks.push_back(Task::SetVersion(version));
+    }
+
+    pub fn trim(&mut self, through_index: u64) {
+        self.tasks.push_back(Task::Trim { through_index });
+    }
+
+    pub fn read(&mut self, index: u64, term: u64) {
+        self.tasks.push_back(Task::Read { index, term, tell: self.tell.clone() });
+    }
+
     pub fn poll_job(&mut self) -> Option<Job> {
         let task =
             if self.log.as_ref()?.is_full() { Task::Roll } else { self.tasks.pop_front()? };
@@ -117,7 +147,9 @@ impl Writer {
 
     pub fn save(&mut self, part: SnapshotPart) -> Result<()> {
         let block = match part {
-            SnapshotPart::Begin { index, block } => self.begin(index).map(|()| Some(block))?,
+            SnapshotPart::Begin { index, version, block } => {
+                self.begin(index, version).map(|()| Some(block))?
+            }
             SnapshotPart::Block(block) => Some(block),
             SnapshotPart::End => None,
         };
@@ -127,7 +159,7 @@ impl Writer {
         Ok(())
     }
 
-    fn begin(&mut self, index: u64) -> Result<()> {
+    fn begin(&mut self, index: u64, version: ClusterVersion) -> Result<()> {
         let (blocks, waiting) = mpsc::channel();
         let (layout, tell) = (self.layout.clone(), self.tell.clone());
         self.blocks = Some(blocks);
@@ -139,7 +171,7 @@ impl Writer {
                 ended = block.is_none();
                 block
             });
-            match snapshot::write(&layout, blocks) {
+            match snapshot::write(&layout, version, blocks) {
                 Ok(file) if ended => tell(DiskEvent::SnapshotWritten { file, index }),
                 Ok(_abandoned) => {}
                 Err(error) => tell(DiskEvent::Failed(error)),
@@ -165,6 +197,18 @@ impl Job {
                     .map(|last| DiskEvent::Synced { number: last.number, took: began.elapsed() })
             }
             Task::Roll => log.roll().map(|()| None)?,
+            Task::SetVersion(version) => {
+                log.set_version(version).map(|()| Some(DiskEvent::VersionSaved(version)))?
+            }
+            Task::Trim { through_index } => log.trim(through_index).map(|()| None)?,
+            Task::Read { index, term, tell } => {
+                let segments = log.segments_holding(index);
+                // On a thread of its own, so that no sync waits for it.
+                std::thread::Builder::new().name("read log".into()).spawn(move || {
+                    tell(DiskEvent::LogRead { index, entries: read_run(&segments, index, term) });
+                })?;
+                None
+            }
             Task::Install { file, index } => log.install(file, index).map(|()| None)?,
             Task::Adopt { file, index } => {
                 log.adopt(file, index).map(|()| Some(DiskEvent::SnapshotSaved { index }))?
@@ -172,4 +216,17 @@ impl Job {
         };
         Ok((log, event))
     }
+}
+
+fn read_run(segments: &[PathBuf], index: u64, term: u64) -> Vec<Entry> {
+    for path in segments {
+        match File::open(path).map_err(Into::into).and_then(|f| segment::read_run(f, index, term)) {
+            Ok(run) if run.is_empty() => {}
+            Ok(run) => return run,
+            Err(error) => {
+                tracing::warn!("cannot read {} for a follower: {error:#}", path.display())
+            }
+        }
+    }
+    Vec::new()
 }

@@ -5,6 +5,7 @@ use super::{FIRST_LINK, Stream};
 use crate::clock;
 use anyhow::{Result, ensure};
 use mio::Registry;
+use paddock_core::format::{self, Convert};
 use paddock_core::ids::{Now, SECOND_US, ServerId};
 use paddock_core::replica::{PeerMessage, Replica};
 use std::collections::BTreeMap;
@@ -145,7 +146,7 @@ impl Link {
     fn put(&mut self, message: &PeerMessage) {
         let start = self.output.len();
         self.output.extend([0; 4]);
-        postcard::to_io(message, &mut self.output).expect("a Vec takes any message");
+        format::encode_into(&message.to_format(), &mut self.output);
         let length = (self.output.len() - start - 4) as u32;
         self.output[start..start + 4].copy_from_slice(&length.to_le_bytes());
     }
@@ -179,7 +180,7 @@ fn read_frames(bytes: &[u8], mut deliver: impl FnMut(PeerMessage)) -> Result<usi
         ensure!(length <= MAX_FRAME_BYTES, "it sent a frame of {length} bytes");
         let Some((frame, after)) = after.split_at_checked(length) else { break };
         if !frame.is_empty() {
-            deliver(postcard::from_bytes(frame)?);
+            deliver(PeerMessage::from_format(format::decode(frame)?));
         }
         rest = after;
     }

@@ -3,6 +3,7 @@
 
 mod event_loop;
 mod handle;
+mod introductions;
 mod links;
 mod log_messages;
 mod sockets;
@@ -11,6 +12,7 @@ mod stream;
 mod waiters;
 
 pub use handle::Handle;
+pub use introductions::Introduction;
 pub use sockets::Listeners;
 pub use stream::Stream;
 
@@ -22,12 +24,13 @@ use crate::spans::{Author, Backlog};
 use crate::status::Status;
 use anyhow::{Error, Result, anyhow};
 use handle::Mailbox;
+use introductions::Introductions;
 use links::Links;
 use log_messages::LogMessages;
 use mio::{Events, Poll, Token};
 use paddock_core::consensus::{HardState, Recovered};
 use paddock_core::ids::{Now, SECOND_US, ServerId};
-use paddock_core::replica::{Image, Notice, Replica, Transfer};
+use paddock_core::replica::{Image, Notice, Replica, ReplicaSettings, Transfer};
 use paddock_telemetry::ids::Ids;
 use sockets::Sockets;
 use std::sync::Arc;
@@ -49,6 +52,7 @@ pub struct Driver {
     pub metrics: Metrics,
     pub backlog: Backlog,
     pub instance: Arc<Instance>,
+    pub introductions: Introductions,
     poll: Poll,
     mailbox: Mailbox,
     sockets: Sockets,
@@ -61,6 +65,7 @@ pub struct Driver {
     /// Holds at most one for each member.
     transfers: UnboundedSender<Transfer>,
     ids: Ids,
+    problems: Vec<paddock_core::view::Problem>,
     stopping: Option<Stopping>,
     failure: Option<Error>,
 }
@@ -70,10 +75,10 @@ struct Stopping {
     hand_overs: clock::Throttle,
 }
 
-fn new_replica(instance: &Instance, image: Image, log: Recovered) -> Result<Replica> {
+fn new_replica(settings: ReplicaSettings, image: Image, log: Recovered) -> Result<Replica> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
-    Ok(Replica::new(instance.replica_settings(), image, log, secret, clock::now())?)
+    Ok(Replica::new(settings, image, log, secret, clock::now())?)
 }
 
 impl Driver {
@@ -87,9 +92,10 @@ impl Driver {
         let hard_state = HardState { joining: true, ..HardState::default() };
         let nothing = Recovered { hard_state, entries: Vec::new() };
         Ok(Self {
-            replica: new_replica(&instance, Image::default(), nothing)?,
+            replica: new_replica(instance.replica_settings(), Image::default(), nothing)?,
             metrics,
             backlog: Backlog::default(),
+            introductions: Introductions::default(),
             mailbox: Mailbox::new(poll.registry())?,
             sockets: Sockets::new(&instance, listeners, poll.registry())?,
             links: Links::default(),
@@ -99,6 +105,7 @@ impl Driver {
             log_messages: LogMessages::default(),
             transfers,
             ids: Ids::new(&instance.config.traces.cluster_name),
+            problems: Vec::new(),
             stopping: None,
             failure: None,
             poll,
@@ -112,7 +119,13 @@ impl Driver {
 
     pub fn status(&self) -> Status<'_> {
         let (replica, metrics, instance) = (&self.replica, &self.metrics, &*self.instance);
-        Status { replica, metrics, instance, now: clock::now() }
+        Status { replica, metrics, instance, problems: &self.problems, now: clock::now() }
+    }
+
+    /// After SIGHUP. `cluster_name` is that of `[traces]`.
+    pub fn set_settings(&mut self, settings: ReplicaSettings, cluster_name: &str) {
+        self.replica.set_settings(settings);
+        self.ids = Ids::new(cluster_name);
     }
 
     pub fn author(&self) -> Author {
@@ -230,10 +243,11 @@ impl Driver {
             }
         }
         let mut dropped = std::mem::take(&mut output.spans_dropped);
+        let exports_spans = self.replica.settings().exports_spans;
         let activity = &mut self.replica.clients_mut().0.activity;
         self.metrics.count_activity(activity, now);
         self.log_messages.note_closes(&activity.closed);
-        if self.instance.exports_spans {
+        if exports_spans {
             dropped += self.backlog.add(activity, now);
         }
         activity.clear();

@@ -16,7 +16,7 @@ impl Driver {
     pub fn begin(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
         self.replica.clients_mut().0.close_all(CloseReason::NotServing);
         self.sockets.send(&mut self.replica);
-        self.replica = new_replica(&self.instance, image, recovered)?;
+        self.replica = new_replica(self.replica.settings().clone(), image, recovered)?;
         let handle = self.handle();
         let tell = move |event| handle.tell(|driver| driver.handle_disk_event(event));
         self.writer = Some(Writer::new(self.instance.layout.clone(), log, Arc::new(tell)));
@@ -56,6 +56,9 @@ impl Driver {
         for task in tasks {
             match (task, &mut self.incoming) {
                 (DiskTask::Append(write), _) => writer.append(write),
+                (DiskTask::SetVersion(version), _) => writer.set_version(version),
+                (DiskTask::Trim { through_index }, _) => writer.trim(through_index),
+                (DiskTask::Read { index, term }, _) => writer.read(index, term),
                 (DiskTask::Install, incoming) => {
                     if let Some((file, index)) = incoming.take() {
                         writer.install(file, index);
@@ -110,6 +113,8 @@ impl Driver {
                 self.metrics.snapshots.inc();
                 self.waiters.handle_snapshot_saved(index);
             }
+            DiskEvent::VersionSaved(version) => self.replica.handle_version_saved(version),
+            DiskEvent::LogRead { index, entries } => self.replica.handle_log_read(index, entries),
             DiskEvent::Failed(error) => self.fail(error),
         }
     }

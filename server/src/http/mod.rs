@@ -95,14 +95,22 @@ impl Routes {
             }
             ["api", ref route @ ..] => self.report(route, &request).await,
             ["healthz"] => Ok(self.handle.ask(|_| text(StatusCode::OK, "ok")).await?),
-            ["readyz"] => match self.handle.ask(|driver| driver.replica.is_serving()).await? {
-                true => Ok(text(StatusCode::OK, "ok")),
-                false => Err(Refusal::not_serving()),
-            },
+            ["readyz"] => self.readiness().await,
             ["metrics"] => self.metrics().await,
             ["commands"] => json(&COMMANDS.iter().map(|command| command.0).collect::<Vec<_>>()),
             ["commands", name] => self.command(name.to_owned()).await,
             _ => console::answer(&path).ok_or_else(|| Refusal::missing("there is no such page")),
+        }
+    }
+
+    async fn readiness(&self) -> Reply {
+        let (is_serving, problem) = (self.handle)
+            .ask(|driver| (driver.replica.is_serving(), driver.status().problems.first().cloned()))
+            .await?;
+        match problem {
+            _ if is_serving => Ok(text(StatusCode::OK, "ok")),
+            Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.what)),
+            None => Err(Refusal::not_serving()),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::log;
 use anyhow::{Context, Result};
 use paddock_core::ids::Zxid;
-use serde::{Deserialize, Serialize};
+use paddock_core::{convert_struct, format};
 use std::fs::File;
 use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Directory {
 }
 
 /// One of these rises when ZooKeeper writes anything, and none when files are copied or purged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mark {
     pub epoch: u32,
     pub newest_snapshot: Zxid,
@@ -103,3 +103,5 @@ fn zxid_in_name(path: &Path, prefix: &str) -> Option<Zxid> {
     let digits = rest.trim_end_matches(".gz").trim_end_matches(".snappy");
     i64::from_str_radix(digits, 16).ok().filter(|&zxid| zxid >= 0).map(Zxid)
 }
+
+convert_struct!(Mark as format::import::Mark { epoch, newest_snapshot, last_logged });

@@ -3,6 +3,7 @@
 
 use super::{Directory, Mark};
 use anyhow::{Context, Result, ensure};
+use paddock_core::format::Convert;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
@@ -11,7 +12,7 @@ const RECORD: &str = "zookeeper.json";
 /// Call it before anything else is written to `own`, the server's own directory.
 pub fn write_record(own: &Path, directory: &Directory) -> Result<()> {
     let file = own.join(RECORD);
-    let text = serde_json::to_string_pretty(&directory.mark())? + "\n";
+    let text = serde_json::to_string_pretty(&directory.mark().to_format())? + "\n";
     std::fs::File::create(&file)
         .and_then(|mut out| out.write_all(text.as_bytes()).and_then(|()| out.sync_all()))
         .with_context(|| format!("cannot write {}", file.display()))
@@ -21,7 +22,7 @@ pub fn check_not_run_since(own: &Path, directory: &Directory) -> Result<()> {
     let file = own.join(RECORD);
     let then: Mark = match std::fs::read(&file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Mark::default(),
-        text => (text.and_then(|text| Ok(serde_json::from_slice(&text)?)))
+        text => (text.and_then(|text| Ok(Mark::from_format(serde_json::from_slice(&text)?))))
             .with_context(|| format!("cannot read {}", file.display()))?,
     };
     let now = directory.mark();

@@ -3,6 +3,7 @@
 use super::registry::Registry;
 use crate::instance::Instance;
 use paddock_core::clients::watches::WatchKind;
+use paddock_core::format::ClusterVersion;
 use paddock_core::observe::report::SessionFacts;
 use paddock_core::replica::Replica;
 use paddock_core::store::node::NodeId;
@@ -34,6 +35,12 @@ const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
 
 const OF_THIS_SERVER: &[(&str, &str, Reading)] = &[
     ("serving", "1 while it serves clients.", |r, _| r.is_serving().into()),
+    ("cluster_version", "The cluster version that it has applied.", |r, _| {
+        r.cluster_version().0.into()
+    }),
+    ("newest_cluster_version", "The newest cluster version that its program speaks.", |_, _| {
+        ClusterVersion::NEWEST.0.into()
+    }),
     ("has_leader", "1 while it knows of a leader.", |r, _| r.leader().is_some().into()),
     ("replica_diverged", "1 if its data differ from the leader's.", |r, _| r.has_diverged().into()),
     ("replication_lag_entries", "Committed entries not yet applied.", |r, _| {

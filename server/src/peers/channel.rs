@@ -3,8 +3,7 @@
 use crate::driver::Stream;
 use crate::instance::Secured;
 use anyhow::{Result, ensure};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use paddock_core::format::handshake;
 use std::io;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -40,18 +39,17 @@ impl Channel {
         certificate.is_some_and(|certificate| paddock_tls::is_for_host(certificate, host))
     }
 
-    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        let body = postcard::to_stdvec(message)?;
-        self.0.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat()).await?;
+    pub async fn send(&mut self, body: &[u8]) -> Result<()> {
+        self.0.write_all(&handshake::with_length(body)).await?;
         Ok(self.0.flush().await?)
     }
 
-    pub async fn receive<T: DeserializeOwned>(&mut self, max_bytes: u32) -> Result<T> {
+    pub async fn receive(&mut self, max_bytes: u32) -> Result<Vec<u8>> {
         let length = self.0.read_u32_le().await?;
         ensure!(length <= max_bytes, "it sent a message of {length} bytes");
         let mut body = Vec::new();
         (&mut self.0).take(length.into()).read_to_end(&mut body).await?;
-        Ok(postcard::from_bytes(&body)?)
+        Ok(body)
     }
 
     /// Returns once the other side has dealt with it and closed.

@@ -43,7 +43,8 @@ impl Peers {
     }
 
     async fn dial(self, peer: ServerId) -> Result<()> {
-        self.link(peer, self.open(peer, Purpose::Link).await?)?;
+        let (channel, called) = self.call(peer, Purpose::Link).await?;
+        self.link(peer, &called, channel)?;
         // Until the driver has it, the next round would dial again.
         tokio::time::sleep(ROUND).await;
         Ok(())

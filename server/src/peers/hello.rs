@@ -1,28 +1,23 @@
-//! The first thing said on a connection between servers, and why one is refused.
+//! The handshake on a connection between servers, and why one is refused.
 
+use super::answer::Query;
 use super::channel::Channel;
-use super::query::Query;
-use crate::driver::Driver;
+use crate::driver::{Driver, Introduction};
 use anyhow::{Result, ensure};
-use paddock_core::ids::{ServerId, Zxid};
-use serde::{Deserialize, Serialize};
+use paddock_core::convert_enum;
+use paddock_core::format::{self, ClusterVersion, Convert, handshake};
+use paddock_core::ids::ServerId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-pub const MAX_BYTES: u32 = 128 << 10;
-const MAGIC: [u8; 8] = *b"PADDPEER";
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub from: ServerId,
     pub to: ServerId,
-    /// These two are 0 until known.
-    genesis: u64,
-    cluster_id: u64,
+    /// The caller's cluster version. It may speak nothing older.
+    pub oldest_version: ClusterVersion,
+    pub caller: Introduction,
     pub purpose: Purpose,
 }
 
-#[derive(Serialize, Deserialize)]
 pub enum Purpose {
     Link,
     /// The caller leads in `term`, and sends its snapshot.
@@ -33,68 +28,89 @@ pub enum Purpose {
     FetchSnapshot,
 }
 
-/// Of several states to found a cluster with, the greatest is the newest.
-pub type Rank = (u32, Zxid);
-
-/// How far a server has come in founding its cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum BootstrapState {
-    Preparing,
-    /// `founders` is a hash of the members in its config.
-    Empty {
-        founders: u64,
-        seed: Option<Rank>,
-    },
-    /// It holds the first state, and has seen no election.
-    Founded,
-    Begun {
-        term: u64,
-        joining: bool,
-        voters: Vec<ServerId>,
-    },
-}
+convert_enum!(Purpose as handshake::Purpose { Link, Snapshot { term }, Query(query), FetchSnapshot });
 
 impl Hello {
     pub fn of(driver: &Driver, to: ServerId, purpose: Purpose) -> Self {
-        let state = &driver.replica.store().state;
-        let (genesis, cluster_id) = (state.genesis, state.cluster_id);
-        Self { from: driver.replica.id(), to, genesis, cluster_id, purpose }
+        Self {
+            from: driver.replica.id(),
+            to,
+            oldest_version: driver.replica.store().state.version,
+            caller: Introduction::of(&driver.replica),
+            purpose,
+        }
     }
 
     pub async fn send(&self, channel: &mut Channel) -> Result<()> {
-        channel.0.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).await?;
-        channel.send(self).await
+        let hello = handshake::Hello {
+            from: self.from,
+            to: self.to,
+            genesis: self.caller.genesis,
+            cluster_id: self.caller.cluster_id,
+            purpose: self.purpose.to_format(),
+        };
+        channel.0.write_all(&handshake::preamble(self.oldest_version.0)).await?;
+        channel.send(&format::encode(&(hello, self.caller.to_format()))).await
     }
 
     /// `None` if the caller leaves without a word, as a port check does.
     pub async fn receive(channel: &mut Channel) -> Result<Option<Self>> {
-        let mut magic = [0; MAGIC.len()];
+        let mut magic = [0; handshake::MAGIC.len()];
         if channel.0.read_exact(&mut magic).await.is_err() {
             return Ok(None);
         }
         ensure!(
-            magic == MAGIC,
+            magic == handshake::MAGIC,
             "it is not a Paddock server, or TLS between servers is on at one end only"
         );
-        let version = channel.0.read_u32_le().await?;
+        let oldest_version = ClusterVersion(channel.0.read_u32_le().await?);
         ensure!(
-            version == VERSION,
-            "the caller speaks version {version} of the peer protocol and the called server \
-             version {VERSION}; upgrade the older one"
+            oldest_version <= ClusterVersion::NEWEST,
+            "the caller's cluster is at version {oldest_version} and the called server speaks up \
+             to {}; upgrade the called one",
+            ClusterVersion::NEWEST
         );
-        channel.receive(MAX_BYTES).await.map(Some)
+        let body = channel.receive(handshake::MAX_BYTES).await?;
+        let (hello, introduction) = format::decode_extended::<handshake::Hello, _>(&body)?;
+        let caller = introduction.map_or(
+            Introduction::of_version_1(hello.genesis, hello.cluster_id),
+            Introduction::from_format,
+        );
+        let purpose = Purpose::from_format(hello.purpose);
+        Ok(Some(Self { from: hello.from, to: hello.to, oldest_version, caller, purpose }))
     }
 
+    /// `own` is what the called server would say as a caller.
     pub fn check_against(&self, own: &Self) -> Result<()> {
-        let (from, to, me) = (self.from, self.to, own.from);
+        let Self { from, to, .. } = *self;
+        let me = own.from;
         ensure!(to == me, "server {from} takes server {me} for server {to}; correct its config");
         ensure!(from != me && from <= u32::MAX.into(), "the id {from} is taken, or too large");
-        let agree = |theirs, ours| theirs == ours || theirs == 0 || ours == 0;
         ensure!(
-            agree(self.genesis, own.genesis) && agree(self.cluster_id, own.cluster_id),
-            "server {from} is of another cluster than server {me}; correct the addresses, or move \
-             the stray server's data away"
+            !self.caller.is_of_another_cluster(&own.caller),
+            "server {from} is of another cluster than server {me}: server {from} holds {}, and \
+             server {me} holds {}. Delete neither; `paddock doctor` says how to go on",
+            self.caller.holdings(),
+            own.caller.holdings()
+        );
+        ensure!(
+            self.caller.newest_version >= own.oldest_version,
+            "the cluster is at version {} and server {from} speaks up to {}; upgrade server {from}",
+            own.oldest_version,
+            self.caller.newest_version
         );
         Ok(())
     }
+}
+
+pub async fn send_verdict(channel: &mut Channel, verdict: handshake::Verdict, own: &Introduction) {
+    // A caller that has gone finds out by itself.
+    let _ = channel.send(&format::encode(&(verdict, own.to_format()))).await;
+}
+
+/// The called server's verdict, and what it says of itself.
+pub async fn receive_verdict(channel: &mut Channel) -> Result<(handshake::Verdict, Introduction)> {
+    let body = channel.receive(handshake::MAX_BYTES).await?;
+    let (verdict, introduction) = format::decode_extended(&body)?;
+    Ok((verdict, introduction.map_or(Introduction::of_version_1(0, 0), Introduction::from_format)))
 }

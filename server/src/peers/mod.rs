@@ -2,23 +2,24 @@
 //! then handed to the driver; questions and snapshots have connections of their own, so that they
 //! never hold up Raft.
 
+mod answer;
 mod channel;
 mod dial;
 mod hello;
 mod query;
 mod transfer;
 
-pub use hello::{BootstrapState, Rank};
-pub use query::{Answer, Query};
+pub use answer::{Answer, Query};
 
-use crate::clock::Throttle;
-use crate::driver::Handle;
+use crate::clock::{self, Throttle};
+use crate::driver::{Handle, Introduction};
 use crate::instance::Instance;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use channel::Channel;
 use hello::{Hello, Purpose};
+use paddock_core::bootstrap::BootstrapState;
 use paddock_core::ids::ServerId;
-use paddock_core::store::members::split_address;
+use paddock_core::store::members::{Member, split_address};
 use paddock_tls::HostCheck;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -34,18 +35,18 @@ pub struct Peers {
     handle: Handle,
     instance: Arc<Instance>,
     /// What this server answers until its replica has begun.
-    standing: watch::Sender<BootstrapState>,
+    bootstrap_state: watch::Sender<BootstrapState>,
     complaints: Arc<Mutex<Throttle>>,
 }
 
 impl Peers {
     pub fn new(handle: Handle, instance: Arc<Instance>) -> Self {
-        let standing = watch::Sender::new(BootstrapState::Preparing);
-        Self { handle, instance, standing, complaints: Arc::default() }
+        let bootstrap_state = watch::Sender::new(BootstrapState::Preparing);
+        Self { handle, instance, bootstrap_state, complaints: Arc::default() }
     }
 
-    pub fn set_bootstrap_state(&self, standing: BootstrapState) {
-        self.standing.send_replace(standing);
+    pub fn set_bootstrap_state(&self, bootstrap_state: BootstrapState) {
+        self.bootstrap_state.send_replace(bootstrap_state);
     }
 
     pub async fn serve(self, listener: TcpListener) {
@@ -66,7 +67,7 @@ impl Peers {
             return Ok(());
         };
         match hello.purpose {
-            Purpose::Link => self.link(hello.from, channel),
+            Purpose::Link => self.link(hello.from, &hello.caller, channel),
             Purpose::Snapshot { term } => self.take_snapshot(hello.from, term, channel).await,
             Purpose::Query(query) => self.answer_query(query, channel).await,
             Purpose::FetchSnapshot => {
@@ -78,47 +79,74 @@ impl Peers {
     /// `None` if the caller has only to try again.
     async fn welcome(&self, tcp: TcpStream) -> Result<Option<(Channel, Hello)>> {
         let mut channel = Channel::accept(tcp, self.instance.peer_tls.as_ref()).await?;
-        let heard = async {
-            let Some(hello) = Hello::receive(&mut channel).await? else { return Ok(None) };
-            let (own, begun, members) = (self.handle)
-                .ask(|d| (Hello::of(d, 0, Purpose::Link), d.has_begun(), d.status().members()))
-                .await?;
-            if self
-                .instance
-                .peer_tls
-                .as_ref()
-                .is_some_and(|tls| tls.host_check == HostCheck::Verify)
-            {
-                let listed = members.iter().chain(&self.instance.config.replica.members);
-                let mut hosts = listed.filter_map(|member| split_address(&member.peer));
-                ensure!(
-                    hosts.any(|(host, _)| channel.is_certified_for(host)),
-                    "its certificate is not for the host of any member"
-                );
-            }
-            hello.check_against(&own)?;
-            Ok((begun || matches!(hello.purpose, Purpose::Query(_))).then_some(hello))
-        };
-        let heard: Result<Option<Hello>> = heard.await;
-        let verdict = match &heard {
+        let received = Hello::receive(&mut channel).await;
+        let (own, has_begun, members) = (self.handle)
+            .ask(|d| (Hello::of(d, 0, Purpose::Link), d.has_begun(), d.status().members()))
+            .await?;
+        let checked = match received {
             Ok(None) => return Ok(None),
-            Ok(Some(_)) => Ok(()),
-            Err(error) => Err(error.to_string()),
+            Ok(Some(hello)) => self.check_certificate(&channel, &hello, &members).and_then(|()| {
+                self.note_introduction(hello.from, hello.caller);
+                hello.check_against(&own).map(|()| hello)
+            }),
+            Err(error) => Err(error),
         };
-        let _ = channel.send(&verdict).await;
-        Ok(heard?.map(|hello| (channel, hello)))
+        let is_too_early =
+            |hello: &Hello| !has_begun && !matches!(hello.purpose, Purpose::Query(_));
+        if checked.as_ref().is_ok_and(is_too_early) {
+            return Ok(None);
+        }
+        let verdict = checked.as_ref().map(drop).map_err(ToString::to_string);
+        hello::send_verdict(&mut channel, verdict, &own.caller).await;
+        Ok(Some((channel, checked?)))
+    }
+
+    /// The caller's certificate must be for the host of the very server that it claims to be.
+    fn check_certificate(
+        &self,
+        channel: &Channel,
+        hello: &Hello,
+        members: &[Member],
+    ) -> Result<()> {
+        let tls = self.instance.peer_tls.as_ref();
+        if tls.is_none_or(|tls| tls.host_check != HostCheck::Verify) {
+            return Ok(());
+        }
+        let id = hello.from;
+        let listed = self.instance.config.replica.members.iter().chain(members);
+        let claimed = listed.filter(|member| member.id == id);
+        let hosts: Vec<_> = claimed.filter_map(|member| split_address(&member.peer)).collect();
+        match hosts.first() {
+            _ if hosts.iter().any(|(host, _)| channel.is_certified_for(host)) => Ok(()),
+            Some((host, _)) => bail!(
+                "it claims to be server {id}, but its certificate is not for {host}, that server's \
+                 host"
+            ),
+            None => bail!("it claims to be server {id}, which is not a member; add it first"),
+        }
+    }
+
+    fn note_introduction(&self, peer: ServerId, introduction: Introduction) {
+        self.handle.tell(move |driver| {
+            driver.introductions.note(peer, introduction, clock::now().steady_us);
+        });
     }
 
     async fn open(&self, to: ServerId, purpose: Purpose) -> Result<Channel> {
+        Ok(self.call(to, purpose).await?.0)
+    }
+
+    /// Also gives what the called server says of itself.
+    async fn call(&self, to: ServerId, purpose: Purpose) -> Result<(Channel, Introduction)> {
         let (hello, members) =
             self.handle.ask(move |d| (Hello::of(d, to, purpose), d.status().members())).await?;
         // A server's own config comes first: it knows how to reach the others from here.
         let mut listed = self.instance.config.replica.members.iter().chain(&members);
         let peer = listed.find(|member| member.id == to).context("it is not a member")?;
-        timeout(HANDSHAKE_TIMEOUT, self.greet(&peer.peer, &hello)).await?
+        timeout(HANDSHAKE_TIMEOUT, self.shake_hands(&peer.peer, &hello)).await?
     }
 
-    async fn greet(&self, address: &str, hello: &Hello) -> Result<Channel> {
+    async fn shake_hands(&self, address: &str, hello: &Hello) -> Result<(Channel, Introduction)> {
         let tcp = TcpStream::connect(address).await?;
         let refused = |why: &dyn std::fmt::Display| {
             self.complain(format_args!("cannot talk to server {} at {address}: {why}", hello.to));
@@ -127,12 +155,13 @@ impl Peers {
         let secured = Channel::connect(tcp, address, self.instance.peer_tls.as_ref()).await;
         let mut channel = secured.map_err(|error| refused(&error))?;
         hello.send(&mut channel).await?;
-        let verdict: Result<(), String> = channel.receive(hello::MAX_BYTES).await?;
+        let (verdict, called) = hello::receive_verdict(&mut channel).await?;
+        self.note_introduction(hello.to, called);
         verdict.map_err(|why| refused(&why.escape_debug()))?;
-        Ok(channel)
+        Ok((channel, called))
     }
 
-    fn link(&self, peer: ServerId, channel: Channel) -> Result<()> {
+    fn link(&self, peer: ServerId, _said: &Introduction, channel: Channel) -> Result<()> {
         let stream = channel.into_stream()?;
         self.handle.tell(move |driver| driver.add_link(peer, stream));
         Ok(())

@@ -1,52 +1,27 @@
 //! Questions that only each server can answer for itself.
 
 use super::Peers;
+use super::answer::{Answer, Query};
 use super::channel::{Channel, STALLED};
-use super::hello::{BootstrapState, Purpose};
+use super::hello::Purpose;
 use crate::driver::Driver;
 use anyhow::Result;
 use futures_util::future::join_all;
-use paddock_core::ids::{ServerId, SessionId};
-use paddock_core::observe::report::{self, Listing, SessionFacts};
-use paddock_core::replica::Role;
-use paddock_core::view::{ServerStatus, WatchedPath, WatchesView};
-use serde::{Deserialize, Serialize};
+use paddock_core::bootstrap::BootstrapState;
+use paddock_core::ids::ServerId;
+use paddock_core::observe::report;
 use std::time::Duration;
 use tokio::time::timeout;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// A question over TLS takes four round trips.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_ANSWER_BYTES: u32 = 64 << 20;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Query {
-    BootstrapState,
-    Status,
-    SessionFacts,
-    Watches(Listing),
-    WatchedBy(SessionId, Listing),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Answer {
-    BootstrapState(BootstrapState),
-    Status { role: String, status: ServerStatus },
-    SessionFacts(SessionFacts),
-    Watches(WatchesView),
-    WatchedBy(Vec<WatchedPath>),
-}
 
 fn report(driver: &Driver, query: Query, before_beginning: BootstrapState) -> Answer {
     let (replica, clients) = (&driver.replica, driver.replica.clients());
-    let joining = replica.role() == Role::Joining;
     match query {
         Query::BootstrapState if !driver.has_begun() => Answer::BootstrapState(before_beginning),
-        Query::BootstrapState if !joining && replica.term() <= 1 => {
-            Answer::BootstrapState(BootstrapState::Founded)
-        }
-        Query::BootstrapState => {
-            let (term, voters) = (replica.term(), replica.voters().to_vec());
-            Answer::BootstrapState(BootstrapState::Begun { term, joining, voters })
-        }
+        Query::BootstrapState => Answer::BootstrapState(replica.bootstrap_state()),
         Query::Status => {
             Answer::Status { role: replica.role().name().into(), status: driver.status().server() }
         }
@@ -72,7 +47,7 @@ impl Peers {
     pub async fn ask(&self, peers: Vec<ServerId>, query: &Query) -> Vec<(ServerId, Answer)> {
         let ask = async |peer| {
             let mut channel = self.open(peer, Purpose::Query(query.clone())).await?;
-            anyhow::Ok((peer, channel.receive(MAX_ANSWER_BYTES).await?))
+            anyhow::Ok((peer, Answer::decode(&channel.receive(MAX_ANSWER_BYTES).await?)?))
         };
         let answers = join_all(peers.into_iter().map(|peer| timeout(ANSWER_TIMEOUT, ask(peer))));
         answers.await.into_iter().flatten().flatten().collect()
@@ -81,12 +56,12 @@ impl Peers {
     pub(super) async fn answer_query(&self, query: Query, mut channel: Channel) -> Result<()> {
         let report = self.own_report(query).await?;
         // The caller may have given up.
-        let _ = timeout(STALLED, channel.send(&report)).await;
+        let _ = timeout(STALLED, channel.send(&report.encode())).await;
         Ok(())
     }
 
     async fn own_report(&self, query: Query) -> Result<Answer> {
-        let standing = self.standing.borrow().clone();
-        self.handle.ask(|driver| report(driver, query, standing)).await
+        let bootstrap_state = self.bootstrap_state.borrow().clone();
+        self.handle.ask(|driver| report(driver, query, bootstrap_state)).await
     }
 }

@@ -97,7 +97,7 @@ impl Status<'_> {
     /// Under the names of `conf` and of `/commands/configuration`.
     pub(super) fn configuration(&self) -> Vec<(&'static str, &'static str, Value)> {
         let config = &self.instance.config;
-        let limits = &config.replica.clients;
+        let limits = self.replica.clients().settings();
         let port = |address: Option<SocketAddr>| json!(address.map_or(-1, |a| i32::from(a.port())));
         let log_dir = config.log_dir.as_ref().unwrap_or(&config.data_dir);
         let mut settings = vec![

@@ -9,17 +9,22 @@ pub use commands::COMMANDS;
 
 use crate::instance::Instance;
 use crate::metrics::Metrics;
+use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{Now, SECOND_US};
 use paddock_core::observe::report::{SessionFacts, address_text};
 use paddock_core::replica::Replica;
 use paddock_core::store::members::Member;
-use paddock_core::view::{ClusterView, MemberView, ServerStatus};
+use paddock_core::view::{ClusterView, MemberView, Problem, ServerStatus};
+
+pub const ACLS_ARE_OFF: &str = "ACLs are off on every server, so any client can read and change \
+    every znode: the leader's config sets skipACL, or `skip_acl` in TOML";
 
 #[derive(Clone, Copy)]
 pub struct Status<'a> {
     pub replica: &'a Replica,
     pub metrics: &'a Metrics,
     pub instance: &'a Instance,
+    pub problems: &'a [Problem],
     pub now: Now,
 }
 
@@ -27,6 +32,9 @@ impl Status<'_> {
     /// One line for `systemctl status`.
     pub fn summary(&self) -> String {
         let Self { replica, .. } = self;
+        if let Some(problem) = self.problems.first().filter(|_| !replica.is_serving()) {
+            return format!("Not serving: {}", problem.what);
+        }
         if !replica.is_serving() {
             return format!("Not serving: waiting for a quorum as {}", replica.role().name());
         }
@@ -40,9 +48,12 @@ impl Status<'_> {
     }
 
     pub fn server(&self) -> ServerStatus {
-        let Self { replica, metrics, instance, now } = *self;
+        let Self { replica, metrics, instance, problems, now } = *self;
         let (disk_free_bytes, disk_total_bytes) = instance.disk_space();
         let mut warnings = instance.warnings((now.unix_us / SECOND_US) as i64);
+        if replica.store().state.settings.skip_acl {
+            warnings.push(ACLS_ARE_OFF.into());
+        }
         warnings.extend(self.strangers().map(|Member { id, peer, .. }| {
             format!(
                 "its config lists server {id}, which is not a member; run \
@@ -51,6 +62,9 @@ impl Status<'_> {
         }));
         ServerStatus {
             version: env!("CARGO_PKG_VERSION").into(),
+            cluster_version: replica.cluster_version().0,
+            newest_cluster_version: ClusterVersion::NEWEST.0,
+            problems: problems.to_vec(),
             http_address: address_text(instance.http_address),
             uptime_seconds: instance.started.elapsed().as_secs_f64(),
             serving: replica.is_serving(),
@@ -82,10 +96,15 @@ impl Status<'_> {
             let listed = configured.iter().find(|listed| listed.id == member.id);
             listed.filter(|_| member.peer.is_empty()).unwrap_or(member).clone()
         };
-        match stored.iter().next() {
-            Some(_) => stored.iter().map(complete).collect(),
-            None => configured,
+        if stored.iter().next().is_none() {
+            return configured;
         }
+        let mut members: Vec<_> = stored.iter().map(complete).collect();
+        // A server that has been removed stays in sight for as long as it votes.
+        for &id in self.replica.voters().iter().filter(|&&id| stored.get(id).is_none()) {
+            members.push(complete(&Member { id, ..Member::default() }));
+        }
+        members
     }
 
     /// With every member unreachable, until it has answered for itself.
@@ -99,6 +118,7 @@ impl Status<'_> {
             id: member.id,
             role: "unreachable".into(),
             observer: member.observer,
+            leaving: self.replica.is_leaving(member.id),
             peer_address: member.peer,
             client_address: member.client,
             status: None,
@@ -108,6 +128,7 @@ impl Status<'_> {
             server: self.replica.id(),
             leader: self.replica.leader(),
             term: self.replica.term(),
+            cluster_version: self.replica.cluster_version().0,
             znodes: store.tree.node_count(),
             sessions: store.state.sessions.count(),
             locks_held: locks.values().map(|group| group.held).sum(),

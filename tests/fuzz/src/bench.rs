@@ -23,7 +23,7 @@ impl Bench {
     pub fn serving(size: u64) -> Self {
         let member = |id| Member { id, peer: format!("peer:{id}"), ..Member::default() };
         let members: Vec<_> = (0..size).map(member).collect();
-        let start = |id| Self::replica(id, &members, Image::default().found(&members), None);
+        let start = |id| Self::replica(id, &members, Image::default().bootstrap(&members), None);
         let mut bench = Self::new((0..size).flat_map(start).collect());
         while !bench.replicas.iter().all(Replica::is_serving) {
             bench.pass(1);

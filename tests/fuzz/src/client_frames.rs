@@ -35,7 +35,8 @@ fn run(input: &[u8]) -> bool {
 
     // Whatever state the clients reached must load again.
     let blocks = snapshot(&mut bench);
-    let mut loader = ImageLoader::new(&blocks[0]).expect("the first block loads");
+    let mut loader = ImageLoader::new(bench.replicas[0].store().state.version, &blocks[0])
+        .expect("the first block loads");
     blocks[1..].iter().for_each(|block| loader.add_block(block).expect("each block loads"));
     loader.finish().expect("the tree is the one that was saved");
     let (clients, _) = bench.replicas[0].clients_mut();

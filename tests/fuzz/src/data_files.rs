@@ -5,8 +5,9 @@ use crate::bench::Bench;
 use crate::client_frames::{requests, snapshot};
 use crate::{Target, piece, pieces};
 use paddock_core::consensus::{HardState, Recovered};
-use paddock_core::store::command::encode;
-use paddock_server::disk::{self, frame, segment};
+use paddock_core::format::file::{self as frame, LOG_MAGIC, SNAPSHOT_MAGIC};
+use paddock_core::format::{ClusterVersion, Convert, encode};
+use paddock_server::disk::{self, segment};
 use std::io::Cursor;
 
 pub const TARGET: Target = Target { name: "data_files", run, seeds };
@@ -15,7 +16,8 @@ const IN_LOG: u8 = 1;
 const UNFRAMED: u8 = 2;
 
 fn run(input: &[u8]) -> bool {
-    let mut files = [frame::header(b"PADDSNAP"), frame::header(segment::MAGIC)];
+    let mut files =
+        [SNAPSHOT_MAGIC, LOG_MAGIC].map(|magic| frame::header(magic, ClusterVersion::V1));
     for (tag, bytes) in pieces(input) {
         let file = &mut files[usize::from(tag & IN_LOG)];
         if tag & UNFRAMED == 0 {
@@ -50,8 +52,8 @@ fn seeds() -> Vec<Vec<u8>> {
         bench.logged.clear();
         requests[before_snapshot..].iter().for_each(|one| bench.send_frame(connection, one));
         bench.settle();
-        input.extend(piece(IN_LOG, &encode(&(0u64, HardState::default()))));
-        [input, piece(IN_LOG, &encode(&bench.logged))].concat()
+        input.extend(piece(IN_LOG, &encode(&(0u64, HardState::default().to_format()))));
+        [input, piece(IN_LOG, &encode(&bench.logged.to_format()))].concat()
     };
     [0, 3, 16].map(seed).into()
 }

@@ -3,7 +3,7 @@
 use crate::bench::Bench;
 use crate::client_frames::requests;
 use crate::{Target, piece, pieces};
-use paddock_core::store::command::encode;
+use paddock_core::format::{Convert, decode, encode};
 
 pub const TARGET: Target = Target { name: "peer_messages", run, seeds };
 
@@ -14,7 +14,7 @@ fn run(input: &[u8]) -> bool {
     let mut accepted = true;
     for (tag, bytes) in pieces(input) {
         let (from, to) = (u64::from(tag % 4), usize::from(tag / 4 % 3));
-        match postcard::from_bytes(bytes) {
+        match decode(bytes).map(Convert::from_format) {
             Ok(message) => bench.replicas[to].handle_message(from, message),
             Err(_) => accepted = false,
         }
@@ -36,8 +36,10 @@ fn seeds() -> Vec<Vec<u8>> {
         }
         bench.pass(1);
         let said = bench.heard.iter();
-        said.flat_map(|(from, to, message)| piece((from + to * 4) as u8, &encode(message)))
-            .collect()
+        said.flat_map(|(from, to, message)| {
+            piece((from + to * 4) as u8, &encode(&message.to_format()))
+        })
+        .collect()
     };
     requests().iter().map(Some).chain([None]).map(seed).collect()
 }

@@ -32,7 +32,7 @@ fn run(input: &[u8]) -> bool {
         .and_then(|()| log::read(&logged[..], |record| rebuild.replay(record)))
         .and_then(|()| rebuild.finish());
     let Ok(store) = imported else { return false };
-    let image = Image::adopt(store).found(&[Member::default()]);
+    let image = Image::adopt(store).bootstrap(&[Member::default()]);
     let mut bench = Bench::new(Bench::replica(0, &[], image, None).into_iter().collect());
     bench.pass(1);
     let connection = bench.open_session();

@@ -29,6 +29,10 @@ impl Budget {
         Self { limit, used: 0, spare: Vec::new() }
     }
 
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
     pub fn is_tight(&self) -> bool {
         self.used > self.limit / 4 * 3
     }

@@ -112,6 +112,8 @@ pub struct Connection {
     pub(super) output_sent: usize,
     /// `output` waits for the reply to a write, or else for a tick.
     pub(super) is_corked: bool,
+    /// `output` waits until a `reconfig` has taken effect.
+    pub(super) is_held: bool,
     /// Each with the time it arrived.
     pub(super) queue: VecDeque<(Pending, u64)>,
     pub(super) queued_writes: u32,
@@ -152,6 +154,7 @@ impl Connection {
             output: Vec::new(),
             output_sent: 0,
             is_corked: false,
+            is_held: false,
             queue: VecDeque::new(),
             queued_writes: 0,
             queued_bytes: 0,

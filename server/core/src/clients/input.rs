@@ -230,6 +230,14 @@ impl Clients {
         request: &Request,
         context: Context,
     ) -> Result<(), Pause> {
+        if request.op == Op::Reconfig {
+            let admitted =
+                context.store.admit_reconfig(request.body, context.voters, context.live_servers);
+            if admitted.is_err() {
+                self.decide(slot, request, admitted, &[], context);
+                return Ok(());
+            }
+        }
         let id = self.id_at(slot);
         let connection = &mut self.connections[slot];
         let reads_ahead = connection.queue.len() - connection.queued_writes as usize;

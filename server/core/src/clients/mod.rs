@@ -17,7 +17,7 @@ pub mod watches;
 pub use connection::{CloseReason, Connection};
 pub use outbox::Outbox;
 
-use crate::ids::{ConnectionId, Now, SessionId};
+use crate::ids::{ConnectionId, Now, ServerId, SessionId};
 use crate::store::Store;
 use crate::store::acl::Identity;
 use activity::Activity;
@@ -62,8 +62,11 @@ impl Default for ClientSettings {
 pub struct Context<'a> {
     pub store: &'a Store,
     pub now: Now,
-    /// How long since a quorum last vouched for this server. `None` until it has caught up.
+    /// How long since a quorum was last known to hear this server. `None` while it may not serve.
     pub lease_age_us: Option<u64>,
+    /// Raft's present voters, and the servers that answer, this one included.
+    pub voters: &'a [ServerId],
+    pub live_servers: &'a [ServerId],
 }
 
 pub struct Clients {
@@ -123,6 +126,21 @@ impl Clients {
 
     pub fn settings(&self) -> &ClientSettings {
         &self.settings
+    }
+
+    /// Connections that are open keep their timeouts and identities.
+    pub fn set_settings(&mut self, settings: ClientSettings, records_spans: bool) {
+        self.budget.set_limit(settings.budget_bytes);
+        self.settings = settings;
+        self.records_spans = records_spans;
+    }
+
+    /// While held, nothing is sent to the connection.
+    pub fn hold_output(&mut self, id: ConnectionId, is_held: bool) {
+        if let Some(slot) = self.open_slot(id) {
+            self.connections[slot].is_held = is_held;
+            self.mark_dirty(slot);
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &Connection)> {
@@ -215,7 +233,9 @@ impl Clients {
     }
 
     pub fn output(&self, id: ConnectionId) -> &[u8] {
-        self.get(id).filter(|connection| !connection.is_corked).map_or(&[], Connection::unsent)
+        let sending =
+            self.get(id).filter(|connection| !connection.is_corked && !connection.is_held);
+        sending.map_or(&[], Connection::unsent)
     }
 
     pub fn is_finished(&self, id: ConnectionId) -> bool {
@@ -240,7 +260,7 @@ impl Clients {
         }
     }
 
-    /// Closes connections that are stalled or can no longer be vouched for.
+    /// Closes connections that are stalled or that the lease no longer covers.
     pub fn sweep(&mut self, context: Context) {
         self.close_where(|connection| handshake::reason_to_close(connection, context));
         // A client that this server is holding back has not gone silent.

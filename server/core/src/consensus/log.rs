@@ -2,17 +2,18 @@
 //! more than is here gets a snapshot.
 
 use super::{MAX_NUMBER, Recovered, raft_id};
+use crate::convert_struct;
+use crate::format::{self, Convert};
 use crate::ids::ServerId;
 use bytes::Bytes;
 use raft::eraftpb::{self, ConfState, EntryType};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, VecDeque};
 
 /// What an entry costs beside its data.
 const ENTRY_OVERHEAD_BYTES: usize = 160;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub index: u64,
     pub term: u64,
@@ -39,7 +40,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HardState {
     pub term: u64,
     pub vote: Option<ServerId>,
@@ -48,9 +49,8 @@ pub struct HardState {
 }
 
 /// To be synced in order, and answered with `handle_synced(number)`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct LogWrite {
-    #[serde(skip)]
     pub number: u64,
     pub hard_state: HardState,
     pub entries: Vec<Entry>,
@@ -75,12 +75,14 @@ impl Recovered {
 }
 
 /// A point in the log, with the membership in force there.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     pub index: u64,
     pub term: u64,
     pub voters: Vec<ServerId>,
     pub learners: Vec<ServerId>,
+    /// The most recent terms, each with the index of its first entry, oldest first.
+    pub term_starts: Vec<(u64, u64)>,
 }
 
 impl Position {
@@ -224,5 +226,36 @@ impl raft::Storage for Log {
     /// Only a marker: the real snapshot is taken afterwards, at this position or a later one.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
         Ok(self.applied.to_snapshot())
+    }
+}
+
+convert_struct!(Entry as format::log::Entry { index, term, changes_voters, data });
+convert_struct!(HardState as format::log::HardState { term, vote, commit, joining });
+
+impl Convert for LogWrite {
+    type Format = format::log::Write;
+
+    fn to_format(&self) -> Self::Format {
+        Self::Format { hard_state: self.hard_state.to_format(), entries: self.entries.to_format() }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        let hard_state = HardState::from_format(format.hard_state);
+        Self { number: 0, hard_state, entries: Convert::from_format(format.entries) }
+    }
+}
+
+/// Version 1 stores no `term_starts`.
+impl Convert for Position {
+    type Format = format::snapshot::Position;
+
+    fn to_format(&self) -> Self::Format {
+        let Self { index, term, voters, learners, term_starts: _ } = self.clone();
+        Self::Format { index, term, voters, learners }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        let Self::Format { index, term, voters, learners } = format;
+        Self { index, term, voters, learners, term_starts: Vec::new() }
     }
 }

@@ -2,13 +2,13 @@
 //! before it votes, and none leaves unless those who stay can carry on.
 
 use super::{Consensus, raft_id, server_id};
+use crate::convert_enum;
+use crate::format::{self, Convert};
 use crate::ids::ServerId;
-use crate::store::command::encode;
 use raft::ProgressState;
 use raft::eraftpb::{ConfChange, ConfChangeType};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 enum Step {
     Learn(ServerId),
     Vote(ServerId),
@@ -29,7 +29,10 @@ impl Consensus {
                 }
             }
             // Refused only during a transfer; the next leader carries on.
-            Some(step) => drop(self.node.propose_conf_change(encode(&step), ConfChange::default())),
+            Some(step) => drop(
+                self.node
+                    .propose_conf_change(format::encode(&step.to_format()), ConfChange::default()),
+            ),
             None => {}
         }
     }
@@ -69,7 +72,7 @@ impl Consensus {
     }
 
     pub(super) fn apply_step(&mut self, data: &[u8]) {
-        let (change_type, id) = match postcard::from_bytes(data) {
+        let (change_type, id) = match format::decode(data).map(Step::from_format) {
             Ok(Step::Learn(id)) => (ConfChangeType::AddLearnerNode, id),
             Ok(Step::Vote(id)) => (ConfChangeType::AddNode, id),
             Ok(Step::Leave(id)) => (ConfChangeType::RemoveNode, id),
@@ -92,3 +95,5 @@ impl Consensus {
         }
     }
 }
+
+convert_enum!(Step as format::batch::MembershipStep { Learn(id), Vote(id), Leave(id) });

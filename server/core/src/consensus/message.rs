@@ -1,26 +1,38 @@
-//! Raft's messages in a form that serde can carry, limited to the kinds that peers exchange.
+//! Raft's messages limited to the kinds that peers exchange.
 
 use super::{Entry, MAX_NUMBER};
+use crate::{convert_enum, convert_struct, format};
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
-use serde::{Deserialize, Serialize};
 
-/// Sent as a place in this list, so kinds are only ever added at its end.
-const KINDS: [MessageType; 9] = [
-    MessageType::MsgAppend,
-    MessageType::MsgAppendResponse,
-    MessageType::MsgHeartbeat,
-    MessageType::MsgHeartbeatResponse,
-    MessageType::MsgRequestPreVote,
-    MessageType::MsgRequestPreVoteResponse,
-    MessageType::MsgRequestVote,
-    MessageType::MsgRequestVoteResponse,
-    MessageType::MsgTimeoutNow,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Append,
+    AppendResponse,
+    Heartbeat,
+    HeartbeatResponse,
+    PreVote,
+    PreVoteResponse,
+    Vote,
+    VoteResponse,
+    TimeoutNow,
+}
+
+const KINDS: [(Kind, MessageType); 9] = [
+    (Kind::Append, MessageType::MsgAppend),
+    (Kind::AppendResponse, MessageType::MsgAppendResponse),
+    (Kind::Heartbeat, MessageType::MsgHeartbeat),
+    (Kind::HeartbeatResponse, MessageType::MsgHeartbeatResponse),
+    (Kind::PreVote, MessageType::MsgRequestPreVote),
+    (Kind::PreVoteResponse, MessageType::MsgRequestPreVoteResponse),
+    (Kind::Vote, MessageType::MsgRequestVote),
+    (Kind::VoteResponse, MessageType::MsgRequestVoteResponse),
+    (Kind::TimeoutNow, MessageType::MsgTimeoutNow),
 ];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Message {
-    kind: usize,
+    pub kind: Kind,
     term: u64,
     log_term: u64,
     index: u64,
@@ -35,13 +47,12 @@ pub struct Message {
 impl Message {
     /// Whether it promises something that must survive a crash.
     pub(super) fn is_promise(&self) -> bool {
-        use MessageType::{MsgAppendResponse, MsgRequestVote, MsgRequestVoteResponse};
-        matches!(KINDS[self.kind], MsgAppendResponse | MsgRequestVote | MsgRequestVoteResponse)
+        matches!(self.kind, Kind::AppendResponse | Kind::Vote | Kind::VoteResponse)
     }
 
     pub(super) fn from_raft(message: eraftpb::Message) -> Option<Self> {
         Some(Self {
-            kind: KINDS.iter().position(|&kind| kind == message.msg_type)?,
+            kind: KINDS.iter().find(|(_, msg_type)| *msg_type == message.msg_type)?.0,
             term: message.term,
             log_term: message.log_term,
             index: message.index,
@@ -62,7 +73,7 @@ impl Message {
             (self.entries.iter().zip(self.index + 1..))
                 .all(|(entry, index)| entry.index == index && (1..=self.term).contains(&entry.term))
         };
-        let msg_type = *KINDS.get(self.kind)?;
+        let msg_type = KINDS.iter().find(|(kind, _)| *kind == self.kind)?.1;
         // Raft reads a missing entry as term 0, so such an append would match anywhere.
         let anchored = msg_type != MessageType::MsgAppend || self.log_term > 0 || self.index == 0;
         (in_range && in_order() && anchored && from != to).then(|| eraftpb::Message {
@@ -82,3 +93,11 @@ impl Message {
         })
     }
 }
+
+convert_enum!(Kind as format::link::RaftKind {
+    Append, AppendResponse, Heartbeat, HeartbeatResponse, PreVote, PreVoteResponse, Vote,
+    VoteResponse, TimeoutNow,
+});
+convert_struct!(Message as format::link::RaftMessage {
+    kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries,
+});

@@ -6,27 +6,28 @@
 //! starting its own, so leases do not chain.
 
 use crate::ids::{SECOND_US, ServerId, SessionId};
-use serde::{Deserialize, Serialize};
+use crate::{convert_struct, format};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Beat {
     pub term: u64,
     pub sent_us: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub beat: Beat,
     pub sent_us: u64,
     pub touched: Vec<SessionId>,
-    pub joining: bool,
+    /// It cannot be counted on to vote: it is joining, or its disk is stuck.
+    pub is_unfit: bool,
     pub last_index: u64,
     pub applied_index: u64,
     pub digest: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Receipt {
     pub report_sent_us: u64,
     pub lease_age_us: u64,
@@ -55,7 +56,7 @@ impl Lease {
 
     pub fn handle_report(&mut self, from: ServerId, report: &Report, now_us: u64) {
         let answered = self.answered.entry(from).or_default();
-        *answered = (answered.0.max(report.beat.sent_us.min(now_us)), report.joining);
+        *answered = (answered.0.max(report.beat.sent_us.min(now_us)), report.is_unfit);
     }
 
     /// On the leader: moves the lease to the latest beat that a quorum has answered.
@@ -95,3 +96,11 @@ impl Lease {
         }
     }
 }
+
+convert_struct!(Beat as format::link::Beat { term, sent_us });
+convert_struct!(Report as format::link::Report {
+    beat, sent_us, touched, is_unfit, last_index, applied_index, digest,
+});
+convert_struct!(Receipt as format::link::Receipt {
+    report_sent_us, lease_age_us, committed_index, digest_matches,
+});

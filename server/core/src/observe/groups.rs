@@ -1,6 +1,6 @@
 //! The values of the `group` label: few, however many lock paths there are.
 
-use serde::{Deserialize, Serialize};
+use crate::{convert_struct, format};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ pub const OTHER_GROUP: &str = "other";
 const MAX_DERIVED_GROUPS: usize = 32;
 const MAX_NAME_BYTES: usize = 40;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Groups {
     derived: BTreeSet<Arc<str>>,
 }
@@ -53,6 +53,8 @@ fn derive(lock: &str) -> String {
     }
     group
 }
+
+convert_struct!(Groups as format::monitor::Groups { derived });
 
 #[cfg(test)]
 mod tests {

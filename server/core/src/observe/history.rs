@@ -1,7 +1,7 @@
 //! Recent records: for looking back, and until the collector has them.
 
 use super::record::Record;
-use serde::{Deserialize, Serialize};
+use crate::{convert_struct, format};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ const MAX_SESSIONS_OF_A_KIND: usize = 1000;
 const MAX_HOLDS: usize = 4096;
 const MAX_UNEXPORTED: usize = 65_536;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct History {
     closed: VecDeque<Arc<Record>>,
     cut_short: VecDeque<Arc<Record>>,
@@ -79,3 +79,7 @@ fn push_bounded(records: &mut VecDeque<Arc<Record>>, record: &Arc<Record>, limit
     records.push_back(record.clone());
     dropped
 }
+
+convert_struct!(History as format::monitor::History {
+    closed, cut_short, holds, unexported, next_serial,
+});

@@ -5,14 +5,14 @@ use super::recipes::{Library, Role};
 use super::record::{Attempt, HoldEnd, Party, Record, clip};
 use crate::ids::SessionId;
 use crate::view::LockKind;
-use serde::{Deserialize, Serialize};
+use crate::{convert_enum, convert_struct, format};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A contender's place: its sequence number, then its party's serial.
 pub(super) type Rank = (u32, u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ContenderState {
     Waiting,
     Holding {
@@ -31,7 +31,6 @@ pub(super) enum ContenderState {
     Hidden,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct Contender {
     pub node: Arc<str>,
     pub party: Party,
@@ -52,13 +51,11 @@ impl Contender {
 }
 
 /// Waits for a single-node lock, and so has no node.
-#[derive(Serialize, Deserialize)]
 pub(super) struct NodelessWaiter {
     pub party: Party,
     pub seen_us: u64,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct Lock {
     pub path: Arc<str>,
     pub kind: LockKind,
@@ -258,3 +255,12 @@ impl Lock {
         Attempt { lock, kind: self.kind, group: self.group.clone(), party }
     }
 }
+
+convert_struct!(Lock as format::monitor::Lock {
+    path, kind, group, limit, queue, nodeless, waiting, writers, last_holder,
+});
+convert_struct!(Contender as format::monitor::Contender { node, party, role, library, state });
+convert_struct!(NodelessWaiter as format::monitor::NodelessWaiter { party, seen_us });
+convert_enum!(ContenderState as format::monitor::ContenderState {
+    Waiting, Holding { since_us }, Downgrading { since_us }, Leasing { lease }, Hidden,
+});

@@ -4,12 +4,12 @@ use super::groups::Groups;
 use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Rank};
 use super::recipes::{self, Library, Recipe, Role};
 use super::record::{HoldEnd, Party, Record};
+use crate::format::{self, Convert};
 use crate::ids::{SECOND_US, SessionId, Zxid};
 use crate::store::Store;
 use crate::store::acl::Permission;
 use crate::view::LockKind;
 use crate::wire::path;
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -26,14 +26,12 @@ pub(super) struct Moment<'a> {
     pub out: &'a mut Vec<Record>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Locks {
     by_path: HashMap<Arc<str>, Lock, foldhash::fast::RandomState>,
     groups: Groups,
     last_serial: u64,
-    #[serde(skip)]
     by_node: foldhash::HashMap<Arc<str>, (Arc<str>, Rank)>,
-    #[serde(skip)]
     nodeless: BTreeSet<(SessionId, Arc<str>)>,
 }
 
@@ -42,7 +40,8 @@ impl Locks {
         self.by_path.values()
     }
 
-    pub fn reindex(&mut self) {
+    /// Rebuilds what a snapshot leaves out.
+    fn reindex(&mut self) {
         for (path, lock) in &self.by_path {
             self.by_node
                 .extend(lock.queue.iter().map(|(&rank, c)| (c.node.clone(), (path.clone(), rank))));
@@ -248,4 +247,27 @@ fn identifier(node: &str, store: &Store) -> Arc<str> {
         .filter(|node| store.tree.acls[node.acl].permits(Permission::Read, &[]));
     let data = public.and_then(|node| node.content.data()).unwrap_or_default();
     String::from_utf8_lossy(&data[..data.len().min(MAX_IDENTIFIER_BYTES)]).into()
+}
+
+impl Convert for Locks {
+    type Format = format::monitor::Locks;
+
+    fn to_format(&self) -> Self::Format {
+        Self::Format {
+            by_path: self.by_path.to_format(),
+            groups: self.groups.to_format(),
+            last_serial: self.last_serial,
+        }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        let mut locks = Self {
+            by_path: Convert::from_format(format.by_path),
+            groups: Groups::from_format(format.groups),
+            last_serial: format.last_serial,
+            ..Self::default()
+        };
+        locks.reindex();
+        locks
+    }
 }

@@ -18,25 +18,20 @@ use crate::store::Store;
 use crate::store::command::Control;
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::node::NodeId;
+use crate::{convert_struct, format};
 use locks::{Locks, Moment};
 use record::{EndedSession, HoldEnd, Record, clip};
-use serde::{Deserialize, Serialize};
 
 /// An ended session's record names this many of its ephemerals and locks.
 const MAX_LISTED_LOSSES: usize = 20;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Monitor {
     locks: Locks,
     pub history: History,
 }
 
 impl Monitor {
-    /// Rebuilds what a snapshot leaves out.
-    pub fn reindex(&mut self) {
-        self.locks.reindex();
-    }
-
     /// Takes in an ephemeral whose create was never seen. Its Stat does not say whether it was
     /// sequential, so a trailing number is taken to mean that.
     pub fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
@@ -152,3 +147,5 @@ impl Monitor {
         self.locks.idle_waiters(now_us).next().is_some()
     }
 }
+
+convert_struct!(Monitor as format::monitor::Monitor { locks, history });

@@ -5,12 +5,12 @@ use crate::store::Store;
 use crate::store::command::LockPattern;
 use crate::view::LockKind;
 use crate::wire::path;
-use serde::{Deserialize, Serialize};
+use crate::{convert_enum, format};
 
 const NEVER_LOCKS: [&str; 3] = ["/zookeeper/", "/dubbo/", "/brokers/"];
 const KAZOO_GATE_SUFFIX: &str = "-__lock__";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     /// Holds when nothing is before it. A mutex has only these.
     Writer,
@@ -24,7 +24,7 @@ pub(super) enum Role {
 }
 
 /// Libraries see only their own kind of name, and so do not exclude each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Library {
     Curator,
     Kazoo,
@@ -210,6 +210,9 @@ fn is_look_alike(name: &str) -> bool {
 fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
+
+convert_enum!(Role as format::monitor::Role { Writer, Reader, Gate, Lease, Sole });
+convert_enum!(Library as format::monitor::Library { Curator, Kazoo, Other });
 
 #[cfg(test)]
 mod tests {

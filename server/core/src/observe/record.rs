@@ -3,7 +3,7 @@
 use crate::ids::{ServerId, SessionId, Zxid};
 use crate::store::session::EndReason;
 use crate::view::LockKind;
-use serde::{Deserialize, Serialize};
+use crate::{convert_enum, convert_struct, format};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Record {
     SessionOpened {
         session: SessionId,
@@ -38,7 +38,7 @@ pub enum Record {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct EndedSession {
     pub id: SessionId,
     pub address: Option<SocketAddr>,
@@ -58,7 +58,7 @@ pub struct EndedSession {
 }
 
 /// One contender's go at a lock.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Attempt {
     pub lock: Arc<str>,
     pub kind: LockKind,
@@ -66,7 +66,7 @@ pub struct Attempt {
     pub party: Party,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Party {
     /// Unique in the cluster's life; span ids derive from it.
     pub serial: u64,
@@ -77,7 +77,7 @@ pub struct Party {
     pub queued_us: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldEnd {
     Released,
     /// Another session deleted the node.
@@ -102,3 +102,20 @@ impl HoldEnd {
         }
     }
 }
+
+convert_enum!(Record as format::monitor::Record {
+    SessionOpened { session, address, time_us },
+    SessionResumed,
+    SessionEnded(ended),
+    WaitEnded { attempt, ended_us, granted, blocker },
+    HoldEnded { attempt, granted_us, ended_us, end },
+});
+convert_struct!(EndedSession as format::monitor::EndedSession {
+    id, address, server, identities, timeout_ms, reconnects, opened_us, disconnected_us, silent_us,
+    ended_us, reason, ephemeral_count, ephemerals, lock_count, locks,
+});
+convert_struct!(Attempt as format::monitor::Attempt { lock, kind, group, party });
+convert_struct!(Party as format::monitor::Party {
+    serial, session, address, identifier, token, queued_us,
+});
+convert_enum!(HoldEnd as format::monitor::HoldEnd { Released, Broken, Session(reason) });

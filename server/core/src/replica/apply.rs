@@ -69,8 +69,13 @@ impl Replica {
     }
 
     fn tell_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
-        let context =
-            Context { store: &self.store, now: self.now, lease_age_us: self.lease_age_us() };
+        let context = Context {
+            store: &self.store,
+            now: self.now,
+            lease_age_us: self.lease_age_us(),
+            voters: &self.consensus.applied().voters,
+            live_servers: &self.consensus.applied().voters,
+        };
         // Events first: they precede any reply that reflects the change, the writer's own too.
         self.clients.handle_changes(&self.effects, time_us, own, context);
         let answered = command.connection().filter(|_| own);

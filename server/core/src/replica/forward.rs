@@ -36,8 +36,8 @@ impl Replica {
         self.stream.nonce = self.stream.nonce.wrapping_add(1).max(1);
         self.stream.is_open = false;
         let open =
-            Control::Open { nonce: self.stream.nonce, members: self.settings.members.clone() };
-        let boot = self.store.stream(origin).boot + 1;
+            Control::Open { nonce: self.stream.nonce, members: self.settings.completed_members() };
+        let boot = self.store.origin(origin).boot + 1;
         self.clients.outbox = Outbox::opening(BatchId { origin, boot, sequence: 0 }, open);
     }
 
@@ -48,7 +48,7 @@ impl Replica {
 
     pub(super) fn handle_batch_applied(&mut self, batch: BatchId) {
         if batch.origin == self.settings.id && batch.sequence == 0 {
-            if self.store.stream(batch.origin).nonce != self.stream.nonce {
+            if self.store.origin(batch.origin).nonce != self.stream.nonce {
                 // An earlier start of this server had taken that boot.
                 return self.restart_stream();
             }

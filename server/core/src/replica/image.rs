@@ -1,11 +1,12 @@
 //! A replica's whole state at one position, and the blocks that a snapshot stores it as.
 
 use crate::consensus::Position;
+use crate::format::snapshot::{FirstBlock, FirstBlockV2, TreeSummary};
+use crate::format::{self, ClusterVersion, Convert};
 use crate::ids::SessionId;
 use crate::observe::Monitor;
-use crate::store::command::encode;
-use crate::store::members::{Member, Members};
-use crate::store::snapshot::{Preface, TreeLoader};
+use crate::store::members::Member;
+use crate::store::snapshot::TreeLoader;
 use crate::store::{State, Store};
 use crate::wire::jute::Malformed;
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,18 +19,25 @@ pub struct Image {
 }
 
 impl Image {
-    /// Makes this state the start of a new cluster. Every founder must begin with the same.
-    pub fn found(mut self, members: &[Member]) -> Self {
+    /// Makes this state the start of a new cluster. Every first member must begin with the same,
+    /// whichever release it runs, so the cluster version stays as it is.
+    pub fn bootstrap(mut self, members: &[Member]) -> Self {
         let ids = |observer| {
             let mut ids: Vec<_> =
                 members.iter().filter(|m| m.observer == observer).map(|m| m.id).collect();
             ids.sort_unstable();
             ids
         };
-        self.position = Position { index: 1, term: 1, voters: ids(false), learners: ids(true) };
-        self.store.leave_cluster();
-        self.store.state.members = Members::founding(members);
-        self.store.state.genesis = xxh3_64(&encode(&(&self.position, self.store.digest()))).max(1);
+        self.position = Position {
+            index: 1,
+            term: 1,
+            voters: ids(false),
+            learners: ids(true),
+            term_starts: Vec::new(),
+        };
+        self.store.leave_cluster(members);
+        let identity = format::encode(&(self.position.to_format(), self.store.digest()));
+        self.store.state.genesis = xxh3_64(&identity).max(1);
         self
     }
 
@@ -46,6 +54,11 @@ impl Image {
         Self { position: Position::default(), store, monitor }
     }
 
+    pub fn version(&self) -> ClusterVersion {
+        self.store.state.version
+    }
+
+    /// In the format of `version`.
     pub fn blocks(&mut self) -> impl Iterator<Item = Vec<u8>> {
         let first = first_block(&self.position, &mut self.store, &self.monitor);
         std::iter::once(first).chain(std::iter::from_fn(|| self.store.tree.next_block()))
@@ -54,8 +67,16 @@ impl Image {
 
 /// Begins a capture of the tree. The other blocks come from `Tree::next_block`.
 pub(super) fn first_block(position: &Position, store: &mut Store, monitor: &Monitor) -> Vec<u8> {
-    let preface = store.tree.begin_capture();
-    encode(&(position, &store.state, monitor, preface))
+    let mut block = format::encode(&FirstBlock {
+        position: position.to_format(),
+        state: store.state.to_format(),
+        monitor: monitor.to_format(),
+        tree: store.tree.begin_capture(),
+    });
+    if store.state.version >= ClusterVersion::V2 {
+        format::encode_into(&store.state.to_format_v2(position.term_starts.clone()), &mut block);
+    }
+    block
 }
 
 pub struct ImageLoader {
@@ -66,14 +87,34 @@ pub struct ImageLoader {
 }
 
 impl ImageLoader {
-    pub fn new(first_block: &[u8]) -> Result<Self, Malformed> {
-        let (position, state, mut monitor, preface): (Position, State, Monitor, Preface) =
-            postcard::from_bytes(first_block).map_err(|_| Malformed)?;
-        monitor.reindex();
-        position
-            .is_sound()
-            .then(|| Self { position, state, monitor, tree: TreeLoader::new(preface) })
-            .ok_or(Malformed)
+    /// To be ended with `finish`.
+    pub fn new(version: ClusterVersion, first_block: &[u8]) -> Result<Self, Malformed> {
+        Self::begin(version, first_block, TreeLoader::new)
+    }
+
+    /// Keeps no nodes, so that a running server can afford it. To be ended with `finish_check`.
+    pub fn checking(version: ClusterVersion, first_block: &[u8]) -> Result<Self, Malformed> {
+        Self::begin(version, first_block, TreeLoader::checking)
+    }
+
+    fn begin(
+        version: ClusterVersion,
+        first_block: &[u8],
+        tree: fn(TreeSummary) -> TreeLoader,
+    ) -> Result<Self, Malformed> {
+        let (block, v2) = format::decode_extended::<FirstBlock, FirstBlockV2>(first_block)?;
+        let mut position = Position::from_format(block.position);
+        position.term_starts = v2.as_ref().map(|v2| v2.term_starts.clone()).unwrap_or_default();
+        let state = State::from_format(block.state, v2);
+        if state.version != version || !position.is_sound() {
+            return Err(Malformed);
+        }
+        Ok(Self {
+            position,
+            state,
+            monitor: Monitor::from_format(block.monitor),
+            tree: tree(block.tree),
+        })
     }
 
     pub fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
@@ -83,5 +124,9 @@ impl ImageLoader {
     pub fn finish(self) -> Result<Image, Malformed> {
         let store = Store { tree: self.tree.finish()?, state: self.state };
         Ok(Image { position: self.position, store, monitor: self.monitor })
+    }
+
+    pub fn finish_check(self) -> Result<(), Malformed> {
+        self.tree.finish_check()
     }
 }

@@ -16,6 +16,7 @@ pub use status::Role;
 
 use crate::clients::{ClientSettings, Clients, Context};
 use crate::consensus::{Consensus, LogWrite, Recovered};
+use crate::format::ClusterVersion;
 use crate::ids::{Now, ServerId, SessionId};
 use crate::liveness::{Expiry, Lease};
 use crate::observe::Monitor;
@@ -33,6 +34,10 @@ pub struct ReplicaSettings {
     pub id: ServerId,
     /// As this server's own config lists them.
     pub members: Vec<Member>,
+    /// Where this server listens for clients, if its line in `members` does not say.
+    pub client_address: String,
+    /// `ClusterVersion::NEWEST`, unless a test plays an older program.
+    pub newest_version: ClusterVersion,
     pub clients: ClientSettings,
     pub shared: Settings,
     pub sweep_interval_us: u64,
@@ -44,12 +49,39 @@ pub struct ReplicaSettings {
     pub retained_log_bytes: usize,
 }
 
+impl ReplicaSettings {
+    /// With this server among them, and its client address filled in.
+    pub fn completed_members(&self) -> Vec<Member> {
+        let mut members = self.members.clone();
+        if members.is_empty() {
+            members.push(Member { id: self.id, ..Member::default() });
+        }
+        for own in members.iter_mut().filter(|m| m.id == self.id && m.client.is_empty()) {
+            own.client = self.client_address.clone();
+        }
+        members
+    }
+}
+
 /// For the log's writer, in order.
 #[derive(Debug)]
 pub enum DiskTask {
     Append(LogWrite),
     /// The snapshot given to `handle_snapshot` replaces everything written so far.
     Install,
+    /// From here on, files bear this version, so that older programs refuse them. To be answered
+    /// with `handle_version_saved`.
+    SetVersion(ClusterVersion),
+    /// No follower needs entries up to this index. Files that hold no later one may be deleted,
+    /// once a snapshot covers them.
+    Trim {
+        through_index: u64,
+    },
+    /// A follower needs the log from this entry on. To be answered with `handle_log_read`.
+    Read {
+        index: u64,
+        term: u64,
+    },
 }
 
 /// Something for the operator, or for an administrator who waits.
@@ -159,14 +191,38 @@ impl Replica {
 
     /// The connections, with what their methods need to know.
     pub fn clients_mut(&mut self) -> (&mut Clients, Context<'_>) {
-        let context =
-            Context { store: &self.store, now: self.now, lease_age_us: self.lease_age_us() };
+        let context = Context {
+            store: &self.store,
+            now: self.now,
+            lease_age_us: self.lease_age_us(),
+            voters: &self.consensus.applied().voters,
+            live_servers: &self.consensus.applied().voters,
+        };
         (&mut self.clients, context)
     }
 
     pub fn handle_synced(&mut self, number: u64) {
         self.consensus.handle_synced(number);
     }
+
+    /// Takes up a changed config. The id and the members stay as they were at the start.
+    pub fn set_settings(&mut self, settings: ReplicaSettings) {
+        self.clients.set_settings(settings.clients.clone(), settings.exports_spans);
+        self.settings = ReplicaSettings {
+            id: self.settings.id,
+            members: std::mem::take(&mut self.settings.members),
+            client_address: std::mem::take(&mut self.settings.client_address),
+            ..settings
+        };
+    }
+
+    pub fn settings(&self) -> &ReplicaSettings {
+        &self.settings
+    }
+
+    pub fn handle_version_saved(&mut self, _version: ClusterVersion) {}
+
+    pub fn handle_log_read(&mut self, _index: u64, _entries: Vec<crate::consensus::Entry>) {}
 
     pub fn step(&mut self) {
         self.run_timers();
@@ -243,4 +299,26 @@ impl Replica {
     pub fn handle_exported(&mut self, serial: u64) {
         self.timers.exported_serial = serial;
     }
+}
+
+/// A stopped server's state with its whole log applied, entries not known to be committed included.
+/// `None` if an entry cannot be read.
+pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
+    let mut effects = Effects::default();
+    let mut records = Vec::new();
+    for entry in log.entries.iter().filter(|entry| !entry.changes_voters && !entry.data.is_empty())
+    {
+        let mut batch = crate::store::command::Batch::parse(&entry.data).ok()?;
+        if !image.store.admit(batch.id) {
+            continue;
+        }
+        let stamp =
+            crate::store::Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
+        while let Some(command) = batch.next_command().ok()? {
+            image.store.apply(&command, &stamp, &mut effects);
+            image.monitor.handle_effects(&effects, &image.store, stamp.time_us, &mut records);
+            records.clear();
+        }
+    }
+    Some(image)
 }

@@ -4,10 +4,10 @@ use super::{Notice, Replica};
 use crate::consensus::Message;
 use crate::ids::ServerId;
 use crate::liveness::{Beat, Receipt, Report};
+use crate::{convert_enum, format};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum PeerMessage {
     Raft(Message),
     Forward {
@@ -21,7 +21,21 @@ pub enum PeerMessage {
     HandOver {
         to: Option<ServerId>,
     },
+    YouSynced {
+        index: u64,
+        term: u64,
+    },
 }
+
+convert_enum!(PeerMessage as format::link::Message {
+    Raft(message),
+    Forward { batch, first_unapplied },
+    Beat(beat),
+    Report(report),
+    Receipt(receipt),
+    HandOver { to },
+    YouSynced { index, term },
+});
 
 impl Replica {
     pub fn handle_message(&mut self, from: ServerId, message: PeerMessage) {
@@ -39,7 +53,7 @@ impl Replica {
             PeerMessage::Report(report) => self.handle_report(from, &report),
             PeerMessage::Receipt(receipt) => self.handle_receipt(&receipt),
             PeerMessage::HandOver { to } if self.consensus.is_leader() => drop(self.hand_over(to)),
-            PeerMessage::HandOver { .. } => {}
+            PeerMessage::HandOver { .. } | PeerMessage::YouSynced { .. } => {}
         }
     }
 
@@ -90,7 +104,7 @@ impl Replica {
             beat,
             sent_us: self.now.steady_us,
             touched: self.lease.unreported(),
-            joining: self.consensus.is_joining(),
+            is_unfit: self.consensus.is_joining(),
             last_index: self.consensus.last_index(),
             applied_index,
             digest,

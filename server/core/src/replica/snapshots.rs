@@ -2,6 +2,7 @@
 
 use super::image::{self, Image};
 use super::{DiskTask, Replica};
+use crate::format::ClusterVersion;
 use crate::ids::{SECOND_US, ServerId};
 use crate::store::Store;
 use crate::store::node::NodeId;
@@ -18,6 +19,7 @@ pub enum SnapshotPart {
     /// Abandons any snapshot that has not ended.
     Begin {
         index: u64,
+        version: ClusterVersion,
         block: Vec<u8>,
     },
     Block(Vec<u8>),
@@ -117,7 +119,11 @@ impl Replica {
                 (0, estimated_bytes(&self.store));
             let position = self.consensus.applied();
             let block = image::first_block(position, &mut self.store, &self.monitor);
-            return Some(SnapshotPart::Begin { index: position.index, block });
+            return Some(SnapshotPart::Begin {
+                index: position.index,
+                version: self.store.state.version,
+                block,
+            });
         }
         Some(self.store.tree.next_block().map_or_else(
             || {
@@ -133,6 +139,7 @@ impl Replica {
         if self.snapshots.progress == Progress::Saving {
             self.snapshots.progress = Progress::Idle;
         }
+        self.output.disk.push(DiskTask::Trim { through_index: index });
         self.retry_transfers();
     }
 

@@ -1,7 +1,9 @@
 //! What a replica can say about itself.
 
 use super::Replica;
+use crate::bootstrap::BootstrapState;
 use crate::clients::{Clients, Context};
+use crate::format::ClusterVersion;
 use crate::ids::ServerId;
 use crate::observe::Monitor;
 use crate::observe::report::{Reporter, SessionFacts, is_near_expiry};
@@ -59,6 +61,12 @@ impl Replica {
         &self.consensus.applied().voters
     }
 
+    /// Whether the server still votes although it has been removed or made an observer.
+    pub fn is_leaving(&self, id: ServerId) -> bool {
+        let wanted = self.store.state.members.get(id);
+        self.voters().contains(&id) && wanted.is_none_or(|member| member.observer)
+    }
+
     pub fn has_diverged(&self) -> bool {
         self.diverged
     }
@@ -79,7 +87,13 @@ impl Replica {
     }
 
     fn context(&self) -> Context<'_> {
-        Context { store: &self.store, now: self.now, lease_age_us: self.lease_age_us() }
+        Context {
+            store: &self.store,
+            now: self.now,
+            lease_age_us: self.lease_age_us(),
+            voters: &self.consensus.applied().voters,
+            live_servers: &self.consensus.applied().voters,
+        }
     }
 
     pub fn is_serving(&self) -> bool {
@@ -103,6 +117,18 @@ impl Replica {
             Some(_) if self.voters().contains(&self.settings.id) => Role::Follower,
             Some(_) => Role::Observer,
         }
+    }
+
+    pub fn cluster_version(&self) -> ClusterVersion {
+        self.store.state.version
+    }
+
+    pub fn bootstrap_state(&self) -> BootstrapState {
+        let joining = self.consensus.is_joining();
+        if !joining && self.term() <= 1 {
+            return BootstrapState::Bootstrapped;
+        }
+        BootstrapState::Running { term: self.term(), joining, voters: self.voters().to_vec() }
     }
 
     pub fn sessions_near_expiry(&self) -> usize {

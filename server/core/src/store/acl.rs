@@ -1,10 +1,11 @@
 //! Who may do what. Nodes share their ACLs through a table, since few are distinct.
 
+use crate::format::{self, Convert};
 use crate::wire::ErrorCode;
 use crate::wire::request::RequestedAcl;
+use crate::{convert_enum, convert_struct};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 use slab::Slab;
 use std::collections::{HashMap, HashSet};
@@ -22,7 +23,7 @@ pub enum Permission {
 
 const ALL_PERMISSIONS: i32 = 31;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
     World,
     Digest,
@@ -56,7 +57,7 @@ impl Scheme {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub scheme: Scheme,
     pub id: Box<str>,
@@ -117,7 +118,7 @@ fn network(text: &str) -> Option<IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AclEntry {
     pub permissions: i32,
     pub identity: Identity,
@@ -216,7 +217,7 @@ impl AclTable {
         let acl = Acl {
             entries: entries.into(),
             world_permissions: world.fold(0, |all, entry| all | entry.permissions),
-            hash: xxhash_rust::xxh3::xxh3_64(&super::command::encode(&entries)),
+            hash: xxhash_rust::xxh3::xxh3_64(&format::encode(&to_format(entries))),
             users: 0,
         };
         let id = AclId(self.acls.vacant_key() as u32);
@@ -246,7 +247,15 @@ impl AclTable {
         }
     }
 
-    pub(super) fn list(&self) -> Vec<(u32, Arc<[AclEntry]>)> {
-        self.acls.iter().map(|(id, acl)| (id as u32, acl.entries.clone())).collect()
+    pub(super) fn to_format(&self) -> Vec<(u32, Vec<format::common::AclEntry>)> {
+        self.acls.iter().map(|(id, acl)| (id as u32, to_format(&acl.entries))).collect()
     }
 }
+
+fn to_format(entries: &[AclEntry]) -> Vec<format::common::AclEntry> {
+    entries.iter().map(AclEntry::to_format).collect()
+}
+
+convert_enum!(Scheme as format::common::Scheme { World, Digest, Ip, Sasl, X509, Super });
+convert_struct!(Identity as format::common::Identity { scheme, id });
+convert_struct!(AclEntry as format::common::AclEntry { permissions, identity });

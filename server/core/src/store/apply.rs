@@ -1,9 +1,9 @@
 //! Applies one committed command.
 
 use super::Store;
-use super::command::{Attach, BatchId, Command, Control, LoggedRequest};
+use super::command::{Attach, BatchId, Command, Control, Finalize, LoggedRequest};
 use super::effects::{Effects, SessionChange};
-use super::members::Member;
+use super::members::{Member, Members};
 use super::node::{Lifetime, Node};
 use super::session::{Attachment, EndReason, Session};
 use super::write::Transaction;
@@ -147,6 +147,15 @@ impl Store {
                 }
             }
             Control::Configure(ref settings) => self.state.settings = settings.clone(),
+            Control::Finalize(ref finalize) => {
+                let result = self.finalize(finalize, stamp, effects);
+                return Outcome::Administered { ticket: finalize.ticket, result };
+            }
+            Control::ListClientAddresses { ref listed } => {
+                let members = self.state.members.with_listed_clients(stamp.batch.origin, listed);
+                self.update_addresses(members, stamp, effects);
+            }
+            Control::RecordSynced { ref indexes } => self.state.synced_indexes = indexes.clone(),
             Control::Watching { .. } | Control::ForgetIdleWaiters | Control::Exported { .. } => {}
         }
         Outcome::Nothing
@@ -154,7 +163,7 @@ impl Store {
 
     fn open(&mut self, nonce: u64, told: &[Member], stamp: &Stamp, effects: &mut Effects) {
         let origin = stamp.batch.origin;
-        self.state.streams.entry(origin).or_default().nonce = nonce;
+        self.state.origins.entry(origin).or_default().nonce = nonce;
         self.state.sessions.disconnect_all_on(origin, stamp.time_us);
         if self.state.cluster_id == 0 {
             self.state.cluster_id = nonce;
@@ -162,6 +171,29 @@ impl Store {
             self.state.sessions.disconnect_all_on(0, stamp.time_us);
         }
         let members = self.state.members.with_addresses(origin, told);
+        self.update_addresses(members, stamp, effects);
+    }
+
+    fn finalize(
+        &mut self,
+        finalize: &Finalize,
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) -> Result<(), String> {
+        if finalize.version <= self.state.version {
+            return Ok(());
+        }
+        if let Some(added) = self.state.members.iter().find(|m| !finalize.checked.contains(&m.id)) {
+            return Err(format!("server {} was added meanwhile; try again", added.id));
+        }
+        self.state.version = finalize.version;
+        let members = self.state.members.with_listed_clients(stamp.batch.origin, &finalize.listed);
+        self.update_addresses(members, stamp, effects);
+        Ok(())
+    }
+
+    /// Takes a zxid only if `/zookeeper/config` changes.
+    fn update_addresses(&mut self, members: Members, stamp: &Stamp, effects: &mut Effects) {
         let shown = self.tree.get(path::CONFIG).and_then(|node| node.content.data());
         if shown == Some(members.text().as_bytes()) {
             self.state.members = members;

@@ -1,24 +1,17 @@
 //! What the log holds. An entry is one server's batch of commands: a client's write as it came off
-//! the wire, or a control. Stored and sent as it is, so variants and fields are only ever added.
+//! the wire, or a control. `format::batch` has their encoding.
 
 use super::acl::Identity;
 use super::members::{Member, MemberChange};
+use crate::format::{self, ClusterVersion, Convert, batch};
 use crate::ids::{ConnectionId, ServerId, SessionId, Zxid};
 use crate::view::LockKind;
 use crate::wire::Op;
 use crate::wire::handshake::Password;
-use crate::wire::jute::{Malformed, Put, Reader};
-use serde::{Deserialize, Serialize};
+use crate::wire::jute::{Malformed, Reader};
+use crate::{convert_enum, convert_struct};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-
-const VERSION: u8 = 1;
-const REQUEST: u8 = 0;
-const CONTROL: u8 = 1;
-
-/// Postcard, which cannot fail on Paddock's types.
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("every sequence has a known length")
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchId {
@@ -36,52 +29,42 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub fn put_header(out: &mut Vec<u8>, id: BatchId) {
-        out.push(VERSION);
-        for field in [0, id.origin, id.boot, id.sequence] {
-            out.put_long(field as i64);
-        }
+        let BatchId { origin, boot, sequence } = id;
+        batch::Header { time_us: 0, origin, boot, sequence }.put(out);
     }
 
     /// The leader's clock is the only one that reaches the tree.
     pub fn stamped(batch: &[u8], time_us: u64) -> Vec<u8> {
-        [&[VERSION], &time_us.to_be_bytes()[..], batch.get(9..).unwrap_or_default()].concat()
+        batch::with_time(batch, time_us)
     }
 
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut reader = Reader(bytes);
-        if reader.byte()? != VERSION {
-            return Err(Malformed);
-        }
-        let mut field = || reader.array().map(u64::from_be_bytes);
-        let time_us = field()?;
-        let id = BatchId { origin: field()?, boot: field()?, sequence: field()? };
-        Ok(Self { id, time_us, commands: reader })
+        let mut commands = Reader(bytes);
+        let batch::Header { time_us, origin, boot, sequence } =
+            batch::Header::parse(&mut commands)?;
+        Ok(Self { id: BatchId { origin, boot, sequence }, time_us, commands })
     }
 
     /// The bodies of the requests that come next, up to the first control.
     pub fn upcoming(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let mut r = self.commands;
-        std::iter::from_fn(move || {
-            let [kind, _session_connection_and_op @ ..] = r.array::<18>().ok()?;
-            r.bytes().ok().filter(|_| kind == REQUEST)
-        })
+        batch::request_bodies(self.commands)
     }
 
     pub fn next_command(&mut self) -> Result<Option<Command<'a>>, Malformed> {
-        let r = &mut self.commands;
-        Ok(match r.byte() {
-            Err(_) => None,
-            Ok(REQUEST) => Some(Command::Request(LoggedRequest {
-                session: SessionId(r.long()?),
-                connection: ConnectionId { slot: r.int()? as u32, serial: r.int()? as u32 },
-                op: Op::from_code((r.byte()? as i8).into()),
-                body: r.bytes()?,
-            })),
-            Ok(CONTROL) => {
-                Some(Command::Control(postcard::from_bytes(r.bytes()?).map_err(|_| Malformed)?))
+        if self.commands.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(match batch::Command::parse(&mut self.commands)? {
+            batch::Command::Request { session, connection, op, body } => {
+                Command::Request(LoggedRequest {
+                    session: SessionId(session),
+                    connection: ConnectionId::from_format(connection),
+                    op: Op::from_code(op.into()),
+                    body,
+                })
             }
-            Ok(_) => return Err(Malformed),
-        })
+            batch::Command::Control(control) => Command::Control(Control::from_format(control)),
+        }))
     }
 }
 
@@ -100,19 +83,14 @@ pub struct LoggedRequest<'a> {
 impl Command<'_> {
     pub fn put(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Request(request) => {
-                out.reserve(22 + request.body.len());
-                out.push(REQUEST);
-                out.put_long(request.session.0);
-                out.put_int(request.connection.slot as i32);
-                out.put_int(request.connection.serial as i32);
-                out.push(request.op.code() as u8);
-                out.put_bytes(request.body);
+            Self::Request(request) => batch::Command::Request {
+                session: request.session.0,
+                connection: request.connection.to_format(),
+                op: request.op.code() as i8,
+                body: request.body,
             }
-            Self::Control(control) => {
-                out.push(CONTROL);
-                out.put_bytes(&encode(control));
-            }
+            .put(out),
+            Self::Control(control) => batch::Command::Control(control.to_format()).put(out),
         }
     }
 
@@ -126,7 +104,7 @@ impl Command<'_> {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Control {
     /// A server has started. `members` are the addresses in its own config.
     Open {
@@ -180,9 +158,41 @@ pub enum Control {
     Barrier {
         ticket: u64,
     },
+    Finalize(Finalize),
+    /// The client addresses in the origin's config, for `/zookeeper/config`.
+    ListClientAddresses {
+        listed: BTreeMap<ServerId, String>,
+    },
+    /// From the leader: how far each server has synced the committed log. A server that later has
+    /// less has been put back from an old copy.
+    RecordSynced {
+        indexes: BTreeMap<ServerId, u64>,
+    },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Control {
+    /// The oldest cluster version whose servers can all read it.
+    pub fn since(&self) -> ClusterVersion {
+        match self {
+            Self::Finalize(finalize) => finalize.version,
+            Self::ListClientAddresses { .. } | Self::RecordSynced { .. } => ClusterVersion::V2,
+            _ => ClusterVersion::V1,
+        }
+    }
+}
+
+/// Raises the cluster version.
+#[derive(Clone, Debug)]
+pub struct Finalize {
+    pub version: ClusterVersion,
+    /// The servers that were seen to speak it. It is void if another has been added since.
+    pub checked: Vec<ServerId>,
+    /// As in `ListClientAddresses`.
+    pub listed: BTreeMap<ServerId, String>,
+    pub ticket: u64,
+}
+
+#[derive(Clone, Debug)]
 pub struct Attach {
     pub connection: ConnectionId,
     /// `NONE` for a new session.
@@ -195,7 +205,7 @@ pub struct Attach {
 }
 
 /// The settings that change what a command does. The leader's hold on every replica.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub skip_acl: bool,
     pub ttl_nodes: bool,
@@ -206,7 +216,7 @@ pub struct Settings {
     pub lock_groups: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockPattern {
     /// A path in which `*` stands for part of a name and `**` for any number of names.
     pub pattern: String,
@@ -215,3 +225,30 @@ pub struct LockPattern {
     /// How many may hold a home-made semaphore.
     pub limit: u32,
 }
+
+convert_enum!(Control as batch::Control {
+    Open { nonce, members },
+    Attach(attach),
+    Detach { session, connection },
+    Authenticate { session, connection, identity },
+    Expire { session, term, reconnects, silent_us },
+    Evict { session, ticket },
+    ChangeMembers { change, ticket },
+    Sweep { path },
+    Configure(settings),
+    Watching { path, sessions },
+    ForgetIdleWaiters,
+    Exported { serial },
+    Barrier { ticket },
+    Finalize(finalize),
+    ListClientAddresses { listed },
+    RecordSynced { indexes },
+});
+convert_struct!(Attach as batch::Attach {
+    connection, session, password, timeout_ms, last_zxid_seen, address, identities,
+});
+convert_struct!(Finalize as batch::Finalize { version, checked, listed, ticket });
+convert_struct!(Settings as format::common::Settings {
+    skip_acl, ttl_nodes, enforce_quota, reconfig, lock_patterns, lock_groups,
+});
+convert_struct!(LockPattern as format::common::LockPattern { pattern, kind, limit });

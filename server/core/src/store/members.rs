@@ -1,14 +1,15 @@
 //! The servers that the cluster should have, as `/zookeeper/config` shows them. `consensus` moves
 //! the real voters towards this list one safe step at a time.
 
+use crate::convert_struct;
+use crate::format;
 use crate::ids::{ServerId, Zxid};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 const MAX_MEMBERS: usize = 255;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: ServerId,
     pub observer: bool,
@@ -21,6 +22,12 @@ pub struct Member {
 }
 
 impl Member {
+    /// For a member whose config gives no election port. ZooKeeper's parser, which Curator uses,
+    /// refuses one that equals the peer port. 2888 gives the customary 3888.
+    pub fn election_port_beside(peer_port: u16) -> u16 {
+        peer_port.checked_add(1000).unwrap_or_else(|| peer_port - 1000)
+    }
+
     /// From `server.N` and `host:port:port[:role][;[host:]port]`.
     pub fn parse(key: &str, value: &str) -> Option<Self> {
         let id = key.trim().strip_prefix("server.")?.parse().ok()?;
@@ -47,7 +54,7 @@ pub fn split_address(address: &str) -> Option<(&str, u16)> {
     Some((host, port.parse().ok().filter(|_| sound)?))
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct MemberChange {
     pub joining: Vec<Member>,
     pub leaving: Vec<ServerId>,
@@ -65,18 +72,25 @@ pub enum MemberError {
     Invalid,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
-    by_id: BTreeMap<ServerId, Member>,
+    pub(super) by_id: BTreeMap<ServerId, Member>,
     pub version: Zxid,
+    /// Each client address as its `server.N` line gives it, empty if that gives none. ZooKeeper
+    /// shows exactly this. `None` under cluster version 1, which shows `Member::client`.
+    pub(super) listed_clients: Option<BTreeMap<ServerId, String>>,
 }
 
 impl Members {
-    /// Ids and roles only: each founder's config may spell the addresses its own way.
-    pub fn founding(members: &[Member]) -> Self {
+    /// Ids and roles only: each server's config may spell the addresses its own way.
+    pub(super) fn first(members: &[Member], version: format::ClusterVersion) -> Self {
         let bare =
             |m: &Member| (m.id, Member { id: m.id, observer: m.observer, ..Member::default() });
-        Self { by_id: members.iter().map(bare).collect(), version: Zxid(0) }
+        Self {
+            by_id: members.iter().map(bare).collect(),
+            version: Zxid(0),
+            listed_clients: (version >= format::ClusterVersion::V2).then(BTreeMap::new),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Member> {
@@ -111,13 +125,37 @@ impl Members {
         members
     }
 
-    pub(super) fn changed(&self, change: &MemberChange) -> Result<Self, MemberError> {
+    pub fn listed_client(&self, id: ServerId) -> Option<&String> {
+        self.listed_clients.as_ref()?.get(&id)
+    }
+
+    /// By the same rule as `with_addresses`.
+    pub(super) fn with_listed_clients(
+        &self,
+        origin: ServerId,
+        told: &BTreeMap<ServerId, String>,
+    ) -> Self {
+        let mut members = self.clone();
+        let listed = members.listed_clients.get_or_insert_default();
+        for (id, address) in told {
+            if self.by_id.contains_key(id) && (*id == origin || !listed.contains_key(id)) {
+                listed.insert(*id, address.clone());
+            }
+        }
+        members
+    }
+
+    pub fn changed(&self, change: &MemberChange) -> Result<Self, MemberError> {
         if self.is_standalone() {
             return Err(MemberError::Standalone);
         }
         let mut members = self.clone();
         members.by_id.retain(|id, _| !change.leaving.contains(id));
         members.by_id.extend(change.joining.iter().map(|member| (member.id, member.clone())));
+        if let Some(listed) = &mut members.listed_clients {
+            listed.retain(|id, _| !change.leaving.contains(id));
+            listed.extend(change.joining.iter().map(|member| (member.id, member.client.clone())));
+        }
         let sound = |new: &Member| {
             new.id <= u32::MAX.into()
                 && split_address(&new.peer).is_some()
@@ -131,6 +169,14 @@ impl Members {
         has_voter.then_some(members).ok_or(MemberError::NoVoter)
     }
 
+    /// Whether Raft's present `voters` could be brought to these members, with only the `live`
+    /// servers answering. A new server learns before it votes, so adding one is always possible.
+    pub fn can_replace(&self, voters: &[ServerId], live: &[ServerId]) -> bool {
+        let keeps_every_voter = voters.iter().all(|&id| self.voters().any(|kept| kept == id));
+        let live_count = self.voters().filter(|id| live.contains(id)).count();
+        keeps_every_voter || live_count * 2 > self.voters().count()
+    }
+
     /// The data of `/zookeeper/config`.
     pub fn text(&self) -> String {
         let mut text = String::new();
@@ -139,6 +185,7 @@ impl Members {
         }
         for Member { id, observer, peer, election_port, client } in self.iter() {
             let role = if *observer { "observer" } else { "participant" };
+            let client = self.listed_client(*id).unwrap_or(client);
             let separator = if client.is_empty() { "" } else { ";" };
             let _ = writeln!(text, "server.{id}={peer}:{election_port}:{role}{separator}{client}");
         }
@@ -153,6 +200,9 @@ fn reachable(client: &str, peer: &str) -> String {
         _ => client.to_owned(),
     }
 }
+
+convert_struct!(Member as format::common::Member { id, observer, peer, election_port, client });
+convert_struct!(MemberChange as format::batch::MemberChange { joining, leaving });
 
 #[cfg(test)]
 mod tests {

@@ -20,11 +20,11 @@ pub use apply::{Outcome, Stamp};
 pub use index::WARMED;
 pub(crate) use index::widen;
 
+use crate::format::ClusterVersion;
 use crate::ids::{ServerId, SessionId, Zxid};
 use acl::{AclId, Identity, Permission};
 use command::{BatchId, Settings};
-use members::Members;
-use serde::{Deserialize, Serialize};
+use members::{Member, Members};
 use session::Sessions;
 use std::collections::BTreeMap;
 use tree::Tree;
@@ -36,23 +36,26 @@ pub struct Store {
 }
 
 /// Everything but the tree.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct State {
-    /// Zero until the first server has opened its stream.
+    pub version: ClusterVersion,
+    /// Zero until the first server has logged its `Open`.
     pub cluster_id: u64,
-    /// Equal on servers that were founded with the same members and data.
+    /// Equal on servers that were bootstrapped with the same members and data.
     pub genesis: u64,
     pub last_zxid: Zxid,
     last_term: u64,
     pub sessions: Sessions,
     pub members: Members,
     pub settings: Settings,
-    streams: BTreeMap<ServerId, Stream>,
+    origins: BTreeMap<ServerId, OriginProgress>,
+    /// From `Control::RecordSynced`.
+    pub synced_indexes: BTreeMap<ServerId, u64>,
 }
 
 /// How far one server's batches have been applied. Each start of a server is a new boot.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Stream {
+#[derive(Clone, Copy, Default)]
+pub struct OriginProgress {
     pub boot: u64,
     /// Tells apart two starts that both asked for this boot number.
     pub nonce: u64,
@@ -60,21 +63,21 @@ pub struct Stream {
 }
 
 impl Store {
-    pub fn stream(&self, server: ServerId) -> Stream {
-        self.state.streams.get(&server).copied().unwrap_or_default()
+    pub fn origin(&self, server: ServerId) -> OriginProgress {
+        self.state.origins.get(&server).copied().unwrap_or_default()
     }
 
     /// Whether this batch is the next of its origin. Resent and stale ones are not, which makes
     /// each apply exactly once and in order.
     pub fn admit(&mut self, batch: BatchId) -> bool {
-        let stream = self.state.streams.entry(batch.origin).or_default();
+        let origin = self.state.origins.entry(batch.origin).or_default();
         let next = match batch.sequence {
-            0 => batch.boot == stream.boot + 1,
-            sequence => batch.boot == stream.boot && sequence == stream.next_sequence,
+            0 => batch.boot == origin.boot + 1,
+            sequence => batch.boot == origin.boot && sequence == origin.next_sequence,
         };
         if next {
-            stream.boot = batch.boot;
-            stream.next_sequence = batch.sequence + 1;
+            origin.boot = batch.boot;
+            origin.next_sequence = batch.sequence + 1;
         }
         next
     }
@@ -105,12 +108,13 @@ impl Store {
         self.state.sessions.doom_all();
     }
 
-    /// Forgets the cluster that this state came from, so that it can found another.
-    pub fn leave_cluster(&mut self) {
+    /// Forgets the cluster that this state came from, so that it can start one of `members`.
+    pub fn leave_cluster(&mut self, members: &[Member]) {
         self.state.cluster_id = 0;
         self.state.last_term = 0;
-        self.state.streams.clear();
-        self.state.members = Members::default();
+        self.state.origins.clear();
+        self.state.members = Members::first(members, self.state.version);
+        self.state.synced_indexes.clear();
         self.state.sessions.forget_connections();
     }
 }

@@ -1,13 +1,14 @@
 //! Sessions, as every replica knows them. When each was last heard from is the leader's business.
 
 use super::acl::Identity;
+use crate::format;
 use crate::ids::{ConnectionId, ServerId, SessionId};
 use crate::wire::handshake::Password;
+use crate::{convert_enum, convert_struct};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Session {
     pub password: Password,
     pub timeout_ms: u32,
@@ -21,14 +22,14 @@ pub struct Session {
     pub disconnected_us: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attachment {
     pub server: ServerId,
     pub boot: u64,
     pub connection: ConnectionId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EndReason {
     Closed,
     Expired,
@@ -47,7 +48,7 @@ impl EndReason {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Sessions {
     live: HashMap<SessionId, Session>,
     /// The low 56 bits of the last id given out.
@@ -126,3 +127,10 @@ impl Sessions {
 fn hash(id: SessionId) -> u64 {
     xxhash_rust::xxh3::xxh3_64(&id.0.to_le_bytes())
 }
+
+convert_struct!(Sessions as format::snapshot::Sessions { live, counter, digest });
+convert_struct!(Session as format::snapshot::Session {
+    password, timeout_ms, opened_us, attachment, address, identities, reconnects, disconnected_us,
+});
+convert_struct!(Attachment as format::snapshot::Attachment { server, boot, connection });
+convert_enum!(EndReason as format::monitor::EndReason { Closed, Expired, Evicted });

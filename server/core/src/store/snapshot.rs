@@ -2,28 +2,20 @@
 //! to change is copied first, so the copy shows the moment it began and no page is held twice.
 
 use super::acl::{AclEntry, AclId, AclTable};
+use super::members::Members;
 use super::node::{Content, Details, Lifetime, Node, NodeId};
 use super::tree::{Tree, is_vacant};
+use super::{OriginProgress, State};
+use crate::convert_struct;
+use crate::format::snapshot::{self as format, TreeSummary};
+use crate::format::{ClusterVersion, Convert};
 use crate::ids::Zxid;
-use crate::wire::jute::{Malformed, Put, Reader};
-use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use crate::wire::jute::{Malformed, Reader};
+use foldhash::{HashMap, HashSet};
 
 /// Small enough that copying one delays no request noticeably.
 const BLOCK_BYTES: usize = 64 * 1024;
 const SLOTS_PER_BLOCK: usize = 16 * 1024;
-
-const MODIFIED: u8 = 1;
-const DETAILED: u8 = 2;
-
-/// What comes before the nodes.
-#[derive(Serialize, Deserialize)]
-pub struct Preface {
-    acls: Vec<(u32, Arc<[AclEntry]>)>,
-    node_count: u64,
-    digest: u64,
-}
 
 pub(super) struct Capture {
     /// Slots below this are copied. Those from `end` on did not exist at the start.
@@ -47,12 +39,12 @@ impl Capture {
 }
 
 impl Tree {
-    pub fn begin_capture(&mut self) -> Preface {
+    pub fn begin_capture(&mut self) -> TreeSummary {
         let end = self.nodes.len();
         let copied_early = vec![0; end.div_ceil(64)];
         self.capture = Some(Capture { cursor: 0, end, copied_early, block: Vec::new() });
         let node_count = self.node_count() as u64;
-        Preface { acls: self.acls.list(), node_count, digest: self.digest() }
+        TreeSummary { acls: self.acls.to_format(), node_count, digest: self.digest() }
     }
 
     /// `None` once every node is out.
@@ -74,99 +66,179 @@ impl Tree {
 }
 
 fn put_node(out: &mut Vec<u8>, id: NodeId, node: &Node) {
-    let modified = (node.mzxid, node.mtime_ms, node.version) != (node.czxid, node.ctime_ms, 0);
-    let detailed = !node.is_plain();
-    out.push((u8::from(modified) * MODIFIED) | (u8::from(detailed) * DETAILED));
-    out.put_int(node.parent.0 as i32);
-    out.put_int(node.acl.0 as i32);
-    out.put_bytes(node.content.name());
-    out.put_nullable_bytes(node.content.data());
-    out.put_long(node.czxid.0);
-    out.put_long(node.ctime_ms);
-    if modified {
-        out.put_long(node.mzxid.0);
-        out.put_long(node.mtime_ms);
-        out.put_int(node.version);
+    let is_modified = (node.mzxid, node.mtime_ms, node.version) != (node.czxid, node.ctime_ms, 0);
+    let modification = format::Modification {
+        mzxid: node.mzxid.0,
+        mtime_ms: node.mtime_ms,
+        version: node.version,
+    };
+    let details = || {
+        let Details { lifetime, pzxid, children_created, aversion } = node.details();
+        let (lifetime_kind, lifetime_value) = lifetime.to_parts();
+        let pzxid = pzxid.0;
+        format::Details {
+            id: id.0,
+            lifetime_kind,
+            lifetime_value,
+            pzxid,
+            children_created,
+            aversion,
+        }
+    };
+    format::Node {
+        parent: node.parent.0,
+        acl: node.acl.0,
+        name: node.content.name(),
+        data: node.content.data(),
+        czxid: node.czxid.0,
+        ctime_ms: node.ctime_ms,
+        modification: is_modified.then_some(modification),
+        details: (!node.is_plain()).then(details),
     }
-    // Only these can be parents, so only these need their ids.
-    if detailed {
-        let details = node.details();
-        let (kind, value) = details.lifetime.to_parts();
-        out.put_int(id.0 as i32);
-        out.push(kind);
-        out.put_long(value);
-        out.put_long(details.pzxid.0);
-        out.put_int(details.children_created as i32);
-        out.put_int(details.aversion);
-    }
+    .put(out);
 }
 
 /// Rebuilds a tree from its blocks, with new and compact ids.
 pub struct TreeLoader {
     acls: AclTable,
     acl_ids: HashMap<u32, AclId>,
-    nodes: Vec<Node>,
+    /// `None` if the blocks are only checked, which needs no memory for the nodes' data.
+    nodes: Option<Vec<Node>>,
+    /// From the stored id of each possible parent to its new one.
     node_ids: HashMap<NodeId, NodeId>,
+    /// Kept only while checking: the stored ids that were named as a parent.
+    parents: HashSet<NodeId>,
+    /// Counted only while checking: the nodes seen, and the sum of their hashes.
+    found: (u64, u64),
     expected: (u64, u64),
 }
 
 impl TreeLoader {
-    pub fn new(preface: Preface) -> Self {
+    pub fn new(summary: TreeSummary) -> Self {
+        Self { nodes: Some(vec![Node::default()]), ..Self::checking(summary) }
+    }
+
+    pub fn checking(summary: TreeSummary) -> Self {
         let mut acls = AclTable::default();
-        let acl_ids =
-            preface.acls.iter().map(|(id, entries)| (*id, acls.intern(entries))).collect();
+        let intern = |(id, entries)| (id, acls.intern(&Vec::<AclEntry>::from_format(entries)));
+        let acl_ids = summary.acls.into_iter().map(intern).collect();
         Self {
             acls,
             acl_ids,
-            nodes: vec![Node::default()],
+            nodes: None,
             node_ids: HashMap::default(),
-            expected: (preface.node_count, preface.digest),
+            parents: HashSet::default(),
+            found: (0, 0),
+            expected: (summary.node_count, summary.digest),
         }
     }
 
     pub fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
         let mut reader = Reader(block);
         while !reader.is_empty() {
-            self.add_node(&mut reader)?;
+            self.add_node(format::Node::parse(&mut reader)?)?;
         }
         Ok(())
     }
 
-    fn add_node(&mut self, r: &mut Reader) -> Result<(), Malformed> {
-        let (flags, parent) = (r.byte()?, NodeId(r.int()? as u32));
-        let acl = *self.acl_ids.get(&(r.int()? as u32)).ok_or(Malformed)?;
-        let content = Content::new(r.bytes()?, r.nullable_bytes()?);
-        let mut node = Node::new(content, acl, Zxid(r.long()?), r.long()?);
-        node.parent = parent;
-        if flags & MODIFIED != 0 {
-            (node.mzxid, node.mtime_ms, node.version) = (Zxid(r.long()?), r.long()?, r.int()?);
+    fn add_node(&mut self, stored: format::Node) -> Result<(), Malformed> {
+        let acl = *self.acl_ids.get(&stored.acl).ok_or(Malformed)?;
+        let content = Content::new(stored.name, stored.data);
+        let mut node = Node::new(content, acl, Zxid(stored.czxid), stored.ctime_ms);
+        node.parent = NodeId(stored.parent);
+        if let Some(modification) = stored.modification {
+            node.mzxid = Zxid(modification.mzxid);
+            node.mtime_ms = modification.mtime_ms;
+            node.version = modification.version;
         }
-        if flags & DETAILED != 0 {
-            let id = NodeId(r.int()? as u32);
+        let mut is_root = false;
+        if let Some(details) = stored.details {
             node.set_details(Details {
-                lifetime: Lifetime::from_parts(r.byte()?, r.long()?),
-                pzxid: Zxid(r.long()?),
-                children_created: r.int()? as u32,
-                aversion: r.int()?,
+                lifetime: Lifetime::from_parts(details.lifetime_kind, details.lifetime_value),
+                pzxid: Zxid(details.pzxid),
+                children_created: details.children_created,
+                aversion: details.aversion,
             });
-            if id == NodeId::ROOT {
-                self.node_ids.insert(id, id);
-                self.nodes[0] = node;
-                return Ok(());
-            }
-            self.node_ids.insert(id, NodeId(self.nodes.len() as u32));
+            is_root = NodeId(details.id) == NodeId::ROOT;
+            let place = if is_root { 0 } else { self.nodes.as_ref().map_or(0, Vec::len) };
+            self.node_ids.insert(NodeId(details.id), NodeId(place as u32));
         }
-        self.nodes.push(node);
+        match &mut self.nodes {
+            Some(nodes) if is_root => nodes[0] = node,
+            Some(nodes) => nodes.push(node),
+            None => {
+                self.parents.insert(node.parent);
+                self.found.0 += 1;
+                self.found.1 = self.found.1.wrapping_add(node.hash(self.acls[acl].hash));
+            }
+        }
         Ok(())
     }
 
-    /// Fails unless the tree is exactly the one that was captured.
-    pub fn finish(mut self) -> Result<Tree, Malformed> {
-        for node in &mut self.nodes {
+    /// After `new`. Fails unless the tree is exactly the one that was captured.
+    pub fn finish(self) -> Result<Tree, Malformed> {
+        let mut nodes = self.nodes.ok_or(Malformed)?;
+        for node in &mut nodes {
             node.parent = *self.node_ids.get(&node.parent).ok_or(Malformed)?;
         }
-        Tree::from_nodes(self.acls, self.nodes)
+        Tree::from_nodes(self.acls, nodes)
             .filter(|tree| (tree.node_count() as u64, tree.digest()) == self.expected)
             .ok_or(Malformed)
     }
+
+    /// After `checking`. Fails unless the nodes are those that were captured, each with a parent.
+    pub fn finish_check(self) -> Result<(), Malformed> {
+        let have_parents = self.parents.iter().all(|id| self.node_ids.contains_key(id));
+        if have_parents && self.found == self.expected { Ok(()) } else { Err(Malformed) }
+    }
 }
+
+impl State {
+    /// What version 1 stores.
+    pub fn to_format(&self) -> format::State {
+        format::State {
+            cluster_id: self.cluster_id,
+            genesis: self.genesis,
+            last_zxid: self.last_zxid.0,
+            last_term: self.last_term,
+            sessions: self.sessions.to_format(),
+            members: self.members.by_id.to_format(),
+            members_zxid: self.members.version.0,
+            settings: self.settings.to_format(),
+            origins: self.origins.to_format(),
+        }
+    }
+
+    /// What version 2 adds.
+    pub fn to_format_v2(&self, term_starts: Vec<(u64, u64)>) -> format::FirstBlockV2 {
+        format::FirstBlockV2 {
+            listed_clients: self.members.listed_clients.to_format().unwrap_or_default(),
+            synced_indexes: self.synced_indexes.to_format(),
+            term_starts,
+        }
+    }
+
+    pub fn from_format(stored: format::State, v2: Option<format::FirstBlockV2>) -> Self {
+        let version = if v2.is_some() { ClusterVersion::V2 } else { ClusterVersion::V1 };
+        let (listed_clients, synced_indexes) =
+            v2.map(|v2| (v2.listed_clients, v2.synced_indexes)).unzip();
+        Self {
+            version,
+            cluster_id: stored.cluster_id,
+            genesis: stored.genesis,
+            last_zxid: Zxid(stored.last_zxid),
+            last_term: stored.last_term,
+            sessions: Convert::from_format(stored.sessions),
+            members: Members {
+                by_id: Convert::from_format(stored.members),
+                version: Zxid(stored.members_zxid),
+                listed_clients: Convert::from_format(listed_clients),
+            },
+            settings: Convert::from_format(stored.settings),
+            origins: Convert::from_format(stored.origins),
+            synced_indexes: Convert::from_format(synced_indexes.unwrap_or_default()),
+        }
+    }
+}
+
+convert_struct!(OriginProgress as format::OriginProgress { boot, nonce, next_sequence });

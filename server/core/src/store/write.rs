@@ -5,6 +5,7 @@ use super::Store;
 use super::acl::{AclId, Permission};
 use super::effects::{Change, ChangeKind, Effects};
 use super::node::{Content, Details, Node, NodeId};
+use crate::format::ClusterVersion;
 use crate::ids::{SessionId, Zxid};
 use crate::wire::jute::{Malformed, Reader};
 use crate::wire::reply::{Status, put_multi_end, put_multi_failure, put_multi_header};
@@ -111,9 +112,16 @@ impl Transaction<'_> {
         let current = node.version;
         self.check_quota(path, 0, growth)?;
         expect_version(version, current)?;
-        self.replace_data(id, path, data, current.wrapping_add(1));
+        self.replace_data(id, path, data, self.next_version(current));
         self.store.tree[id].stat().put(&mut self.effects.reply);
         Ok(())
+    }
+
+    /// A client that read version -1 would write back with "any version", so -1 is skipped, as in
+    /// ZooKeeper 3.9.
+    fn next_version(&self, current: i32) -> i32 {
+        let next = current.wrapping_add(1);
+        if next == ANY_VERSION && self.store.state.version >= ClusterVersion::V2 { 0 } else { next }
     }
 
     pub fn replace_data(&mut self, id: NodeId, path: &str, data: Option<&[u8]>, version: i32) {
@@ -136,9 +144,10 @@ impl Transaction<'_> {
         let id = self.open(path, Permission::Admin)?;
         let details = self.store.tree[id].details();
         expect_version(version, details.aversion)?;
+        let aversion = self.next_version(details.aversion);
         self.store.tree.modify(id, |node| {
             node.acl = acl;
-            node.set_details(Details { aversion: details.aversion.wrapping_add(1), ..details });
+            node.set_details(Details { aversion, ..details });
         });
         self.announce(ChangeKind::AclChanged, id, path);
         self.store.tree[id].stat().put(&mut self.effects.reply);

@@ -1,23 +1,29 @@
 //! A disk that keeps only what was synced.
 
 use paddock_core::consensus::{HardState, LogWrite, Recovered};
+use paddock_core::format::ClusterVersion;
 use paddock_core::replica::{Image, ImageLoader};
 use std::collections::VecDeque;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub index: u64,
+    pub version: ClusterVersion,
     pub blocks: Vec<Vec<u8>>,
 }
 
 impl Snapshot {
     pub fn of(mut image: Image) -> Self {
-        Self { index: image.position.index, blocks: image.blocks().collect() }
+        Self {
+            index: image.position.index,
+            version: image.version(),
+            blocks: image.blocks().collect(),
+        }
     }
 
     pub fn load(&self) -> Image {
         let Some((first, rest)) = self.blocks.split_first() else { return Image::default() };
-        let mut loader = ImageLoader::new(first).unwrap();
+        let mut loader = ImageLoader::new(self.version, first).unwrap();
         rest.iter().for_each(|block| loader.add_block(block).unwrap());
         loader.finish().unwrap()
     }

@@ -49,13 +49,16 @@ impl Server {
         let mut disk = Disk::default();
         match id < founders {
             true => {
-                disk.snapshot = Snapshot::of(Image::default().found(&members[..founders as usize]))
+                disk.snapshot =
+                    Snapshot::of(Image::default().bootstrap(&members[..founders as usize]))
             }
             false => disk.hard_state.joining = true,
         }
         let settings = ReplicaSettings {
             id,
             members,
+            client_address: String::new(),
+            newest_version: paddock_core::format::ClusterVersion::NEWEST,
             clients: Default::default(),
             shared: Default::default(),
             sweep_interval_us: SECOND_US,
@@ -228,13 +231,16 @@ impl World {
     fn write_to_disk(&mut self, id: ServerId) {
         let server = &mut self.servers[id as usize];
         let (replica, unsynced) = (server.replica.as_mut().unwrap(), &mut server.disk.unsynced);
-        unsynced.extend(replica.output.disk.drain(..).map(|task| match task {
-            DiskTask::Append(write) => Task::Append(write),
-            DiskTask::Install => Task::Install(std::mem::take(&mut server.incoming)),
+        unsynced.extend(replica.output.disk.drain(..).filter_map(|task| {
+            Some(match task {
+                DiskTask::Append(write) => Task::Append(write),
+                DiskTask::Install => Task::Install(std::mem::take(&mut server.incoming)),
+                _ => return None,
+            })
         }));
         match replica.poll_snapshot_part() {
-            Some(SnapshotPart::Begin { index, block }) => {
-                server.saving = Snapshot { index, blocks: vec![block] }
+            Some(SnapshotPart::Begin { index, version, block }) => {
+                server.saving = Snapshot { index, version, blocks: vec![block] }
             }
             Some(SnapshotPart::Block(block)) => server.saving.blocks.push(block),
             Some(SnapshotPart::End) => {

@@ -12,11 +12,11 @@ pub use watches::{local_watches, merge_watches, watched_by};
 use super::Monitor;
 use crate::ids::SessionId;
 use crate::store::Store;
-use serde::{Deserialize, Serialize};
+use crate::{convert_struct, format};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Listing {
     pub filter: String,
     pub limit: usize,
@@ -40,7 +40,7 @@ impl Listing {
 
 /// What is not replicated: only the leader knows silences, and only a connection's server knows
 /// its watches.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct SessionFacts {
     pub silent_us: HashMap<SessionId, u64>,
     pub watches: HashMap<SessionId, usize>,
@@ -65,3 +65,6 @@ pub struct Reporter<'a> {
 pub fn address_text(address: Option<SocketAddr>) -> String {
     address.map(|address| address.to_string()).unwrap_or_default()
 }
+
+convert_struct!(Listing as format::query::Listing { filter, limit });
+convert_struct!(SessionFacts as format::query::SessionFacts { silent_us, watches, lost_watches });

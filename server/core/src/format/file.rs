@@ -1,19 +1,34 @@
-//! The layout that logs and snapshots share: a header with a format version, then frames.
+//! The layout that logs and snapshots share: a header with the cluster version, then frames.
 //!
 //! A frame is its length, the CRC-32 of its payload, a CRC-32 of those two and of its own offset,
 //! and the payload. The offset keeps znode data that looks like a frame from passing for one.
 
-use anyhow::{Result, bail, ensure};
+use super::ClusterVersion;
 use std::io::{self, Read};
 
-pub const VERSION: u32 = 1;
 pub const HEADER_BYTES: usize = 12;
 pub const FRAME_HEAD_BYTES: usize = 12;
 
 pub type Magic = &'static [u8; 8];
 
-pub fn header(magic: Magic) -> Vec<u8> {
-    [&magic[..], &VERSION.to_be_bytes()].concat()
+pub const LOG_MAGIC: Magic = b"PADD-LOG";
+pub const SNAPSHOT_MAGIC: Magic = b"PADDSNAP";
+
+#[derive(Debug, thiserror::Error)]
+pub enum HeaderError {
+    #[error("it does not begin as such a file of Paddock's does")]
+    Foreign,
+    #[error(
+        "it has format version {0} and this program reads up to {newest}; run a newer Paddock",
+        newest = ClusterVersion::NEWEST
+    )]
+    TooNew(ClusterVersion),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub fn header(magic: Magic, version: ClusterVersion) -> Vec<u8> {
+    [&magic[..], &version.0.to_be_bytes()].concat()
 }
 
 pub fn frame_head(offset: u64, payload: &[u8]) -> [u8; FRAME_HEAD_BYTES] {
@@ -44,24 +59,27 @@ pub fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
 
 pub struct FrameReader<R> {
     source: R,
+    pub version: ClusterVersion,
     /// The end of the last sound frame.
     pub offset: u64,
     payload: Vec<u8>,
 }
 
 impl<R: Read> FrameReader<R> {
-    pub fn new(mut source: R, magic: Magic) -> Result<Self> {
+    pub fn new(mut source: R, magic: Magic) -> Result<Self, HeaderError> {
         let mut found = Vec::new();
         source.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut found)?;
         let Some(Ok(version)) = found.strip_prefix(magic).map(<[u8; 4]>::try_from) else {
-            bail!("it does not begin as such a file of Paddock's does");
+            return Err(HeaderError::Foreign);
         };
-        let version = u32::from_be_bytes(version);
-        ensure!(
-            version == VERSION,
-            "it has format version {version} and this program reads {VERSION}; run a newer Paddock"
-        );
-        Ok(Self { source, offset: HEADER_BYTES as u64, payload: Vec::new() })
+        let version = ClusterVersion(u32::from_be_bytes(version));
+        if version < ClusterVersion::V1 {
+            return Err(HeaderError::Foreign);
+        }
+        if version > ClusterVersion::NEWEST {
+            return Err(HeaderError::TooNew(version));
+        }
+        Ok(Self { source, version, offset: HEADER_BYTES as u64, payload: Vec::new() })
     }
 
     /// `None` where the sound frames end.

@@ -1,0 +1,159 @@
+//! The data of a log entry: one server's batch of commands.
+//!
+//! A batch is a header and then commands, to its end. A client's request is kept as it came off the
+//! wire, in ZooKeeper's encoding. What it does is decided by the cluster version in force where it
+//! stands in the log, so a replay gives the same result under any later program.
+
+use super::common::{ConnectionId, Identity, Member, ServerId, SessionId, Settings, Zxid};
+use crate::wire::jute::{Malformed, Put, Reader};
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+
+/// The first byte of a batch.
+const LAYOUT: u8 = 1;
+/// Where the time stands in a header.
+const TIME: std::ops::Range<usize> = 1..9;
+
+/// The first byte of a command.
+const REQUEST: u8 = 0;
+const CONTROL: u8 = 1;
+/// A request's kind, session, connection and op.
+const REQUEST_HEAD_BYTES: usize = 18;
+
+pub struct Header {
+    pub time_us: u64,
+    pub origin: ServerId,
+    pub boot: u64,
+    pub sequence: u64,
+}
+
+impl Header {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.push(LAYOUT);
+        for field in [self.time_us, self.origin, self.boot, self.sequence] {
+            out.put_long(field as i64);
+        }
+    }
+
+    pub fn parse(reader: &mut Reader) -> Result<Self, Malformed> {
+        if reader.byte()? != LAYOUT {
+            return Err(Malformed);
+        }
+        let mut field = || reader.array().map(u64::from_be_bytes);
+        Ok(Self { time_us: field()?, origin: field()?, boot: field()?, sequence: field()? })
+    }
+}
+
+/// A copy of `batch` with another time in its header.
+pub fn with_time(batch: &[u8], time_us: u64) -> Vec<u8> {
+    let mut copy = batch.to_vec();
+    if let Some(time) = copy.get_mut(TIME) {
+        time.copy_from_slice(&time_us.to_be_bytes());
+    }
+    copy
+}
+
+pub enum Command<'a> {
+    Request { session: SessionId, connection: ConnectionId, op: i8, body: &'a [u8] },
+    Control(Control),
+}
+
+impl<'a> Command<'a> {
+    #[inline]
+    pub fn put(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Request { session, connection, op, body } => {
+                out.reserve(REQUEST_HEAD_BYTES + size_of::<i32>() + body.len());
+                out.push(REQUEST);
+                out.put_long(*session);
+                out.put_int(connection.slot as i32);
+                out.put_int(connection.serial as i32);
+                out.push(*op as u8);
+                out.put_bytes(body);
+            }
+            Self::Control(control) => {
+                out.push(CONTROL);
+                out.put_framed(|out| super::encode_into(control, out));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn parse(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        match reader.byte()? {
+            REQUEST => Ok(Self::Request {
+                session: reader.long()?,
+                connection: ConnectionId {
+                    slot: reader.int()? as u32,
+                    serial: reader.int()? as u32,
+                },
+                op: reader.byte()? as i8,
+                body: reader.bytes()?,
+            }),
+            CONTROL => super::decode(reader.bytes()?).map(Self::Control),
+            _ => Err(Malformed),
+        }
+    }
+}
+
+/// The bodies of the requests that `commands` begins with, up to the first control.
+pub fn request_bodies<'a>(mut commands: Reader<'a>) -> impl Iterator<Item = &'a [u8]> {
+    std::iter::from_fn(move || {
+        let [kind, ..] = commands.array::<REQUEST_HEAD_BYTES>().ok()?;
+        commands.bytes().ok().filter(|_| kind == REQUEST)
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Control {
+    Open { nonce: u64, members: Vec<Member> },
+    Attach(Attach),
+    Detach { session: SessionId, connection: ConnectionId },
+    Authenticate { session: SessionId, connection: ConnectionId, identity: Identity },
+    Expire { session: SessionId, term: u64, reconnects: u32, silent_us: u64 },
+    Evict { session: SessionId, ticket: u64 },
+    ChangeMembers { change: MemberChange, ticket: u64 },
+    Sweep { path: String },
+    Configure(Settings),
+    Watching { path: String, sessions: Vec<SessionId> },
+    ForgetIdleWaiters,
+    Exported { serial: u64 },
+    Barrier { ticket: u64 },
+    // Version 2 adds the rest.
+    Finalize(Finalize),
+    ListClientAddresses { listed: Vec<(ServerId, String)> },
+    RecordSynced { indexes: Vec<(ServerId, u64)> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attach {
+    pub connection: ConnectionId,
+    pub session: SessionId,
+    pub password: [u8; 16],
+    pub timeout_ms: u32,
+    pub last_zxid_seen: Zxid,
+    pub address: SocketAddr,
+    pub identities: Vec<Identity>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct MemberChange {
+    pub joining: Vec<Member>,
+    pub leaving: Vec<ServerId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finalize {
+    pub version: u32,
+    pub checked: Vec<ServerId>,
+    pub listed: Vec<(ServerId, String)>,
+    pub ticket: u64,
+}
+
+/// The data of an entry that changes the voters.
+#[derive(Serialize, Deserialize)]
+pub enum MembershipStep {
+    Learn(ServerId),
+    Vote(ServerId),
+    Leave(ServerId),
+}

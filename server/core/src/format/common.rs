@@ -1,0 +1,71 @@
+//! Values that appear in more than one format.
+
+use serde::{Deserialize, Serialize};
+
+pub type ServerId = u64;
+pub type SessionId = i64;
+pub type Zxid = i64;
+
+#[derive(Serialize, Deserialize)]
+pub struct ConnectionId {
+    pub slot: u32,
+    pub serial: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Scheme {
+    World,
+    Digest,
+    Ip,
+    Sasl,
+    X509,
+    Super,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    pub scheme: Scheme,
+    pub id: Box<str>,
+}
+
+/// The hash of a list of these is part of the tree's digest.
+#[derive(Serialize, Deserialize)]
+pub struct AclEntry {
+    pub permissions: i32,
+    pub identity: Identity,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    pub id: ServerId,
+    pub observer: bool,
+    pub peer: String,
+    pub election_port: u16,
+    pub client: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub skip_acl: bool,
+    pub ttl_nodes: bool,
+    pub enforce_quota: bool,
+    pub reconfig: bool,
+    pub lock_patterns: Vec<LockPattern>,
+    pub lock_groups: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LockPattern {
+    pub pattern: String,
+    pub kind: Option<LockKind>,
+    pub limit: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum LockKind {
+    Mutex,
+    ReadWrite,
+    Semaphore,
+    Election,
+    Single,
+}

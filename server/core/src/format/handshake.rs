@@ -1,0 +1,56 @@
+//! How a connection between servers begins.
+//!
+//! The caller sends `MAGIC`, the oldest version that it may speak, and a `Hello`. The called server
+//! answers with a `Verdict`. Since Paddock 0.2 each is followed by an `Introduction`, which 0.1
+//! does not see. These and the answer to a query go with their length before them. The version and
+//! the lengths are little-endian `u32`s.
+
+use super::common::ServerId;
+use super::query::Query;
+use serde::{Deserialize, Serialize};
+
+pub const MAGIC: [u8; 8] = *b"PADDPEER";
+pub const MAX_BYTES: u32 = 128 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub from: ServerId,
+    pub to: ServerId,
+    pub genesis: u64,
+    pub cluster_id: u64,
+    pub purpose: Purpose,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Purpose {
+    Link,
+    Snapshot { term: u64 },
+    Query(Query),
+    FetchSnapshot,
+}
+
+/// A refusal says why, for the caller's log.
+pub type Verdict = Result<(), String>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Introduction {
+    pub newest_version: u32,
+    pub genesis: u64,
+    pub cluster_id: u64,
+    pub znodes: u64,
+    pub last_zxid: i64,
+}
+
+pub fn preamble(oldest_version: u32) -> Vec<u8> {
+    [&MAGIC[..], &oldest_version.to_le_bytes()].concat()
+}
+
+pub fn with_length(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_le_bytes(), body].concat()
+}
+
+/// Servers start a cluster together only if this is equal for the members in their configs. Each
+/// member is its id and whether it is an observer, in the order of the ids.
+pub fn members_hash(members: &[(ServerId, bool)]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&super::encode(&members))
+}

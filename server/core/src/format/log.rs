@@ -1,0 +1,35 @@
+//! The frames of a log segment. The first is a `SegmentHead`, and every other is a list of `Write`.
+//! Versions 1 and 2 differ only in the file's header and in the commands that entries may hold.
+
+use super::common::ServerId;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct SegmentHead {
+    pub server: ServerId,
+    pub hard_state: HardState,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Write {
+    pub hard_state: HardState,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HardState {
+    pub term: u64,
+    pub vote: Option<ServerId>,
+    pub commit: u64,
+    pub joining: bool,
+}
+
+/// `data` is a `batch::MembershipStep` if it changes the voters, and otherwise a batch or nothing.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub index: u64,
+    pub term: u64,
+    pub changes_voters: bool,
+    pub data: Bytes,
+}

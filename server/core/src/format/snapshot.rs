@@ -1,0 +1,183 @@
+//! The frames of a snapshot, which is also what a backup is: a `FirstBlock`, then blocks of nodes,
+//! then an empty frame. From version 2 the first block ends with a `FirstBlockV2`.
+
+use super::common::{AclEntry, ConnectionId, Identity, Member, ServerId, SessionId};
+use super::common::{Settings, Zxid};
+use super::monitor::Monitor;
+use crate::wire::jute::{Malformed, Put, Reader};
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+
+#[derive(Serialize, Deserialize)]
+pub struct FirstBlock {
+    pub position: Position,
+    pub state: State,
+    pub monitor: Monitor,
+    pub tree: TreeSummary,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FirstBlockV2 {
+    pub listed_clients: Vec<(ServerId, String)>,
+    pub synced_indexes: Vec<(ServerId, u64)>,
+    /// Each a term and the index of its first entry.
+    pub term_starts: Vec<(u64, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+    pub voters: Vec<ServerId>,
+    pub learners: Vec<ServerId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub cluster_id: u64,
+    pub genesis: u64,
+    pub last_zxid: Zxid,
+    pub last_term: u64,
+    pub sessions: Sessions,
+    pub members: Vec<(ServerId, Member)>,
+    pub members_zxid: Zxid,
+    pub settings: Settings,
+    pub origins: Vec<(ServerId, OriginProgress)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OriginProgress {
+    pub boot: u64,
+    pub nonce: u64,
+    pub next_sequence: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sessions {
+    pub live: Vec<(SessionId, Session)>,
+    pub counter: u64,
+    pub digest: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Session {
+    pub password: [u8; 16],
+    pub timeout_ms: u32,
+    pub opened_us: u64,
+    pub attachment: Attachment,
+    pub address: Option<SocketAddr>,
+    pub identities: Vec<Identity>,
+    pub reconnects: u32,
+    pub disconnected_us: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attachment {
+    pub server: ServerId,
+    pub boot: u64,
+    pub connection: ConnectionId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TreeSummary {
+    /// Each under the id by which nodes name it.
+    pub acls: Vec<(u32, Vec<AclEntry>)>,
+    pub node_count: u64,
+    pub digest: u64,
+}
+
+/// The bits of a node's first byte, which say which parts follow.
+const HAS_MODIFICATION: u8 = 1;
+const HAS_DETAILS: u8 = 2;
+
+pub struct Node<'a> {
+    /// The `id` in the parent's details.
+    pub parent: u32,
+    pub acl: u32,
+    pub name: &'a [u8],
+    pub data: Option<&'a [u8]>,
+    pub czxid: Zxid,
+    pub ctime_ms: i64,
+    pub modification: Option<Modification>,
+    /// Every parent has these, so only they need an id.
+    pub details: Option<Details>,
+}
+
+pub struct Modification {
+    pub mzxid: Zxid,
+    pub mtime_ms: i64,
+    pub version: i32,
+}
+
+pub struct Details {
+    /// 0 is the root.
+    pub id: u32,
+    /// 0 is persistent, 1 ephemeral, 2 a container and 3 a TTL node.
+    pub lifetime_kind: u8,
+    /// The owner of an ephemeral, or a TTL in milliseconds.
+    pub lifetime_value: i64,
+    pub pzxid: Zxid,
+    pub children_created: u32,
+    pub aversion: i32,
+}
+
+impl<'a> Node<'a> {
+    #[inline]
+    pub fn put(&self, out: &mut Vec<u8>) {
+        let modification_bit = if self.modification.is_some() { HAS_MODIFICATION } else { 0 };
+        let details_bit = if self.details.is_some() { HAS_DETAILS } else { 0 };
+        out.push(modification_bit | details_bit);
+        out.put_int(self.parent as i32);
+        out.put_int(self.acl as i32);
+        out.put_bytes(self.name);
+        out.put_nullable_bytes(self.data);
+        out.put_long(self.czxid);
+        out.put_long(self.ctime_ms);
+        if let Some(modification) = &self.modification {
+            out.put_long(modification.mzxid);
+            out.put_long(modification.mtime_ms);
+            out.put_int(modification.version);
+        }
+        if let Some(details) = &self.details {
+            out.put_int(details.id as i32);
+            out.push(details.lifetime_kind);
+            out.put_long(details.lifetime_value);
+            out.put_long(details.pzxid);
+            out.put_int(details.children_created as i32);
+            out.put_int(details.aversion);
+        }
+    }
+
+    #[inline]
+    pub fn parse(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let parts = reader.byte()?;
+        let mut node = Self {
+            parent: reader.int()? as u32,
+            acl: reader.int()? as u32,
+            name: reader.bytes()?,
+            data: reader.nullable_bytes()?,
+            czxid: reader.long()?,
+            ctime_ms: reader.long()?,
+            modification: None,
+            details: None,
+        };
+        if parts & HAS_MODIFICATION != 0 {
+            node.modification = Some(Modification {
+                mzxid: reader.long()?,
+                mtime_ms: reader.long()?,
+                version: reader.int()?,
+            });
+        }
+        if parts & HAS_DETAILS != 0 {
+            node.details = Some(Details {
+                id: reader.int()? as u32,
+                lifetime_kind: reader.byte()?,
+                lifetime_value: reader.long()?,
+                pzxid: reader.long()?,
+                children_created: reader.int()? as u32,
+                aversion: reader.int()?,
+            });
+        }
+        Ok(node)
+    }
+}

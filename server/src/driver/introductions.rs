@@ -1,0 +1,80 @@
+//! What each peer last said of itself in a handshake, whether or not it was accepted.
+
+use paddock_core::convert_struct;
+use paddock_core::format::{ClusterVersion, handshake};
+use paddock_core::ids::{SECOND_US, ServerId, Zxid};
+use paddock_core::replica::Replica;
+use std::collections::BTreeMap;
+
+/// A peer that is refused or has no data calls again far sooner than this.
+const REMEMBERED_US: u64 = 3 * SECOND_US;
+const MAX_PEERS: usize = 512;
+
+#[derive(Clone, Copy)]
+pub struct Introduction {
+    pub newest_version: ClusterVersion,
+    /// These two are 0 until known.
+    pub genesis: u64,
+    pub cluster_id: u64,
+    /// 0 if it does not say.
+    znodes: u64,
+    last_zxid: Zxid,
+}
+
+convert_struct!(Introduction as handshake::Introduction {
+    newest_version, genesis, cluster_id, znodes, last_zxid,
+});
+
+impl Introduction {
+    pub fn of(replica: &Replica) -> Self {
+        let store = replica.store();
+        Self {
+            newest_version: ClusterVersion::NEWEST,
+            genesis: store.state.genesis,
+            cluster_id: store.state.cluster_id,
+            znodes: store.tree.node_count() as u64,
+            last_zxid: store.state.last_zxid,
+        }
+    }
+
+    /// Paddock 0.1 says no more than this.
+    pub fn of_version_1(genesis: u64, cluster_id: u64) -> Self {
+        let newest_version = ClusterVersion::V1;
+        Self { newest_version, genesis, cluster_id, znodes: 0, last_zxid: Zxid(0) }
+    }
+
+    pub fn is_of_another_cluster(&self, other: &Self) -> bool {
+        let differ = |one, another| one != another && one != 0 && another != 0;
+        differ(self.genesis, other.genesis) || differ(self.cluster_id, other.cluster_id)
+    }
+
+    /// Completes "it holds".
+    pub fn holdings(&self) -> String {
+        let Self { znodes, last_zxid, cluster_id, .. } = self;
+        if *znodes == 0 {
+            return format!("data of cluster {cluster_id:016x}");
+        }
+        format!("{znodes} znodes at zxid {last_zxid} of cluster {cluster_id:016x}")
+    }
+}
+
+#[derive(Default)]
+pub struct Introductions {
+    /// Each with when it was heard.
+    by_peer: BTreeMap<ServerId, (Introduction, u64)>,
+}
+
+impl Introductions {
+    pub fn note(&mut self, peer: ServerId, introduction: Introduction, now_us: u64) {
+        self.by_peer.retain(|_, (_, heard_us)| now_us < *heard_us + REMEMBERED_US);
+        if self.by_peer.len() < MAX_PEERS {
+            self.by_peer.insert(peer, (introduction, now_us));
+        }
+    }
+
+    pub fn recent(&self, now_us: u64) -> impl Iterator<Item = (ServerId, &Introduction)> {
+        let recent =
+            self.by_peer.iter().filter(move |(_, (_, at_us))| now_us < at_us + REMEMBERED_US);
+        recent.map(|(&peer, (introduction, _))| (peer, introduction))
+    }
+}
