@@ -7,6 +7,7 @@ from harness.collector import Collector, Span
 from harness.metrics import Metrics, Prometheus, scrape
 from harness.process import Process
 from harness.proxy import Proxy
+from harness.release import released
 from harness.rig import Rig
 from harness.server import Paddock, Server, ZooKeeper
 from harness.tree import Tree
@@ -33,6 +34,7 @@ __all__ = [
     "holds_for",
     "http",
     "program",
+    "released",
     "require",
     "scrape",
     "wait_for",

@@ -1,4 +1,4 @@
-"""Several servers in one ensemble, whose links can be cut."""
+"""Several servers in one ensemble, whose links can be cut or slowed."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Generic, Self, TypeVar
@@ -83,6 +83,21 @@ class Cluster(Generic[S]):
         for proxies in self._links.values():
             for proxy in proxies:
                 proxy.heal()
+
+    def shape(self, delay: float = 0, bandwidth: float | None = None, of: S | None = None) -> Self:
+        """`Proxy.shape` for every link between servers, or only for those of one server."""
+        for proxy in self._proxies(of):
+            proxy.shape(delay, bandwidth)
+        return self
+
+    def carried_bytes(self, of: S | None = None) -> int:
+        """What has passed between all the servers, or between one and the rest."""
+        return sum(proxy.carried_bytes for proxy in self._proxies(of))
+
+    def _proxies(self, of: S | None) -> list[Proxy]:
+        assert self._links, "make the cluster with partitionable=True"
+        chosen = (proxies for ends, proxies in self._links.items() if of is None or of in ends)
+        return [proxy for proxies in chosen for proxy in proxies]
 
     def metrics(self) -> Metrics:
         """Those of every running Paddock server together."""

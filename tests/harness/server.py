@@ -9,6 +9,7 @@ from harness.base import LOOPBACK, free_port, program, require, wait_for
 from harness.java import jar
 from harness.metrics import Metrics, scrape
 from harness.process import Process
+from harness.release import released
 from harness.web import Response, http
 
 # Keys of zoo.cfg. None removes one of the harness's defaults.
@@ -106,8 +107,13 @@ class Server(Process):
 
 
 class Paddock(Server):
+    """Set `is_released` to have its next start run the last release, on the same data."""
+
+    is_released = False
+
     def command(self) -> list[object]:
-        return [program("paddock-server"), "--config", self.config_file]
+        find = released if self.is_released else program
+        return [find("paddock-server"), "--config", self.config_file]
 
     @property
     def token_file(self) -> Path:
