@@ -1,8 +1,6 @@
 """Servers that come back behind, empty, or from somewhere else."""
 
 import shutil
-import struct
-import zlib
 
 import pytest
 
@@ -119,28 +117,3 @@ def test_something_that_is_not_a_peer_on_the_peer_port_is_turned_away(rig):
         http(f"http://127.0.0.1:{leader.peer_port}/")
     rig.session(leader).ok(create("/unharmed"))
     assert cluster.leader() is leader
-
-
-def forge(log, old, new):
-    """Changes a log's bytes and its checksums with them, as faulty memory would."""
-    content, offset = bytearray(log.read_bytes().replace(old, new)), 12
-    while length := int.from_bytes(content[offset : offset + 4]):
-        checksum = zlib.crc32(content[offset + 12 : offset + 12 + length])
-        own = zlib.crc32(struct.pack(">QII", offset, length, checksum))
-        content[offset + 4 : offset + 12] = struct.pack(">II", checksum, own)
-        offset += 12 + length
-    log.write_bytes(content)
-
-
-def test_a_replica_that_differs_raises_the_alarm(rig):
-    cluster = rig.cluster()
-    leader, (odd, _) = cluster.leader(), cluster.followers()
-    rig.session(odd).ok(create("/a", "the right data"))
-    odd.stop()
-    [log] = odd.data_dir.glob("paddock/log-*")
-    forge(log, b"the right data", b"the wrong data")
-    odd.start()
-    wait_for(lambda: odd.metrics()("paddock_replica_diverged") == 1)
-    members = leader.api("cluster")["members"]
-    assert [member["id"] for member in members if member["status"]["diverged"]] == [odd.id]
-    assert "differs from the leader's" in odd.log

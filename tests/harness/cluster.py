@@ -79,6 +79,11 @@ class Cluster(Generic[S]):
                 for proxy in proxies:
                     proxy.cut()
 
+    def sever(self, one: S, other: S) -> None:
+        """Silences the links between two servers, both of which still reach the rest."""
+        for proxy in self._links[one, other] + self._links[other, one]:
+            proxy.cut()
+
     def heal(self) -> None:
         for proxies in self._links.values():
             for proxy in proxies:

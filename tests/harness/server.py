@@ -1,5 +1,6 @@
 """Paddock and Apache ZooKeeper behind one interface, each run from a zoo.cfg."""
 
+import shutil
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,6 +29,7 @@ class Server(Process):
     ) -> None:
         super().__init__([], directory / "server.log", env)
         self.id = server_id
+        self._earlier_log_length = 0
         self.wrapper: list[object] = []
         self.port, self.http_port = free_port(), free_port()
         self.peer_port, self.election_port = free_port(), free_port()
@@ -58,6 +60,11 @@ class Server(Process):
     def url(self) -> str:
         return f"http://{self.http_address}"
 
+    @property
+    def latest_log(self) -> str:
+        """What it has logged since it was last started."""
+        return self.log[self._earlier_log_length :]
+
     def command(self) -> list[object]:
         raise NotImplementedError
 
@@ -70,6 +77,7 @@ class Server(Process):
     def launch(self) -> Self:
         """Starts it without waiting."""
         self.write_config()
+        self._earlier_log_length = len(self.log)
         self.argv = [str(word) for word in [*self.wrapper, *self.command()]]
         return super().launch()
 
@@ -80,6 +88,12 @@ class Server(Process):
         """With SIGKILL."""
         self.kill()
         return self.start()
+
+    def lose_disk(self) -> Self:
+        """Kills it, and deletes its data."""
+        self.kill()
+        shutil.rmtree(self.data_dir)
+        return self
 
     def wait_until_serving(self) -> Self:
         wait_for(lambda: not self.running or self.mode, f"{self} to serve", timeout=120)
@@ -122,6 +136,11 @@ class Paddock(Server):
     def api(self, route: str) -> Any:
         """The JSON at `/api/<route>`."""
         return http(f"{self.url}/api/{route}").json()
+
+    def status(self) -> Any:
+        """What it says of itself in `/api/cluster`."""
+        members = self.api("cluster")["members"]
+        return next(member["status"] for member in members if member["id"] == self.id)
 
     def admin(self, method: str, route: str, body: object = None) -> Response:
         token = self.token_file.read_text().strip()

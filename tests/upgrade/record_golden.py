@@ -302,9 +302,7 @@ def record_peers(rig):
     cluster.start()
 
     behind = cluster.followers()[0]
-    behind.kill()
-    shutil.rmtree(behind.data_dir)
-    behind.start().wait_for_log("caught up by a snapshot")
+    behind.lose_disk().start().wait_for_log("caught up by a snapshot")
 
     # A server that takes one peer for the other is refused.
     behind.kill()
