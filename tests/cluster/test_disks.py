@@ -177,7 +177,7 @@ def forge(server, old, new):
 
 def diverged(server):
     members = server.api("cluster")["members"]
-    return [member["id"] for member in members if member["status"]["diverged"]]
+    return [member["id"] for member in members if member["status"] and member["status"]["diverged"]]
 
 
 def test_a_replica_that_differs_raises_the_alarm(rig):

@@ -53,13 +53,13 @@ def test_reconfig_refuses_to_remove_a_live_voter_that_the_quorum_needs(rig, serv
     assert dead.address not in remaining.decode() and live.address in remaining.decode()
 
 
-def test_a_removed_voter_may_be_stopped_as_soon_as_the_command_returns(rig):
+def test_a_removed_voter_may_be_stopped_as_soon_as_its_removal_is_reported(rig):
     # With a delay, a change of voters that is only under way cannot end before the kill.
     cluster = rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start()
     leader, (live, dead) = cluster.leader(), cluster.followers()
     dead.kill()
     for leaving in (dead, live):
-        rig.cli(leader, "cluster", "remove", leaving.id)
+        assert leader.admin("DELETE", f"cluster/members/{leaving.id}").status == 200
         leaving.kill()
     assert members(rig, leader) == {leader.id: "leader"}
     rig.session(leader).ok(create("/by-a-quorum-of-one"))

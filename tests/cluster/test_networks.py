@@ -72,6 +72,7 @@ def test_large_writes_cross_a_narrow_link_once_and_disturb_nobody(rig, role):
     bystanders = [rig.session(server) for server in cluster]
     before, carried, began = term(entry), cluster.carried_bytes(), time.monotonic()
 
+    links_lost = [server.log.count("lost the link") for server in cluster]
     with ThreadPoolExecutor() as pool:
         writes = pool.submit(writer.all_ok, [create(f"/{n}", bytes(MB)) for n in range(4)])
         while not writes.done():
@@ -88,7 +89,11 @@ def test_large_writes_cross_a_narrow_link_once_and_disturb_nobody(rig, role):
     needed = 4 * MB * (2 if role == "leader" else 3)
     assert needed <= cluster.carried_bytes() - carried < needed + MB
     assert [term(server) for server in cluster] == [before] * 3
-    assert not any("lost the link" in server.log for server in cluster)
+    assert [server.log.count("lost the link") for server in cluster] == links_lost
+
+
+def arriving_bytes(server):
+    return sum(file.stat().st_size for file in server.data_dir.glob("paddock/snapshot*.unfinished"))
 
 
 def test_the_log_written_during_a_transfer_is_kept_for_the_follower(rig):
@@ -98,12 +103,14 @@ def test_the_log_written_during_a_transfer_is_kept_for_the_follower(rig):
     writer = rig.session(leader)
     fill(writer, tree_mb)
 
+    cluster.shape(bandwidth=2 * MB, of=new)
+    carried = cluster.carried_bytes(of=new)
+    new.launch()
+    wait_for(lambda: arriving_bytes(new), "the transfer to begin")
+
     # The link is widened only after the writes, so that on any machine they all fall within the
     # one transfer. They are more than the 64 MiB of log that a leader keeps in memory.
     cluster.shape(bandwidth=MB / 4, of=new)
-    carried = cluster.carried_bytes(of=new)
-    new.launch()
-    wait_for(lambda: cluster.carried_bytes(of=new) > carried + MB / 4, "the transfer to begin")
     for number in range(log_mb):
         writer.ok(set_data("/large-0", bytes([number]) * MB))
     assert CAUGHT_UP not in new.latest_log
