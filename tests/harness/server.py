@@ -1,5 +1,6 @@
 """Paddock and Apache ZooKeeper behind one interface, each run from a zoo.cfg."""
 
+import shutil
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from harness.base import LOOPBACK, free_port, program, require, wait_for
 from harness.java import jar
 from harness.metrics import Metrics, scrape
 from harness.process import Process
+from harness.release import released
 from harness.web import Response, http
 
 # Keys of zoo.cfg. None removes one of the harness's defaults.
@@ -27,6 +29,7 @@ class Server(Process):
     ) -> None:
         super().__init__([], directory / "server.log", env)
         self.id = server_id
+        self._earlier_log_length = 0
         self.wrapper: list[object] = []
         self.port, self.http_port = free_port(), free_port()
         self.peer_port, self.election_port = free_port(), free_port()
@@ -57,6 +60,11 @@ class Server(Process):
     def url(self) -> str:
         return f"http://{self.http_address}"
 
+    @property
+    def latest_log(self) -> str:
+        """What it has logged since it was last started."""
+        return self.log[self._earlier_log_length :]
+
     def command(self) -> list[object]:
         raise NotImplementedError
 
@@ -69,6 +77,7 @@ class Server(Process):
     def launch(self) -> Self:
         """Starts it without waiting."""
         self.write_config()
+        self._earlier_log_length = len(self.log)
         self.argv = [str(word) for word in [*self.wrapper, *self.command()]]
         return super().launch()
 
@@ -79,6 +88,12 @@ class Server(Process):
         """With SIGKILL."""
         self.kill()
         return self.start()
+
+    def lose_disk(self) -> Self:
+        """Kills it, and deletes its data."""
+        self.kill()
+        shutil.rmtree(self.data_dir)
+        return self
 
     def wait_until_serving(self) -> Self:
         wait_for(lambda: not self.running or self.mode, f"{self} to serve", timeout=120)
@@ -106,8 +121,13 @@ class Server(Process):
 
 
 class Paddock(Server):
+    """Set `is_released` to have its next start run the last release, on the same data."""
+
+    is_released = False
+
     def command(self) -> list[object]:
-        return [program("paddock-server"), "--config", self.config_file]
+        find = released if self.is_released else program
+        return [find("paddock-server"), "--config", self.config_file]
 
     @property
     def token_file(self) -> Path:
@@ -116,6 +136,11 @@ class Paddock(Server):
     def api(self, route: str) -> Any:
         """The JSON at `/api/<route>`."""
         return http(f"{self.url}/api/{route}").json()
+
+    def status(self) -> Any:
+        """What it says of itself in `/api/cluster`."""
+        members = self.api("cluster")["members"]
+        return next(member["status"] for member in members if member["id"] == self.id)
 
     def admin(self, method: str, route: str, body: object = None) -> Response:
         token = self.token_file.read_text().strip()
