@@ -12,7 +12,7 @@ const SETTLE_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the members, with their roles and lag
+    /// List the members, with their roles, lag and versions
     Status,
     /// Add a server; needs the admin token
     Add(Member),
@@ -23,6 +23,10 @@ pub enum Command {
         /// The new leader [default: the voter that is furthest along]
         id: Option<u64>,
     },
+    /// End an upgrade: turn on the newest formats and rules; needs the admin token
+    ///
+    /// Every member must be running the new release. Afterwards none can go back to an older one.
+    Finalize,
 }
 
 #[derive(clap::Args, serde::Serialize)]
@@ -50,7 +54,8 @@ impl Command {
             return output::json(&cluster);
         }
         let leader = cluster.leader.map_or("no leader".to_owned(), |id| format!("leader {id}"));
-        say!("Cluster {}: {leader}, term {}", cluster.cluster_id, cluster.term)?;
+        let ClusterView { cluster_id, term, cluster_version, .. } = &cluster;
+        say!("Cluster {cluster_id}: {leader}, term {term}, cluster version {cluster_version}")?;
         output::lines(members(&cluster))
     }
 
@@ -58,6 +63,19 @@ impl Command {
     async fn apply(self, api: &Api, mut before: ClusterView) -> Result<ClusterView> {
         match self {
             Self::Status => Ok(before),
+            Self::Finalize => {
+                let asked = before.members.iter().find(|member| member.id == before.server);
+                let status = asked.and_then(|member| member.status.as_ref());
+                if let Some(status) = status.filter(|status| status.newest_cluster_version == 1) {
+                    bail!(
+                        "nothing is finalized: server {} runs Paddock {}; upgrade it",
+                        before.server,
+                        status.version
+                    );
+                }
+                api.call(Method::POST, "/api/cluster/finalize", String::new()).await?;
+                api.get("/api/cluster").await
+            }
             Self::Add(new) => {
                 api.call(Method::POST, "/api/cluster/members", serde_json::to_string(&new)?)
                     .await?;
@@ -96,13 +114,14 @@ async fn settle(api: &Api, done: impl Fn(&ClusterView) -> bool) -> Result<Cluste
 }
 
 pub fn members(cluster: &ClusterView) -> Vec<String> {
-    let header = ["ID", "ROLE", "CLIENT", "PEER", "ZXID", "LAG", "CONNECTIONS", "UP", "VERSION"];
+    let header =
+        ["ID", "ROLE", "CLIENT", "PEER", "ZXID", "LAG", "CONNECTIONS", "UP", "VERSION", "SPEAKS"];
     let row = |member: &MemberView| {
         let known =
             |show: fn(&ServerStatus) -> String| member.status.as_ref().map_or("-".to_owned(), show);
         [
             member.id.to_string(),
-            member.role.clone(),
+            if member.leaving { format!("{}, leaving", member.role) } else { member.role.clone() },
             member.client_address.clone(),
             member.peer_address.clone(),
             known(|status| format!("{:#x}", status.zxid)),
@@ -110,6 +129,7 @@ pub fn members(cluster: &ClusterView) -> Vec<String> {
             known(|status| status.connections.to_string()),
             known(|status| output::seconds(status.uptime_seconds)),
             known(|status| status.version.clone()),
+            known(|status| status.newest_cluster_version.to_string()),
         ]
     };
     output::table(header, cluster.members.iter().map(row))

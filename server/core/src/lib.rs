@@ -5,6 +5,8 @@
 
 pub mod ids;
 
+pub mod timing;
+
 pub mod wire;
 
 pub mod format;
@@ -20,6 +22,8 @@ pub mod consensus;
 pub mod clients;
 
 pub mod liveness;
+
+pub mod links;
 
 pub mod observe;
 

@@ -48,6 +48,11 @@ impl Introduction {
         differ(self.genesis, other.genesis) || differ(self.cluster_id, other.cluster_id)
     }
 
+    /// It has no data yet.
+    pub fn is_empty(&self) -> bool {
+        self.genesis == 0 && self.znodes > 0
+    }
+
     /// Completes "it holds".
     pub fn holdings(&self) -> String {
         let Self { znodes, last_zxid, cluster_id, .. } = self;

@@ -11,7 +11,7 @@ use paddock_core::replica::{Audit, Notice};
 use paddock_core::store::session::EndReason;
 use std::net::SocketAddr;
 use std::time::Duration;
-use tracing::{Span, error, field, info, info_span, warn};
+use tracing::{Span, field, info, info_span, warn};
 
 const QUIET: Duration = Duration::from_secs(10);
 
@@ -39,11 +39,6 @@ impl LogMessages {
                     info!(leader, term, "server {leader} leads");
                 }
             }
-            Notice::Diverged { index } => error!(
-                index,
-                "this server's data differs from the leader's; stop it, move its data away, and \
-                 start it again"
-            ),
             Notice::OverQuota { ref path } if self.quotas.admits(QUIET) => {
                 warn!(?path, "{path:?} is over its quota");
             }

@@ -6,6 +6,7 @@ mod handle;
 mod introductions;
 mod links;
 mod log_messages;
+mod problems;
 mod sockets;
 mod storage;
 mod stream;
@@ -21,17 +22,19 @@ use crate::disk::Writer;
 use crate::instance::Instance;
 use crate::metrics::Metrics;
 use crate::spans::{Author, Backlog};
-use crate::status::Status;
+use crate::status::{ACLS_ARE_OFF, Status};
 use anyhow::{Error, Result, anyhow};
 use handle::Mailbox;
 use introductions::Introductions;
-use links::Links;
+use links::LinkSockets;
 use log_messages::LogMessages;
 use mio::{Events, Poll, Token};
 use paddock_core::consensus::{HardState, Recovered};
 use paddock_core::ids::{Now, SECOND_US, ServerId};
+use paddock_core::links::NewLink;
 use paddock_core::replica::{Image, Notice, Replica, ReplicaSettings, Transfer};
 use paddock_telemetry::ids::Ids;
+use problems::Problems;
 use sockets::Sockets;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +59,9 @@ pub struct Driver {
     poll: Poll,
     mailbox: Mailbox,
     sockets: Sockets,
-    links: Links,
+    links: LinkSockets,
+    /// Takes the peers to dial, once the replica has begun.
+    dialer: Option<UnboundedSender<ServerId>>,
     writer: Option<Writer>,
     /// The leader's snapshot, between `handle_snapshot` and its `DiskTask::Install`.
     incoming: Option<(TempPath, u64)>,
@@ -65,7 +70,8 @@ pub struct Driver {
     /// Holds at most one for each member.
     transfers: UnboundedSender<Transfer>,
     ids: Ids,
-    problems: Vec<paddock_core::view::Problem>,
+    problems: Problems,
+    acls_are_off: bool,
     stopping: Option<Stopping>,
     failure: Option<Error>,
 }
@@ -98,14 +104,16 @@ impl Driver {
             introductions: Introductions::default(),
             mailbox: Mailbox::new(poll.registry())?,
             sockets: Sockets::new(&instance, listeners, poll.registry())?,
-            links: Links::default(),
+            links: LinkSockets::default(),
+            dialer: None,
             writer: None,
             incoming: None,
             waiters: Waiters::default(),
             log_messages: LogMessages::default(),
             transfers,
             ids: Ids::new(&instance.config.traces.cluster_name),
-            problems: Vec::new(),
+            problems: Problems::default(),
+            acls_are_off: false,
             stopping: None,
             failure: None,
             poll,
@@ -119,7 +127,7 @@ impl Driver {
 
     pub fn status(&self) -> Status<'_> {
         let (replica, metrics, instance) = (&self.replica, &self.metrics, &*self.instance);
-        Status { replica, metrics, instance, problems: &self.problems, now: clock::now() }
+        Status { replica, metrics, instance, problems: &self.problems.current, now: clock::now() }
     }
 
     /// After SIGHUP. `cluster_name` is that of `[traces]`.
@@ -133,12 +141,16 @@ impl Driver {
         Author { ids: self.ids, cluster_id, server: self.replica.id() }
     }
 
-    pub fn add_link(&mut self, peer: ServerId, stream: Stream) {
-        self.links.add(peer, stream, self.poll.registry(), &mut self.replica);
+    pub fn set_dialer(&mut self, dialer: UnboundedSender<ServerId>) {
+        self.dialer = Some(dialer);
+    }
+
+    pub fn add_link(&mut self, link: NewLink, stream: Stream) {
+        self.links.add(link, stream, self.poll.registry(), &mut self.replica);
     }
 
     pub fn linked_peers(&self) -> Vec<ServerId> {
-        self.links.peers().collect()
+        self.replica.links().peers().collect()
     }
 
     /// Takes no more requests, hands over leadership, and ends once those in flight are answered.
@@ -193,7 +205,7 @@ impl Driver {
         while let Some(call) = self.mailbox.poll() {
             call(self);
         }
-        self.links.receive(&mut self.replica, now);
+        self.links.receive(&mut self.replica);
         if self.stopping.is_none() {
             self.sockets.accept(&mut self.replica, self.poll.registry());
             self.sockets.receive(&mut self.replica);
@@ -201,10 +213,23 @@ impl Driver {
         self.replica.step();
 
         self.write_to_disk();
-        self.links.send(&mut self.replica, now);
+        self.links.send(&mut self.replica);
         self.answer_words();
         self.sockets.send(&mut self.replica);
         self.account(clock::now());
+        self.report_problems(now);
+    }
+
+    fn report_problems(&mut self, now: Now) {
+        self.problems.refresh(&self.replica, &self.introductions, now.steady_us);
+        // Not while the log is replayed: an earlier leader's config no longer counts.
+        let acls_are_off = self.replica.store().state.settings.skip_acl;
+        if acls_are_off != self.acls_are_off && self.replica.is_serving() {
+            self.acls_are_off = acls_are_off;
+            if acls_are_off {
+                tracing::warn!("{ACLS_ARE_OFF}");
+            }
+        }
     }
 
     fn answer_words(&mut self) {
@@ -220,6 +245,11 @@ impl Driver {
         let (author, output) = (self.author(), &mut self.replica.output);
         for transfer in output.transfers.drain(..) {
             let _ = self.transfers.send(transfer);
+        }
+        if let Some(dialer) = &self.dialer {
+            for peer in output.dials.drain(..) {
+                let _ = dialer.send(peer);
+            }
         }
         for record in output.records.drain(..) {
             self.metrics.count_record(&record);

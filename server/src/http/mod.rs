@@ -3,6 +3,7 @@
 mod admin;
 mod api;
 mod console;
+mod membership;
 pub mod token;
 
 use crate::driver::Handle;

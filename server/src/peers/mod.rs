@@ -19,6 +19,7 @@ use channel::Channel;
 use hello::{Hello, Purpose};
 use paddock_core::bootstrap::BootstrapState;
 use paddock_core::ids::ServerId;
+use paddock_core::links::NewLink;
 use paddock_core::store::members::{Member, split_address};
 use paddock_tls::HostCheck;
 use std::sync::{Arc, Mutex};
@@ -67,7 +68,7 @@ impl Peers {
             return Ok(());
         };
         match hello.purpose {
-            Purpose::Link => self.link(hello.from, &hello.caller, channel),
+            Purpose::Link => self.link(hello.from, hello.from, &hello.caller, channel),
             Purpose::Snapshot { term } => self.take_snapshot(hello.from, term, channel).await,
             Purpose::Query(query) => self.answer_query(query, channel).await,
             Purpose::FetchSnapshot => {
@@ -161,9 +162,16 @@ impl Peers {
         Ok((channel, called))
     }
 
-    fn link(&self, peer: ServerId, _said: &Introduction, channel: Channel) -> Result<()> {
+    fn link(
+        &self,
+        peer: ServerId,
+        dialled_by: ServerId,
+        said: &Introduction,
+        channel: Channel,
+    ) -> Result<()> {
         let stream = channel.into_stream()?;
-        self.handle.tell(move |driver| driver.add_link(peer, stream));
+        let link = NewLink { peer, dialled_by, peer_newest_version: said.newest_version };
+        self.handle.tell(move |driver| driver.add_link(link, stream));
         Ok(())
     }
 

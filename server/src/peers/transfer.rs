@@ -4,7 +4,7 @@ use super::Peers;
 use super::channel::{CHUNK_BYTES, Channel, STALLED};
 use super::hello::Purpose;
 use crate::disk::snapshot::{self, Spool};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use paddock_core::ids::ServerId;
 use paddock_core::replica::{Image, Transfer};
 use tempfile::TempPath;
@@ -52,15 +52,28 @@ impl Peers {
     }
 
     async fn receive_snapshot(&self, channel: &mut Channel) -> Result<(Image, TempPath)> {
-        let mut spool = Spool::new(&self.instance.layout)?;
+        let mut spool = self.stop_if_unwritable(Spool::new(&self.instance.layout))?;
         loop {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES);
             if timeout(STALLED, channel.0.read_buf(&mut chunk)).await?? == 0 {
                 break;
             }
-            spool = spawn_blocking(move || spool.write(&chunk).map(|()| spool)).await??;
+            let written = spawn_blocking(move || spool.write(&chunk).map(|()| spool)).await?;
+            spool = self.stop_if_unwritable(written)?;
         }
-        spawn_blocking(|| spool.finish().and_then(|file| Ok((snapshot::load(&file)?, file))))
-            .await?
+        let file = self.stop_if_unwritable(spawn_blocking(|| spool.finish()).await?)?;
+        spawn_blocking(|| Ok((snapshot::load(&file)?, file))).await?
+    }
+
+    /// Trying again would fail again, and nobody would see why the server never catches up.
+    fn stop_if_unwritable<T>(&self, written: Result<T>) -> Result<T> {
+        if let Err(error) = &written {
+            let failure = anyhow!(
+                "cannot store the cluster's snapshot: {error:#}; a server needs disk for three \
+                 times the tree"
+            );
+            self.handle.tell(|driver| driver.fail(failure));
+        }
+        written
     }
 }

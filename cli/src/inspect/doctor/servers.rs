@@ -35,7 +35,31 @@ pub fn examine(cluster: &ClusterView) -> Vec<Finding> {
         ));
     }
     findings.extend(cluster.members.iter().flat_map(examine_member));
+    findings.extend(examine_versions(cluster));
     findings
+}
+
+/// Nothing is said while a member is unreachable, since its version is unknown.
+fn examine_versions(cluster: &ClusterView) -> Option<Finding> {
+    let newest = |member: &MemberView| Some(member.status.as_ref()?.newest_cluster_version);
+    let spoken: Vec<_> = cluster.members.iter().map(newest).collect::<Option<_>>()?;
+    let by_all = *spoken.iter().min()?;
+    let current = cluster.cluster_version;
+    if by_all > current && cluster.leader.is_some() {
+        return Some(warning(
+            format!(
+                "Every server speaks cluster version {by_all}, and the cluster is still at {current}."
+            ),
+            "Once you will not go back to the older release, run `paddock cluster finalize`.",
+        ));
+    }
+    if by_all < *spoken.iter().max()? {
+        return Some(warning(
+            "The servers run different releases.".into(),
+            "Upgrade the rest one at a time; `paddock cluster status` shows which.",
+        ));
+    }
+    None
 }
 
 fn examine_member(member: &MemberView) -> Vec<Finding> {
@@ -51,17 +75,24 @@ fn examine_member(member: &MemberView) -> Vec<Finding> {
     let full = (free as f64) < total as f64 * FULL_DISK_FREE_SHARE && free < AMPLE_FREE_BYTES;
     let checks = [
         (
-            status.diverged,
+            status.diverged && status.problems.is_empty(),
             problem(
                 format!("{name} holds a tree that differs from the leader's."),
                 "Stop it, move its data directory aside and start it again, to copy the leader's.",
             ),
         ),
         (
-            !status.serving,
+            !status.serving && status.problems.is_empty(),
             problem(
                 format!("{name} is not serving clients."),
                 "It serves once it has a leader and has caught up; its log says which it lacks.",
+            ),
+        ),
+        (
+            member.leaving,
+            warning(
+                format!("{name} has been removed or made an observer, but still votes."),
+                "Keep it running, and bring back the voters that are down.",
             ),
         ),
         (
@@ -102,12 +133,11 @@ fn examine_member(member: &MemberView) -> Vec<Finding> {
     let set_up = status
         .warnings
         .iter()
-        .map(|text| warning(format!("{name}: {text}"), "Change its configuration and restart it."));
-    checks
-        .into_iter()
-        .filter_map(|(wrong, finding)| wrong.then_some(finding))
-        .chain(set_up)
-        .collect()
+        .map(|text| warning(format!("{name}: {text}"), "Correct that, then reload or restart it."));
+    let own = status.problems.iter();
+    let own = own.map(|own| problem(format!("{name}: {}.", own.what), format!("{}.", own.fix)));
+    let failed = checks.into_iter().filter_map(|(wrong, finding)| wrong.then_some(finding));
+    own.chain(failed).chain(set_up).collect()
 }
 
 #[cfg(test)]

@@ -1,21 +1,25 @@
-//! When to stand for election. Waits are staggered by rank instead of drawn at random, so a seed
-//! replays exactly and votes seldom split.
+//! When to stand for election, and how two servers that stand at once avoid splitting the vote.
+//!
+//! Waits are staggered by rank instead of drawn at random, so a seed replays exactly. A stagger
+//! shorter than the network's delay decides nothing, so the pre-vote also picks one candidate: a
+//! server that grants a pre-vote stops asking for its own, and of two pre-candidates with equal
+//! logs only the higher id grants.
 
 use super::{Consensus, raft_id};
 use crate::ids::{MILLISECOND_US, ServerId};
+use crate::timing::{EARLY_ELECTION_STAGGER_US, ELECTION_STAGGER_TICKS, ELECTION_TICKS};
+use crate::timing::{LONGEST_ELECTION_TICKS, PRE_VOTE_TICKS};
 use raft::StateRole;
+use raft::eraftpb::{self, MessageType};
 
-/// A leader that says nothing for this long (one second) is taken for dead.
-pub const LEADER_SILENCE_TICKS: usize = 20;
-const STAGGER_TICKS: usize = 3;
-pub const LONGEST_WAIT_TICKS: usize = LEADER_SILENCE_TICKS + 9 * STAGGER_TICKS;
-
-const HASTY_STAGGER_US: u64 = 20 * MILLISECOND_US;
-const HASTY_ATTEMPTS: u32 = 8;
+/// Enough to last until the ordinary election timeout takes over.
+const EARLY_ATTEMPTS: u32 = 16;
+/// Gives the other survivors time to see the leader's socket close too.
+const LINK_DOWN_GRACE_US: u64 = MILLISECOND_US;
 
 /// A few early tries, for when there is plainly no leader. They are pre-votes, which disturb
 /// nobody if there is one after all.
-pub(super) struct Haste {
+pub(super) struct EarlyElection {
     due_us: u64,
     term: u64,
     attempts_left: u32,
@@ -25,10 +29,14 @@ impl Consensus {
     pub fn tick(&mut self) {
         self.persistence.tick(self.hard_state());
         if self.is_leader() || self.may_stand() {
-            let wait = LEADER_SILENCE_TICKS + 1 + self.rank(None) * STAGGER_TICKS;
-            self.node.raft.set_randomized_election_timeout(wait.min(LONGEST_WAIT_TICKS));
+            let wait_ticks = self.election_wait_ticks();
+            self.node.raft.set_randomized_election_timeout(wait_ticks);
             self.node.tick();
         }
+    }
+
+    fn election_wait_ticks(&self) -> usize {
+        (ELECTION_TICKS + 1 + self.rank(None) * ELECTION_STAGGER_TICKS).min(LONGEST_ELECTION_TICKS)
     }
 
     /// Raft requires a winner's log to be on its disk.
@@ -36,6 +44,7 @@ impl Consensus {
         !self.joining && self.node.raft.raft_log.persisted == self.last_index()
     }
 
+    /// How many voters have a lower id.
     fn rank(&self, without: Option<ServerId>) -> usize {
         let ahead =
             |&&voter: &&ServerId| raft_id(voter) < self.node.raft.id && Some(voter) != without;
@@ -46,34 +55,79 @@ impl Consensus {
     pub fn handle_link_down(&mut self, peer: ServerId, now_us: u64) {
         if self.leader() == Some(peer) {
             // While it believes in a leader, a follower ignores requests for its vote.
-            self.node.raft.become_follower(self.term(), raft::INVALID_ID);
-            self.campaign_soon(Some(peer), now_us + MILLISECOND_US);
+            self.step_down();
+            self.campaign_soon(Some(peer), now_us + LINK_DOWN_GRACE_US);
         }
         self.node.report_unreachable(raft_id(peer));
     }
 
+    /// Becomes a follower of nobody, in the same term.
+    pub fn step_down(&mut self) {
+        self.node.raft.become_follower(self.term(), raft::INVALID_ID);
+        self.early_election = None;
+    }
+
     pub fn campaign_soon(&mut self, without: Option<ServerId>, now_us: u64) {
-        let due_us = now_us + self.rank(without) as u64 * HASTY_STAGGER_US;
-        self.haste = Some(Haste { due_us, term: self.term(), attempts_left: HASTY_ATTEMPTS });
+        let due_us = now_us + self.rank(without) as u64 * EARLY_ELECTION_STAGGER_US;
+        self.early_election =
+            Some(EarlyElection { due_us, term: self.term(), attempts_left: EARLY_ATTEMPTS });
     }
 
     pub fn timeout_us(&self) -> Option<u64> {
-        self.haste.as_ref().map(|haste| haste.due_us)
+        self.early_election.as_ref().map(|early| early.due_us)
     }
 
     pub fn handle_timeout(&mut self, now_us: u64) {
-        let Some(mut haste) = self.haste.take_if(|haste| haste.due_us <= now_us) else { return };
+        let Some(mut early) = self.early_election.take_if(|early| early.due_us <= now_us) else {
+            return;
+        };
         let raft = &self.node.raft;
-        let settled = self.leader().is_some() || raft.term != haste.term;
-        if settled || raft.state == StateRole::Candidate || !raft.promotable() {
+        let is_settled = self.leader().is_some() || raft.term != early.term;
+        if is_settled || raft.state == StateRole::Candidate || !raft.promotable() {
             return;
         }
         if self.may_stand() {
             let _ = self.node.campaign();
         }
-        haste.attempts_left -= 1;
-        haste.due_us = now_us + self.applied().voters.len() as u64 * HASTY_STAGGER_US;
-        self.haste = Some(haste).filter(|haste| haste.attempts_left > 0);
+        early.attempts_left -= 1;
+        early.due_us = now_us + self.applied().voters.len() as u64 * EARLY_ELECTION_STAGGER_US;
+        if early.attempts_left > 0 {
+            self.early_election = Some(early);
+        }
+    }
+
+    pub(super) fn handle_pre_vote(&mut self, request: eraftpb::Message) {
+        let raft = &self.node.raft;
+        let is_standing = raft.state == StateRole::PreCandidate
+            && (self.early_election.is_some() || raft.election_elapsed < PRE_VOTE_TICKS);
+        let own_log = (raft.raft_log.last_term(), self.last_index());
+        if is_standing && (request.log_term, request.index) == own_log && request.from > raft.id {
+            return;
+        }
+        let may_give_way = request.term > raft.term
+            && matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
+        let queued = raft.msgs.len();
+        let _ = self.node.step(request);
+        let is_granted = self.node.raft.msgs.get(queued).is_some_and(|answer| {
+            answer.msg_type == MessageType::MsgRequestPreVoteResponse && !answer.reject
+        });
+        if is_granted && may_give_way {
+            // The timer is held back but not reset. Otherwise a pre-candidate that cannot hear its
+            // answers would keep every other server from standing.
+            let latest_ticks = self.election_wait_ticks() - PRE_VOTE_TICKS;
+            let elapsed_ticks = self.node.raft.election_elapsed.min(latest_ticks);
+            self.step_down();
+            self.node.raft.election_elapsed = elapsed_ticks;
+        }
+    }
+
+    /// Something other than a Raft message has shown that the peer is alive.
+    pub fn handle_heard(&mut self, peer: ServerId) {
+        if self.leader() == Some(peer) {
+            self.node.raft.election_elapsed = 0;
+        } else if let Some(progress) = self.node.raft.mut_prs().get_mut(raft_id(peer)) {
+            progress.recent_active = true;
+        }
     }
 
     pub fn transfer_leadership(&mut self, to: ServerId) {

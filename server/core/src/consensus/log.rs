@@ -1,6 +1,6 @@
-//! The recent entries, in memory. The log on disk is read only at start: a follower that needs
-//! more than is here gets a snapshot.
+//! The log as Raft sees it: recent entries in memory, and older ones in the `Archive`.
 
+use super::archive::Archive;
 use super::{MAX_NUMBER, Recovered, raft_id};
 use crate::convert_struct;
 use crate::format::{self, Convert};
@@ -12,6 +12,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 /// What an entry costs beside its data.
 const ENTRY_OVERHEAD_BYTES: usize = 160;
+const REMEMBERED_TERMS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -95,6 +96,24 @@ impl Position {
             || (distinct && in_range && self.term > 0 && !self.voters.is_empty())
     }
 
+    /// Moves on to the next entry.
+    pub(super) fn advance(&mut self, index: u64, term: u64) {
+        if term != self.term {
+            self.term_starts.drain(..self.term_starts.len().saturating_sub(REMEMBERED_TERMS - 1));
+            self.term_starts.push((term, index));
+        }
+        self.index = index;
+        self.term = term;
+    }
+
+    /// The term of an entry up to this point, if it is still known.
+    pub(super) fn term_at(&self, index: u64) -> Option<u64> {
+        if index == self.index {
+            return Some(self.term);
+        }
+        self.term_starts.iter().rev().find(|&&(_, first)| first <= index).map(|&(term, _)| term)
+    }
+
     pub fn includes(&self, server: ServerId) -> bool {
         self.voters.contains(&server) || self.learners.contains(&server)
     }
@@ -118,6 +137,9 @@ pub(super) struct Log {
     base: (u64, u64),
     entries: VecDeque<eraftpb::Entry>,
     bytes: usize,
+    pub archive: Archive,
+    /// Of the newest snapshot on the disk.
+    pub snapshot_index: u64,
     pub applied: Position,
     at_start: HardState,
 }
@@ -132,6 +154,8 @@ impl Log {
             base: (position.index, position.term),
             entries: VecDeque::new(),
             bytes: 0,
+            archive: Archive::new(position.index, position.term),
+            snapshot_index: position.index,
             applied: position,
             at_start: recovered.hard_state,
         };
@@ -161,10 +185,25 @@ impl Log {
         }) {
             self.bytes -= cost(&oldest);
             self.base = (oldest.index, oldest.term);
+            self.archive.push(&oldest);
         }
         if self.entries.capacity() > 4 * self.entries.len() + 1024 {
             self.entries.shrink_to_fit();
         }
+    }
+
+    pub fn in_memory_after(&self) -> u64 {
+        self.base.0
+    }
+
+    /// Every entry after this index is in memory or on the disk.
+    pub fn start(&self) -> u64 {
+        self.base.0.min(self.archive.released_index())
+    }
+
+    pub fn handle_read(&mut self, index: u64, entries: Vec<Entry>) {
+        let archived = entries.into_iter().take_while(|entry| entry.index <= self.base.0);
+        self.archive.handle_read(index, archived.map(Entry::into_raft));
     }
 
     fn last(&self) -> u64 {
@@ -198,35 +237,54 @@ impl raft::Storage for Log {
         _: GetEntriesContext,
     ) -> raft::Result<Vec<eraftpb::Entry>> {
         let max_bytes = max_size.into().unwrap_or(u64::MAX);
-        let mut taken_bytes = 0;
-        let wanted = self.entries.range(self.place(low)?..self.place(high)?);
-        let fitting = wanted.take_while(|entry| {
-            let first = taken_bytes == 0;
-            taken_bytes += cost(entry) as u64;
-            first || taken_bytes <= max_bytes
-        });
-        Ok(fitting.cloned().collect())
+        if low > self.base.0 || low <= self.start() {
+            return Ok(take_bytes(
+                self.entries.range(self.place(low)?..self.place(high)?),
+                max_bytes,
+            ));
+        }
+        // Raft asks for applied entries only to send them, and then it can wait.
+        let run = self.archive.entries_from(low).ok_or(StorageError::LogTemporarilyUnavailable)?;
+        Ok(take_bytes(run.iter().take_while(|entry| entry.index < high), max_bytes))
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
         if index == self.base.0 {
             return Ok(self.base.1);
         }
+        if (self.start()..self.base.0).contains(&index) {
+            return Ok(self.archive.term(index).ok_or(StorageError::Compacted)?);
+        }
         Ok(self.entries.get(self.place(index)?).ok_or(StorageError::Unavailable)?.term)
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.base.0 + 1)
+        Ok(self.start() + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
         Ok(self.last())
     }
 
-    /// Only a marker: the real snapshot is taken afterwards, at this position or a later one.
+    /// Only a marker, of which Raft keeps the index. What is sent is at that index or a later one.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
-        Ok(self.applied.to_snapshot())
+        let index = self.snapshot_index.max(self.start());
+        Ok(Position { index, ..Position::default() }.to_snapshot())
     }
+}
+
+/// The first entry, and as many more as fit.
+fn take_bytes<'a>(
+    entries: impl Iterator<Item = &'a eraftpb::Entry>,
+    max_bytes: u64,
+) -> Vec<eraftpb::Entry> {
+    let mut taken_bytes = 0;
+    let fitting = entries.take_while(|entry| {
+        let is_first = taken_bytes == 0;
+        taken_bytes += cost(entry) as u64;
+        is_first || taken_bytes <= max_bytes
+    });
+    fitting.cloned().collect()
 }
 
 convert_struct!(Entry as format::log::Entry { index, term, changes_voters, data });

@@ -23,9 +23,9 @@ impl Consensus {
         }
         match self.next_step(voters, observers, live) {
             Some(Step::Learn(id) | Step::Leave(id)) if raft_id(id) == self.node.raft.id => {
-                let heirs = voters.iter().copied().filter(|id| live.contains(id));
-                if let Some(heir) = self.best_successor(heirs) {
-                    self.transfer_leadership(heir);
+                let candidates = voters.iter().copied().filter(|id| live.contains(id));
+                if let Some(successor) = self.best_successor(candidates) {
+                    self.transfer_leadership(successor);
                 }
             }
             // Refused only during a transfer; the next leader carries on.
@@ -91,7 +91,7 @@ impl Consensus {
         }
         // It was elected with its own removal already in the log.
         if self.is_leader() && !self.node.raft.promotable() {
-            self.node.raft.become_follower(self.term(), raft::INVALID_ID);
+            self.step_down();
         }
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MessageKind {
     Append,
     AppendResponse,
     Heartbeat,
@@ -18,24 +18,24 @@ pub enum Kind {
     TimeoutNow,
 }
 
-const KINDS: [(Kind, MessageType); 9] = [
-    (Kind::Append, MessageType::MsgAppend),
-    (Kind::AppendResponse, MessageType::MsgAppendResponse),
-    (Kind::Heartbeat, MessageType::MsgHeartbeat),
-    (Kind::HeartbeatResponse, MessageType::MsgHeartbeatResponse),
-    (Kind::PreVote, MessageType::MsgRequestPreVote),
-    (Kind::PreVoteResponse, MessageType::MsgRequestPreVoteResponse),
-    (Kind::Vote, MessageType::MsgRequestVote),
-    (Kind::VoteResponse, MessageType::MsgRequestVoteResponse),
-    (Kind::TimeoutNow, MessageType::MsgTimeoutNow),
+const KINDS: [(MessageKind, MessageType); 9] = [
+    (MessageKind::Append, MessageType::MsgAppend),
+    (MessageKind::AppendResponse, MessageType::MsgAppendResponse),
+    (MessageKind::Heartbeat, MessageType::MsgHeartbeat),
+    (MessageKind::HeartbeatResponse, MessageType::MsgHeartbeatResponse),
+    (MessageKind::PreVote, MessageType::MsgRequestPreVote),
+    (MessageKind::PreVoteResponse, MessageType::MsgRequestPreVoteResponse),
+    (MessageKind::Vote, MessageType::MsgRequestVote),
+    (MessageKind::VoteResponse, MessageType::MsgRequestVoteResponse),
+    (MessageKind::TimeoutNow, MessageType::MsgTimeoutNow),
 ];
 
 #[derive(Clone, Debug)]
 pub struct Message {
-    pub kind: Kind,
+    pub kind: MessageKind,
     term: u64,
     log_term: u64,
-    index: u64,
+    pub index: u64,
     commit: u64,
     commit_term: u64,
     reject: bool,
@@ -45,9 +45,16 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn data_bytes(&self) -> usize {
+        self.entries.iter().map(|entry| entry.data.len()).sum()
+    }
+
     /// Whether it promises something that must survive a crash.
     pub(super) fn is_promise(&self) -> bool {
-        matches!(self.kind, Kind::AppendResponse | Kind::Vote | Kind::VoteResponse)
+        matches!(
+            self.kind,
+            MessageKind::AppendResponse | MessageKind::Vote | MessageKind::VoteResponse
+        )
     }
 
     pub(super) fn from_raft(message: eraftpb::Message) -> Option<Self> {
@@ -94,7 +101,7 @@ impl Message {
     }
 }
 
-convert_enum!(Kind as format::link::RaftKind {
+convert_enum!(MessageKind as format::link::RaftKind {
     Append, AppendResponse, Heartbeat, HeartbeatResponse, PreVote, PreVoteResponse, Vote,
     VoteResponse, TimeoutNow,
 });

@@ -1,31 +1,33 @@
 //! Raft, through TiKV's crate, which no other module sees. Entries are opaque bytes here.
 
+mod archive;
 mod election;
+mod history;
 mod log;
 mod membership;
 mod message;
 mod persistence;
+mod replication;
 
 pub use log::{Entry, HardState, LogWrite, Position};
-pub use message::Message;
+pub use message::{Message, MessageKind};
 
 use crate::ids::ServerId;
-use election::Haste;
+use crate::timing::{ELECTION_TICKS, HEARTBEAT_TICKS, LONGEST_ELECTION_TICKS};
+use election::EarlyElection;
 use log::Log;
 use persistence::Persistence;
 use raft::eraftpb::{self, MessageType};
-use raft::{ProgressState, RawNode, SnapshotStatus, StateRole};
-
-/// `tick` is called this often.
-pub const TICK_US: u64 = 50_000;
+use raft::{RawNode, StateRole};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
-const MAX_MESSAGES_IN_FLIGHT: usize = 256;
+/// To one follower. This also bounds the memory that a slow link holds.
+const MAX_MESSAGES_IN_FLIGHT: usize = 32;
 /// What one `poll` hands out to apply, so that catching up does not starve the sockets.
 const MAX_APPLY_BYTES: u64 = 1 << 20;
 /// With this much waiting for the disk, new entries are refused.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
-const MAX_UNCOMMITTED_BYTES: u64 = 64 << 20;
+const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
 /// No real term or index comes near this, and arithmetic below it cannot overflow.
 const MAX_NUMBER: u64 = 1 << 62;
 
@@ -48,17 +50,20 @@ pub struct Recovered {
 #[derive(Default)]
 pub struct Work {
     pub messages: Vec<(ServerId, Message)>,
-    /// Servers too far behind for the log in memory.
+    /// Servers that the log no longer reaches.
     pub snapshot_wanted: Vec<ServerId>,
     pub write: Option<LogWrite>,
+    /// The index and term of an entry to read back from the disk.
+    pub read: Option<(u64, u64)>,
     pub committed: Vec<Entry>,
 }
 
 pub struct Consensus {
     node: RawNode<Log>,
     persistence: Persistence,
-    haste: Option<Haste>,
-    /// Set on a server that began with an empty disk, and so may have forgotten what it promised.
+    early_election: Option<EarlyElection>,
+    has_forked: bool,
+    /// Set on a server that began with an empty disk or an old copy, and so may have forgotten what it promised.
     /// It takes no part in elections until it has caught up.
     joining: bool,
     /// The last (term, index) acknowledged since a heartbeat.
@@ -77,15 +82,16 @@ impl Consensus {
         let config = raft::Config {
             id: raft_id(id),
             applied: position.index,
-            election_tick: election::LEADER_SILENCE_TICKS,
-            min_election_tick: election::LEADER_SILENCE_TICKS,
-            max_election_tick: election::LONGEST_WAIT_TICKS + 1,
-            heartbeat_tick: 2,
+            election_tick: ELECTION_TICKS,
+            min_election_tick: ELECTION_TICKS,
+            max_election_tick: LONGEST_ELECTION_TICKS + 1,
+            heartbeat_tick: HEARTBEAT_TICKS,
             pre_vote: true,
             check_quorum: true,
             max_size_per_msg: MAX_MESSAGE_BYTES,
             max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
-            max_uncommitted_size: MAX_UNCOMMITTED_BYTES,
+            // No limit of its own, but it counts only if it has one. See `can_propose`.
+            max_uncommitted_size: MAX_NUMBER,
             max_committed_size_per_ready: MAX_APPLY_BYTES,
             ..raft::Config::default()
         };
@@ -94,7 +100,8 @@ impl Consensus {
         Ok(Self {
             node: RawNode::new(&config, Log::new(position, recovered), &silent)?,
             persistence: Persistence::new(hard_state),
-            haste: None,
+            early_election: None,
+            has_forked: false,
             joining: hard_state.joining,
             acknowledged: (0, 0),
             retained_bytes,
@@ -134,11 +141,21 @@ impl Consensus {
         self.joining = false;
     }
 
+    pub fn is_syncing(&self) -> bool {
+        self.persistence.is_syncing()
+    }
+
     /// False if this server does not lead, is handing over, or has too much in flight.
-    pub fn propose(&mut self, data: Vec<u8>) -> bool {
+    pub fn can_propose(&self) -> bool {
+        let raft = &self.node.raft;
         self.is_leader()
+            && raft.lead_transferee.is_none()
             && self.persistence.unsynced_bytes() < MAX_UNSYNCED_BYTES
-            && self.node.propose(Vec::new(), data).is_ok()
+            && raft.uncommitted_size() < MAX_UNCOMMITTED_BYTES
+    }
+
+    pub fn propose(&mut self, data: Vec<u8>) -> bool {
+        self.node.propose(Vec::new(), data).is_ok()
     }
 
     pub fn handle_message(&mut self, from: ServerId, message: Message) {
@@ -146,11 +163,14 @@ impl Consensus {
         let last_index = self.last_index();
         match message.msg_type {
             MessageType::MsgRequestVote | MessageType::MsgRequestPreVote if self.joining => return,
+            MessageType::MsgRequestPreVote => return self.handle_pre_vote(message),
             MessageType::MsgTimeoutNow if !self.may_stand() => return,
             MessageType::MsgAppend if self.persistence.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
                 return;
             }
+            MessageType::MsgAppend => self.check_append(&message),
             MessageType::MsgAppendResponse if message.index > last_index => return,
+            MessageType::MsgAppendResponse => self.end_probe(&message),
             MessageType::MsgHeartbeat => {
                 self.acknowledged = (0, 0);
                 // The leader may remember entries that this server has lost with its disk.
@@ -160,23 +180,22 @@ impl Consensus {
             }
             _ => {}
         }
-        // Raft's errors here are messages from servers that are no longer members.
-        let _ = self.node.step(message);
-    }
-
-    /// A follower's log is shorter than what it acknowledged only if it has lost its disk.
-    pub fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
-        let progress = self.node.raft.mut_prs().get_mut(raft_id(follower));
-        if let Some(progress) = progress.filter(|progress| progress.matched > last_index) {
-            progress.matched = 0;
-            progress.become_probe();
-            progress.next_idx = last_index + 1;
+        if !self.has_forked {
+            // Raft's errors here are messages from servers that are no longer members.
+            let _ = self.node.step(message);
         }
     }
 
     /// Whether the snapshot replaces this server's state. If so, it must reach the disk before
     /// the next write does.
     pub fn handle_snapshot(&mut self, from: ServerId, term: u64, position: &Position) -> bool {
+        if !(position.term.max(1)..MAX_NUMBER).contains(&term) {
+            return false;
+        }
+        self.check_snapshot(term, position);
+        if self.has_forked {
+            return false;
+        }
         let mut message = eraftpb::Message::default();
         message.set_msg_type(MessageType::MsgSnapshot);
         (message.from, message.to, message.term) = (raft_id(from), self.node.raft.id, term);
@@ -188,16 +207,6 @@ impl Consensus {
             self.node.mut_store().restart_at(position.clone());
         }
         pending != was_pending
-    }
-
-    /// Lets the leader try again, unless the follower has answered meanwhile.
-    pub fn give_up_snapshot(&mut self, follower: ServerId) {
-        self.node.report_snapshot(raft_id(follower), SnapshotStatus::Failure);
-    }
-
-    pub fn awaits_snapshot(&self, follower: ServerId) -> bool {
-        let progress = self.node.raft.prs().get(raft_id(follower));
-        progress.is_some_and(|progress| progress.state == ProgressState::Snapshot)
     }
 
     pub fn handle_synced(&mut self, number: u64) {
@@ -218,7 +227,9 @@ impl Consensus {
     }
 
     pub fn has_work(&self) -> bool {
-        self.node.has_ready() || self.persistence.has_work(self.hard_state())
+        self.node.has_ready()
+            || self.persistence.has_work(self.hard_state())
+            || self.node.store().archive.wants_read()
     }
 
     fn hard_state(&self) -> HardState {
@@ -250,13 +261,17 @@ impl Consensus {
         }
         self.note_applied();
         self.trim();
+        work.read = self.node.mut_store().archive.poll_read();
         work
     }
 
-    fn route(&mut self, number: u64, message: eraftpb::Message, work: &mut Work) {
+    fn route(&mut self, number: u64, mut message: eraftpb::Message, work: &mut Work) {
         let to = server_id(message.to);
         if message.msg_type == MessageType::MsgSnapshot {
             return work.snapshot_wanted.push(to);
+        }
+        if message.msg_type == MessageType::MsgAppend {
+            self.shorten_probe(&mut message);
         }
         if message.msg_type == MessageType::MsgAppendResponse && !message.reject {
             // News of a commit needs no answer; sparing it saves a quarter of all messages.
@@ -275,29 +290,11 @@ impl Consensus {
 
     fn apply(&mut self, entry: &eraftpb::Entry, work: &mut Work) {
         let entry = Entry::from_raft(entry);
-        let applied = &mut self.node.mut_store().applied;
-        (applied.index, applied.term) = (entry.index, entry.term);
+        self.node.mut_store().applied.advance(entry.index, entry.term);
         if entry.changes_voters {
             self.apply_step(&entry.data);
         } else if !entry.data.is_empty() {
             work.committed.push(entry);
         }
-    }
-
-    fn trim(&mut self) {
-        let raft = &self.node.raft;
-        // A follower that the log no longer reaches gains nothing from what is kept.
-        let needed_after = (raft.prs().iter())
-            .filter(|(id, _)| **id != raft.id && self.is_leader())
-            .map(|(_, progress)| match progress.state {
-                ProgressState::Replicate => progress.matched,
-                ProgressState::Probe => progress.next_idx.saturating_sub(1),
-                ProgressState::Snapshot => progress.pending_snapshot,
-            })
-            .filter(|&index| index + 1 >= raft.raft_log.first_index())
-            .min();
-        // Any server may lead next, and a short tail spares its followers a snapshot.
-        let tail = if raft.prs().iter().len() > 1 { self.retained_bytes / 16 } else { 0 };
-        self.node.mut_store().trim(needed_after.unwrap_or(u64::MAX), tail, self.retained_bytes);
     }
 }

@@ -7,6 +7,8 @@ use crate::ids::ServerId;
 use raft::eraftpb;
 use std::collections::VecDeque;
 
+const MAX_HELD_MESSAGES: usize = 4096;
+
 struct Unsynced {
     number: u64,
     term: u64,
@@ -40,6 +42,10 @@ impl Persistence {
 
     pub fn unsynced_bytes(&self) -> usize {
         self.unsynced_bytes
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        !self.unsynced.is_empty()
     }
 
     /// The commit index rides along with other writes. When those stop it is written alone, which
@@ -103,7 +109,7 @@ impl Persistence {
 
     pub fn hold(&mut self, number: u64, to: ServerId, message: Message) {
         // With the disk stuck, the oldest are the most useless; Raft copes with any loss.
-        if self.held.len() == 4096 {
+        if self.held.len() == MAX_HELD_MESSAGES {
             self.held.pop_front();
         }
         self.held.push_back((number, to, message));

@@ -5,7 +5,8 @@
 //! sending, so delay can only shorten a lease. A follower inherits the leader's moment rather than
 //! starting its own, so leases do not chain.
 
-use crate::ids::{SECOND_US, ServerId, SessionId};
+use crate::ids::{ServerId, SessionId};
+use crate::timing::LIVE_FOLLOWER_US;
 use crate::{convert_struct, format};
 use std::collections::BTreeMap;
 
@@ -39,7 +40,7 @@ pub struct Receipt {
 #[derive(Default)]
 pub struct Lease {
     since_us: Option<u64>,
-    /// On the leader: the latest beat that each follower has answered, and if it is joining.
+    /// On the leader: the latest beat that each follower has answered, and if it is unfit.
     answered: BTreeMap<ServerId, (u64, bool)>,
     /// On a follower: touches that no receipt has covered yet.
     unreported: BTreeMap<SessionId, u64>,
@@ -72,7 +73,7 @@ impl Lease {
     /// On the leader: the followers that have answered lately and could vote.
     pub fn live_followers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
         let live =
-            move |&(at_us, joining): &(u64, bool)| !joining && now_us < at_us + SECOND_US / 2;
+            move |&(at_us, is_unfit): &(u64, bool)| !is_unfit && now_us < at_us + LIVE_FOLLOWER_US;
         self.answered.iter().filter(move |(_, answered)| live(answered)).map(|(&id, _)| id)
     }
 

@@ -1,29 +1,31 @@
 //! Runs a committed entry through the store, and hands what it did to everyone who cares.
 
-use super::{Audit, Notice, Replica};
+use super::{Audit, Halt, Notice, Replica};
 use crate::clients::{CloseReason, Context};
 use crate::consensus::Entry;
 use crate::observe::report;
-use crate::store::command::{Batch, Command};
+use crate::store::command::{Batch, Command, Control};
 use crate::store::effects::{ChangeKind, SessionChange};
 use crate::store::session::Attachment;
 use crate::store::{Outcome, Stamp, WARMED};
+use crate::wire::Op;
 use crate::wire::jute::Malformed;
 use std::sync::Arc;
 
-const REMEMBERED_DIGESTS: usize = 4096;
 const WORTH_WARMING_BYTES: usize = 512;
 
 impl Replica {
     pub(super) fn apply_entry(&mut self, entry: &Entry) {
+        if self.is_halted() {
+            return;
+        }
         self.snapshots.note_log_bytes(entry.data.len());
         if self.apply_batch(entry).is_err() {
             self.output.notices.push(Notice::Unreadable { index: entry.index });
+            self.halt(Halt::Unreadable);
         }
-        if self.digests.len() == REMEMBERED_DIGESTS {
-            self.digests.pop_front();
-        }
-        self.digests.push_back((entry.index, self.store.digest()));
+        self.digests.push(entry.index, self.store.digest());
+        self.follow_version();
     }
 
     fn apply_batch(&mut self, entry: &Entry) -> Result<(), Malformed> {
@@ -38,6 +40,13 @@ impl Replica {
                 self.store.tree.warm(batch.upcoming());
             }
             let Some(command) = batch.next_command()? else { break };
+            match &command {
+                Command::Control(control) if control.since() > self.settings.newest_version => {
+                    return Err(Malformed);
+                }
+                Command::Control(Control::RecordSynced { .. }) => {}
+                _ => self.last_news_index = entry.index,
+            }
             let outcome = self.store.apply(&command, &stamp, &mut self.effects);
             self.observe(&command, stamp.time_us, own);
             self.tell_clients(&command, outcome, stamp.time_us, own);
@@ -69,18 +78,17 @@ impl Replica {
     }
 
     fn tell_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
-        let context = Context {
-            store: &self.store,
-            now: self.now,
-            lease_age_us: self.lease_age_us(),
-            voters: &self.consensus.applied().voters,
-            live_servers: &self.consensus.applied().voters,
-        };
+        let context = context!(self);
         // Events first: they precede any reply that reflects the change, the writer's own too.
         self.clients.handle_changes(&self.effects, time_us, own, context);
         let answered = command.connection().filter(|_| own);
         if let Some(connection) = answered {
             self.clients.handle_outcome(connection, &outcome, &self.effects.reply, context);
+        }
+        if let (Command::Request(request), Outcome::Reply(Ok(())), true) = (command, &outcome, own)
+            && request.op == Op::Reconfig
+        {
+            self.hold_reconfig_answer(request.connection);
         }
         if let (Outcome::Administered { ticket, result }, true) = (outcome, own) {
             self.output.notices.push(Notice::Administered { ticket, result });

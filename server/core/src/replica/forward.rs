@@ -1,82 +1,130 @@
 //! Gets this server's batches to the leader, and the leader's share of that: proposing each once.
+//!
+//! A batch is sent again when the leader or the link to it changes. Otherwise it cannot be lost:
+//! the link delivers it, and a leader that cannot propose it yet keeps it until it can.
 
-use super::{PeerMessage, Replica};
-use crate::clients::Outbox;
-use crate::ids::{MILLISECOND_US, ServerId};
+use super::Replica;
+use crate::clients::{CloseReason, Outbox};
+use crate::format::ClusterVersion;
+use crate::ids::{MILLISECOND_US, SECOND_US, ServerId};
+use crate::links::PeerMessage;
 use crate::store::command::{Batch, BatchId, Control};
-use std::collections::BTreeMap;
+use bytes::Bytes;
+use std::collections::{BTreeMap, VecDeque};
 
-/// Messages are lost only with their link, so this is a last resort.
-const RESEND_AFTER_US: u64 = 400 * MILLISECOND_US;
+/// Paddock 0.1 drops a batch that it cannot propose at once.
+const RESEND_TO_VERSION_1_US: u64 = 400 * MILLISECOND_US;
+/// A leader drops one only past `MAX_WAITING_BYTES`, or from a server that is not a member.
+const RESEND_US: u64 = 5 * SECOND_US;
+const MAX_WAITING_BYTES: usize = 128 << 20;
+/// What a waiting batch costs beside its data.
+const BATCH_OVERHEAD_BYTES: usize = 64;
 
-pub(super) struct Stream {
+pub(super) struct Forwarding {
     nonce: u64,
-    /// Its Open has been applied here. So has everything committed before this server started.
+    /// Its `Open` has been applied here. So has everything committed before this server started.
     pub is_open: bool,
     progressed_us: u64,
-    /// On the leader: the (boot, sequence) to propose next for each origin. Apply would skip a
+    /// On the leader: the (boot, sequence) to take next from each origin. Apply would skip a
     /// duplicate anyway; this keeps it out of the log.
     expected: BTreeMap<ServerId, (u64, u64)>,
+    /// On the leader: batches that are taken and not yet proposed.
+    waiting: VecDeque<Bytes>,
+    waiting_bytes: usize,
 }
 
-impl Stream {
+impl Forwarding {
     pub fn new(nonce: u64) -> Self {
-        Self { nonce: nonce.max(1), is_open: false, progressed_us: 0, expected: BTreeMap::new() }
+        Self {
+            nonce: nonce.max(1),
+            is_open: false,
+            progressed_us: 0,
+            expected: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+        }
     }
 
     pub fn handle_new_leader(&mut self) {
         self.expected.clear();
+        self.waiting.clear();
+        self.waiting_bytes = 0;
+    }
+
+    /// Queues the batch if it is the next of its origin.
+    fn take(&mut self, batch: Bytes, first_unapplied: u64) {
+        let Ok(Batch { id, .. }) = Batch::parse(&batch) else { return };
+        let expected = self.expected.get(&id.origin).filter(|expected| expected.0 == id.boot);
+        let next = expected.map_or(0, |expected| expected.1).max(first_unapplied);
+        if id.sequence != next || self.waiting_bytes > MAX_WAITING_BYTES {
+            return;
+        }
+        // Two starts of one server can ask for the same boot, so an Open is never a duplicate.
+        if id.sequence > 0 {
+            self.expected.insert(id.origin, (id.boot, id.sequence.saturating_add(1)));
+        }
+        self.waiting_bytes += batch.len() + BATCH_OVERHEAD_BYTES;
+        self.waiting.push_back(batch);
     }
 }
 
 impl Replica {
     /// Asks for the boot after the last one that this replica knows of.
-    pub(super) fn open_stream(&mut self) {
+    pub(super) fn open_outbox(&mut self) {
         let origin = self.settings.id;
-        self.stream.nonce = self.stream.nonce.wrapping_add(1).max(1);
-        self.stream.is_open = false;
-        let open =
-            Control::Open { nonce: self.stream.nonce, members: self.settings.completed_members() };
+        self.forwarding.nonce = self.forwarding.nonce.wrapping_add(1).max(1);
+        self.forwarding.is_open = false;
+        let members = self.settings.completed_members();
+        let open = Control::Open { nonce: self.forwarding.nonce, members };
         let boot = self.store.origin(origin).boot + 1;
         self.clients.outbox = Outbox::opening(BatchId { origin, boot, sequence: 0 }, open);
+        self.upgrade.handle_new_outbox();
     }
 
     pub(super) fn is_own(&self, batch: BatchId) -> bool {
-        self.stream.is_open
+        self.forwarding.is_open
             && (batch.origin, batch.boot) == (self.settings.id, self.clients.outbox.boot())
     }
 
     pub(super) fn handle_batch_applied(&mut self, batch: BatchId) {
         if batch.origin == self.settings.id && batch.sequence == 0 {
-            if self.store.origin(batch.origin).nonce != self.stream.nonce {
+            if self.store.origin(batch.origin).nonce != self.forwarding.nonce {
                 // An earlier start of this server had taken that boot.
-                return self.restart_stream();
+                return self.reopen_outbox();
             }
-            self.stream.is_open = true;
+            self.forwarding.is_open = true;
             self.consensus.finish_joining();
+            self.health.is_old_copy = false;
             self.configure();
+            self.list_client_addresses();
         }
         if self.is_own(batch) {
             self.clients.outbox.handle_applied();
-            self.stream.progressed_us = self.now.steady_us;
+            self.forwarding.progressed_us = self.now.steady_us;
         }
     }
 
     /// The outcomes of whatever was in flight are unknown, which only a disconnect can tell a client.
-    pub(super) fn restart_stream(&mut self) {
-        self.clients.close_all(crate::clients::CloseReason::NotServing);
-        self.open_stream();
+    pub(super) fn reopen_outbox(&mut self) {
+        self.clients.close_all(CloseReason::NotServing);
+        self.open_outbox();
     }
 
     pub(super) fn resend(&mut self) {
         self.clients.outbox.resend();
-        self.stream.progressed_us = self.now.steady_us;
+        self.forwarding.progressed_us = self.now.steady_us;
     }
 
     pub(super) fn resend_if_stuck(&mut self) {
-        if self.clients.outbox.is_empty()
-            || self.now.steady_us > self.stream.progressed_us + RESEND_AFTER_US
-        {
+        let Some(leader) = self.consensus.leader() else { return };
+        let is_on_its_way = self.links.is_backlogged(leader)
+            || self.links.is_receiving(leader)
+            || self.consensus.is_syncing();
+        let is_version_1 = self.links.newest_version_of(leader) == Some(ClusterVersion::V1);
+        let patience_us = if is_version_1 { RESEND_TO_VERSION_1_US } else { RESEND_US };
+        if self.clients.outbox.is_empty() || (is_on_its_way && !is_version_1) {
+            self.forwarding.progressed_us = self.now.steady_us;
+        } else if self.now.steady_us > self.forwarding.progressed_us + patience_us {
             self.resend();
         }
     }
@@ -86,25 +134,30 @@ impl Replica {
         let first_unapplied = self.clients.outbox.first_unapplied();
         while let Some(batch) = self.clients.outbox.poll_batch() {
             if leader == self.settings.id {
-                self.propose(&batch, first_unapplied);
+                self.forwarding.take(batch, first_unapplied);
             } else {
-                self.output
-                    .messages
-                    .push((leader, PeerMessage::Forward { batch, first_unapplied }));
+                self.links.send(leader, PeerMessage::Forward { batch, first_unapplied });
             }
+        }
+        let forwarding = &mut self.forwarding;
+        while let Some(batch) = forwarding.waiting.front()
+            && self.consensus.can_propose()
+            && self.consensus.propose(Batch::stamped(batch, self.now.unix_us))
+        {
+            forwarding.waiting_bytes -= batch.len() + BATCH_OVERHEAD_BYTES;
+            forwarding.waiting.pop_front();
         }
     }
 
-    pub(super) fn propose(&mut self, batch: &[u8], first_unapplied: u64) {
-        let Ok(Batch { id, .. }) = Batch::parse(batch) else { return };
-        let expected =
-            self.stream.expected.get(&id.origin).filter(|expected| expected.0 == id.boot);
-        let next = expected.map_or(0, |expected| expected.1).max(first_unapplied);
-        if id.sequence == next && self.consensus.propose(Batch::stamped(batch, self.now.unix_us)) {
-            // Two starts of one server can ask for the same boot, so an Open is never a duplicate.
-            if id.sequence > 0 {
-                self.stream.expected.insert(id.origin, (id.boot, id.sequence.saturating_add(1)));
-            }
+    pub(super) fn can_send_batches(&self) -> bool {
+        (self.clients.outbox.has_unsent() && self.consensus.leader().is_some())
+            || (!self.forwarding.waiting.is_empty() && self.consensus.can_propose())
+    }
+
+    pub(super) fn handle_forward(&mut self, from: ServerId, batch: Bytes, first_unapplied: u64) {
+        let is_from_origin = Batch::parse(&batch).is_ok_and(|batch| batch.id.origin == from);
+        if self.consensus.is_leader() && self.consensus.applied().includes(from) && is_from_origin {
+            self.forwarding.take(batch, first_unapplied);
         }
     }
 }

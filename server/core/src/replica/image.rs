@@ -1,10 +1,14 @@
 //! A replica's whole state at one position, and the blocks that a snapshot stores it as.
 
 use crate::consensus::Position;
+use crate::consensus::Recovered;
 use crate::format::snapshot::{FirstBlock, FirstBlockV2, TreeSummary};
 use crate::format::{self, ClusterVersion, Convert};
 use crate::ids::SessionId;
 use crate::observe::Monitor;
+use crate::store::Stamp;
+use crate::store::command::{Batch, Command};
+use crate::store::effects::Effects;
 use crate::store::members::Member;
 use crate::store::snapshot::TreeLoader;
 use crate::store::{State, Store};
@@ -19,9 +23,17 @@ pub struct Image {
 }
 
 impl Image {
-    /// Makes this state the start of a new cluster. Every first member must begin with the same,
-    /// whichever release it runs, so the cluster version stays as it is.
-    pub fn bootstrap(mut self, members: &[Member]) -> Self {
+    /// Makes this state the start of a new cluster.
+    pub fn bootstrap(self, members: &[Member]) -> Self {
+        self.bootstrap_speaking(members, ClusterVersion::NEWEST)
+    }
+
+    /// Every first member must begin with the same state, whichever release it runs. So only a
+    /// server that is alone can start at `newest`.
+    pub fn bootstrap_speaking(mut self, members: &[Member], newest: ClusterVersion) -> Self {
+        if members.len() == 1 {
+            self.store.state.version = self.store.state.version.max(newest);
+        }
         let ids = |observer| {
             let mut ids: Vec<_> =
                 members.iter().filter(|m| m.observer == observer).map(|m| m.id).collect();
@@ -129,4 +141,28 @@ impl ImageLoader {
     pub fn finish_check(self) -> Result<(), Malformed> {
         self.tree.finish_check()
     }
+}
+
+/// A stopped server's state with its whole log applied, entries not known to be committed included.
+/// `None` if an entry cannot be read.
+pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
+    let mut effects = Effects::default();
+    let mut records = Vec::new();
+    for entry in log.entries.iter().filter(|entry| !entry.changes_voters && !entry.data.is_empty())
+    {
+        let mut batch = Batch::parse(&entry.data).ok()?;
+        if !image.store.admit(batch.id) {
+            continue;
+        }
+        let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
+        while let Some(command) = batch.next_command().ok()? {
+            image.store.apply(&command, &stamp, &mut effects);
+            image.monitor.handle_effects(&effects, &image.store, stamp.time_us, &mut records);
+            if let Command::Control(control) = &command {
+                image.monitor.handle_control(control, &image.store, stamp.time_us, &mut records);
+            }
+            records.clear();
+        }
+    }
+    Some(image)
 }

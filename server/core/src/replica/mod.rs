@@ -1,33 +1,63 @@
 //! One server's logic, whole: `handle_*` in, `poll_*` out. A driver hands it whatever has arrived,
 //! calls `step`, and carries out what it then asks for.
 
+/// What connections need to know of a replica. As a macro it borrows only the fields that it reads,
+/// which leaves `clients` free to be changed.
+macro_rules! context {
+    ($replica:ident) => {
+        Context {
+            store: &$replica.store,
+            now: $replica.now,
+            lease_age_us: $replica.lease_age_us(),
+            voters: &$replica.consensus.applied().voters,
+            live_servers: &$replica.live_servers,
+        }
+    };
+}
+
 mod apply;
+mod digests;
 mod forward;
+mod health;
 mod image;
+mod invariants;
+mod membership;
 mod peers;
+mod reports;
 mod snapshots;
 mod status;
 mod timers;
+mod transfers;
+mod upgrade;
 
-pub use image::{Image, ImageLoader};
-pub use peers::PeerMessage;
-pub use snapshots::{SnapshotPart, Transfer};
+pub use health::{Fault, Halt};
+pub use image::{Image, ImageLoader, replay};
+pub use snapshots::SnapshotPart;
 pub use status::Role;
+pub use transfers::Transfer;
 
 use crate::clients::{ClientSettings, Clients, Context};
 use crate::consensus::{Consensus, LogWrite, Recovered};
 use crate::format::ClusterVersion;
-use crate::ids::{Now, ServerId, SessionId};
-use crate::liveness::{Expiry, Lease};
+use crate::ids::{ConnectionId, Now, ServerId, SessionId};
+use crate::links::{LinkFault, Links, PeerMessage};
+use crate::liveness::{Agreement, Expiry, Lease};
 use crate::observe::Monitor;
 use crate::observe::record::Record;
 use crate::store::Store;
 use crate::store::command::{Control, Settings};
 use crate::store::effects::Effects;
 use crate::store::members::Member;
-use std::collections::VecDeque;
+use digests::Digests;
+use forward::Forwarding;
+use health::Health;
+use snapshots::Snapshots;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use timers::Timers;
+use transfers::Transfers;
+use upgrade::Upgrade;
 
 #[derive(Clone, Debug)]
 pub struct ReplicaSettings {
@@ -45,7 +75,7 @@ pub struct ReplicaSettings {
     pub audits: bool,
     /// A snapshot is taken after this much log, or half the last snapshot's size if that is more.
     pub snapshot_after_bytes: u64,
-    /// The most log that the leader keeps in memory for a lagging follower.
+    /// The most log that the leader keeps in memory for a lagging follower. More is read back.
     pub retained_log_bytes: usize,
 }
 
@@ -88,7 +118,6 @@ pub enum DiskTask {
 #[derive(Debug)]
 pub enum Notice {
     Leader { leader: Option<ServerId>, term: u64 },
-    Diverged { index: u64 },
     Unreadable { index: u64 },
     OverQuota { path: String },
     Administered { ticket: u64, result: Result<(), String> },
@@ -108,7 +137,10 @@ pub struct Audit {
 /// What `step` and the handlers have asked for. The driver empties each.
 #[derive(Default)]
 pub struct Output {
-    pub messages: Vec<(ServerId, PeerMessage)>,
+    /// Peers to call for a link. Each is to be answered with `handle_dial_ended`.
+    pub dials: Vec<ServerId>,
+    /// Links that the replica has given up.
+    pub closed_links: Vec<(ServerId, LinkFault)>,
     pub disk: Vec<DiskTask>,
     pub transfers: Vec<Transfer>,
     pub notices: Vec<Notice>,
@@ -123,19 +155,30 @@ pub struct Replica {
     monitor: Monitor,
     consensus: Consensus,
     clients: Clients,
+    links: Links,
     lease: Lease,
     expiry: Expiry,
-    stream: forward::Stream,
-    snapshots: snapshots::Snapshots,
-    timers: timers::Timers,
+    agreement: Agreement,
+    digests: Digests,
+    health: Health,
+    forwarding: Forwarding,
+    snapshots: Snapshots,
+    transfers: Transfers,
+    upgrade: Upgrade,
+    timers: Timers,
     /// The (leader, term) last acted on.
     leadership: (Option<ServerId>, u64),
-    /// This replica's digest after each recent entry, by index.
-    digests: VecDeque<(u64, u64)>,
-    diverged: bool,
     leader_committed_index: u64,
+    /// The last applied entry that held more than a `RecordSynced`.
+    last_news_index: u64,
+    /// This server, and the peers whose links are live.
+    live_servers: Vec<ServerId>,
+    /// The connections whose `reconfig` is not yet answered, each with its deadline.
+    held_reconfigs: HashMap<ConnectionId, u64>,
+    /// These three are reused, and hold nothing between calls.
     effects: Effects,
     records: Vec<Record>,
+    received: Vec<PeerMessage>,
     now: Now,
     pub output: Output,
 }
@@ -150,8 +193,11 @@ impl Replica {
         now: Now,
     ) -> Result<Self, raft::Error> {
         let Image { position, store, monitor } = image;
-        let snapshots = snapshots::Snapshots::new(position.index, &store);
+        let is_new_cluster = position.index == 1 && recovered.hard_state.term <= 1;
+        let first_version = is_new_cluster.then_some(settings.newest_version);
         let mut replica = Self {
+            snapshots: Snapshots::new(position.clone(), &store),
+            digests: Digests::new(position.index, store.digest()),
             consensus: Consensus::new(
                 settings.id,
                 position,
@@ -159,166 +205,160 @@ impl Replica {
                 settings.retained_log_bytes,
             )?,
             clients: Clients::new(settings.clients.clone(), secret, settings.exports_spans),
-            stream: forward::Stream::new(xxhash_rust::xxh3::xxh3_64(&secret)),
-            timers: timers::Timers::new(now),
+            links: Links::new(settings.id, store.state.version),
+            forwarding: Forwarding::new(xxhash_rust::xxh3::xxh3_64(&secret)),
+            upgrade: Upgrade::new(first_version, store.state.version),
+            timers: Timers::new(now),
             settings,
             store,
             monitor,
-            snapshots,
             lease: Lease::default(),
             expiry: Expiry::default(),
+            agreement: Agreement::default(),
+            health: Health::default(),
+            transfers: Transfers::default(),
             leadership: (None, 0),
-            digests: VecDeque::new(),
-            diverged: false,
             leader_committed_index: 0,
+            last_news_index: 0,
+            live_servers: Vec::new(),
+            held_reconfigs: HashMap::new(),
             effects: Effects::default(),
             records: Vec::new(),
+            received: Vec::new(),
             now,
             output: Output::default(),
         };
-        replica.open_stream();
-        while replica.consensus.has_work() {
+        replica.open_outbox();
+        replica.follow_version();
+        while replica.has_consensus_work() {
             replica.advance();
         }
+        replica.tend_links();
         replica.consensus.campaign_soon(None, now.steady_us);
         Ok(replica)
     }
 
-    /// Comes first in each turn.
+    /// Comes before the other handlers and `step`.
     pub fn handle_time(&mut self, now: Now) {
         self.now = now;
     }
 
     /// The connections, with what their methods need to know.
     pub fn clients_mut(&mut self) -> (&mut Clients, Context<'_>) {
-        let context = Context {
-            store: &self.store,
-            now: self.now,
-            lease_age_us: self.lease_age_us(),
-            voters: &self.consensus.applied().voters,
-            live_servers: &self.consensus.applied().voters,
-        };
+        let context = context!(self);
         (&mut self.clients, context)
     }
 
     pub fn handle_synced(&mut self, number: u64) {
+        self.health.ticks_without_sync = 0;
         self.consensus.handle_synced(number);
     }
 
     /// Takes up a changed config. The id and the members stay as they were at the start.
     pub fn set_settings(&mut self, settings: ReplicaSettings) {
-        self.clients.set_settings(settings.clients.clone(), settings.exports_spans);
         self.settings = ReplicaSettings {
             id: self.settings.id,
             members: std::mem::take(&mut self.settings.members),
             client_address: std::mem::take(&mut self.settings.client_address),
             ..settings
         };
+        self.update_client_settings();
     }
 
     pub fn settings(&self) -> &ReplicaSettings {
         &self.settings
     }
 
-    pub fn handle_version_saved(&mut self, _version: ClusterVersion) {}
-
-    pub fn handle_log_read(&mut self, _index: u64, _entries: Vec<crate::consensus::Entry>) {}
-
     pub fn step(&mut self) {
         self.run_timers();
         self.follow_leadership();
+        self.finalize_new_cluster();
         self.send_batches();
-        if self.consensus.has_work() {
+        if self.has_consensus_work() {
             self.advance();
         }
+        // Raft's own messages go first: followers answer a beat only once they know who leads.
+        if std::mem::take(&mut self.timers.is_first_beat_due) && self.consensus.is_leader() {
+            self.beat();
+        }
+        self.release_reconfig_answers();
         let (clients, context) = self.clients_mut();
         clients.resume_waiting(context);
         clients.remove_some_watches(context.now);
     }
 
-    /// Comes after the last turn, so that a start without a quorum serves all that was applied.
+    /// Comes after the last step, so that a start without a quorum serves all that was applied.
     pub fn write_commit_index(&mut self) {
         self.consensus.write_commit_index();
-        self.advance();
+        if self.has_consensus_work() {
+            self.advance();
+        }
     }
 
     /// When `step` is next needed if nothing arrives, on the steady clock.
     pub fn poll_timeout(&self) -> u64 {
-        let can_send = self.clients.outbox.has_unsent() && self.consensus.leader().is_some();
-        if can_send || self.consensus.has_work() || self.clients.has_watches_to_remove() {
+        if self.can_send_batches()
+            || self.has_consensus_work()
+            || self.clients.has_watches_to_remove()
+        {
             return self.now.steady_us;
         }
         self.timers.next_tick_us.min(self.consensus.timeout_us().unwrap_or(u64::MAX))
     }
 
+    fn has_consensus_work(&self) -> bool {
+        !self.is_halted() && self.consensus.has_work()
+    }
+
     fn advance(&mut self) {
         let work = self.consensus.poll();
-        let messages =
-            work.messages.into_iter().map(|(to, message)| (to, PeerMessage::Raft(message)));
-        self.output.messages.extend(messages);
+        for (to, message) in work.messages {
+            self.links.send(to, PeerMessage::Raft(message));
+        }
         self.output.disk.extend(work.write.map(DiskTask::Append));
+        self.output.disk.extend(work.read.map(|(index, term)| DiskTask::Read { index, term }));
         for entry in &work.committed {
             self.apply_entry(entry);
         }
         for follower in work.snapshot_wanted {
-            self.snapshots.want_for(follower, self.consensus.applied().index);
+            self.transfers.want_for(follower);
         }
     }
 
     /// Acts on a change of leader or term.
     fn follow_leadership(&mut self) {
         let leadership = (self.consensus.leader(), self.consensus.term());
-        let (leader, term) = leadership;
         if std::mem::replace(&mut self.leadership, leadership) == leadership {
             return;
         }
+        let (leader, term) = leadership;
         self.output.notices.push(Notice::Leader { leader, term });
         self.lease.handle_new_leader();
-        self.stream.handle_new_leader();
+        self.forwarding.handle_new_leader();
         self.resend();
+        self.agreement = Agreement::default();
+        self.health.disputes_leader = None;
         self.expiry = Expiry::default();
         if self.consensus.is_leader() {
             for (id, session) in self.store.state.sessions.iter() {
                 self.expiry.start(id, session.timeout_ms, self.now.steady_us);
             }
-            self.beat();
+            self.timers.is_first_beat_due = true;
         }
     }
 
     /// For a control with a ticket, which a `Notice::Administered` then answers. False if it
     /// cannot be tried now.
     pub fn administer(&mut self, control: Control) -> bool {
-        let possible = self.is_serving();
-        if possible {
+        let is_possible = self.is_serving();
+        if is_possible {
             self.clients.outbox.control(control);
         }
-        possible
+        is_possible
     }
 
     /// Records below `serial` have reached the collector.
     pub fn handle_exported(&mut self, serial: u64) {
         self.timers.exported_serial = serial;
     }
-}
-
-/// A stopped server's state with its whole log applied, entries not known to be committed included.
-/// `None` if an entry cannot be read.
-pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
-    let mut effects = Effects::default();
-    let mut records = Vec::new();
-    for entry in log.entries.iter().filter(|entry| !entry.changes_voters && !entry.data.is_empty())
-    {
-        let mut batch = crate::store::command::Batch::parse(&entry.data).ok()?;
-        if !image.store.admit(batch.id) {
-            continue;
-        }
-        let stamp =
-            crate::store::Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
-        while let Some(command) = batch.next_command().ok()? {
-            image.store.apply(&command, &stamp, &mut effects);
-            image.monitor.handle_effects(&effects, &image.store, stamp.time_us, &mut records);
-            records.clear();
-        }
-    }
-    Some(image)
 }

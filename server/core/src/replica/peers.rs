@@ -1,152 +1,157 @@
-//! What servers say to each other.
+//! Links coming and going, and the messages on them.
 
-use super::{Notice, Replica};
-use crate::consensus::Message;
+use super::Replica;
+use crate::consensus::{Message, MessageKind};
+use crate::format::ClusterVersion;
 use crate::ids::ServerId;
-use crate::liveness::{Beat, Receipt, Report};
-use crate::{convert_enum, format};
-use bytes::Bytes;
-
-#[derive(Clone, Debug)]
-pub enum PeerMessage {
-    Raft(Message),
-    Forward {
-        batch: Bytes,
-        first_unapplied: u64,
-    },
-    Beat(Beat),
-    Report(Report),
-    Receipt(Receipt),
-    /// Asks the leader to hand over.
-    HandOver {
-        to: Option<ServerId>,
-    },
-    YouSynced {
-        index: u64,
-        term: u64,
-    },
-}
-
-convert_enum!(PeerMessage as format::link::Message {
-    Raft(message),
-    Forward { batch, first_unapplied },
-    Beat(beat),
-    Report(report),
-    Receipt(receipt),
-    HandOver { to },
-    YouSynced { index, term },
-});
+use crate::links::{LinkFault, NewLink, PeerMessage};
 
 impl Replica {
-    pub fn handle_message(&mut self, from: ServerId, message: PeerMessage) {
+    /// The call that `Output::dials` asked for is over. If it succeeded, `handle_new_link` follows.
+    pub fn handle_dial_ended(&mut self, peer: ServerId) {
+        self.links.handle_dial_ended(peer, self.now.steady_us);
+    }
+
+    /// Returns whether this connection is now the link. The other one is to be closed.
+    pub fn handle_new_link(&mut self, link: NewLink) -> bool {
+        let peer = link.peer;
+        self.upgrade.handle_peer_version(link.peer_newest_version);
+        if !self.links.would_keep(&link) {
+            return false;
+        }
+        self.handle_link_closed(peer);
+        self.links.insert(link, self.now.steady_us);
+        self.note_live_servers();
+        if let Some(&index) = self.store.state.synced_indexes.get(&peer)
+            && self.store.state.version >= ClusterVersion::V2
+        {
+            self.links.send(peer, PeerMessage::YouSynced { index, term: self.consensus.term() });
+        }
+        match self.consensus.leader() {
+            None if !self.is_halted() => self.consensus.campaign_soon(None, self.now.steady_us),
+            Some(leader) if leader == peer => self.resend(),
+            _ => {}
+        }
+        true
+    }
+
+    pub fn handle_link_closed(&mut self, peer: ServerId) {
+        if self.links.remove(peer) {
+            self.lease.forget_follower(peer);
+            self.agreement.forget(peer);
+            self.consensus.handle_link_down(peer, self.now.steady_us);
+            self.note_live_servers();
+        }
+    }
+
+    pub fn handle_link_input(&mut self, peer: ServerId, bytes: &[u8]) {
+        let mut messages = std::mem::take(&mut self.received);
+        let read = self.links.receive(peer, bytes, self.now.steady_us, &mut messages);
+        for message in messages.drain(..) {
+            self.handle_message(peer, message);
+        }
+        self.received = messages;
+        if read.is_err() {
+            self.close_link(peer, LinkFault::Malformed);
+        } else if self.links.is_receiving(peer) {
+            // Under cluster version 1 a heartbeat may be waiting behind that message.
+            self.consensus.handle_heard(peer);
+        }
+    }
+
+    /// The bytes to write to the peer's socket next.
+    pub fn link_output(&mut self, peer: ServerId) -> &[u8] {
+        self.links.output(peer, self.now.steady_us)
+    }
+
+    pub fn handle_link_sent(&mut self, peer: ServerId, bytes: usize) {
+        self.links.handle_sent(peer, bytes, self.now.steady_us);
+    }
+
+    fn close_link(&mut self, peer: ServerId, fault: LinkFault) {
+        self.handle_link_closed(peer);
+        self.output.closed_links.push((peer, fault));
+    }
+
+    pub(super) fn tend_links(&mut self) {
+        for (peer, fault) in self.links.tick(self.now.steady_us) {
+            self.close_link(peer, fault);
+        }
+        let mut members = self.all_members();
+        if members.is_empty() {
+            members.extend(self.settings.members.iter().map(|member| member.id));
+        }
+        self.output.dials.extend(self.links.poll_dials(&members, self.now.steady_us));
+        self.note_live_servers();
+    }
+
+    /// Those that the cluster should have, and those that Raft still has.
+    pub(super) fn all_members(&self) -> Vec<ServerId> {
+        let in_raft = self.consensus.applied();
+        let mut members: Vec<_> = self.store.state.members.iter().map(|member| member.id).collect();
+        members.extend(in_raft.voters.iter().chain(&in_raft.learners));
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+
+    fn note_live_servers(&mut self) {
+        self.live_servers.clear();
+        self.live_servers.push(self.settings.id);
+        self.live_servers.extend(self.links.live_peers(self.now.steady_us));
+    }
+
+    fn handle_message(&mut self, from: ServerId, message: PeerMessage) {
+        if self.is_halted() {
+            return;
+        }
         match message {
-            PeerMessage::Raft(message) => {
-                self.consensus.handle_message(from, message);
-                self.follow_leadership();
-            }
+            PeerMessage::Raft(message) => self.handle_raft_message(from, message),
             PeerMessage::Forward { batch, first_unapplied } => {
-                if self.consensus.applied().includes(from) {
-                    self.propose(&batch, first_unapplied);
-                }
+                self.handle_forward(from, batch, first_unapplied);
             }
             PeerMessage::Beat(beat) => self.handle_beat(from, beat),
             PeerMessage::Report(report) => self.handle_report(from, &report),
-            PeerMessage::Receipt(receipt) => self.handle_receipt(&receipt),
+            PeerMessage::Receipt(receipt) => self.handle_receipt(from, &receipt),
             PeerMessage::HandOver { to } if self.consensus.is_leader() => drop(self.hand_over(to)),
-            PeerMessage::HandOver { .. } | PeerMessage::YouSynced { .. } => {}
+            PeerMessage::HandOver { .. } => {}
+            PeerMessage::YouSynced { index, term } => {
+                if !self.forwarding.is_open && self.consensus.handle_you_synced(index, term) {
+                    self.health.is_old_copy = true;
+                }
+                self.follow_leadership();
+            }
         }
     }
 
-    pub fn handle_link_up(&mut self, peer: ServerId) {
-        match self.consensus.leader() {
-            None => self.consensus.campaign_soon(None, self.now.steady_us),
-            Some(leader) if leader == peer => self.resend(),
-            Some(_) => {}
+    fn handle_raft_message(&mut self, from: ServerId, message: Message) {
+        match message.kind {
+            // The candidate has been put back from an old copy, and is about to hear of it.
+            MessageKind::PreVote | MessageKind::Vote
+                if self.store.state.synced_indexes.get(&from) > Some(&message.index) =>
+            {
+                return;
+            }
+            // Raft would take it that appends were lost, when they are only slow, and send more.
+            MessageKind::HeartbeatResponse if self.links.is_backlogged(from) => {
+                return self.consensus.handle_heard(from);
+            }
+            _ => self.consensus.handle_message(from, message),
         }
-    }
-
-    pub fn handle_link_down(&mut self, peer: ServerId) {
-        self.lease.forget_follower(peer);
-        self.consensus.handle_link_down(peer, self.now.steady_us);
+        self.halt_if_forked();
+        self.follow_leadership();
     }
 
     /// Starts moving leadership to `to`, or to the best follower. False if there is none to try.
     pub fn hand_over(&mut self, to: Option<ServerId>) -> bool {
         let Some(leader) = self.consensus.leader() else { return false };
         if leader != self.settings.id {
-            self.output.messages.push((leader, PeerMessage::HandOver { to }));
+            self.links.send(leader, PeerMessage::HandOver { to });
             return true;
         }
-        let candidates = self
-            .lease
-            .live_followers(self.now.steady_us)
-            .filter(|&id| to.is_none_or(|to| to == id));
-        let heir = self.consensus.best_successor(candidates);
-        heir.inspect(|&heir| self.consensus.transfer_leadership(heir)).is_some()
-    }
-
-    pub(super) fn beat(&mut self) {
-        let beat = Beat { term: self.consensus.term(), sent_us: self.now.steady_us };
-        let members = self.consensus.applied();
-        self.lease.renew(self.settings.id, &members.voters, self.now.steady_us);
-        let followers =
-            members.voters.iter().chain(&members.learners).filter(|&&id| id != self.settings.id);
-        self.output.messages.extend(followers.map(|&id| (id, PeerMessage::Beat(beat.clone()))));
-    }
-
-    fn handle_beat(&mut self, from: ServerId, beat: Beat) {
-        if (self.consensus.leader(), self.consensus.term()) != (Some(from), beat.term) {
-            return;
-        }
-        self.lease.note_touches(self.clients.take_touched(), self.now.steady_us);
-        let (applied_index, digest) = self.digests.back().copied().unwrap_or_default();
-        let report = Report {
-            beat,
-            sent_us: self.now.steady_us,
-            touched: self.lease.unreported(),
-            is_unfit: self.consensus.is_joining(),
-            last_index: self.consensus.last_index(),
-            applied_index,
-            digest,
-        };
-        self.output.messages.push((from, PeerMessage::Report(report)));
-    }
-
-    fn handle_report(&mut self, from: ServerId, report: &Report) {
-        let now_us = self.now.steady_us;
-        let members = self.consensus.applied();
-        if !self.consensus.is_leader()
-            || report.beat.term != self.consensus.term()
-            || !members.includes(from)
-        {
-            return;
-        }
-        for &session in &report.touched {
-            self.expiry.touch(session, now_us);
-        }
-        self.lease.handle_report(from, report, now_us);
-        self.lease.renew(self.settings.id, &members.voters, now_us);
-        self.consensus.handle_follower_length(from, report.last_index);
-
-        let Some(lease_age_us) = self.lease.age_us(now_us) else { return };
-        let own = self.digests.binary_search_by_key(&report.applied_index, |&(index, _)| index);
-        let receipt = Receipt {
-            report_sent_us: report.sent_us,
-            lease_age_us,
-            committed_index: self.consensus.committed_index(),
-            digest_matches: own.ok().map(|place| self.digests[place].1 == report.digest),
-        };
-        self.output.messages.push((from, PeerMessage::Receipt(receipt)));
-    }
-
-    fn handle_receipt(&mut self, receipt: &Receipt) {
-        self.lease.handle_receipt(receipt, self.now.steady_us);
-        self.leader_committed_index = receipt.committed_index;
-        if let Some(matches) = receipt.digest_matches
-            && !std::mem::replace(&mut self.diverged, !matches)
-            && !matches
-        {
-            self.output.notices.push(Notice::Diverged { index: self.consensus.applied().index });
-        }
+        let candidates = self.live_followers().filter(|&id| to.is_none_or(|to| to == id));
+        let Some(successor) = self.consensus.best_successor(candidates) else { return false };
+        self.consensus.transfer_leadership(successor);
+        true
     }
 }

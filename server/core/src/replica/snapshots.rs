@@ -1,18 +1,22 @@
-//! When to take a snapshot, who waits for it, and taking one in from the leader.
+//! When to take a snapshot, how much log to keep on the disk behind it, and taking one in from the
+//! leader.
 
+use super::digests::Digests;
 use super::image::{self, Image};
 use super::{DiskTask, Replica};
+use crate::consensus::{Entry, Position};
 use crate::format::ClusterVersion;
-use crate::ids::{SECOND_US, ServerId};
+use crate::ids::ServerId;
 use crate::store::Store;
 use crate::store::node::NodeId;
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
-/// How long a follower that has been sent a snapshot gets to acknowledge it.
-const ACKNOWLEDGE_WITHIN_US: u64 = 5 * SECOND_US;
-const RETRY_AFTER_US: u64 = SECOND_US / 2;
 /// About what a log record and a stored node cost beside their data.
 const OVERHEAD_BYTES: u64 = 48;
+/// A follower that is catching up has log kept for it up to the larger of these: so many times
+/// `snapshot_after_bytes`, or so many times the size of a snapshot.
+const KEPT_LOG_IN_THRESHOLDS: u64 = 16;
+const KEPT_LOG_IN_SNAPSHOTS: u64 = 3;
 
 #[derive(Debug)]
 pub enum SnapshotPart {
@@ -27,33 +31,28 @@ pub enum SnapshotPart {
     End,
 }
 
-/// Send the newest saved snapshot, then call `handle_transfer_ended`.
-#[derive(Clone, Copy, Debug)]
-pub struct Transfer {
-    pub to: ServerId,
-    pub term: u64,
+/// Where a snapshot was taken, and the value of `Snapshots::log_bytes` there.
+struct Mark {
+    position: Position,
+    log_bytes: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
     Idle,
-    Capturing,
-    Saving,
-}
-
-enum Recipient {
-    Waiting { index: u64 },
-    Receiving,
-    Acknowledging { until_us: u64 },
+    Capturing(Mark),
+    Saving(Mark),
 }
 
 pub(super) struct Snapshots {
     progress: Progress,
-    saved_index: u64,
+    saved: Mark,
+    /// Earlier snapshots whose log is still kept for a follower, oldest first.
+    earlier: VecDeque<Mark>,
     wanted_index: u64,
-    saved_bytes: u64,
+    /// The size of the newest one, estimated.
+    size_bytes: u64,
+    /// Applied since this server started or last received a snapshot.
     log_bytes: u64,
-    recipients: BTreeMap<ServerId, Recipient>,
 }
 
 fn estimated_bytes(store: &Store) -> u64 {
@@ -61,14 +60,14 @@ fn estimated_bytes(store: &Store) -> u64 {
 }
 
 impl Snapshots {
-    pub fn new(saved_index: u64, store: &Store) -> Self {
+    pub fn new(position: Position, store: &Store) -> Self {
         Self {
             progress: Progress::Idle,
-            saved_index,
+            saved: Mark { position, log_bytes: 0 },
+            earlier: VecDeque::new(),
             wanted_index: 0,
-            saved_bytes: estimated_bytes(store),
+            size_bytes: estimated_bytes(store),
             log_bytes: 0,
-            recipients: BTreeMap::new(),
         }
     }
 
@@ -76,12 +75,12 @@ impl Snapshots {
         self.log_bytes += bytes as u64 + OVERHEAD_BYTES;
     }
 
-    pub fn want_for(&mut self, follower: ServerId, index: u64) {
-        self.wanted_index = index;
-        // One transfer at a time: Raft asks again if that one does not do.
-        if !matches!(self.recipients.get(&follower), Some(Recipient::Receiving)) {
-            self.recipients.insert(follower, Recipient::Waiting { index });
-        }
+    pub fn saved_position(&self) -> &Position {
+        &self.saved.position
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.progress, Progress::Idle)
     }
 }
 
@@ -93,18 +92,21 @@ impl Replica {
     }
 
     pub fn saved_snapshot_index(&self) -> u64 {
-        self.snapshots.saved_index
+        self.snapshots.saved.position.index
     }
 
     pub fn has_snapshot_part(&self) -> bool {
         let snapshots = &self.snapshots;
-        let threshold = self.settings.snapshot_after_bytes.max(snapshots.saved_bytes / 2);
+        let threshold_bytes = self.settings.snapshot_after_bytes.max(snapshots.size_bytes / 2);
         match snapshots.progress {
+            // The files may still be right, and a snapshot of a wrong state would replace them.
+            _ if self.is_halted() => false,
             Progress::Idle => {
-                snapshots.log_bytes > threshold || snapshots.wanted_index > snapshots.saved_index
+                snapshots.log_bytes - snapshots.saved.log_bytes > threshold_bytes
+                    || snapshots.wanted_index > self.saved_snapshot_index()
             }
-            Progress::Capturing => true,
-            Progress::Saving => false,
+            Progress::Capturing(_) => true,
+            Progress::Saving(_) => false,
         }
     }
 
@@ -113,58 +115,73 @@ impl Replica {
         if !self.has_snapshot_part() {
             return None;
         }
-        if self.snapshots.progress == Progress::Idle {
-            self.snapshots.progress = Progress::Capturing;
-            (self.snapshots.log_bytes, self.snapshots.saved_bytes) =
-                (0, estimated_bytes(&self.store));
-            let position = self.consensus.applied();
-            let block = image::first_block(position, &mut self.store, &self.monitor);
-            return Some(SnapshotPart::Begin {
-                index: position.index,
-                version: self.store.state.version,
-                block,
-            });
+        if self.snapshots.is_idle() {
+            let position = self.consensus.applied().clone();
+            let index = position.index;
+            let block = image::first_block(&position, &mut self.store, &self.monitor);
+            self.snapshots.size_bytes = estimated_bytes(&self.store);
+            self.snapshots.progress =
+                Progress::Capturing(Mark { position, log_bytes: self.snapshots.log_bytes });
+            return Some(SnapshotPart::Begin { index, version: self.store.state.version, block });
         }
-        Some(self.store.tree.next_block().map_or_else(
-            || {
-                self.snapshots.progress = Progress::Saving;
-                SnapshotPart::End
-            },
-            SnapshotPart::Block,
-        ))
+        if let Some(block) = self.store.tree.next_block() {
+            return Some(SnapshotPart::Block(block));
+        }
+        let progress = &mut self.snapshots.progress;
+        if let Progress::Capturing(mark) = std::mem::replace(progress, Progress::Idle) {
+            *progress = Progress::Saving(mark);
+        }
+        Some(SnapshotPart::End)
     }
 
     pub fn handle_snapshot_saved(&mut self, index: u64) {
-        self.snapshots.saved_index = self.snapshots.saved_index.max(index);
-        if self.snapshots.progress == Progress::Saving {
-            self.snapshots.progress = Progress::Idle;
+        let snapshots = &mut self.snapshots;
+        match std::mem::replace(&mut snapshots.progress, Progress::Idle) {
+            Progress::Saving(mark) if mark.position.index == index => {
+                snapshots.earlier.push_back(std::mem::replace(&mut snapshots.saved, mark));
+            }
+            // The leader's snapshot has overtaken that one.
+            progress => return snapshots.progress = progress,
         }
-        self.output.disk.push(DiskTask::Trim { through_index: index });
-        self.retry_transfers();
+        self.consensus.handle_snapshot_saved(index);
+        self.release_log();
+        // Even with no log to delete, there is the snapshot before this one.
+        self.trim_disk();
+        self.tend_transfers();
     }
 
-    pub fn handle_transfer_ended(&mut self, to: ServerId, delivered: bool) {
-        let until_us =
-            self.now.steady_us + if delivered { ACKNOWLEDGE_WITHIN_US } else { RETRY_AFTER_US };
-        self.snapshots.recipients.insert(to, Recipient::Acknowledging { until_us });
+    /// Lets go of the log that no follower needs any more, or that has grown past its limit.
+    /// Returns whether there was any.
+    pub(super) fn release_log(&mut self) -> bool {
+        if self.snapshots.earlier.is_empty() {
+            return false;
+        }
+        let is_catching_up = |id| self.links.is_up(id) && !self.is_transfer_postponed(id);
+        let needed_after = self.consensus.log_needed_after(is_catching_up).unwrap_or(u64::MAX);
+        let snapshots = &mut self.snapshots;
+        let most_bytes = (KEPT_LOG_IN_THRESHOLDS * self.settings.snapshot_after_bytes)
+            .max(KEPT_LOG_IN_SNAPSHOTS * snapshots.size_bytes);
+        let count_before = snapshots.earlier.len();
+        while let Some(oldest) = snapshots.earlier.front() {
+            let next = snapshots.earlier.get(1).unwrap_or(&snapshots.saved);
+            let is_needed = needed_after < next.position.index;
+            if is_needed && snapshots.log_bytes - oldest.log_bytes <= most_bytes {
+                break;
+            }
+            snapshots.earlier.pop_front();
+        }
+        snapshots.earlier.len() < count_before
     }
 
-    pub(super) fn retry_transfers(&mut self) {
-        let saved_index = self.snapshots.saved_index;
-        self.snapshots.recipients.retain(|&to, recipient| match *recipient {
-            Recipient::Receiving => true,
-            _ if !self.consensus.is_leader() || !self.consensus.awaits_snapshot(to) => false,
-            Recipient::Waiting { index } if index <= saved_index => {
-                self.output.transfers.push(Transfer { to, term: self.consensus.term() });
-                *recipient = Recipient::Receiving;
-                true
-            }
-            Recipient::Acknowledging { until_us } if until_us <= self.now.steady_us => {
-                self.consensus.give_up_snapshot(to);
-                false
-            }
-            Recipient::Waiting { .. } | Recipient::Acknowledging { .. } => true,
-        });
+    pub(super) fn trim_disk(&mut self) {
+        let oldest = self.snapshots.earlier.front().unwrap_or(&self.snapshots.saved);
+        self.consensus.release_log(oldest.position.index);
+        self.output.disk.push(DiskTask::Trim { through_index: oldest.position.index });
+    }
+
+    /// The answer to `DiskTask::Read`. No entries if the one at `index` could not be read.
+    pub fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
+        self.consensus.handle_log_read(index, entries);
     }
 
     /// Returns the image that is no longer needed, which may take a while to free: the old state
@@ -176,20 +193,26 @@ impl Replica {
         mut image: Image,
     ) -> (bool, Image) {
         // What Raft has queued belongs before the snapshot.
-        while self.consensus.has_work() {
+        while self.has_consensus_work() {
             self.advance();
         }
-        let taken = self.consensus.handle_snapshot(from, term, &image.position);
-        if taken {
+        let is_taken = !self.is_halted()
+            && image.version() <= self.settings.newest_version
+            && self.consensus.handle_snapshot(from, term, &image.position);
+        self.halt_if_forked();
+        if is_taken {
             std::mem::swap(&mut self.store, &mut image.store);
             std::mem::swap(&mut self.monitor, &mut image.monitor);
-            self.snapshots = Snapshots::new(image.position.index, &self.store);
-            self.digests.clear();
+            self.snapshots = Snapshots::new(image.position.clone(), &self.store);
+            self.digests = Digests::new(image.position.index, self.store.digest());
             self.output.disk.push(DiskTask::Install);
-            self.restart_stream();
+            self.reopen_outbox();
+            self.follow_version();
         }
         self.follow_leadership();
-        self.advance();
-        (taken, image)
+        if self.has_consensus_work() {
+            self.advance();
+        }
+        (is_taken, image)
     }
 }

@@ -5,6 +5,7 @@ use crate::bootstrap::BootstrapState;
 use crate::clients::{Clients, Context};
 use crate::format::ClusterVersion;
 use crate::ids::ServerId;
+use crate::links::Links;
 use crate::observe::Monitor;
 use crate::observe::report::{Reporter, SessionFacts, is_near_expiry};
 use crate::store::Store;
@@ -41,6 +42,10 @@ impl Replica {
         &self.clients
     }
 
+    pub fn links(&self) -> &Links {
+        &self.links
+    }
+
     pub fn leader(&self) -> Option<ServerId> {
         self.consensus.leader()
     }
@@ -61,16 +66,6 @@ impl Replica {
         &self.consensus.applied().voters
     }
 
-    /// Whether the server still votes although it has been removed or made an observer.
-    pub fn is_leaving(&self, id: ServerId) -> bool {
-        let wanted = self.store.state.members.get(id);
-        self.voters().contains(&id) && wanted.is_none_or(|member| member.observer)
-    }
-
-    pub fn has_diverged(&self) -> bool {
-        self.diverged
-    }
-
     pub fn lag_entries(&self) -> u64 {
         self.leader_committed_index.max(self.consensus.committed_index()) - self.applied_index()
     }
@@ -83,17 +78,11 @@ impl Replica {
         // A lone voter is its own quorum, however long it was frozen.
         let alone = self.consensus.is_leader() && self.voters() == [self.settings.id];
         let age_us = if alone { Some(0) } else { self.lease.age_us(self.now.steady_us) };
-        age_us.filter(|_| self.stream.is_open)
+        age_us.filter(|_| self.forwarding.is_open && !self.is_halted() && !self.is_left_behind())
     }
 
     fn context(&self) -> Context<'_> {
-        Context {
-            store: &self.store,
-            now: self.now,
-            lease_age_us: self.lease_age_us(),
-            voters: &self.consensus.applied().voters,
-            live_servers: &self.consensus.applied().voters,
-        }
+        context!(self)
     }
 
     pub fn is_serving(&self) -> bool {
@@ -119,8 +108,9 @@ impl Replica {
         }
     }
 
+    /// The one that is applied and that its files bear.
     pub fn cluster_version(&self) -> ClusterVersion {
-        self.store.state.version
+        self.store.state.version.min(self.upgrade.saved_version)
     }
 
     pub fn bootstrap_state(&self) -> BootstrapState {

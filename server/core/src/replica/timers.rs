@@ -2,9 +2,9 @@
 
 use super::Replica;
 use crate::clients::watches::WatchKind;
-use crate::consensus::TICK_US;
-use crate::ids::{MILLISECOND_US, Now, SECOND_US};
+use crate::ids::{MILLISECOND_US, Now};
 use crate::store::command::Control;
+use crate::timing::{EXPIRY_LEASE_AGE_US, TICK_US};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ const MAX_WATCHED_LOCKS: usize = 16_384;
 
 pub(super) struct Timers {
     pub next_tick_us: u64,
+    pub is_first_beat_due: bool,
     ticks: u64,
     swept_us: u64,
     /// Lock nodes that this server's clients watch.
@@ -29,6 +30,7 @@ impl Timers {
         let (next_tick_us, swept_us) = (now.steady_us + TICK_US, now.steady_us);
         Self {
             next_tick_us,
+            is_first_beat_due: false,
             ticks: 0,
             swept_us,
             watched_locks: BTreeSet::new(),
@@ -46,16 +48,23 @@ impl Replica {
         self.timers.ticks += 1;
         let slow = self.timers.ticks.is_multiple_of(SLOW_TICKS);
 
-        self.consensus.tick();
+        self.tend_links();
+        if !self.is_halted() {
+            self.consensus.tick();
+        }
         self.follow_leadership();
+        self.watch_progress();
         self.resend_if_stuck();
-        self.retry_transfers();
+        self.tend_transfers();
+        if self.release_log() {
+            self.trim_disk();
+        }
         if self.consensus.is_leader() {
             self.beat();
         }
         let (clients, context) = self.clients_mut();
         clients.uncork(context.now);
-        if slow || context.lease_age_us.is_some_and(|age_us| age_us > 2 * TICK_US) {
+        if slow || context.lease_age_us.is_none_or(|age_us| age_us > 2 * TICK_US) {
             clients.sweep(context);
         }
         if self.consensus.is_leader() {
@@ -75,11 +84,11 @@ impl Replica {
             self.expiry.touch(session, now_us);
         }
         // Until then the state may lag behind the log, and nothing can be proposed.
-        if !self.stream.is_open || self.consensus.applied().term != self.consensus.term() {
+        if !self.forwarding.is_open || self.consensus.applied().term != self.consensus.term() {
             return;
         }
         self.approach_members();
-        if self.lease_age_us().is_some_and(|age_us| age_us < SECOND_US) {
+        if self.lease_age_us().is_some_and(|age_us| age_us < EXPIRY_LEASE_AGE_US) {
             self.expire();
         }
         if self.clients.outbox.is_full() {
@@ -89,6 +98,9 @@ impl Replica {
             self.sweep_nodes();
         }
         self.configure();
+        if slow {
+            self.record_synced_indexes();
+        }
         if slow && self.monitor.has_idle_waiters(self.now.unix_us) {
             self.clients.outbox.control(Control::ForgetIdleWaiters);
         }
@@ -101,15 +113,6 @@ impl Replica {
         if self.consensus.is_leader() && self.store.state.settings != self.settings.shared {
             self.clients.outbox.control(Control::Configure(self.settings.shared.clone()));
         }
-    }
-
-    fn approach_members(&mut self) {
-        let members = &self.store.state.members;
-        let voters: Vec<_> = members.voters().collect();
-        let observers: Vec<_> = members.iter().filter(|m| m.observer).map(|m| m.id).collect();
-        let live: Vec<_> =
-            self.lease.live_followers(self.now.steady_us).chain([self.settings.id]).collect();
-        self.consensus.approach(&voters, &observers, &live);
     }
 
     fn expire(&mut self) {

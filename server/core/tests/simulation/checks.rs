@@ -1,8 +1,10 @@
 //! The guarantees, each judged apart from the code that keeps it.
 
 use crate::client::{Client, Lock};
+use crate::model;
 use crate::wire::KEYS;
 use crate::world::World;
+use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{ServerId, SessionId, Zxid};
 use paddock_core::replica::Replica;
 use porcupine_rs::{Model, Operation};
@@ -56,6 +58,13 @@ impl Model for Register {
 #[derive(Default)]
 pub struct Checks {
     histories: [Vec<Operation<Register>>; KEYS.len()],
+    pub model: model::Model,
+    /// The last applied index at which each server was checked.
+    pub checked_indexes: BTreeMap<ServerId, u64>,
+    /// The zxid that each of the model's transactions was seen to have.
+    zxids: BTreeMap<u64, i64>,
+    /// When each highest zxid so far reached a client.
+    acknowledged: Vec<(u64, Zxid)>,
     digests: BTreeMap<u64, u64>,
     leaders: BTreeMap<u64, ServerId>,
     tokens: BTreeSet<i64>,
@@ -86,6 +95,29 @@ impl Checks {
             digest,
             "replicas differ at {index}"
         );
+    }
+
+    pub fn check_zxid_of(&mut self, transaction: u64, zxid: i64) {
+        assert_eq!(*self.zxids.entry(transaction).or_insert(zxid), zxid, "a write has two zxids");
+        let before = self.zxids.range(..transaction).next_back().map(|(_, &zxid)| zxid);
+        let after = self.zxids.range(transaction + 1..).next().map(|(_, &zxid)| zxid);
+        assert!(before < Some(zxid) && after.is_none_or(|after| zxid < after), "zxids fall");
+    }
+
+    /// Of anything that is written to a disk or sent to a peer.
+    pub fn check_written_version(&self, version: ClusterVersion) {
+        assert!(version <= self.model.version, "version {version} is in use before its finalize");
+    }
+
+    pub fn note_acknowledged(&mut self, zxid: Zxid, now_us: u64) {
+        if self.acknowledged.last().is_none_or(|&(_, highest)| zxid > highest) {
+            self.acknowledged.push((now_us, zxid));
+        }
+    }
+
+    pub fn acknowledged_before(&self, time_us: u64) -> Zxid {
+        let earlier = self.acknowledged.partition_point(|&(at_us, _)| at_us < time_us);
+        self.acknowledged[..earlier].last().map_or(Zxid(0), |&(_, zxid)| zxid)
     }
 
     pub fn check_leader(&mut self, term: u64, leader: ServerId) {

@@ -1,13 +1,15 @@
 //! A client that keeps its session as ZooKeeper's own does, and writes, reads, watches and locks.
 
 use crate::checks::{Access, Effect, Sight};
+use crate::model::Answer;
 use crate::wire::{self, KEYS, Request};
 use crate::world::{Event, SERVERS, World};
+use crate::writes;
 use fastrand::Rng;
-use paddock_core::ids::{MILLISECOND_US, SessionId};
-use paddock_core::wire::ErrorCode;
+use paddock_core::ids::{MILLISECOND_US, SessionId, Zxid};
 use paddock_core::wire::handshake::Grant;
 use paddock_core::wire::jute::Reader;
+use paddock_core::wire::{ErrorCode, Op};
 use std::collections::VecDeque;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,6 +44,7 @@ pub struct Client {
     has_keys: bool,
     sight: Sight,
     last_reads: usize,
+    last_sequential: String,
 }
 
 impl Client {
@@ -92,7 +95,7 @@ impl World {
             client.sight.versions[key],
         );
         let synced = |key, watch| Request::Get { key, watch, synced_us: Some(self.now_us) };
-        let requests = match self.dice.u8(..8) {
+        let requests = match self.dice.u8(..12) {
             _ if client.in_flight.len() > 3
                 || (!client.has_keys && !client.in_flight.is_empty()) =>
             {
@@ -109,6 +112,10 @@ impl World {
             5 => {
                 let get = Request::Get { key, watch: false, synced_us: None };
                 vec![get.clone(), Request::Set { key, value, expected: -1 }, get]
+            }
+            6..10 => {
+                let (op, body) = writes::random_write(&mut self.dice, &client.last_sequential);
+                vec![Request::Write(op, body)]
             }
             _ => match std::mem::replace(&mut self.clients[index].lock, Lock::Asking) {
                 Lock::Asking => return,
@@ -180,6 +187,9 @@ impl World {
         let keys = (0..KEYS.len()).filter(|&key| client.sight.watched[key].is_some()).collect();
         let seen = client.sight.zxid;
         self.request(index, Request::SetWatches { seen, keys });
+        if index > 0 {
+            self.request(index, Request::Authenticate { user: index % 2 });
+        }
     }
 
     fn handle_frame(&mut self, index: usize, mut frame: Reader) {
@@ -193,10 +203,20 @@ impl World {
         }
         let (awaited, request, sent_us) = client.in_flight.pop_front().expect("a reply to nothing");
         assert_eq!(xid, awaited, "replies are out of order");
+        let op = request.op();
+        if op == Op::Auth {
+            return assert_eq!(error, 0);
+        }
         client.sight.check_zxid(zxid);
+        self.checks.note_acknowledged(Zxid(zxid), self.now_us);
+        if op.is_logged() {
+            self.check_answer(index, op, writes::read_answer(op, error, frame));
+        }
+        let client = &mut self.clients[index];
         let is = |code: ErrorCode| error == code as i32;
         match request {
             Request::Ping | Request::Sync | Request::SetWatches { .. } => assert_eq!(error, 0),
+            Request::Write(..) | Request::Authenticate { .. } => {}
             Request::MakeKey(key) => client.has_keys = key + 1 == KEYS.len(),
             Request::Set { key, value, expected } => {
                 assert!(error == 0 || is(ErrorCode::BadVersion), "a write failed with {error}");
@@ -231,6 +251,25 @@ impl World {
                 client.lock = Lock::Free;
             }
             Request::Lock | Request::FindHolder => client.lock = Lock::Free,
+        }
+    }
+
+    fn check_answer(&mut self, index: usize, op: Op, answer: Answer) {
+        let client = &mut self.clients[index];
+        let pipe = &self.pipes[client.pipe.unwrap()];
+        let on = pipe.known_as;
+        let expected =
+            self.checks.model.take_answer(client.grant.session.0, pipe.server, on.slot, on.serial);
+        assert_eq!(answer, expected, "the answer to {op:?} differs from the model's");
+        if let Some(path) = answer.created.iter().find(|path| path.contains("/s-")) {
+            client.last_sequential = path.clone();
+            self.count("sequential nodes");
+        }
+        if answer.error == ErrorCode::NoAuth as i32 {
+            self.count("refusals by an ACL");
+        }
+        if op == Op::Multi && answer.op_errors.is_empty() {
+            self.count("multis");
         }
     }
 

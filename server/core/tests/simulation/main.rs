@@ -2,17 +2,42 @@
 //!
 //! `SEEDS=17` replays one run, and `SEEDS=0..10000` makes many.
 
+mod bootstrap;
 mod checks;
 mod client;
 mod disk;
 mod faults;
+mod model;
 mod network;
+mod replica_checks;
+mod scenarios;
 mod server;
 mod wire;
 mod world;
+mod writes;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use world::{Summary, World};
+
+const MUST_HAPPEN: [&str; 17] = [
+    "writes",
+    "events",
+    "locks",
+    "expiries",
+    "snapshots taken",
+    "member changes",
+    "multis",
+    "sequential nodes",
+    "refusals by an ACL",
+    "hung disks",
+    "lost disks",
+    "old copies",
+    "reads of the log",
+    "fragments",
+    "upgrades",
+    "downgrades",
+    "finalizes",
+];
 
 fn seeds() -> std::ops::Range<u64> {
     let text = std::env::var("SEEDS").unwrap_or("0..300".into());
@@ -45,8 +70,9 @@ fn every_guarantee_holds_under_faults() {
     }
     println!("{total:#?}");
     if seeds.count() >= 100 {
-        let needed = ["writes", "events", "locks", "expiries", "snapshots taken", "member changes"];
-        assert!(needed.iter().all(|what| total.contains_key(what)), "too little happened");
+        for what in MUST_HAPPEN {
+            assert!(total.contains_key(what), "there were no {what}");
+        }
     }
 }
 

@@ -1,21 +1,28 @@
 //! What the real driver does for a replica, in simulated time.
 
 use crate::disk::{Disk, Done, Snapshot, Task};
-use crate::world::{SERVERS, World};
+use crate::network::{Packet, Pipe};
+use crate::world::{Event, World};
 use fastrand::Rng;
+use paddock_core::bootstrap::BootstrapState;
+use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{MILLISECOND_US, Now, SECOND_US, ServerId};
 use paddock_core::observe::record::Record;
-use paddock_core::replica::{DiskTask, Image, Notice, PeerMessage, Replica, ReplicaSettings};
+use paddock_core::replica::{DiskTask, Fault, Halt, Notice, Replica, ReplicaSettings};
 use paddock_core::replica::{SnapshotPart, Transfer};
+use paddock_core::store::command::Settings;
 use paddock_core::store::members::Member;
 use paddock_core::store::session::EndReason;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub const QUICK_SYNC_US: u64 = 2 * MILLISECOND_US;
 
 pub enum Input {
     Wake,
     Thaw,
-    Message(ServerId, PeerMessage),
-    LinkUp(ServerId),
-    LinkDown(ServerId),
+    Packet { wire: usize, side: usize, packet: Packet },
+    DialTimeout(usize),
     Connect(usize),
     Bytes(usize, Vec<u8>),
     Synced { tasks: usize },
@@ -25,16 +32,28 @@ pub enum Input {
 
 pub struct Server {
     pub replica: Option<Replica>,
+    /// Set while it runs without data, in place of a replica.
+    pub bootstrap_state: Option<BootstrapState>,
+    pub settings: ReplicaSettings,
     pub boot: u32,
+    /// A machine without power does not even refuse connections.
+    pub has_power: bool,
+    /// The wire of each link, and which end of it this is.
+    pub sockets: BTreeMap<ServerId, (usize, usize)>,
     pub disk: Disk,
+    /// It had synced this far before its data was put back from a copy.
+    pub restored_below: u64,
+    pub down_until_us: u64,
     pub sync_us: u64,
+    /// No sync that begins before then ends before then.
+    pub disk_hangs_until_us: u64,
+    /// When the sync in progress began, or the server last thawed if that is later.
+    pub syncing_since_us: Option<u64>,
     /// What has arrived since it was frozen.
     pub frozen: Option<Vec<Input>>,
     /// What its clocks read at time 0.
     pub origin: Now,
-    settings: ReplicaSettings,
     wake_us: u64,
-    is_syncing: bool,
     saving: Snapshot,
     incoming: Snapshot,
 }
@@ -44,44 +63,45 @@ pub fn member(id: ServerId, observer: bool) -> Member {
 }
 
 impl Server {
-    pub fn new(id: ServerId, founders: u64, dice: &mut Rng) -> Self {
-        let members: Vec<_> = (0..SERVERS).map(|id| member(id, false)).collect();
-        let mut disk = Disk::default();
-        match id < founders {
-            true => {
-                disk.snapshot =
-                    Snapshot::of(Image::default().bootstrap(&members[..founders as usize]))
-            }
-            false => disk.hard_state.joining = true,
-        }
+    /// Its config lists the first members, and itself.
+    pub fn new(id: ServerId, first_members: u64, dice: &mut Rng) -> Self {
+        let ids = (0..first_members).chain((id >= first_members).then_some(id));
         let settings = ReplicaSettings {
             id,
-            members,
-            client_address: String::new(),
-            newest_version: paddock_core::format::ClusterVersion::NEWEST,
+            members: ids.map(|id| member(id, false)).collect(),
+            client_address: "0.0.0.0:2181".into(),
+            newest_version: ClusterVersion::NEWEST,
             clients: Default::default(),
-            shared: Default::default(),
+            shared: Settings { ttl_nodes: true, ..Settings::default() },
             sweep_interval_us: SECOND_US,
             exports_spans: dice.bool(),
             audits: false,
             snapshot_after_bytes: dice.u64(2_000..40_000),
             retained_log_bytes: dice.usize(5_000..400_000),
         };
-        let origin = Now { steady_us: dice.u64(1 << 30..1 << 40), unix_us: 1 << 50 };
-        let (replica, boot, frozen, wake_us, is_syncing, saving, incoming) = Default::default();
         Self {
-            replica,
-            boot,
-            disk,
-            sync_us: 2000,
-            frozen,
-            origin,
+            replica: None,
+            bootstrap_state: None,
             settings,
-            wake_us,
-            is_syncing,
-            saving,
-            incoming,
+            boot: 0,
+            has_power: true,
+            sockets: BTreeMap::new(),
+            disk: Disk::default(),
+            restored_below: 0,
+            down_until_us: 0,
+            sync_us: QUICK_SYNC_US,
+            disk_hangs_until_us: 0,
+            syncing_since_us: None,
+            frozen: None,
+            origin: Now { steady_us: dice.u64(1 << 30..1 << 40), unix_us: 1 << 50 },
+            wake_us: 0,
+            saving: Snapshot::default(),
+            incoming: Snapshot::default(),
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.replica.is_some() || self.bootstrap_state.is_some()
     }
 
     fn clock(&self, now_us: u64) -> Now {
@@ -92,36 +112,50 @@ impl Server {
 impl World {
     pub fn start(&mut self, id: ServerId) {
         let server = &mut self.servers[id as usize];
-        if server.replica.is_some() {
+        if server.is_running() || self.now_us < server.down_until_us {
             return;
         }
-        let ((image, log), now) = (server.disk.recover(), server.clock(self.now_us));
+        server.boot += 1;
+        server.has_power = true;
+        if !server.disk.has_data {
+            server.bootstrap_state = Some(BootstrapState::Preparing);
+            return self.survey_peers(id);
+        }
+        // An older program refuses these files, and its operator then upgrades it.
+        server.settings.newest_version = server.settings.newest_version.max(server.disk.version);
+        let (image, log) = server.disk.recover();
         let secret = std::array::from_fn(|_| self.dice.u8(..));
+        let now = server.clock(self.now_us);
         server.replica =
             Some(Replica::new(server.settings.clone(), image, log, secret, now).unwrap());
-        (server.boot, server.wake_us, server.is_syncing) = (server.boot + 1, 0, false);
-        for peer in (0..SERVERS).filter(|&peer| peer != id) {
-            self.tell(peer, MILLISECOND_US, Input::LinkUp(id));
-            self.tell(id, MILLISECOND_US, Input::LinkUp(peer));
-        }
+        server.wake_us = 0;
+        self.step(id);
+        self.check_tree(id);
     }
 
     /// A process that is killed closes its sockets; a machine that loses power says nothing.
-    pub fn crash(&mut self, id: ServerId, closes_sockets: bool) {
+    pub fn crash(&mut self, id: ServerId, keeps_power: bool) {
         let server = &mut self.servers[id as usize];
         server.disk.sync(self.dice.usize(..=server.disk.unsynced.len()) / 2);
         server.disk.unsynced.clear();
-        (server.replica, server.frozen, server.boot) = (None, None, server.boot + 1);
+        server.replica = None;
+        server.bootstrap_state = None;
+        server.frozen = None;
+        server.syncing_since_us = None;
+        server.boot += 1;
+        server.has_power = keeps_power;
+        for (wire, side) in std::mem::take(&mut server.sockets).into_values() {
+            if keeps_power {
+                self.close_wire(wire, side);
+            }
+        }
         for pipe in 0..self.pipes.len() {
             if self.pipes[pipe].server == id
                 && self.pipes[pipe].connection.take().is_some()
-                && closes_sockets
+                && keeps_power
             {
                 self.send_to_client(pipe, Vec::new());
             }
-        }
-        for peer in (0..SERVERS).filter(|_| closes_sockets) {
-            self.tell(peer, 400, Input::LinkDown(id));
         }
     }
 
@@ -130,13 +164,16 @@ impl World {
         let now = server.clock(self.now_us);
         let Some(replica) = server.replica.as_mut().filter(|_| server.boot == boot) else { return };
         let inputs = match (input, &mut server.frozen) {
-            (Input::Thaw, frozen) => frozen.take().unwrap_or_default(),
+            (Input::Thaw, frozen) => {
+                server.syncing_since_us = server.syncing_since_us.map(|_| self.now_us);
+                frozen.take().unwrap_or_default()
+            }
             (input, Some(waiting)) => return waiting.push(input),
             (input, None) => vec![input],
         };
         replica.handle_time(now);
         inputs.into_iter().for_each(|input| self.feed(id, input));
-        self.turn(id);
+        self.step(id);
     }
 
     fn feed(&mut self, id: ServerId, input: Input) {
@@ -144,17 +181,17 @@ impl World {
         let replica = server.replica.as_mut().unwrap();
         match input {
             Input::Wake | Input::Thaw => {}
-            Input::Message(from, message) => replica.handle_message(from, message),
-            Input::LinkUp(peer) => replica.handle_link_up(peer),
-            Input::LinkDown(peer) => replica.handle_link_down(peer),
+            Input::Packet { wire, side, packet } => self.handle_packet(wire, side, packet),
+            Input::DialTimeout(wire) => self.handle_dial_timeout(wire),
             Input::Connect(pipe) => {
                 let (clients, context) = replica.clients_mut();
                 let connection = clients.handle_connect(([10, 0, 0, 1], 1).into(), context.now);
                 self.pipes[pipe].connection = Some(connection);
+                self.pipes[pipe].known_as = connection;
             }
             Input::Bytes(pipe, bytes) => {
-                let ((clients, context), open) =
-                    (replica.clients_mut(), &mut self.pipes[pipe].connection);
+                let (clients, context) = replica.clients_mut();
+                let open = &mut self.pipes[pipe].connection;
                 match *open {
                     Some(_) if bytes.is_empty() => {
                         clients.handle_disconnect(open.take().unwrap(), context)
@@ -164,11 +201,13 @@ impl World {
                 }
             }
             Input::Synced { tasks } => {
-                server.is_syncing = false;
+                server.syncing_since_us = None;
                 for done in server.disk.sync(tasks) {
                     match done {
                         Done::Synced(number) => replica.handle_synced(number),
                         Done::Saved(index) => replica.handle_snapshot_saved(index),
+                        Done::VersionSaved(version) => replica.handle_version_saved(version),
+                        Done::Read(index, entries) => replica.handle_log_read(index, entries),
                     }
                 }
             }
@@ -176,6 +215,7 @@ impl World {
                 if replica.handle_snapshot(from, term, snapshot.load()).0 {
                     server.incoming = snapshot;
                     self.write_to_disk(id);
+                    self.check_tree(id);
                     self.count("snapshots taken");
                 }
             }
@@ -183,24 +223,23 @@ impl World {
         }
     }
 
-    fn turn(&mut self, id: ServerId) {
+    fn step(&mut self, id: ServerId) {
         self.replica(id).step();
+        self.check_replica(id);
         self.write_to_disk(id);
+        self.send_to_peers(id);
         let output = std::mem::take(&mut self.replica(id).output);
-        output.messages.into_iter().for_each(|(to, message)| self.send_to_peer(id, to, message));
+        output.dials.into_iter().for_each(|peer| self.dial(id, peer));
         output.transfers.into_iter().for_each(|transfer| self.transfer(id, transfer));
         self.answer_clients(id);
 
-        self.checks.check_agreement(self.servers[id as usize].replica.as_ref().unwrap());
         for notice in output.notices {
             match notice {
                 Notice::Leader { leader: Some(leader), term } => {
                     self.checks.check_leader(term, leader)
                 }
-                Notice::Administered { result: Ok(()), .. } => self.count("member changes"),
-                Notice::Diverged { .. } | Notice::Unreadable { .. } => {
-                    panic!("server {id}: {notice:?}")
-                }
+                Notice::Administered { result: Ok(()), ticket: 1 } => self.count("member changes"),
+                Notice::Administered { result: Ok(()), ticket: 2 } => self.count("finalizes"),
                 _ => {}
             }
         }
@@ -212,7 +251,18 @@ impl World {
                 self.check_expiry(ended.id);
             }
         }
+        let is_old = self.replica(id).settings().newest_version < self.checks.model.version;
+        match self.replica(id).fault() {
+            Some(Fault::Halted(Halt::Unreadable)) if is_old => self.after(0, Event::Upgrade(id)),
+            Some(fault @ (Fault::Halted(_) | Fault::Disputed { .. })) => {
+                panic!("server {id}: {fault:?}")
+            }
+            _ => {}
+        }
+        self.schedule_wake(id);
+    }
 
+    fn schedule_wake(&mut self, id: ServerId) {
         let server = &mut self.servers[id as usize];
         let replica = server.replica.as_ref().unwrap();
         let is_busy = replica.has_snapshot_part() || replica.clients().has_dirty();
@@ -229,35 +279,50 @@ impl World {
     }
 
     fn write_to_disk(&mut self, id: ServerId) {
-        let server = &mut self.servers[id as usize];
-        let (replica, unsynced) = (server.replica.as_mut().unwrap(), &mut server.disk.unsynced);
-        unsynced.extend(replica.output.disk.drain(..).filter_map(|task| {
-            Some(match task {
+        self.update_model(id);
+        for task in std::mem::take(&mut self.replica(id).output.disk) {
+            let task = match task {
                 DiskTask::Append(write) => Task::Append(write),
-                DiskTask::Install => Task::Install(std::mem::take(&mut server.incoming)),
-                _ => return None,
-            })
-        }));
-        match replica.poll_snapshot_part() {
+                DiskTask::Install => {
+                    Task::Install(std::mem::take(&mut self.servers[id as usize].incoming))
+                }
+                DiskTask::SetVersion(version) => {
+                    self.checks.check_written_version(version);
+                    Task::SetVersion(version)
+                }
+                DiskTask::Trim { through_index } => Task::Trim { through_index },
+                DiskTask::Read { index, .. } => {
+                    self.count("reads of the log");
+                    Task::Read { index }
+                }
+            };
+            self.servers[id as usize].disk.unsynced.push_back(task);
+        }
+        let server = &mut self.servers[id as usize];
+        let unsynced = &mut server.disk.unsynced;
+        match server.replica.as_mut().unwrap().poll_snapshot_part() {
             Some(SnapshotPart::Begin { index, version, block }) => {
-                server.saving = Snapshot { index, version, blocks: vec![block] }
+                self.checks.check_written_version(version);
+                server.saving = Snapshot { index, version, blocks: Rc::new(vec![block]) }
             }
-            Some(SnapshotPart::Block(block)) => server.saving.blocks.push(block),
+            Some(SnapshotPart::Block(block)) => Rc::make_mut(&mut server.saving.blocks).push(block),
             Some(SnapshotPart::End) => {
                 unsynced.push_back(Task::Save(std::mem::take(&mut server.saving)))
             }
             None => {}
         }
-        if !unsynced.is_empty() && !std::mem::replace(&mut server.is_syncing, true) {
-            let (tasks, delay_us) = (unsynced.len(), self.dice.u64(100..server.sync_us));
+        if !unsynced.is_empty() && server.syncing_since_us.is_none() {
+            server.syncing_since_us = Some(self.now_us);
+            let tasks = unsynced.len();
+            let hang_us = server.disk_hangs_until_us.saturating_sub(self.now_us);
+            let delay_us = hang_us + self.dice.u64(100..server.sync_us);
             self.tell(id, delay_us, Input::Synced { tasks });
         }
     }
 
     fn transfer(&mut self, from: ServerId, Transfer { to, term }: Transfer) {
-        let delay_us = self.dice.u64(..300 * MILLISECOND_US);
-        let is_up = self.servers[to as usize].replica.is_some();
-        let delivered = is_up && !self.network.blocked.contains(&(from, to));
+        let delay_us = self.dice.u64(..self.plan.longest_transfer_us) + 4 * self.network.delay_us;
+        let delivered = self.servers[to as usize].replica.is_some() && self.can_talk(from, to);
         if delivered {
             let snapshot = self.servers[from as usize].disk.snapshot.clone();
             self.tell(to, delay_us, Input::Snapshot { from, term, snapshot });
@@ -266,13 +331,12 @@ impl World {
     }
 
     fn answer_clients(&mut self, id: ServerId) {
-        let (mut dirty, mut replies) = (Vec::new(), Vec::new());
+        let mut dirty = Vec::new();
+        let mut replies = Vec::new();
         let (clients, context) = self.servers[id as usize].replica.as_mut().unwrap().clients_mut();
         clients.take_dirty(&mut dirty);
         for connection in dirty {
-            let is_it = |pipe: &crate::network::Pipe| {
-                pipe.server == id && pipe.connection == Some(connection)
-            };
+            let is_it = |pipe: &Pipe| pipe.server == id && pipe.connection == Some(connection);
             let pipe = self.pipes.iter().rposition(is_it).unwrap();
             let bytes = clients.output(connection).to_vec();
             if !bytes.is_empty() {

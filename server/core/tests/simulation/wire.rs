@@ -32,6 +32,11 @@ pub enum Request {
     Lock,
     FindHolder,
     Unlock,
+    Authenticate {
+        user: usize,
+    },
+    /// Judged only by the model.
+    Write(Op, Vec<u8>),
 }
 
 pub fn handshake(grant: &Grant, timeout_ms: u32, seen: Zxid) -> Vec<u8> {
@@ -80,6 +85,10 @@ impl Request {
         out
     }
 
+    pub fn op(&self) -> Op {
+        self.put_body(&mut Vec::new())
+    }
+
     fn put_body(&self, out: &mut Vec<u8>) -> Op {
         let mut at = |path: &str, rest: &[u8], op| {
             out.put_bytes(path.as_bytes());
@@ -88,6 +97,16 @@ impl Request {
         };
         match *self {
             Self::Ping => Op::Ping,
+            Self::Write(op, ref body) => {
+                out.extend(body);
+                op
+            }
+            Self::Authenticate { user } => {
+                out.put_int(0);
+                out.put_bytes(b"digest");
+                out.put_bytes(format!("user{user}:secret").as_bytes());
+                Op::Auth
+            }
             Self::Sync => at("/", &[], Op::Sync),
             Self::Get { key, watch, .. } => at(KEYS[key], &[watch.into()], Op::GetData),
             Self::FindHolder => at(LOCK, &[0], Op::Exists),

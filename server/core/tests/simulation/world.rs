@@ -2,10 +2,13 @@
 
 use crate::checks::Checks;
 use crate::client::Client;
-use crate::network::{Network, Pipe};
+use crate::disk::Disk;
+use crate::network::{Network, Packet, Pipe};
 use crate::server::{Input, Server};
 use fastrand::Rng;
-use paddock_core::ids::{SECOND_US, ServerId};
+use paddock_core::bootstrap::Step;
+use paddock_core::format::ClusterVersion;
+use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use std::collections::BTreeMap;
 
 pub const SERVERS: u64 = 6;
@@ -25,6 +28,18 @@ pub enum Event {
         input: Input,
     },
     Start(ServerId),
+    Upgrade(ServerId),
+    BootstrapStep {
+        id: ServerId,
+        boot: u32,
+        step: Step,
+    },
+    /// It arrives at that side of the wire.
+    Packet {
+        wire: usize,
+        side: usize,
+        packet: Packet,
+    },
     /// No bytes is a close.
     Reply {
         pipe: usize,
@@ -34,7 +49,30 @@ pub enum Event {
     Fault,
 }
 
+/// What stays the same through a run.
+pub struct Plan {
+    pub first_members: u64,
+    pub changes_members: bool,
+    /// Some servers run a program that speaks only cluster version 1.
+    pub mixes_versions: bool,
+    pub waits_for_all_voters: bool,
+    pub longest_transfer_us: u64,
+}
+
+impl Plan {
+    pub fn calm(first_members: u64) -> Self {
+        Self {
+            first_members,
+            changes_members: false,
+            mixes_versions: false,
+            waits_for_all_voters: false,
+            longest_transfer_us: 300 * MILLISECOND_US,
+        }
+    }
+}
+
 pub struct World {
+    pub plan: Plan,
     pub dice: Rng,
     pub now_us: u64,
     queue: BTreeMap<(u64, u64), Event>,
@@ -44,31 +82,54 @@ pub struct World {
     pub pipes: Vec<Pipe>,
     pub clients: Vec<Client>,
     pub checks: Checks,
-    summary: Summary,
+    /// Of one server's disk, to be put back later.
+    pub copy: Option<(ServerId, Disk)>,
+    pub summary: Summary,
 }
 
 impl World {
+    /// With faults from the start.
     pub fn new(seed: u64) -> Self {
-        let mut dice = Rng::with_seed(seed);
-        let founders = [1, 3, 3, 3, 5, 5][dice.usize(..6)];
-        let servers = (0..SERVERS).map(|id| Server::new(id, founders, &mut dice)).collect();
-        let clients = (0..CLIENTS).map(|index| Client::new(index, &mut dice)).collect();
-        let (now_us, queue, scheduled, network, pipes, checks, summary) = Default::default();
-        let mut world = Self {
-            dice,
-            now_us,
-            queue,
-            scheduled,
-            servers,
-            network,
-            pipes,
-            clients,
-            checks,
-            summary,
+        let mut dice = Rng::with_seed(!seed);
+        let plan = Plan {
+            changes_members: dice.bool(),
+            mixes_versions: dice.u8(..3) == 0,
+            waits_for_all_voters: dice.u8(..4) == 0,
+            ..Plan::calm([1, 3, 3, 3, 5, 5][dice.usize(..6)])
         };
-        (0..founders).for_each(|id| world.after(0, Event::Start(id)));
+        let mut world = Self::with_plan(seed, plan);
+        for server in &mut world.servers {
+            if world.plan.mixes_versions && dice.bool() {
+                server.settings.newest_version = ClusterVersion::V1;
+            }
+        }
+        world.after(dice.u64(..3 * SECOND_US), Event::Fault);
+        world
+    }
+
+    pub fn with_plan(seed: u64, plan: Plan) -> Self {
+        let mut dice = Rng::with_seed(seed);
+        let mut world = Self {
+            servers: (0..SERVERS)
+                .map(|id| Server::new(id, plan.first_members, &mut dice))
+                .collect(),
+            clients: (0..CLIENTS).map(|index| Client::new(index, &mut dice)).collect(),
+            plan,
+            dice,
+            now_us: 0,
+            queue: BTreeMap::new(),
+            scheduled: 0,
+            network: Network::new(),
+            pipes: Vec::new(),
+            checks: Checks::default(),
+            copy: None,
+            summary: Summary::new(),
+        };
+        for id in 0..world.plan.first_members {
+            let delay_us = world.dice.u64(..SECOND_US);
+            world.after(delay_us, Event::Start(id));
+        }
         (0..CLIENTS).for_each(|index| world.after(0, Event::Think(index)));
-        world.after(SECOND_US, Event::Fault);
         world
     }
 
@@ -89,18 +150,50 @@ impl World {
         self.now_us > FAULTS_END_US
     }
 
+    fn take_next_event(&mut self) {
+        let ((at_us, _), event) = self.queue.pop_first().expect("clients keep thinking");
+        self.now_us = at_us;
+        match event {
+            Event::Server { id, boot, input } => self.handle_input(id, boot, input),
+            Event::Start(id) => self.start(id),
+            Event::Upgrade(id) => self.upgrade(id),
+            Event::BootstrapStep { id, boot, step } if self.servers[id as usize].boot == boot => {
+                self.take_bootstrap_step(id, step);
+            }
+            Event::BootstrapStep { .. } => {}
+            Event::Packet { wire, side, packet } => self.deliver_packet(wire, side, packet),
+            Event::Reply { pipe, bytes } => self.handle_reply(pipe, &bytes),
+            Event::Think(index) => self.think(index),
+            Event::Fault if self.is_ending() => self.heal(),
+            Event::Fault => self.strike(),
+        }
+    }
+
+    #[track_caller]
+    pub fn run_until(&mut self, limit_us: u64, is_reached: impl Fn(&Self) -> bool) {
+        let deadline_us = self.now_us + limit_us;
+        while !is_reached(self) {
+            self.take_next_event();
+            assert!(
+                self.now_us <= deadline_us,
+                "the cluster did not recover:\n{}",
+                self.describe()
+            );
+        }
+    }
+
+    pub fn run_for(&mut self, period_us: u64) {
+        let end_us = self.now_us + period_us;
+        while self.now_us < end_us {
+            self.take_next_event();
+        }
+    }
+
     pub fn run(mut self) -> Summary {
-        while !self.clients.iter().all(Client::is_done) {
-            let ((at_us, _), event) = self.queue.pop_first().expect("clients keep thinking");
-            self.now_us = at_us;
-            assert!(at_us < CALM_BY_US, "the cluster did not recover:\n{}", self.describe());
-            match event {
-                Event::Server { id, boot, input } => self.handle_input(id, boot, input),
-                Event::Start(id) => self.start(id),
-                Event::Reply { pipe, bytes } => self.handle_reply(pipe, &bytes),
-                Event::Think(index) => self.think(index),
-                Event::Fault if self.is_ending() => self.heal(),
-                Event::Fault => self.strike(),
+        self.run_until(CALM_BY_US, |world| world.clients.iter().all(Client::is_done));
+        for id in 0..SERVERS {
+            if self.servers[id as usize].replica.is_some() {
+                self.check_tree(id);
             }
         }
         self.checks.check_linearizable();
@@ -109,19 +202,19 @@ impl World {
     }
 
     fn describe(&self) -> String {
-        let running = self.servers.iter().filter_map(|server| server.replica.as_ref());
         let line = |r: &paddock_core::replica::Replica| {
             let wanted: Vec<_> =
                 r.store().state.members.iter().map(|m| (m.id, m.observer)).collect();
             let place = (r.term(), r.applied_index(), r.last_index());
             format!(
-                "{} {:?} {place:?} serving {} voters {:?} {wanted:?}\n",
+                "{} {:?} {place:?} serving {} voters {:?} {wanted:?} links {:?}\n",
                 r.id(),
                 r.role(),
                 r.is_serving(),
-                r.voters()
+                r.voters(),
+                Vec::from_iter(r.links().peers())
             )
         };
-        running.map(line).collect()
+        self.replicas().map(line).collect()
     }
 }

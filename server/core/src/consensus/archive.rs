@@ -1,0 +1,115 @@
+//! The entries that have left memory and are still on the disk. They are read back, a run at a
+//! time, for a follower that is far behind or has just received a snapshot.
+//!
+//! Only applied entries come here, so none is ever replaced.
+
+use raft::eraftpb;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// Each is at most a segment of the log. With more followers behind than this, they take turns.
+const MAX_RUNS: usize = 4;
+
+pub(super) struct Archive {
+    /// The disk holds every entry after this index.
+    released_index: u64,
+    /// Each term with its first index here. The first covers `released_index`.
+    terms: VecDeque<(u64, u64)>,
+    runs: VecDeque<Vec<eraftpb::Entry>>,
+    /// Raft has asked for this entry, and it is in no run. Raft asks through a shared reference.
+    wanted: Cell<Option<u64>>,
+    reading: Option<u64>,
+}
+
+impl Archive {
+    /// Empty, just after the entry of this index and term.
+    pub fn new(index: u64, term: u64) -> Self {
+        Self {
+            released_index: index,
+            terms: VecDeque::from([(term, index)]),
+            runs: VecDeque::new(),
+            wanted: Cell::new(None),
+            reading: None,
+        }
+    }
+
+    pub fn released_index(&self) -> u64 {
+        self.released_index
+    }
+
+    pub fn push(&mut self, entry: &eraftpb::Entry) {
+        if self.terms.back().is_none_or(|&(term, _)| term != entry.term) {
+            self.terms.push_back((entry.term, entry.index));
+        }
+    }
+
+    /// The disk may delete the entries up to this index.
+    pub fn release(&mut self, index: u64) {
+        self.released_index = self.released_index.max(index);
+        while self.terms.get(1).is_some_and(|&(_, first)| first <= self.released_index) {
+            self.terms.pop_front();
+        }
+    }
+
+    pub fn term(&self, index: u64) -> Option<u64> {
+        let later = self.terms.partition_point(|&(_, first)| first <= index);
+        Some(self.terms.get(later.checked_sub(1)?)?.0)
+    }
+
+    /// Some entries from `index` on. `None` if they have to be read first.
+    pub fn entries_from(&self, index: u64) -> Option<&[eraftpb::Entry]> {
+        let Some(run) = self.runs.iter().find(|run| indexes(run).contains(&index)) else {
+            self.wanted.set(Some(index));
+            return None;
+        };
+        Some(&run[(index - indexes(run).start) as usize..])
+    }
+
+    pub fn wants_read(&self) -> bool {
+        self.reading.is_none() && self.wanted.get().is_some()
+    }
+
+    /// The index and term of the entry to read next. One read is in progress at a time.
+    pub fn poll_read(&mut self) -> Option<(u64, u64)> {
+        if self.reading.is_some() {
+            return None;
+        }
+        let index = self.wanted.take().filter(|&index| index > self.released_index)?;
+        let term = self.term(index)?;
+        self.reading = Some(index);
+        Some((index, term))
+    }
+
+    /// `entries` are what the disk gave for a read from `index`. A file can hold entries that a later
+    /// leader replaced, which their terms give away.
+    pub fn handle_read(&mut self, index: u64, entries: impl Iterator<Item = eraftpb::Entry>) {
+        if self.reading.take_if(|reading| *reading == index).is_none() {
+            return;
+        }
+        let is_right = |(entry, index): &(eraftpb::Entry, u64)| {
+            entry.index == *index && self.term(*index) == Some(entry.term)
+        };
+        let run: Vec<_> =
+            entries.zip(index..).take_while(is_right).map(|(entry, _)| entry).collect();
+        if run.is_empty() {
+            // It cannot be read, so the follower needs a snapshot that covers it.
+            return self.release(index);
+        }
+        if self.runs.len() == MAX_RUNS {
+            self.runs.pop_front();
+        }
+        self.runs.push_back(run);
+        self.wanted.set(None);
+    }
+
+    /// Frees the runs that hold no index for which `is_needed` is true.
+    pub fn retain_runs(&mut self, is_needed: impl Fn(Range<u64>) -> bool) {
+        self.runs.retain(|run| is_needed(indexes(run)));
+    }
+}
+
+fn indexes(run: &[eraftpb::Entry]) -> Range<u64> {
+    let first = run.first().map_or(0, |entry| entry.index);
+    first..first + run.len() as u64
+}

@@ -1,0 +1,135 @@
+//! The leader's view of its followers: what each still needs, and how it gets it without anything
+//! being sent twice.
+
+use super::{Consensus, Entry, raft_id, server_id};
+use crate::ids::ServerId;
+use raft::eraftpb;
+use raft::{Progress, ProgressState, SnapshotStatus};
+
+/// Raft sends a probe again after every heartbeat until it is answered, so it carries little.
+const MAX_PROBE_BYTES: usize = 4 << 10;
+
+/// The follower needs every entry after this one.
+fn needs_after(progress: &Progress) -> u64 {
+    match progress.state {
+        ProgressState::Replicate => progress.matched,
+        ProgressState::Probe => progress.next_idx.saturating_sub(1),
+        ProgressState::Snapshot => progress.pending_snapshot,
+    }
+}
+
+impl Consensus {
+    /// Empty unless this server leads.
+    fn followers(&self) -> impl Iterator<Item = (ServerId, &Progress)> {
+        let raft = &self.node.raft;
+        let others = raft.prs().iter().filter(|(id, _)| self.is_leader() && **id != raft.id);
+        others.map(|(id, progress)| (server_id(*id), progress))
+    }
+
+    fn state_of(&self, follower: ServerId) -> Option<ProgressState> {
+        self.node.raft.prs().get(raft_id(follower)).map(|progress| progress.state)
+    }
+
+    pub fn awaits_snapshot(&self, follower: ServerId) -> bool {
+        self.state_of(follower) == Some(ProgressState::Snapshot)
+    }
+
+    pub fn is_replicating_to(&self, follower: ServerId) -> bool {
+        self.state_of(follower) == Some(ProgressState::Replicate)
+    }
+
+    /// Lets the leader try again, unless the follower has answered meanwhile.
+    pub fn give_up_snapshot(&mut self, follower: ServerId) {
+        self.node.report_snapshot(raft_id(follower), SnapshotStatus::Failure);
+    }
+
+    /// On the leader: how far the server is known to have synced the committed log.
+    pub fn synced_index_of(&self, server: ServerId) -> u64 {
+        let progress = self.node.raft.prs().get(raft_id(server));
+        progress.map_or(0, |progress| progress.matched.min(self.committed_index()))
+    }
+
+    /// A follower's log is shorter than what it acknowledged only if it has lost data.
+    pub fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
+        let progress = self.node.raft.mut_prs().get_mut(raft_id(follower));
+        if let Some(progress) = progress.filter(|progress| progress.matched > last_index) {
+            progress.matched = 0;
+            progress.become_probe();
+            progress.next_idx = last_index + 1;
+        }
+    }
+
+    /// The index after which the log is needed by a follower that `counts`, and that it still reaches.
+    pub fn log_needed_after(&self, counts: impl Fn(ServerId) -> bool) -> Option<u64> {
+        let counted = self.followers().filter(|&(id, _)| counts(id));
+        let needs = counted.map(|(_, progress)| needs_after(progress));
+        needs.filter(|&index| index >= self.log_start()).min()
+    }
+
+    /// The log holds every entry after this index, in memory or on the disk.
+    pub fn log_start(&self) -> u64 {
+        self.node.store().start()
+    }
+
+    /// The disk is about to delete the entries up to this index.
+    pub fn release_log(&mut self, index: u64) {
+        self.node.mut_store().archive.release(index);
+    }
+
+    pub fn handle_snapshot_saved(&mut self, index: u64) {
+        self.node.mut_store().snapshot_index = index;
+    }
+
+    pub fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
+        self.node.mut_store().handle_read(index, entries);
+        let in_memory_after = self.node.store().in_memory_after();
+        let waiting = self.followers().filter(|(_, progress)| progress.next_idx <= in_memory_after);
+        let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
+        // Raft keeps followers in a hash map, and a seed must replay exactly.
+        waiting.sort_unstable();
+        for follower in waiting {
+            self.node.raft.send_append(raft_id(follower));
+        }
+    }
+
+    pub(super) fn shorten_probe(&self, append: &mut eraftpb::Message) {
+        if self.state_of(server_id(append.to)) != Some(ProgressState::Probe) {
+            return;
+        }
+        let mut bytes = 0;
+        let fitting = append.entries.iter().take_while(|entry| {
+            bytes += super::log::cost(entry);
+            bytes <= MAX_PROBE_BYTES
+        });
+        let count = fitting.count();
+        append.entries.truncate(count);
+    }
+
+    /// Raft ends a probe only on an answer that brings news, which an empty probe's may not.
+    pub(super) fn end_probe(&mut self, answer: &eraftpb::Message) {
+        if !self.is_leader() || answer.reject || answer.term != self.term() {
+            return;
+        }
+        let Some(progress) = self.node.raft.mut_prs().get_mut(answer.from) else { return };
+        if progress.state == ProgressState::Probe && progress.matched == answer.index {
+            progress.become_replicate();
+            self.node.raft.send_append(answer.from);
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
+        let log = self.node.store();
+        // A follower that reads from the disk gains nothing from what is kept in memory.
+        let needs = self.followers().map(|(_, progress)| needs_after(progress));
+        let needed_after = needs.filter(|&index| index >= log.in_memory_after()).min();
+        let next_indexes: Vec<_> = (self.followers().map(|(_, progress)| progress.next_idx))
+            .filter(|&index| index <= log.in_memory_after())
+            .collect();
+        // Any server may lead next, and a short tail spares it reading its disk.
+        let is_alone = self.node.raft.prs().iter().len() <= 1;
+        let tail_bytes = if is_alone { 0 } else { self.retained_bytes / 16 };
+        let log = self.node.mut_store();
+        log.trim(needed_after.unwrap_or(u64::MAX), tail_bytes, self.retained_bytes);
+        log.archive.retain_runs(|run| next_indexes.iter().any(|index| run.contains(index)));
+    }
+}

@@ -1,0 +1,101 @@
+//! The receiving half of a link: cuts bytes into frames, and joins fragments into messages.
+
+use super::message::PeerMessage;
+use super::window;
+use crate::format::link::{FrameKind, MAX_MESSAGE_BYTES, take_frame};
+use crate::format::{self, Convert};
+use crate::wire::jute::Malformed;
+
+/// Fragments are acknowledged once this much has come, and otherwise on the next tick.
+const ACKNOWLEDGE_BYTES: u64 = window::MIN_BYTES / 2;
+const KEPT_BUFFER_BYTES: usize = 512 << 10;
+
+pub(super) enum Received {
+    Message(PeerMessage),
+    /// How many bytes of this server's fragments have reached the peer.
+    Acknowledged(u64),
+}
+
+#[derive(Default)]
+pub(super) struct Receiver {
+    /// The start of a frame.
+    input: Vec<u8>,
+    /// The fragments so far of a message.
+    message: Vec<u8>,
+    fragment_bytes: u64,
+    acknowledged_bytes: u64,
+}
+
+impl Receiver {
+    pub fn is_mid_message(&self) -> bool {
+        !self.input.is_empty() || !self.message.is_empty()
+    }
+
+    pub fn receive(
+        &mut self,
+        bytes: &[u8],
+        deliver: impl FnMut(Received),
+    ) -> Result<(), Malformed> {
+        if self.input.is_empty() {
+            let rest = self.read_frames(bytes, deliver)?;
+            self.input.extend_from_slice(rest);
+            return Ok(());
+        }
+        let mut input = std::mem::take(&mut self.input);
+        input.extend_from_slice(bytes);
+        let used = input.len() - self.read_frames(&input, deliver)?.len();
+        input.drain(..used);
+        if input.is_empty() {
+            input.shrink_to(KEPT_BUFFER_BYTES);
+        }
+        self.input = input;
+        Ok(())
+    }
+
+    /// The total to acknowledge, if that is due.
+    pub fn poll_acknowledgement(&mut self, is_tick: bool) -> Option<u64> {
+        let least_bytes = if is_tick { 1 } else { ACKNOWLEDGE_BYTES };
+        if self.fragment_bytes - self.acknowledged_bytes < least_bytes {
+            return None;
+        }
+        self.acknowledged_bytes = self.fragment_bytes;
+        Some(self.fragment_bytes)
+    }
+
+    /// Returns what follows the last whole frame.
+    fn read_frames<'a>(
+        &mut self,
+        mut bytes: &'a [u8],
+        mut deliver: impl FnMut(Received),
+    ) -> Result<&'a [u8], Malformed> {
+        while let Some((kind, payload)) = take_frame(&mut bytes)? {
+            if matches!(kind, FrameKind::Fragment | FrameKind::LastFragment) {
+                self.fragment_bytes += payload.len() as u64;
+            }
+            if self.message.len() + payload.len() > MAX_MESSAGE_BYTES {
+                return Err(Malformed);
+            }
+            match kind {
+                // A keepalive.
+                FrameKind::Message if payload.is_empty() => {}
+                FrameKind::Message => deliver(decode(payload)?),
+                FrameKind::Fragment => self.message.extend_from_slice(payload),
+                FrameKind::LastFragment if self.message.is_empty() => deliver(decode(payload)?),
+                FrameKind::LastFragment => {
+                    self.message.extend_from_slice(payload);
+                    deliver(decode(&self.message)?);
+                    self.message.clear();
+                    self.message.shrink_to(KEPT_BUFFER_BYTES);
+                }
+                FrameKind::Acknowledgement => {
+                    deliver(Received::Acknowledged(format::decode(payload)?));
+                }
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+fn decode(payload: &[u8]) -> Result<Received, Malformed> {
+    Ok(Received::Message(PeerMessage::from_format(format::decode(payload)?)))
+}

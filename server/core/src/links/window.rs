@@ -1,0 +1,100 @@
+//! How much bulk data may be on its way to a peer.
+//!
+//! Whatever has been written to a socket is ahead of the next heartbeat, and buffers along the way
+//! can hold seconds of it. So the window grows only while acknowledgements come back about as fast
+//! as on an empty link, and shrinks when they do not.
+
+use crate::ids::{MILLISECOND_US, SECOND_US};
+use crate::timing::LINK_QUEUE_DELAY_US;
+use std::collections::VecDeque;
+
+pub(super) const MIN_BYTES: u64 = 32 << 10;
+const INITIAL_BYTES: u64 = 256 << 10;
+const MAX_BYTES: u64 = 32 << 20;
+/// A window that has not been full for this long says nothing about the link as it is now.
+const FORGET_AFTER_US: u64 = SECOND_US;
+/// Sends this close together are timed as one.
+const TIMING_STEP_US: u64 = 5 * MILLISECOND_US;
+
+struct Send {
+    /// The value of `sent_bytes` after it.
+    end: u64,
+    at_us: u64,
+    /// Too little was ahead of it to delay it.
+    found_link_empty: bool,
+}
+
+pub(super) struct Window {
+    size_bytes: u64,
+    sent_bytes: u64,
+    acknowledged_bytes: u64,
+    unacknowledged: VecDeque<Send>,
+    empty_round_trip_us: u64,
+    was_full_us: u64,
+}
+
+impl Window {
+    pub fn new() -> Self {
+        Self {
+            size_bytes: INITIAL_BYTES,
+            sent_bytes: 0,
+            acknowledged_bytes: 0,
+            unacknowledged: VecDeque::new(),
+            empty_round_trip_us: u64::MAX,
+            was_full_us: 0,
+        }
+    }
+
+    pub fn in_flight_bytes(&self) -> u64 {
+        self.sent_bytes - self.acknowledged_bytes
+    }
+
+    pub fn room_bytes(&self) -> usize {
+        self.size_bytes.saturating_sub(self.in_flight_bytes()) as usize
+    }
+
+    pub fn handle_sent(&mut self, bytes: usize, now_us: u64) {
+        self.sent_bytes += bytes as u64;
+        let found_link_empty = self.in_flight_bytes() <= MIN_BYTES;
+        match self.unacknowledged.back_mut() {
+            Some(last)
+                if now_us < last.at_us + TIMING_STEP_US
+                    && last.found_link_empty == found_link_empty =>
+            {
+                last.end = self.sent_bytes;
+            }
+            _ => {
+                let send = Send { end: self.sent_bytes, at_us: now_us, found_link_empty };
+                self.unacknowledged.push_back(send);
+            }
+        }
+        if self.room_bytes() == 0 {
+            self.was_full_us = now_us;
+        }
+    }
+
+    pub fn handle_acknowledged(&mut self, total_bytes: u64, now_us: u64) {
+        let total_bytes = total_bytes.min(self.sent_bytes);
+        let Some(newly @ 1..) = total_bytes.checked_sub(self.acknowledged_bytes) else { return };
+        self.acknowledged_bytes = total_bytes;
+        while self.unacknowledged.pop_front_if(|send| send.end < total_bytes).is_some() {}
+        let Some(send) = self.unacknowledged.front() else { return };
+        let round_trip_us = now_us.saturating_sub(send.at_us);
+        // Measured afresh whenever it can be, since the route may change.
+        if send.found_link_empty || round_trip_us < self.empty_round_trip_us {
+            self.empty_round_trip_us = round_trip_us;
+        }
+        if round_trip_us > self.empty_round_trip_us + LINK_QUEUE_DELAY_US {
+            self.size_bytes = self.size_bytes.saturating_sub(newly / 2).max(MIN_BYTES);
+        } else if self.was_full_us >= send.at_us {
+            self.size_bytes = (self.size_bytes + newly).min(MAX_BYTES);
+        }
+        self.unacknowledged.pop_front_if(|send| send.end == total_bytes);
+    }
+
+    pub fn tick(&mut self, now_us: u64) {
+        if now_us > self.was_full_us + FORGET_AFTER_US {
+            self.size_bytes = self.size_bytes.min(INITIAL_BYTES);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The leader's record of which followers hold the same state as it does.
+//!
+//! Two digests that differ do not say which server is wrong. So a server is found wrong only when a
+//! majority of the voters is on the other side, and until then the difference is a dispute.
+
+use crate::ids::ServerId;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Agrees,
+    Disputed,
+    FollowerIsWrong,
+    LeaderIsWrong,
+}
+
+enum Comparison {
+    Equal {
+        index: u64,
+    },
+    Different {
+        since_index: u64,
+        /// An index, from `since_index` on, at which a majority had the leader's state.
+        leader_confirmed_at: Option<u64>,
+    },
+}
+
+#[derive(Default)]
+pub struct Agreement {
+    by_follower: BTreeMap<ServerId, Comparison>,
+}
+
+impl Agreement {
+    /// `is_equal` is `None` if the leader no longer has its own digest for that index.
+    pub fn compare(
+        &mut self,
+        follower: ServerId,
+        index: u64,
+        is_equal: Option<bool>,
+        leader: ServerId,
+        voters: &[ServerId],
+    ) -> Verdict {
+        match is_equal {
+            Some(true) => {
+                self.by_follower.insert(follower, Comparison::Equal { index });
+                return Verdict::Agrees;
+            }
+            None if self.differs(follower) => return Verdict::Disputed,
+            None => return Verdict::Agrees,
+            Some(false) => {}
+        }
+        let (since_index, confirmed_at) = match self.by_follower.get(&follower) {
+            Some(&Comparison::Different { since_index, leader_confirmed_at }) => {
+                (since_index, leader_confirmed_at)
+            }
+            _ => (index, None),
+        };
+        let leader_confirmed_at = confirmed_at
+            .or(self.confirmed_index(leader, voters, index).filter(|&at| at >= since_index));
+        self.by_follower
+            .insert(follower, Comparison::Different { since_index, leader_confirmed_at });
+
+        if voters.iter().filter(|&&id| self.differs(id)).count() * 2 > voters.len() {
+            Verdict::LeaderIsWrong
+        } else if leader_confirmed_at.is_some_and(|at| at <= index) {
+            Verdict::FollowerIsWrong
+        } else {
+            Verdict::Disputed
+        }
+    }
+
+    /// The highest index at which a majority is known to have the leader's state. A leader that is
+    /// the only voter is its own majority, at `any_index`.
+    fn confirmed_index(
+        &self,
+        leader: ServerId,
+        voters: &[ServerId],
+        any_index: u64,
+    ) -> Option<u64> {
+        let equal_at = |id: &ServerId| match self.by_follower.get(id) {
+            Some(&Comparison::Equal { index }) if *id != leader => Some(index),
+            _ => None,
+        };
+        let mut indexes: Vec<_> = voters.iter().filter_map(equal_at).collect();
+        indexes.sort_unstable_by(|a, b| b.cmp(a));
+        match voters.len() / 2 {
+            0 => Some(any_index),
+            followers_needed => indexes.get(followers_needed - 1).copied(),
+        }
+    }
+
+    fn differs(&self, follower: ServerId) -> bool {
+        matches!(self.by_follower.get(&follower), Some(Comparison::Different { .. }))
+    }
+
+    /// A follower that differs, while no majority has confirmed the leader.
+    pub fn disputed_by(&self) -> Option<ServerId> {
+        let is_open = |comparison: &Comparison| {
+            matches!(comparison, Comparison::Different { leader_confirmed_at: None, .. })
+        };
+        self.by_follower.iter().find(|(_, comparison)| is_open(comparison)).map(|(&id, _)| id)
+    }
+
+    pub fn forget(&mut self, follower: ServerId) {
+        self.by_follower.remove(&follower);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::*;
+    use super::*;
+
+    /// Server 1 leads 2 and 3. Each report is a follower, an index and whether it is equal there.
+    fn verdicts(reports: &[(ServerId, u64, bool)]) -> Vec<Verdict> {
+        let mut agreement = Agreement::default();
+        let compare = |&(follower, index, is_equal): &_| {
+            agreement.compare(follower, index, Some(is_equal), 1, &[1, 2, 3])
+        };
+        reports.iter().map(compare).collect()
+    }
+
+    #[test]
+    fn a_follower_is_wrong_once_the_other_agrees_with_the_leader_at_that_index() {
+        let reports = [(3, 10, true), (2, 11, false), (3, 11, true), (2, 11, false)];
+        assert_eq!(verdicts(&reports), [Agrees, Disputed, Agrees, FollowerIsWrong]);
+    }
+
+    #[test]
+    fn the_leader_is_wrong_once_both_followers_differ() {
+        let reports = [(3, 10, true), (2, 11, false), (2, 11, false), (3, 11, false)];
+        assert_eq!(verdicts(&reports), [Agrees, Disputed, Disputed, LeaderIsWrong]);
+    }
+
+    #[test]
+    fn a_fault_of_the_leader_that_a_later_write_hides_is_not_put_on_a_follower() {
+        let reports = [(2, 11, false), (3, 12, true), (2, 11, false), (2, 12, true)];
+        assert_eq!(verdicts(&reports), [Disputed, Agrees, Disputed, Agrees]);
+    }
+}

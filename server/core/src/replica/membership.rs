@@ -1,0 +1,77 @@
+//! Brings Raft's voters in line with the members in the store, and keeps what is known of each.
+
+use super::Replica;
+use crate::clients::CloseReason;
+use crate::format::ClusterVersion;
+use crate::ids::{ConnectionId, SECOND_US, ServerId};
+use crate::store::command::Control;
+use std::collections::BTreeMap;
+
+/// How long the answer to a `reconfig` waits for the voters to change.
+const RECONFIG_PATIENCE_US: u64 = 10 * SECOND_US;
+
+impl Replica {
+    /// Whether the server still votes although it has been removed or made an observer.
+    pub fn is_leaving(&self, id: ServerId) -> bool {
+        let wanted = self.store.state.members.get(id);
+        self.voters().contains(&id) && wanted.is_none_or(|member| member.observer)
+    }
+
+    pub fn has_leaving_voter(&self) -> bool {
+        self.voters().iter().any(|&id| self.is_leaving(id))
+    }
+
+    pub(super) fn approach_members(&mut self) {
+        let members = &self.store.state.members;
+        let voters: Vec<_> = members.voters().collect();
+        let observers: Vec<_> = members.iter().filter(|m| m.observer).map(|m| m.id).collect();
+        let live: Vec<_> = self.live_followers().chain([self.settings.id]).collect();
+        self.consensus.approach(&voters, &observers, &live);
+    }
+
+    /// Its caller may stop a server as soon as it has the answer.
+    pub(super) fn hold_reconfig_answer(&mut self, connection: ConnectionId) {
+        self.clients.hold_output(connection, true);
+        self.held_reconfigs.entry(connection).or_insert(self.now.steady_us + RECONFIG_PATIENCE_US);
+    }
+
+    pub(super) fn release_reconfig_answers(&mut self) {
+        if self.held_reconfigs.is_empty() {
+            return;
+        }
+        let is_leaving = self.has_leaving_voter();
+        let is_promoting = (self.store.state.members.voters())
+            .any(|id| self.live_servers.contains(&id) && !self.voters().contains(&id));
+        self.held_reconfigs.retain(|&connection, &mut deadline_us| {
+            if (is_leaving || is_promoting) && self.now.steady_us < deadline_us {
+                return true;
+            }
+            if is_leaving {
+                // The change may yet take effect, which only a disconnect can tell a client.
+                self.clients.close(connection, CloseReason::NotServing);
+            } else {
+                self.clients.hold_output(connection, false);
+            }
+            false
+        });
+    }
+
+    /// On the leader. The record is itself an entry, so only other entries make a new one due.
+    pub(super) fn record_synced_indexes(&mut self) {
+        let state = &self.store.state;
+        if state.version < ClusterVersion::V2 || self.voters().len() < 2 {
+            return;
+        }
+        let mut indexes = BTreeMap::new();
+        let mut is_due = false;
+        for &voter in self.voters() {
+            let recorded = state.synced_indexes.get(&voter).copied().unwrap_or_default();
+            let synced = self.consensus.synced_index_of(voter).max(recorded);
+            is_due |= synced > recorded && recorded < self.last_news_index;
+            indexes.insert(voter, synced);
+        }
+        if is_due {
+            self.clients.outbox.control(Control::RecordSynced { indexes });
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The exchange that renews leases and compares digests. Each tick the leader sends a `Beat`, each
+//! follower answers with a `Report`, and the leader returns a `Receipt`.
+//!
+//! A report renews a lease, on either side, only if the two servers hold the same state.
+
+use super::{Halt, Replica};
+use crate::format::ClusterVersion;
+use crate::ids::ServerId;
+use crate::links::PeerMessage;
+use crate::liveness::{Beat, Receipt, Report, Verdict};
+
+/// In a receipt: a lease that ran out long ago, which even Paddock 0.1 does not take up.
+const NO_LEASE: u64 = u64::MAX;
+
+impl Replica {
+    pub(super) fn beat(&mut self) {
+        let beat = Beat { term: self.consensus.term(), sent_us: self.now.steady_us };
+        let members = self.consensus.applied();
+        self.lease.renew(self.settings.id, &members.voters, self.now.steady_us);
+        for &follower in members.voters.iter().chain(&members.learners) {
+            self.links.send(follower, PeerMessage::Beat(beat.clone()));
+        }
+    }
+
+    pub(super) fn handle_beat(&mut self, from: ServerId, beat: Beat) {
+        if (self.consensus.leader(), self.consensus.term()) != (Some(from), beat.term) {
+            return;
+        }
+        self.lease.note_touches(self.clients.take_touched(), self.now.steady_us);
+        let (applied_index, digest) = self.digests.latest();
+        let report = Report {
+            beat,
+            sent_us: self.now.steady_us,
+            touched: self.lease.unreported(),
+            is_unfit: self.consensus.is_joining() || self.is_sync_stuck(),
+            last_index: self.consensus.last_index(),
+            applied_index,
+            digest,
+        };
+        self.links.send(from, PeerMessage::Report(report));
+    }
+
+    pub(super) fn handle_report(&mut self, from: ServerId, report: &Report) {
+        let now_us = self.now.steady_us;
+        if !self.consensus.is_leader()
+            || report.beat.term != self.consensus.term()
+            || !self.consensus.applied().includes(from)
+        {
+            return;
+        }
+        for &session in &report.touched {
+            self.expiry.touch(session, now_us);
+        }
+        self.consensus.handle_follower_length(from, report.last_index);
+
+        let is_equal = self.has_same_state(report);
+        let voters = &self.consensus.applied().voters;
+        let verdict =
+            self.agreement.compare(from, report.applied_index, is_equal, self.settings.id, voters);
+        let (lease_age_us, digest_matches) = match verdict {
+            Verdict::Agrees => {
+                self.lease.handle_report(from, report, now_us);
+                self.lease.renew(self.settings.id, voters, now_us);
+                let Some(lease_age_us) = self.lease.age_us(now_us) else { return };
+                (lease_age_us, is_equal)
+            }
+            Verdict::Disputed => (NO_LEASE, None),
+            Verdict::FollowerIsWrong => (NO_LEASE, Some(false)),
+            Verdict::LeaderIsWrong => {
+                // This spares the others the election timeout, if the follower has the whole log.
+                self.consensus.transfer_leadership(from);
+                self.advance();
+                return self.halt(Halt::Diverged);
+            }
+        };
+        let receipt = Receipt {
+            report_sent_us: report.sent_us,
+            lease_age_us,
+            committed_index: self.consensus.committed_index(),
+            digest_matches,
+        };
+        self.links.send(from, PeerMessage::Receipt(receipt));
+    }
+
+    /// `None` if this server has no digest for the follower's index.
+    fn has_same_state(&self, report: &Report) -> Option<bool> {
+        if report.applied_index > self.consensus.last_index() {
+            return Some(false);
+        }
+        self.digests.at(report.applied_index).map(|digest| digest == report.digest)
+    }
+
+    pub(super) fn handle_receipt(&mut self, from: ServerId, receipt: &Receipt) {
+        self.leader_committed_index = receipt.committed_index;
+        let is_refused = receipt.lease_age_us == NO_LEASE;
+        let differs = receipt.digest_matches == Some(false);
+        // Paddock 0.1 says that digests differ without asking the majority which one is right.
+        let asks_majority = self.links.newest_version_of(from) > Some(ClusterVersion::V1);
+        if differs && asks_majority {
+            let is_ahead = receipt.committed_index < self.applied_index();
+            return self.halt(if is_ahead { Halt::Forked } else { Halt::Diverged });
+        }
+        if differs || is_refused {
+            self.health.disputes_leader = Some(from);
+        } else if receipt.digest_matches.is_some() || asks_majority {
+            self.health.disputes_leader = None;
+        }
+        if self.health.disputes_leader.is_none() {
+            self.lease.handle_receipt(receipt, self.now.steady_us);
+        }
+    }
+}

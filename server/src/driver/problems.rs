@@ -1,0 +1,152 @@
+//! What keeps this server from serving or voting, in words for the log, `/readyz` and `doctor`.
+//!
+//! No advice here deletes data: any server may hold the only copy of something.
+
+use super::introductions::{Introduction, Introductions};
+use paddock_core::ids::{MILLISECOND_US, ServerId};
+use paddock_core::replica::{Fault, Halt, Replica};
+use paddock_core::view::Problem;
+
+const REFRESH_US: u64 = 250 * MILLISECOND_US;
+
+const MOVE_ASIDE: &str = "stop it, move `paddock/` in its data directory aside, and start it \
+    again, to copy the others' data";
+const RESTART_FROM_COPY: &str = "stop every server, run `paddock-server backup DATA_DIR FILE` on \
+    that one, move `paddock/` aside on each, and run `paddock restore FILE DATA_DIR` on each";
+
+/// Tells problems apart, so that each is logged once although its figures change.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Own(Fault),
+    AnotherCluster(ServerId),
+    EmptyPeers,
+    WaitingToJoin,
+}
+
+#[derive(Default)]
+pub(super) struct Problems {
+    /// The gravest first.
+    pub current: Vec<Problem>,
+    kinds: Vec<Kind>,
+    fault: Option<Fault>,
+    refresh_at_us: u64,
+}
+
+impl Problems {
+    pub fn refresh(&mut self, replica: &Replica, peers: &Introductions, now_us: u64) {
+        let fault = replica.fault();
+        if fault == self.fault && now_us < self.refresh_at_us {
+            return;
+        }
+        self.fault = fault;
+        self.refresh_at_us = now_us + REFRESH_US;
+
+        let mut found = Vec::from_iter(fault.map(|fault| (Kind::Own(fault), describe(fault))));
+        found.extend(among_peers(replica, &peers.recent(now_us).collect::<Vec<_>>()));
+        for (_, problem) in found.iter().filter(|(kind, _)| !self.kinds.contains(kind)) {
+            tracing::error!("{}. {}", problem.what, problem.fix);
+        }
+        let was_stuck = self.kinds.contains(&Kind::Own(Fault::SyncStuck));
+        if was_stuck && fault.is_none() {
+            tracing::info!("the disk syncs again");
+        }
+        (self.kinds, self.current) = found.into_iter().unzip();
+    }
+}
+
+fn describe(fault: Fault) -> Problem {
+    let (what, fix) = match fault {
+        Fault::Halted(Halt::Diverged) => (
+            "its data differs from the leader's, or as leader from the majority's, so it has \
+             stopped serving and voting"
+                .into(),
+            format!(
+                "Check its memory and disk. Then {MOVE_ASIDE}. Keep what you moved: if another \
+                 server was put back from an old copy, it may hold writes that the others lack"
+            ),
+        ),
+        Fault::Halted(Halt::Forked) => (
+            "the leader lacks writes that this server knows were acknowledged, so it has stopped \
+             serving and voting; another server's data has probably been put back from an old copy"
+                .into(),
+            format!(
+                "This server may hold the only copy of those writes, and the others hold what was \
+                 written since. Save both, with `paddock backup` and here with `paddock-server \
+                 backup DATA_DIR FILE`. To go on with the others' data, {MOVE_ASIDE}. To go on with \
+                 this server's, restore its backup on every server"
+            ),
+        ),
+        Fault::Halted(Halt::Unreadable) => {
+            ("it cannot read an entry of the log".into(), "Upgrade this server".into())
+        }
+        Fault::Disputed { with } => (
+            format!("its data differs from server {with}'s, and no majority says which is right"),
+            "Bring the other servers back. The one that they disagree with then stops".into(),
+        ),
+        Fault::OldCopy => (
+            "its data is an old copy: it lacks log entries that it once acknowledged, so it \
+             neither votes nor serves until it has caught up"
+                .into(),
+            format!(
+                "Start the other servers, and it catches up by itself. If a majority cannot come \
+                 back, choose the server with the highest zxid, {RESTART_FROM_COPY}"
+            ),
+        ),
+        Fault::SyncStuck => (
+            "its disk has not finished a sync of the log for seconds, so it takes no writes, and \
+             stops serving if the others go on"
+                .into(),
+            "Check the disk under its data directory. It recovers when the sync returns".into(),
+        ),
+    };
+    Problem { what, fix }
+}
+
+fn among_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
+    let me = replica.id();
+    let own = Introduction::of(replica);
+    let mut found = Vec::new();
+    for &(peer, theirs) in peers.iter().filter(|(_, theirs)| theirs.is_of_another_cluster(&own)) {
+        let what = format!(
+            "server {peer} is of another cluster: it holds {}, and server {me} holds {}",
+            theirs.holdings(),
+            own.holdings()
+        );
+        let fix = format!(
+            "If an address is wrong, correct it. If servers lost their disks and started an empty \
+             cluster, the old data is only on the server that kept its disk. To go back to it, \
+             first save what was written since with `paddock backup`. Then {RESTART_FROM_COPY}"
+        );
+        found.push((Kind::AnotherCluster(peer), Problem { what, fix }));
+    }
+    if replica.leader().is_some() {
+        return found;
+    }
+    // Peers are empty for a moment at every first start, and while one disk is being replaced.
+    let is_majority = |count: usize| count * 2 >= replica.settings().members.len().max(2);
+    let empty: Vec<_> = peers.iter().filter(|(_, theirs)| theirs.is_empty()).collect();
+    let empty_ids = empty.iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>().join(", ");
+    let fix = format!(
+        "If the servers without data have lost their disks, the cluster can go on only from a \
+         server that has kept its own: {RESTART_FROM_COPY}. Otherwise start the other servers"
+    );
+    if own.cluster_id != 0 && is_majority(empty.len()) {
+        let what = format!(
+            "there can be no quorum: server {me} holds {}, and these servers hold no data: \
+             {empty_ids}",
+            own.holdings()
+        );
+        found.push((Kind::EmptyPeers, Problem { what, fix }));
+    } else if own.is_empty()
+        && is_majority(empty.len() + 1)
+        && let Some((peer, theirs)) = peers.iter().find(|(_, theirs)| theirs.cluster_id != 0)
+    {
+        let what = format!(
+            "there can be no quorum: server {peer} holds {}, and server {me} and these servers \
+             hold no data: {empty_ids}",
+            theirs.holdings()
+        );
+        found.push((Kind::WaitingToJoin, Problem { what, fix }));
+    }
+    found
+}

@@ -1,0 +1,184 @@
+//! The routes that change the members, the leader or the cluster version. Each answers only once
+//! the change has taken effect.
+
+use super::admin::PATIENCE;
+use super::{Refusal, Routes};
+use crate::peers::{Answer, Query};
+use http_body_util::{BodyExt, Limited};
+use paddock_core::format::ClusterVersion;
+use paddock_core::ids::ServerId;
+use paddock_core::store::command::{Control, Finalize};
+use paddock_core::store::members::{Member, MemberChange, split_address};
+use paddock_core::view::ServerStatus;
+use paddock_telemetry::http::{Request, StatusCode};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout};
+
+const MAX_BODY_BYTES: usize = 4096;
+const POLL_PERIOD: Duration = Duration::from_millis(25);
+/// Raft gives up a transfer after an election timeout.
+const HAND_OVER_AGAIN: Duration = Duration::from_millis(1250);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewMember {
+    id: ServerId,
+    peer: String,
+    client: String,
+    #[serde(default)]
+    observer: bool,
+}
+
+fn conflict(why: impl Into<String>) -> Refusal {
+    Refusal(StatusCode::CONFLICT, why.into())
+}
+
+impl Routes {
+    /// Those of this server and of the peers that answer.
+    async fn statuses(&self) -> Result<BTreeMap<ServerId, ServerStatus>, Refusal> {
+        let status = |(id, answer)| match answer {
+            Answer::Status { status, .. } => Some((id, status)),
+            _ => None,
+        };
+        Ok(self.peers.ask_all(Query::Status).await?.into_iter().filter_map(status).collect())
+    }
+
+    async fn members(&self) -> Result<Vec<Member>, Refusal> {
+        Ok(self.handle.ask(|driver| driver.status().members()).await?)
+    }
+
+    async fn member(&self, id: ServerId) -> Result<Member, Refusal> {
+        let found = self.members().await?.into_iter().find(|member| member.id == id);
+        found.ok_or_else(|| Refusal::missing(format!("server {id} is not a member")))
+    }
+
+    pub(super) async fn add_member(&self, request: Request) -> Result<(), Refusal> {
+        let body = timeout(PATIENCE, Limited::new(request.into_body(), MAX_BODY_BYTES).collect());
+        let body = body.await.map_err(Refusal::bad)?.map_err(Refusal::bad)?.to_bytes();
+        let NewMember { id, peer, client, observer } =
+            serde_json::from_slice(&body).map_err(Refusal::bad)?;
+        let (Some((_, peer_port)), Some(_)) = (split_address(&peer), split_address(&client)) else {
+            return Err(Refusal::bad("the peer and client addresses must each be HOST:PORT"));
+        };
+        let election_port = Member::election_port_beside(peer_port);
+        let joining = vec![Member { id, observer, peer, election_port, client }];
+        self.change_members(id, MemberChange { joining, leaving: Vec::new() }).await
+    }
+
+    pub(super) async fn remove_member(&self, id: ServerId) -> Result<(), Refusal> {
+        let leaving = vec![self.member(id).await?.id];
+        self.change_members(id, MemberChange { joining: Vec::new(), leaving }).await
+    }
+
+    async fn change_members(&self, id: ServerId, change: MemberChange) -> Result<(), Refusal> {
+        self.check_quorum_after(change.clone()).await?;
+        self.apply(|ticket| Control::ChangeMembers { change, ticket }).await?;
+        let deadline = Instant::now() + PATIENCE;
+        while self.handle.ask(move |driver| driver.replica.is_leaving(id)).await? {
+            if Instant::now() > deadline {
+                return Err(conflict(format!(
+                    "server {id} still votes, because those that stay have no live majority; keep \
+                     it running until `paddock cluster status` no longer shows it as leaving"
+                )));
+            }
+            sleep(POLL_PERIOD).await;
+        }
+        Ok(())
+    }
+
+    async fn check_quorum_after(&self, change: MemberChange) -> Result<(), Refusal> {
+        let (after, voters, is_serving) = (self.handle)
+            .ask(move |driver| {
+                let replica = &driver.replica;
+                let after = replica.store().state.members.changed(&change);
+                (after, replica.voters().to_vec(), replica.is_serving())
+            })
+            .await?;
+        if !is_serving {
+            return Err(Refusal::not_serving());
+        }
+        let after = after.map_err(|error| conflict(error.to_string()))?;
+        let mut statuses = self.statuses().await?;
+        statuses.retain(|_, status| status.serving);
+        if after.can_replace(&voters, &Vec::from_iter(statuses.keys().copied())) {
+            return Ok(());
+        }
+        let down = after.voters().filter(|id| !statuses.contains_key(id));
+        let down: Vec<_> = down.map(|id| format!("server {id}")).collect();
+        Err(conflict(format!(
+            "the voters that would stay have no quorum without {}; first bring that back, or \
+             remove it",
+            down.join(" and ")
+        )))
+    }
+
+    pub(super) async fn transfer_leader(&self, to: Option<ServerId>) -> Result<(), Refusal> {
+        if let Some(id) = to
+            && self.member(id).await?.observer
+        {
+            return Err(Refusal::bad(format!("server {id} is an observer, and cannot lead")));
+        }
+        let leader = async || self.handle.ask(|driver| driver.replica.leader()).await;
+        let before = leader().await?.ok_or_else(Refusal::not_serving)?;
+        let deadline = Instant::now() + PATIENCE / 2;
+        let mut ask_at = Instant::now();
+        while Instant::now() < deadline {
+            if leader().await?.is_some_and(|now| to.map_or(now != before, |to| to == now)) {
+                return Ok(());
+            }
+            if Instant::now() >= ask_at {
+                self.handle.ask(move |driver| driver.replica.hand_over(to)).await?;
+                ask_at += HAND_OVER_AGAIN;
+            }
+            sleep(POLL_PERIOD).await;
+        }
+        Err(conflict("no such voter is up to take over; see `paddock cluster status`"))
+    }
+
+    /// Raises the cluster version to the newest that this program speaks.
+    pub(super) async fn finalize(&self) -> Result<(), Refusal> {
+        let version = ClusterVersion::NEWEST;
+        let members: Vec<_> = self.members().await?.iter().map(|member| member.id).collect();
+        let statuses = self.statuses().await?;
+        let is_done = |status: &ServerStatus| status.cluster_version >= version.0;
+        if statuses.get(&self.instance.id()).is_some_and(is_done) {
+            return Ok(());
+        }
+        let obstacle = |id: &ServerId| match statuses.get(id) {
+            None => Some(format!("server {id} does not answer; start it, or remove it")),
+            Some(status) if status.newest_cluster_version < version.0 => {
+                Some(format!("server {id} runs Paddock {}; upgrade it", status.version))
+            }
+            Some(status) if !status.serving => {
+                Some(format!("server {id} is not serving; wait for it, or see `paddock doctor`"))
+            }
+            Some(_) => None,
+        };
+        let obstacles: Vec<_> = members.iter().filter_map(obstacle).collect();
+        if !obstacles.is_empty() {
+            return Err(conflict(format!("nothing is finalized: {}", obstacles.join("; "))));
+        }
+
+        let checked = members.clone();
+        let control =
+            self.handle.ask(move |driver| driver.replica.finalize(version, checked)).await?;
+        self.apply(move |ticket| Control::Finalize(Finalize { ticket, ..control })).await?;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let statuses = self.statuses().await?;
+            let Some(late) = members.iter().find(|id| !statuses.get(id).is_some_and(is_done))
+            else {
+                return Ok(());
+            };
+            if Instant::now() > deadline {
+                return Err(conflict(format!(
+                    "the cluster is at version {version}, but server {late} has not confirmed \
+                     it; `paddock doctor` may say why"
+                )));
+            }
+            sleep(POLL_PERIOD).await;
+        }
+    }
+}
