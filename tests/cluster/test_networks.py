@@ -30,6 +30,10 @@ def fill(session, megabytes):
         session.ok(create(f"/large-{number}", bytes(MB)))
 
 
+def save_a_snapshot(server):
+    assert server.admin("GET", "backup").status == 200
+
+
 @pytest.mark.parametrize("restarts", [6, pytest.param(40, marks=pytest.mark.slow)])
 def test_two_distant_servers_settle_on_one_link(rig, restarts):
     first, second, third = linked_by(rig, delay=0.025)
@@ -102,6 +106,7 @@ def test_the_log_written_during_a_transfer_is_kept_for_the_follower(rig):
     leader, new = cluster.leader(), cluster.followers()[0].lose_disk()
     writer = rig.session(leader)
     fill(writer, tree_mb)
+    save_a_snapshot(leader)
 
     cluster.shape(bandwidth=2 * MB, of=new)
     carried = cluster.carried_bytes(of=new)
@@ -156,6 +161,7 @@ def test_a_follower_with_no_room_for_the_snapshot_exits_and_the_leader_backs_off
     leader = cluster.leader()
     writer = rig.session(leader)
     fill(writer, 24)
+    save_a_snapshot(leader)
     before, exits = leader.metrics()("paddock_snapshots_total"), []
 
     # A supervisor starts it again each time.

@@ -67,11 +67,14 @@ impl Introduction {
 pub struct Introductions {
     /// Each with when it was heard.
     by_peer: BTreeMap<ServerId, (Introduction, u64)>,
+    /// Set by `note`, for its reader to clear.
+    pub has_news: bool,
 }
 
 impl Introductions {
     pub fn note(&mut self, peer: ServerId, introduction: Introduction, now_us: u64) {
         self.by_peer.retain(|_, (_, heard_us)| now_us < *heard_us + REMEMBERED_US);
+        self.has_news = true;
         if self.by_peer.len() < MAX_PEERS {
             self.by_peer.insert(peer, (introduction, now_us));
         }

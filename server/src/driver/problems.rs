@@ -3,11 +3,14 @@
 //! No advice here deletes data: any server may hold the only copy of something.
 
 use super::introductions::{Introduction, Introductions};
-use paddock_core::ids::{MILLISECOND_US, ServerId};
+use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use paddock_core::replica::{Fault, Halt, Replica};
 use paddock_core::view::Problem;
 
 const REFRESH_US: u64 = 250 * MILLISECOND_US;
+
+/// Peers are empty for a moment at every first start.
+const EMPTY_PEERS_AFTER_US: u64 = 2 * SECOND_US;
 
 const MOVE_ASIDE: &str = "stop it, move `paddock/` in its data directory aside, and start it \
     again, to copy the others' data";
@@ -20,7 +23,6 @@ enum Kind {
     Own(Fault),
     AnotherCluster(ServerId),
     EmptyPeers,
-    WaitingToJoin,
 }
 
 #[derive(Default)]
@@ -30,19 +32,29 @@ pub(super) struct Problems {
     kinds: Vec<Kind>,
     fault: Option<Fault>,
     refresh_at_us: u64,
+    empty_peers_since_us: Option<u64>,
 }
 
 impl Problems {
-    pub fn refresh(&mut self, replica: &Replica, peers: &Introductions, now_us: u64) {
+    pub fn refresh(&mut self, replica: &Replica, peers: &mut Introductions, now_us: u64) {
         let fault = replica.fault();
-        if fault == self.fault && now_us < self.refresh_at_us {
+        let has_news = std::mem::take(&mut peers.has_news);
+        if fault == self.fault && !has_news && now_us < self.refresh_at_us {
             return;
         }
         self.fault = fault;
         self.refresh_at_us = now_us + REFRESH_US;
 
         let mut found = Vec::from_iter(fault.map(|fault| (Kind::Own(fault), describe(fault))));
-        found.extend(among_peers(replica, &peers.recent(now_us).collect::<Vec<_>>()));
+        let peers: Vec<_> = peers.recent(now_us).collect();
+        found.extend(other_clusters(replica, &peers));
+        if let Some(problem) = empty_peers(replica, &peers) {
+            if now_us >= *self.empty_peers_since_us.get_or_insert(now_us) + EMPTY_PEERS_AFTER_US {
+                found.push((Kind::EmptyPeers, problem));
+            }
+        } else {
+            self.empty_peers_since_us = None;
+        }
         for (_, problem) in found.iter().filter(|(kind, _)| !self.kinds.contains(kind)) {
             tracing::error!("{}. {}", problem.what, problem.fix);
         }
@@ -102,7 +114,7 @@ fn describe(fault: Fault) -> Problem {
     Problem { what, fix }
 }
 
-fn among_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
+fn other_clusters(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
     let me = replica.id();
     let own = Introduction::of(replica);
     let mut found = Vec::new();
@@ -119,26 +131,32 @@ fn among_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(K
         );
         found.push((Kind::AnotherCluster(peer), Problem { what, fix }));
     }
+    found
+}
+
+/// Too many servers are without data for those that have some to form a quorum.
+fn empty_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Option<Problem> {
     if replica.leader().is_some() {
-        return found;
+        return None;
     }
-    // Peers are empty for a moment at every first start, and while one disk is being replaced.
-    let is_majority = |count: usize| count * 2 >= replica.settings().members.len().max(2);
+    let me = replica.id();
+    let own = Introduction::of(replica);
+    let is_too_many = |count: usize| count * 2 >= replica.settings().members.len().max(2);
     let empty: Vec<_> = peers.iter().filter(|(_, theirs)| theirs.is_empty()).collect();
     let empty_ids = empty.iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>().join(", ");
     let fix = format!(
         "If the servers without data have lost their disks, the cluster can go on only from a \
          server that has kept its own: {RESTART_FROM_COPY}. Otherwise start the other servers"
     );
-    if own.cluster_id != 0 && is_majority(empty.len()) {
+    if own.cluster_id != 0 && is_too_many(empty.len()) {
         let what = format!(
             "there can be no quorum: server {me} holds {}, and these servers hold no data: \
              {empty_ids}",
             own.holdings()
         );
-        found.push((Kind::EmptyPeers, Problem { what, fix }));
+        Some(Problem { what, fix })
     } else if own.is_empty()
-        && is_majority(empty.len() + 1)
+        && is_too_many(empty.len() + 1)
         && let Some((peer, theirs)) = peers.iter().find(|(_, theirs)| theirs.cluster_id != 0)
     {
         let what = format!(
@@ -146,7 +164,8 @@ fn among_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(K
              hold no data: {empty_ids}",
             theirs.holdings()
         );
-        found.push((Kind::WaitingToJoin, Problem { what, fix }));
+        Some(Problem { what, fix })
+    } else {
+        None
     }
-    found
 }

@@ -23,7 +23,6 @@ pub enum FrameKind {
     Fragment = 1,
     /// The last or only part of a message.
     LastFragment = 2,
-    /// The payload is a `u64`: how many bytes of fragments have arrived on this link.
     Acknowledgement = 3,
 }
 
@@ -55,6 +54,12 @@ pub fn take_frame<'a>(bytes: &mut &'a [u8]) -> Result<Option<(FrameKind, &'a [u8
     let Some((payload, rest)) = rest.split_at_checked(length) else { return Ok(None) };
     *bytes = rest;
     Ok(Some((kind, payload)))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub total_bytes: u64,
+    pub arrived_us: u64,
 }
 
 #[derive(Serialize, Deserialize)]

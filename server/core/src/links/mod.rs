@@ -158,12 +158,12 @@ impl Links {
     ) -> Result<(), Malformed> {
         let Some(link) = self.by_peer.get_mut(&peer) else { return Ok(()) };
         link.heard_us = now_us;
-        link.receiver.receive(bytes, |received| match received {
+        link.receiver.receive(bytes, now_us, |received| match received {
             Received::Message(message) => messages.push(message),
-            Received::Acknowledged(bytes) => link.sender.handle_acknowledged(bytes, now_us),
+            Received::Acknowledged(arrived) => link.sender.handle_acknowledged(arrived),
         })?;
-        if let Some(bytes) = link.receiver.poll_acknowledgement(false) {
-            link.sender.acknowledge(bytes);
+        if let Some(arrived) = link.receiver.poll_acknowledgement(false) {
+            link.sender.acknowledge(arrived);
         }
         Ok(())
     }
@@ -184,8 +184,8 @@ impl Links {
     pub fn tick(&mut self, now_us: u64) -> Vec<(ServerId, LinkFault)> {
         let mut faults = Vec::new();
         for (&peer, link) in &mut self.by_peer {
-            if let Some(bytes) = link.receiver.poll_acknowledgement(true) {
-                link.sender.acknowledge(bytes);
+            if let Some(arrived) = link.receiver.poll_acknowledgement(true) {
+                link.sender.acknowledge(arrived);
             }
             link.sender.tick(now_us);
             if link.peer_newest_version < self.version {

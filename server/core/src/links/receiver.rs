@@ -1,7 +1,7 @@
 //! The receiving half of a link: cuts bytes into frames, and joins fragments into messages.
 
 use super::message::PeerMessage;
-use super::window;
+use super::window::{self, Acknowledgement};
 use crate::format::link::{FrameKind, MAX_MESSAGE_BYTES, take_frame};
 use crate::format::{self, Convert};
 use crate::wire::jute::Malformed;
@@ -12,8 +12,7 @@ const KEPT_BUFFER_BYTES: usize = 512 << 10;
 
 pub(super) enum Received {
     Message(PeerMessage),
-    /// How many bytes of this server's fragments have reached the peer.
-    Acknowledged(u64),
+    Acknowledged(Acknowledgement),
 }
 
 #[derive(Default)]
@@ -22,7 +21,7 @@ pub(super) struct Receiver {
     input: Vec<u8>,
     /// The fragments so far of a message.
     message: Vec<u8>,
-    fragment_bytes: u64,
+    arrived: Acknowledgement,
     acknowledged_bytes: u64,
 }
 
@@ -34,16 +33,17 @@ impl Receiver {
     pub fn receive(
         &mut self,
         bytes: &[u8],
+        now_us: u64,
         deliver: impl FnMut(Received),
     ) -> Result<(), Malformed> {
         if self.input.is_empty() {
-            let rest = self.read_frames(bytes, deliver)?;
+            let rest = self.read_frames(bytes, now_us, deliver)?;
             self.input.extend_from_slice(rest);
             return Ok(());
         }
         let mut input = std::mem::take(&mut self.input);
         input.extend_from_slice(bytes);
-        let used = input.len() - self.read_frames(&input, deliver)?.len();
+        let used = input.len() - self.read_frames(&input, now_us, deliver)?.len();
         input.drain(..used);
         if input.is_empty() {
             input.shrink_to(KEPT_BUFFER_BYTES);
@@ -52,25 +52,26 @@ impl Receiver {
         Ok(())
     }
 
-    /// The total to acknowledge, if that is due.
-    pub fn poll_acknowledgement(&mut self, is_tick: bool) -> Option<u64> {
+    pub fn poll_acknowledgement(&mut self, is_tick: bool) -> Option<Acknowledgement> {
         let least_bytes = if is_tick { 1 } else { ACKNOWLEDGE_BYTES };
-        if self.fragment_bytes - self.acknowledged_bytes < least_bytes {
+        if self.arrived.total_bytes - self.acknowledged_bytes < least_bytes {
             return None;
         }
-        self.acknowledged_bytes = self.fragment_bytes;
-        Some(self.fragment_bytes)
+        self.acknowledged_bytes = self.arrived.total_bytes;
+        Some(self.arrived)
     }
 
     /// Returns what follows the last whole frame.
     fn read_frames<'a>(
         &mut self,
         mut bytes: &'a [u8],
+        now_us: u64,
         mut deliver: impl FnMut(Received),
     ) -> Result<&'a [u8], Malformed> {
         while let Some((kind, payload)) = take_frame(&mut bytes)? {
             if matches!(kind, FrameKind::Fragment | FrameKind::LastFragment) {
-                self.fragment_bytes += payload.len() as u64;
+                self.arrived.total_bytes += payload.len() as u64;
+                self.arrived.arrived_us = now_us;
             }
             if self.message.len() + payload.len() > MAX_MESSAGE_BYTES {
                 return Err(Malformed);
@@ -88,7 +89,7 @@ impl Receiver {
                     self.message.shrink_to(KEPT_BUFFER_BYTES);
                 }
                 FrameKind::Acknowledgement => {
-                    deliver(Received::Acknowledged(format::decode(payload)?));
+                    deliver(Received::Acknowledged(Convert::from_format(format::decode(payload)?)));
                 }
             }
         }

@@ -2,7 +2,7 @@
 //! from cluster version 2 go out in fragments as the window allows, so that heartbeats overtake them.
 
 use super::message::PeerMessage;
-use super::window::{self, Window};
+use super::window::{self, Acknowledgement, Window};
 use crate::format::link::{FrameKind, HEADER_BYTES, MAX_MESSAGE_BYTES, put_frame};
 use crate::format::{self, Convert};
 use crate::timing::KEEPALIVE_US;
@@ -69,14 +69,14 @@ impl Sender {
     }
 
     /// Tells the peer how many bytes of its fragments have arrived.
-    pub fn acknowledge(&mut self, total_bytes: u64) {
+    pub fn acknowledge(&mut self, acknowledgement: Acknowledgement) {
         put_frame(&mut self.output, FrameKind::Acknowledgement, |out| {
-            format::encode_into(&total_bytes, out);
+            format::encode_into(&acknowledgement.to_format(), out);
         });
     }
 
-    pub fn handle_acknowledged(&mut self, total_bytes: u64, now_us: u64) {
-        self.window.handle_acknowledged(total_bytes, now_us);
+    pub fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
+        self.window.handle_acknowledged(acknowledgement);
     }
 
     pub fn tick(&mut self, now_us: u64) {

@@ -41,14 +41,15 @@ struct Crossing {
     slowest_small_message_us: u64,
 }
 
-/// Sends `megabytes` over a link with unlimited buffers, and a small message every millisecond.
+/// Sends `megabytes` each way over a link with unlimited buffers, and a small message every millisecond.
 fn cross(megabytes: usize, bytes_per_second: u64, delay_us: u64) -> Crossing {
     let mut ends = [0, 1].map(|me| Links::new(me, ClusterVersion::V2));
     ends[0].insert(link(1, 1), 0);
     ends[1].insert(link(0, 1), 0);
     for _ in 0..megabytes {
-        let batch = vec![7; 1_000_000].into();
-        ends[0].send(1, PeerMessage::Forward { batch, first_unapplied: 0 });
+        let large = PeerMessage::Forward { batch: vec![7; 1_000_000].into(), first_unapplied: 0 };
+        ends[0].send(1, large.clone());
+        ends[1].send(0, large);
     }
     let mut wires = [VecDeque::<(u64, Vec<u8>)>::new(), VecDeque::new()];
     let mut busy_until_us = [0, 0];
@@ -81,7 +82,7 @@ fn cross(megabytes: usize, bytes_per_second: u64, delay_us: u64) -> Crossing {
                 wires[me].push_back((busy_until_us[me] + delay_us, packet.to_vec()));
             }
         }
-        if arrived == megabytes {
+        if arrived == 2 * megabytes {
             return Crossing { seconds: now_us as f64 / 1e6, slowest_small_message_us };
         }
     }
@@ -91,7 +92,7 @@ fn cross(megabytes: usize, bytes_per_second: u64, delay_us: u64) -> Crossing {
 #[test]
 fn small_messages_overtake_bulk_data_that_still_fills_the_link() {
     for (megabytes, bytes_per_second, delay_ms) in
-        [(4, 1_000_000, 0), (4, 1_000_000, 100), (100, 25_000_000, 25), (200, 25_000_000, 100)]
+        [(4, 1_000_000, 0), (4, 1_000_000, 100), (50, 25_000_000, 25), (100, 10_000_000, 100)]
     {
         let crossing = cross(megabytes, bytes_per_second, delay_ms * MILLISECOND_US);
         let ideal_seconds = megabytes as f64 * 1e6 / bytes_per_second as f64;

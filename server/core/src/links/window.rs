@@ -1,11 +1,13 @@
 //! How much bulk data may be on its way to a peer.
 //!
 //! Whatever has been written to a socket is ahead of the next heartbeat, and buffers along the way
-//! can hold seconds of it. So the window grows only while acknowledgements come back about as fast
-//! as on an empty link, and shrinks when they do not.
+//! can hold seconds of it. So the window grows only while data arrives about as soon as on an empty
+//! link, and shrinks when it does not. As in LEDBAT (RFC 6817), the delay is measured one way, so
+//! that data going the other way does not count. The two clocks' offset cancels out.
 
 use crate::ids::{MILLISECOND_US, SECOND_US};
 use crate::timing::LINK_QUEUE_DELAY_US;
+use crate::{convert_struct, format};
 use std::collections::VecDeque;
 
 pub(super) const MIN_BYTES: u64 = 32 << 10;
@@ -15,6 +17,16 @@ const MAX_BYTES: u64 = 32 << 20;
 const FORGET_AFTER_US: u64 = SECOND_US;
 /// Sends this close together are timed as one.
 const TIMING_STEP_US: u64 = 5 * MILLISECOND_US;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Acknowledgement {
+    /// Of all the fragments that have arrived on this link.
+    pub total_bytes: u64,
+    /// When the last one did, on the receiver's clock.
+    pub arrived_us: u64,
+}
+
+convert_struct!(Acknowledgement as format::link::Acknowledgement { total_bytes, arrived_us });
 
 struct Send {
     /// The value of `sent_bytes` after it.
@@ -29,7 +41,8 @@ pub(super) struct Window {
     sent_bytes: u64,
     acknowledged_bytes: u64,
     unacknowledged: VecDeque<Send>,
-    empty_round_trip_us: u64,
+    /// With the clocks' offset in it, so it may be negative.
+    empty_delay_us: i64,
     was_full_us: u64,
 }
 
@@ -40,7 +53,7 @@ impl Window {
             sent_bytes: 0,
             acknowledged_bytes: 0,
             unacknowledged: VecDeque::new(),
-            empty_round_trip_us: u64::MAX,
+            empty_delay_us: i64::MAX,
             was_full_us: 0,
         }
     }
@@ -73,18 +86,18 @@ impl Window {
         }
     }
 
-    pub fn handle_acknowledged(&mut self, total_bytes: u64, now_us: u64) {
-        let total_bytes = total_bytes.min(self.sent_bytes);
+    pub fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
+        let total_bytes = acknowledgement.total_bytes.min(self.sent_bytes);
         let Some(newly @ 1..) = total_bytes.checked_sub(self.acknowledged_bytes) else { return };
         self.acknowledged_bytes = total_bytes;
         while self.unacknowledged.pop_front_if(|send| send.end < total_bytes).is_some() {}
         let Some(send) = self.unacknowledged.front() else { return };
-        let round_trip_us = now_us.saturating_sub(send.at_us);
+        let delay_us = acknowledgement.arrived_us.wrapping_sub(send.at_us) as i64;
         // Measured afresh whenever it can be, since the route may change.
-        if send.found_link_empty || round_trip_us < self.empty_round_trip_us {
-            self.empty_round_trip_us = round_trip_us;
+        if send.found_link_empty || delay_us < self.empty_delay_us {
+            self.empty_delay_us = delay_us;
         }
-        if round_trip_us > self.empty_round_trip_us + LINK_QUEUE_DELAY_US {
+        if delay_us.abs_diff(self.empty_delay_us) > LINK_QUEUE_DELAY_US {
             self.size_bytes = self.size_bytes.saturating_sub(newly / 2).max(MIN_BYTES);
         } else if self.was_full_us >= send.at_us {
             self.size_bytes = (self.size_bytes + newly).min(MAX_BYTES);

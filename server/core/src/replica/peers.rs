@@ -30,7 +30,8 @@ impl Replica {
         match self.consensus.leader() {
             None if !self.is_halted() => self.consensus.campaign_soon(None, self.now.steady_us),
             Some(leader) if leader == peer => self.resend(),
-            _ => {}
+            // A leader must not step down for want of a quorum just as one comes back.
+            _ => self.consensus.handle_heard(peer),
         }
         true
     }

@@ -251,7 +251,7 @@ impl World {
                 self.check_expiry(ended.id);
             }
         }
-        let is_old = self.replica(id).settings().newest_version < self.checks.model.version;
+        let is_old = self.servers[id as usize].settings.newest_version < self.checks.model.version;
         match self.replica(id).fault() {
             Some(Fault::Halted(Halt::Unreadable)) if is_old => self.after(0, Event::Upgrade(id)),
             Some(fault @ (Fault::Halted(_) | Fault::Disputed { .. })) => {
