@@ -206,7 +206,7 @@ impl Rebuild {
             let node = &tree[id];
             unvisited.extend(node.children());
             let first = tree.acls[node.acl].entries.first().map(|entry| &entry.identity);
-            if let Some(Identity { scheme: Scheme::Super, id: complaint }) = first {
+            if let Some(Identity { scheme: Scheme::Super, id: complaint, .. }) = first {
                 bail!("the ACL of {:?} {complaint}", tree.path(id));
             }
             let Some(owner) = node.details().lifetime.owner() else { continue };
