@@ -7,6 +7,8 @@ pub mod ids;
 
 pub mod wire;
 
+pub mod limits;
+
 pub mod format;
 
 pub mod view;

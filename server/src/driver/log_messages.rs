@@ -5,10 +5,12 @@ use crate::clock::Throttle;
 use crate::spans::Author;
 use paddock_core::clients::CloseReason;
 use paddock_core::ids::ServerId;
+use paddock_core::limits::{Limit, Refusal};
 use paddock_core::observe::record::Record;
 use paddock_core::observe::report::address_text;
 use paddock_core::replica::{Audit, Notice};
 use paddock_core::store::session::EndReason;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tracing::{Span, error, field, info, info_span, warn};
@@ -22,6 +24,7 @@ pub(super) struct LogMessages {
     leader: Option<(ServerId, u64)>,
     quotas: Throttle,
     closes: [Throttle; CloseReason::NAMES.len()],
+    refusals: HashMap<Limit, Throttle>,
 }
 
 impl LogMessages {
@@ -56,6 +59,14 @@ impl LogMessages {
                 );
             }
             _ => {}
+        }
+    }
+
+    pub fn note_refusals(&mut self, refused: &[(Refusal, SocketAddr)]) {
+        for (refusal, address) in refused {
+            if self.refusals.entry(refusal.limit).or_default().admits(QUIET) {
+                warn!(%address, "refused a request from {address}: {refusal}");
+            }
         }
     }
 

@@ -23,7 +23,8 @@ const INPUT_PER_ITERATION_BYTES: usize = 512 << 10;
 const READ_COST_BYTES: usize = 512;
 const HANDSHAKE_COST_BYTES: usize = 32 << 10;
 const ACCEPTS_PER_ITERATION: usize = 256;
-/// Fresh and postponed, each. An event for every client thus stalls nobody else.
+/// Most sockets written in one loop iteration, so that a watch firing for every client does not
+/// delay other requests. New and postponed sends are counted separately.
 const SENDS_PER_ITERATION: usize = 512;
 /// Left for the log, the peers and HTTP, so that a crowd of clients cannot stop the server.
 const RESERVED_FILES: u64 = 400;
@@ -204,7 +205,7 @@ impl Sockets {
             let place = &mut self.by_slot[id.slot as usize];
             let Some(socket) = place.as_mut().filter(|socket| socket.id == id) else { continue };
             socket.is_postponed &= !was_postponed;
-            if socket.send(clients, context).is_err() || clients.is_finished(id) {
+            if socket.send(&mut self.buffer, clients, context).is_err() || clients.is_finished(id) {
                 clients.handle_disconnect(id, context);
                 *place = None;
             } else if socket.may_have_input && clients.input_allowance(id) > 0 {
@@ -248,8 +249,18 @@ impl Socket {
         Ok(length)
     }
 
-    fn send(&mut self, clients: &mut Clients, context: Context) -> io::Result<()> {
-        let output = clients.output(self.id);
+    fn send(
+        &mut self,
+        buffer: &mut [u8],
+        clients: &mut Clients,
+        context: Context,
+    ) -> io::Result<()> {
+        // Gathering copies, which is wasted on a socket that is probably still full.
+        let output = if self.has_unsent {
+            clients.output(self.id)
+        } else {
+            clients.gather_output(self.id, buffer)
+        };
         let sent = self.stream.send(output)?;
         self.has_unsent = sent < output.len();
         if sent > 0 {

@@ -3,6 +3,7 @@
 use super::connection::CloseReason;
 use super::watches::Watch;
 use crate::ids::{SessionId, Zxid};
+use crate::limits::{MAX_WATCH_SPANS_PER_ITERATION, Refusal};
 use crate::store::effects::Traceparent;
 use crate::wire::Op;
 use crate::wire::reply::{Event, Status};
@@ -17,9 +18,11 @@ pub struct Activity {
     /// For each change that fired any watch, how many events it sent, and when it was stamped.
     pub fanouts: Vec<(u32, u64)>,
     pub closed: Vec<(CloseReason, SocketAddr)>,
-    /// These two are filled only while spans are exported.
+    pub refused: Vec<(Refusal, SocketAddr)>,
+    /// These three are filled only while spans are exported.
     pub commits: Vec<Arc<Commit>>,
     pub watches_ended: Vec<WatchEnded>,
+    pub spans_dropped: u64,
 }
 
 impl Activity {
@@ -32,9 +35,18 @@ impl Activity {
         empty(&mut self.served);
         empty(&mut self.fanouts);
         empty(&mut self.closed);
+        empty(&mut self.refused);
         empty(&mut self.commits);
         empty(&mut self.watches_ended);
         self.watches_fired = [0; 4];
+        self.spans_dropped = 0;
+    }
+
+    /// Returns how many of `count` may be added to `watches_ended`, and counts the rest as dropped.
+    pub(super) fn admit_watch_spans(&mut self, count: usize) -> usize {
+        let kept = count.min(MAX_WATCH_SPANS_PER_ITERATION - self.watches_ended.len());
+        self.spans_dropped += (count - kept) as u64;
+        kept
     }
 }
 

@@ -4,6 +4,7 @@
 use super::connection::{CloseReason, Phase};
 use super::{Clients, Context};
 use crate::ids::ConnectionId;
+use crate::limits::{MAX_CREDENTIAL_BYTES, MAX_IDENTITIES};
 use crate::store::acl::{Identity, Scheme};
 use crate::store::command::Control;
 use crate::wire::jute::{Put, Reader};
@@ -15,8 +16,6 @@ use std::collections::BTreeMap;
 use subtle::ConstantTimeEq;
 
 const REALM: &str = "zk-sasl-md5";
-const MAX_IDENTITIES: usize = 64;
-const MAX_CREDENTIAL_BYTES: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct AuthSettings {

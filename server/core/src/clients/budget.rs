@@ -3,30 +3,33 @@
 //! spent, the largest holders are.
 
 use super::connection::{CloseReason, Connection, Pause};
-use super::{Clients, Context};
-use crate::ids::{ConnectionId, MILLISECOND_US, Now};
+use super::{Clients, Context, read_size};
+use crate::ids::{ConnectionId, MILLISECOND_US, Now, SECOND_US};
+use crate::limits::{self, LARGE_BYTES, LISTED_BYTES_PER_ITERATION, OUTPUT_HIGH_WATER_BYTES};
 use crate::wire::request::Request;
 
-pub(super) const LARGE_BYTES: usize = 16 << 10;
-/// With this much unsent, a connection's next request waits.
-const OUTPUT_HIGH_WATER_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 64 << 10;
 const TIGHT_READ_BYTES: usize = 2 << 10;
 /// A connection is stalled if it moves less than `READ_BYTES` in this long.
 const STALL_US: u64 = 500 * MILLISECOND_US;
+/// One with shared events is stalled if it takes nothing in this long. Thousands of watchers take
+/// turns, so each may wait a while through no fault of its own.
+const BACKLOG_STALL_US: u64 = 2 * SECOND_US;
 const MAX_SPARE_BUFFERS: usize = 64;
 const MAX_SPARE_BYTES: usize = 32 << 10;
 
 pub(super) struct Budget {
     limit: usize,
     used: usize,
+    /// The part of `used` that is events shared between connections.
+    shared: usize,
     /// Emptied output buffers. An idle connection holds none.
     spare: Vec<Vec<u8>>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: 0, spare: Vec::new() }
+        Self { limit, used: 0, shared: 0, spare: Vec::new() }
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -37,8 +40,23 @@ impl Budget {
         self.used > self.limit / 4 * 3
     }
 
-    pub fn max_reply_bytes(&self) -> usize {
-        self.limit / 4
+    /// What closing the largest holders brings the use down to.
+    fn low_water_bytes(&self) -> usize {
+        self.limit / 8 * 7
+    }
+
+    /// Whether even the longest list would fit.
+    fn is_ample(&self) -> bool {
+        self.fits(usize::MAX)
+    }
+
+    /// A reply that is longer than any list is refused, or else is one node's data.
+    fn fits(&self, reply_bytes: usize) -> bool {
+        self.used + reply_bytes.min(limits::max_list_bytes(self.limit)) <= self.low_water_bytes()
+    }
+
+    pub fn charge_shared(&mut self, bytes: usize) {
+        self.used = self.used - std::mem::replace(&mut self.shared, bytes) + bytes;
     }
 
     pub fn charge(&mut self, connection: &mut Connection, bytes: usize) {
@@ -52,7 +70,7 @@ impl Budget {
         &mut connection.output
     }
 
-    fn recycle(&mut self, mut buffer: Vec<u8>) {
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
         if self.spare.len() < MAX_SPARE_BUFFERS && buffer.capacity() <= MAX_SPARE_BYTES {
             buffer.clear();
             self.spare.push(buffer);
@@ -89,42 +107,30 @@ impl Clients {
         }
     }
 
-    pub fn handle_sent(&mut self, id: ConnectionId, bytes: usize, context: Context) {
-        let Some(slot) = self.open_slot(id) else { return };
-        let connection = &mut self.connections[slot];
-        connection.output_sent += bytes;
-        connection.note_progress(bytes, context.now);
-        if connection.unsent().is_empty() {
-            self.budget.recycle(std::mem::take(&mut connection.output));
-            connection.output_sent = 0;
-        } else if connection.output_sent > connection.unsent().len() {
-            (connection.output, connection.output_sent) = (connection.unsent().to_vec(), 0);
-        }
-        self.budget.charge(connection, connection.held_bytes());
-        if connection.pause == Some(Pause::Output) {
-            // Its pings are stuck behind its requests, but a client that reads is alive.
-            self.touch(slot);
-            if self.connections[slot].unsent().len() < OUTPUT_HIGH_WATER_BYTES / 2 {
-                self.resume(slot, Pause::Output, context);
-            }
-        }
-    }
-
     pub(super) fn room_to_answer(
         &self,
         slot: usize,
         request: &Request,
         context: Context,
     ) -> Result<(), Pause> {
-        let unsent = self.connections[slot].unsent().len();
-        if unsent >= OUTPUT_HIGH_WATER_BYTES {
-            Err(Pause::Output)
-        } else if !self.budget.is_tight() {
+        let connection = &self.connections[slot];
+        let unsent = connection.unsent().len();
+        let is_tight = self.budget.is_tight();
+        if unsent >= OUTPUT_HIGH_WATER_BYTES || (is_tight && unsent >= TIGHT_READ_BYTES) {
+            return Err(Pause::Output);
+        }
+        let has_listed_enough =
+            self.listed_bytes >= LISTED_BYTES_PER_ITERATION && read_size::is_listing(request.op);
+        if self.budget.is_ample() && !has_listed_enough {
+            return Ok(());
+        }
+        let bytes = read_size::estimate(request, connection, context.store);
+        if bytes <= LARGE_BYTES {
             Ok(())
-        } else if unsent >= TIGHT_READ_BYTES {
-            Err(Pause::Output)
-        } else if super::reads::may_be_large(request, context.store) {
+        } else if is_tight || !self.budget.fits(bytes) {
             Err(Pause::Memory)
+        } else if has_listed_enough {
+            Err(Pause::Listing)
         } else {
             Ok(())
         }
@@ -144,25 +150,41 @@ impl Clients {
     }
 
     fn shed_largest(&mut self) {
+        let held_bytes = |connection: &Connection| {
+            let backlog = connection.backlog.as_ref();
+            connection.charged_bytes + backlog.map_or(0, |b| b.pinned_bytes(&self.event_log))
+        };
         let mut holders: Vec<_> =
-            self.connections.iter().map(|(s, c)| (c.charged_bytes, s)).collect();
+            self.connections.iter().map(|(s, c)| (held_bytes(c), s)).collect();
         holders.sort_unstable();
-        while let Some((_, slot)) = holders.pop_if(|_| self.budget.used > self.budget.limit / 8 * 7)
+        while self.budget.used > self.budget.low_water_bytes()
+            && let Some((_, slot)) = holders.pop()
         {
             self.close_slot(slot, CloseReason::Memory);
         }
     }
 
     pub(super) fn shed_stalled(&mut self, now: Now) {
-        if self.budget.is_tight() {
-            self.close_where(|connection| {
-                let waits_for_client =
-                    connection.pause.is_none() || !connection.unsent().is_empty();
-                let stalled = now.steady_us.saturating_sub(connection.progressed_us) > STALL_US;
-                let buffers = connection.input.capacity() + connection.output.capacity();
-                (buffers > LARGE_BYTES && waits_for_client && stalled)
-                    .then_some(CloseReason::Memory)
-            });
+        if !self.budget.is_tight() && self.waiting_for_memory.is_empty() {
+            return;
         }
+        let stalled = self.connections.iter().filter(|(_, c)| self.is_stalled(c, now));
+        for slot in stalled.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.close_slot(slot, CloseReason::Memory);
+        }
+    }
+
+    /// Whether the connection holds much memory and its client does nothing to free it.
+    fn is_stalled(&self, connection: &Connection, now: Now) -> bool {
+        if let Some(backlog) = &connection.backlog
+            && now.steady_us.saturating_sub(backlog.progressed_us) > BACKLOG_STALL_US
+            && backlog.pinned_bytes(&self.event_log) > LARGE_BYTES
+        {
+            return true;
+        }
+        let waits_for_client = connection.pause.is_none() || !connection.unsent().is_empty();
+        let is_slow = now.steady_us.saturating_sub(connection.progressed_us) > STALL_US;
+        let buffer_bytes = connection.input.capacity() + connection.output.capacity();
+        buffer_bytes > LARGE_BYTES && waits_for_client && is_slow
     }
 }

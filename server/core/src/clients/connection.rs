@@ -1,6 +1,7 @@
 //! One client connection: its buffers, and its requests in the order they came.
 
 use super::auth::SaslChallenge;
+use super::backlog::Backlog;
 use crate::ids::{SessionId, Zxid};
 use crate::store::acl::Identity;
 use crate::wire::Op;
@@ -73,6 +74,8 @@ pub(super) enum Pause {
     Queue,
     Outbox,
     Memory,
+    /// It asks for a long list, and this loop iteration has built enough of those.
+    Listing,
 }
 
 pub(super) enum Pending {
@@ -110,6 +113,8 @@ pub struct Connection {
     pub(super) output: Vec<u8>,
     /// How much of `output` has gone.
     pub(super) output_sent: usize,
+    /// The events that it shares with other connections, while any is unsent.
+    pub(super) backlog: Option<Box<Backlog>>,
     /// `output` waits for the reply to a write, or else for a tick.
     pub(super) is_corked: bool,
     /// `output` waits until a `reconfig` has taken effect.
@@ -118,6 +123,8 @@ pub struct Connection {
     pub(super) queue: VecDeque<(Pending, u64)>,
     pub(super) queued_writes: u32,
     pub(super) queued_bytes: usize,
+    /// The estimated replies to the large reads queued since the queue last held no read.
+    pub(super) large_read_bytes: usize,
     pub(super) pause: Option<Pause>,
 
     /// What `Budget::used` counts for it.
@@ -126,8 +133,6 @@ pub struct Connection {
     pub(super) progressed_us: u64,
     pub(super) is_listed_dirty: bool,
     pub(super) touched_round: u32,
-    /// Keeps several matching watches from sending one event twice.
-    pub(super) last_event: u64,
     /// How many of its watches the latest transaction has fired.
     pub(super) fired: (Zxid, u32),
 }
@@ -153,18 +158,19 @@ impl Connection {
             input: Vec::new(),
             output: Vec::new(),
             output_sent: 0,
+            backlog: None,
             is_corked: false,
             is_held: false,
             queue: VecDeque::new(),
             queued_writes: 0,
             queued_bytes: 0,
+            large_read_bytes: 0,
             pause: None,
             charged_bytes: 0,
             moved_bytes: 0,
             progressed_us: now_us,
             is_listed_dirty: false,
             touched_round: 0,
-            last_event: 0,
             fired: (Zxid::NONE, 0),
         }
     }
@@ -173,8 +179,13 @@ impl Connection {
         self.queue.len()
     }
 
+    /// Without the shared events.
     pub(super) fn unsent(&self) -> &[u8] {
         &self.output[self.output_sent..]
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        !self.unsent().is_empty() || self.backlog.is_some()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -187,7 +198,8 @@ impl Connection {
 
     pub(super) fn held_bytes(&self) -> usize {
         let queue = self.queue.capacity() * size_of::<(Pending, u64)>() + self.queued_bytes;
-        self.input.capacity() + self.output.capacity() + queue
+        let backlog = self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes());
+        self.input.capacity() + self.output.capacity() + queue + backlog
     }
 
     pub(super) fn enqueue(&mut self, pending: Pending, arrived_us: u64) {

@@ -1,22 +1,18 @@
 //! Cuts a connection's bytes into requests and starts each, or pauses the connection until it can.
 
-use super::budget::LARGE_BYTES;
-use super::connection::{CloseReason, Pause, Pending, Phase};
-use super::{Clients, Context};
+use super::connection::{CloseReason, Connection, Pause, Pending, Phase};
+use super::{Clients, Context, read_size};
 use crate::ids::{ConnectionId, Now};
+use crate::limits::{
+    LARGE_BYTES, MAX_HANDSHAKE_BYTES, MAX_QUEUED_BYTES, MAX_QUEUED_REQUESTS,
+    MAX_READS_AHEAD_OF_WRITE, MAX_REPLY_BYTES_AHEAD_OF_WRITE,
+};
 use crate::store::WARMED;
 use crate::store::command::{Command, LoggedRequest};
 use crate::wire::jute::Reader;
 use crate::wire::request::Request;
 use crate::wire::{ErrorCode, Op};
 use smallvec::SmallVec;
-
-const MAX_HANDSHAKE_BYTES: usize = 4096;
-const MAX_QUEUED_REQUESTS: usize = 1024;
-const MAX_QUEUED_BYTES: usize = 256 << 10;
-/// Reads between two writes must be answered the moment the first is applied, whatever room there
-/// is, so a write waits if more than this many are ahead of it.
-const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 
 /// The bodies of the reads among the next few requests.
 fn reads_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -45,29 +41,6 @@ impl Clients {
         self.settle(slot, context.now);
     }
 
-    /// Carries on with a connection if `over` is what it was paused for.
-    pub(super) fn resume(&mut self, slot: usize, over: Pause, context: Context) {
-        if self.connections[slot].pause.take_if(|pause| *pause == over).is_some() {
-            self.answer_queued(slot, context);
-            self.start_buffered(slot, context);
-        }
-        self.settle(slot, context.now);
-    }
-
-    /// Gives connections that wait for the outbox or for memory their turn.
-    pub fn resume_waiting(&mut self, context: Context) {
-        while let Some(id) = self.waiting_for_outbox.pop_front_if(|_| !self.outbox.is_full()) {
-            if let Some(slot) = self.open_slot(id) {
-                self.resume(slot, Pause::Outbox, context);
-            }
-        }
-        while let Some(id) = self.waiting_for_memory.pop_front_if(|_| !self.budget.is_tight()) {
-            if let Some(slot) = self.open_slot(id) {
-                self.resume(slot, Pause::Memory, context);
-            }
-        }
-    }
-
     pub(super) fn cork(&mut self, slot: usize, until_us: u64) {
         self.connections[slot].is_corked = true;
         self.corked.push((self.id_at(slot), until_us));
@@ -86,18 +59,7 @@ impl Clients {
         }
     }
 
-    pub(super) fn pause(&mut self, slot: usize, pause: Pause) {
-        if self.connections[slot].pause.replace(pause) != Some(pause) {
-            let id = self.id_at(slot);
-            match pause {
-                Pause::Outbox => self.waiting_for_outbox.push_back(id),
-                Pause::Memory => self.waiting_for_memory.push_back(id),
-                Pause::Output | Pause::Queue => {}
-            }
-        }
-    }
-
-    fn start_buffered(&mut self, slot: usize, context: Context) {
+    pub(super) fn start_buffered(&mut self, slot: usize, context: Context) {
         let mut input = std::mem::take(&mut self.connections[slot].input);
         let used = self.start_requests(slot, &input, context);
         if used > 0 {
@@ -165,6 +127,10 @@ impl Clients {
     fn start(&mut self, slot: usize, frame: &[u8], context: Context) -> Result<(), Pause> {
         let connection = &self.connections[slot];
         match connection.phase {
+            // A handshake is logged, and so is each new identity below.
+            Phase::Handshake if self.outbox.is_full() && context.is_serving() => {
+                return Err(Pause::Outbox);
+            }
             Phase::Handshake => {
                 self.start_handshake(slot, frame, context);
                 return Ok(());
@@ -186,6 +152,9 @@ impl Clients {
         }
         let read_only = connection.phase == Phase::ReadOnly;
         match request.op {
+            Op::Auth | Op::Sasl if self.outbox.is_full() && !read_only => {
+                return Err(Pause::Outbox);
+            }
             Op::Auth | Op::Sasl => self.authenticate(slot, &request, context),
             op if op != Op::CloseSession && !self.settings.auth.admits(&connection.identities) => {
                 self.reject(
@@ -216,12 +185,35 @@ impl Clients {
             _ if connection.queue.is_empty() => {
                 self.read(slot, &request, context.now.steady_us, context)
             }
-            _ => {
-                let read = Pending::Read { frame: SmallVec::from_slice(frame) };
-                self.connections[slot].enqueue(read, context.now.steady_us);
-            }
+            _ => self.queue_read(slot, frame, &request, context),
         }
         Ok(())
+    }
+
+    fn queue_read(&mut self, slot: usize, frame: &[u8], request: &Request, context: Context) {
+        let connection = &mut self.connections[slot];
+        let bytes = read_size::estimate(request, connection, context.store);
+        if bytes > LARGE_BYTES {
+            connection.large_read_bytes += bytes;
+        }
+        let read = Pending::Read { frame: SmallVec::from_slice(frame) };
+        connection.enqueue(read, context.now.steady_us);
+    }
+
+    /// Reads ahead of a logged write can no longer wait for room, so the write waits for them.
+    fn room_to_write(&mut self, slot: usize) -> Result<(), Pause> {
+        let connection = &mut self.connections[slot];
+        let reads_ahead = connection.queue.len() - connection.queued_writes as usize;
+        let most_bytes = if self.budget.is_tight() { 0 } else { MAX_REPLY_BYTES_AHEAD_OF_WRITE };
+        if reads_ahead == 0 {
+            connection.large_read_bytes = 0;
+        } else if connection.queued_writes == 0
+            || reads_ahead > MAX_READS_AHEAD_OF_WRITE
+            || connection.large_read_bytes > most_bytes
+        {
+            return Err(Pause::Queue);
+        }
+        if self.outbox.is_full() { Err(Pause::Outbox) } else { Ok(()) }
     }
 
     fn start_write(
@@ -230,6 +222,14 @@ impl Clients {
         request: &Request,
         context: Context,
     ) -> Result<(), Pause> {
+        self.room_to_write(slot)?;
+        let Request { xid, op, body } = *request;
+        let Connection { session, address, ref identities, .. } = self.connections[slot];
+        if let Err(refused) = context.store.admit_write(session, identities, op, body) {
+            self.activity.refused.push((refused.refusal, address));
+            self.decide(slot, request, refused.status, &refused.body, context);
+            return Ok(());
+        }
         if request.op == Op::Reconfig {
             let admitted =
                 context.store.admit_reconfig(request.body, context.voters, context.live_servers);
@@ -240,17 +240,7 @@ impl Clients {
         }
         let id = self.id_at(slot);
         let connection = &mut self.connections[slot];
-        let reads_ahead = connection.queue.len() - connection.queued_writes as usize;
-        if reads_ahead > MAX_READS_AHEAD_OF_WRITE
-            || (reads_ahead > 0 && connection.queued_writes == 0)
-        {
-            return Err(Pause::Queue);
-        }
-        if self.outbox.is_full() {
-            return Err(Pause::Outbox);
-        }
-        let Request { xid, op, body } = *request;
-        let logged = LoggedRequest { session: connection.session, connection: id, op, body };
+        let logged = LoggedRequest { session, connection: id, op, body };
         self.outbox.push(&Command::Request(logged));
         let follows_reads =
             connection.queue.is_empty() && (1..LARGE_BYTES).contains(&connection.unsent().len());

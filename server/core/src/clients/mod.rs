@@ -3,27 +3,35 @@
 
 pub mod activity;
 pub mod auth;
+mod backlog;
 mod budget;
 mod connection;
 mod disconnect;
+mod event_log;
 mod events;
 mod handshake;
 mod input;
 mod outbox;
+mod output;
+mod read_size;
 mod reads;
 mod replies;
+mod waiting;
 pub mod watches;
 
 pub use connection::{CloseReason, Connection};
 pub use outbox::Outbox;
 
 use crate::ids::{ConnectionId, Now, ServerId, SessionId};
+use crate::limits;
 use crate::store::Store;
 use crate::store::acl::Identity;
 use activity::Activity;
 use auth::{AuthSettings, Secrets};
 use budget::Budget;
 use connection::{Pause, Phase};
+use event_log::EventLog;
+use events::Fanout;
 use foldhash::HashMap;
 use slab::Slab;
 use std::collections::VecDeque;
@@ -48,8 +56,8 @@ impl Default for ClientSettings {
         Self {
             min_timeout_ms: 4_000,
             max_timeout_ms: 40_000,
-            max_request_bytes: (1 << 20) - 1,
-            budget_bytes: 128 << 20,
+            max_request_bytes: limits::DEFAULT_REQUEST_BYTES,
+            budget_bytes: limits::DEFAULT_CLIENT_BUFFER_BYTES,
             max_per_address: 0,
             read_only_mode: false,
             auth: AuthSettings::default(),
@@ -77,9 +85,12 @@ pub struct Clients {
     next_serial: u32,
     per_address: HashMap<IpAddr, u32>,
     budget: Budget,
-    /// Connections paused for the outbox or for memory, longest waiting first.
+    /// Connections paused for each of these three, longest waiting first.
     waiting_for_outbox: VecDeque<ConnectionId>,
     waiting_for_memory: VecDeque<ConnectionId>,
+    waiting_to_list: VecDeque<ConnectionId>,
+    /// How much of lists this loop iteration has gone through.
+    listed_bytes: usize,
     /// Connections with output to send, input to take again, or a socket to close.
     dirty: Vec<ConnectionId>,
     /// Each with the time after which a tick uncorks it.
@@ -89,7 +100,8 @@ pub struct Clients {
     words: Vec<(ConnectionId, [u8; 4])>,
     touched: Vec<SessionId>,
     touch_round: u32,
-    event_count: u64,
+    event_log: EventLog,
+    fanout: Fanout,
     hits: Vec<Watch>,
     lost_watches: VecDeque<(SessionId, usize)>,
     pub watches: Watches,
@@ -109,13 +121,16 @@ impl Clients {
             per_address: HashMap::default(),
             waiting_for_outbox: VecDeque::new(),
             waiting_for_memory: VecDeque::new(),
+            waiting_to_list: VecDeque::new(),
+            listed_bytes: 0,
             dirty: Vec::new(),
             corked: Vec::new(),
             disconnected: VecDeque::new(),
             words: Vec::new(),
             touched: Vec::new(),
             touch_round: 1,
-            event_count: 0,
+            event_log: EventLog::default(),
+            fanout: Fanout::default(),
             hits: Vec::new(),
             lost_watches: VecDeque::new(),
             watches: Watches::default(),
@@ -209,6 +224,10 @@ impl Clients {
         (connection.input, connection.output, connection.queue) = Default::default();
         (connection.output_sent, connection.queued_writes, connection.queued_bytes) = (0, 0, 0);
         connection.pause = None;
+        if let Some(backlog) = connection.backlog.take() {
+            backlog.discard(&mut self.event_log);
+            self.budget.charge_shared(self.event_log.held_bytes());
+        }
         self.budget.charge(connection, 0);
         self.mark_dirty(slot);
     }
@@ -228,20 +247,15 @@ impl Clients {
         }
     }
 
+    /// Whether the driver should run another iteration without waiting.
     pub fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty()
-    }
-
-    pub fn output(&self, id: ConnectionId) -> &[u8] {
-        let sending =
-            self.get(id).filter(|connection| !connection.is_corked && !connection.is_held);
-        sending.map_or(&[], Connection::unsent)
+        !self.dirty.is_empty() || !self.waiting_to_list.is_empty()
     }
 
     pub fn is_finished(&self, id: ConnectionId) -> bool {
         self.get(id).is_none_or(|connection| match connection.phase {
             Phase::Closed(_) => true,
-            Phase::Finishing(_) => connection.queue.is_empty() && connection.unsent().is_empty(),
+            Phase::Finishing(_) => connection.queue.is_empty() && !connection.has_output(),
             _ => false,
         })
     }
@@ -270,6 +284,7 @@ impl Clients {
         for slot in slots {
             self.touch(slot);
         }
+        self.forget_closed_waiters();
         self.shed_stalled(context.now);
     }
 }

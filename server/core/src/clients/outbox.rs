@@ -2,13 +2,12 @@
 //! applied it and is sent again when the leader changes, so clients stay connected through an
 //! election and their writes still apply once.
 
+use crate::limits::MAX_OUTBOX_BYTES;
 use crate::store::command::{Batch, BatchId, Command, Control};
 use bytes::Bytes;
 use std::collections::VecDeque;
 
 const BATCH_BYTES: usize = 256 << 10;
-/// Past this, connections that want to write wait their turn.
-const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -34,7 +33,7 @@ impl Outbox {
     }
 
     pub fn is_full(&self) -> bool {
-        self.unapplied_bytes + self.filling.len() >= MAX_BYTES
+        self.unapplied_bytes + self.filling.len() >= MAX_OUTBOX_BYTES
     }
 
     pub fn is_empty(&self) -> bool {

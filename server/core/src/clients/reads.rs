@@ -1,29 +1,19 @@
 //! The requests that this server answers alone. A read and the watch it sets are one step.
+//! A reply that could be long is sized before any of it is built.
 
 use super::activity::WatchEnd;
-use super::budget::LARGE_BYTES;
+use super::read_size::{self, MULTI_READ_OP_BYTES};
 use super::watches::{Watch, WatchKind, Watches};
 use super::{Clients, Context};
 use crate::ids::{SessionId, Zxid};
-use crate::store::acl::{Identity, Permission, Scheme};
+use crate::limits::{self, LARGE_BYTES, Limit, Refusal};
+use crate::store::acl::{Acl, Identity, Permission, Scheme};
 use crate::store::node::Node;
 use crate::store::{Store, quota};
 use crate::wire::jute::{Malformed, Put, Reader};
 use crate::wire::reply::{self, Event, PING_XID, Stat, Status, put_reply};
-use crate::wire::request::{self, Request, read_path};
+use crate::wire::request::{Request, read_path};
 use crate::wire::{ErrorCode, Op};
-
-pub(super) fn may_be_large(request: &Request, store: &Store) -> bool {
-    let node = || store.tree.get(&read_path(&mut Reader(request.body)).ok()?);
-    match request.op {
-        Op::GetData => node().is_some_and(|node| node.content.data_length() > LARGE_BYTES),
-        Op::GetChildren | Op::GetChildren2 => {
-            node().is_some_and(|node| node.children().len() > 256)
-        }
-        Op::MultiRead | Op::GetEphemerals => true,
-        _ => false,
-    }
-}
 
 impl Clients {
     pub(super) fn read(
@@ -43,7 +33,9 @@ impl Clients {
             watches: &mut self.watches,
             removed: &mut self.hits,
             now_us: context.now.unix_us,
-            max_reply_bytes: self.budget.max_reply_bytes(),
+            budget_bytes: self.settings.budget_bytes,
+            listed_bytes: &mut self.listed_bytes,
+            refusal: None,
         };
         let Request { xid, op, body } = *request;
         let zxid = context.store.state.last_zxid;
@@ -55,6 +47,9 @@ impl Clients {
             }
             _ => put_reply(&mut output, xid, zxid, |out| reading.answer(op, Reader(body), out)),
         };
+        if let Some(refusal) = reading.refusal {
+            self.activity.refused.push((refusal, connection.address));
+        }
         connection.output = output;
         if op == Op::RemoveWatches {
             self.record_ended_watches(WatchEnd::Removed, context.now);
@@ -71,7 +66,9 @@ struct Reading<'a> {
     watches: &'a mut Watches,
     removed: &'a mut Vec<Watch>,
     now_us: u64,
-    max_reply_bytes: usize,
+    budget_bytes: usize,
+    listed_bytes: &'a mut usize,
+    refusal: Option<Refusal>,
 }
 
 impl<'a> Reading<'a> {
@@ -120,10 +117,25 @@ impl<'a> Reading<'a> {
         ErrorCode::NoAuth.unless(self.may(node, Permission::Read)).map(|()| node)
     }
 
+    /// Keeps a refusal for the log, and gives the error for the client.
+    fn within_limit(&mut self, checked: Result<(), Refusal>) -> Status {
+        checked.map_err(|refusal| self.refusal.insert(refusal).limit.error())
+    }
+
+    fn check_list(&mut self, bytes: usize) -> Status {
+        self.within_limit(Limit::List.check(bytes, limits::max_list_bytes(self.budget_bytes)))
+    }
+
+    /// A long reply gets its memory at once, with room for the small ones that follow. Growing by
+    /// doubling could take twice as much.
+    fn begin_list(&mut self, bytes: usize, out: &mut Vec<u8>) {
+        *self.listed_bytes += bytes;
+        out.reserve(if bytes > LARGE_BYTES { bytes + LARGE_BYTES } else { bytes });
+    }
+
     fn watch(&mut self, path: &str, kind: WatchKind) -> Status {
-        ErrorCode::QuotaExceeded.unless(!self.watches.is_full())?;
-        self.watches.add(self.slot, path, kind, self.now_us);
-        Ok(())
+        let added = self.watches.add(self.slot, path, kind, self.now_us);
+        self.within_limit(added)
     }
 
     fn exists(&mut self, path: &str, watch: bool, out: &mut Vec<u8>) -> Status {
@@ -143,7 +155,7 @@ impl<'a> Reading<'a> {
         let usage = quota::stats(&self.store.tree, path);
         let data = usage.as_ref().map(String::as_bytes).or(node.content.data());
         let length = data.map_or(0, <[u8]>::len);
-        out.reserve(length + 72);
+        out.reserve(size_of::<i32>() + length + Stat::BYTES);
         out.put_nullable_bytes(data);
         Stat { data_length: length as i32, ..node.stat() }.put(out);
         Ok(())
@@ -156,21 +168,29 @@ impl<'a> Reading<'a> {
         out: &mut Vec<u8>,
     ) -> Result<&'a Node, ErrorCode> {
         let node = self.readable(path)?;
+        self.check_list(node.child_list_bytes())?;
         if watch {
             self.watch(path, WatchKind::Child)?;
         }
+        self.begin_list(node.child_list_bytes(), out);
+        self.put_children(node, out);
+        Ok(node)
+    }
+
+    fn put_children(&self, node: &Node, out: &mut Vec<u8>) {
         out.put_int(node.children().len() as i32);
         for &child in node.children() {
             out.put_bytes(self.store.tree[child].content.name());
         }
-        Ok(node)
     }
 
-    fn acl(&self, path: &str, out: &mut Vec<u8>) -> Status {
+    fn acl(&mut self, path: &str, out: &mut Vec<u8>) -> Status {
         let node = self.store.tree.get(path).ok_or(ErrorCode::NoNode)?;
         let admin = self.may(node, Permission::Admin);
         ErrorCode::NoAuth.unless(admin || self.may(node, Permission::Read))?;
-        let entries = &self.store.tree.acls[node.acl].entries;
+        let Acl { entries, encoded_bytes, .. } = &self.store.tree.acls[node.acl];
+        self.check_list(*encoded_bytes)?;
+        self.begin_list(*encoded_bytes, out);
         out.put_int(entries.len() as i32);
         for entry in entries.iter() {
             let identity = &entry.identity;
@@ -187,34 +207,50 @@ impl<'a> Reading<'a> {
     }
 
     fn multi_read(&mut self, body: Reader, out: &mut Vec<u8>) -> Status {
-        let reads = request::multi(body, |op, reader| match op {
-            Op::GetData | Op::GetChildren => Ok((op, read_path(reader)?, reader.bool()?)),
-            _ => Err(Malformed),
-        })?;
-        for (op, path, _watch) in reads {
+        let reads: Vec<_> = read_size::multi_read_ops(body).collect::<Result<_, _>>()?;
+        let mut bytes = reads.len() * MULTI_READ_OP_BYTES;
+        for (op, path) in &reads {
+            bytes += self.readable(path).map_or(0, |node| read_size::content_bytes(*op, node));
+        }
+        let most = limits::max_multi_read_bytes(self.budget_bytes);
+        self.within_limit(Limit::MultiRead.check(bytes, most))?;
+        self.begin_list(bytes, out);
+        for (op, path) in reads {
             let start = out.len();
             reply::put_multi_header(out, op.code());
             let status = match op {
                 Op::GetData => self.data(&path, false, out),
-                _ => self.children(&path, false, out).map(drop),
+                _ => self.readable(&path).map(|node| self.put_children(node, out)),
             };
             if status.is_err() {
                 out.truncate(start);
                 reply::put_multi_failure(out, status.err());
             }
-            ErrorCode::Marshalling.unless(out.len() <= self.max_reply_bytes)?;
         }
         reply::put_multi_end(out);
         Ok(())
     }
 
-    fn ephemerals(&self, prefix: &str, out: &mut Vec<u8>) -> Status {
+    fn ephemerals(&mut self, prefix: &str, out: &mut Vec<u8>) -> Status {
         let tree = &self.store.tree;
         let prefix = if prefix.trim().is_empty() { "/" } else { prefix };
-        let paths = tree.ephemerals_of(self.session).map(|id| tree.path(id));
-        let paths: Vec<_> = paths.filter(|path| path.starts_with(prefix)).collect();
-        out.put_int(paths.len() as i32);
-        paths.iter().for_each(|path| out.put_bytes(path.as_bytes()));
+        let mut matching = Vec::new();
+        let mut bytes = 0;
+        for id in tree.ephemerals_of(self.session) {
+            let path = tree.path(id);
+            // The search is work too, however little it finds.
+            *self.listed_bytes += path.len();
+            if path.starts_with(prefix) {
+                matching.push(id);
+                bytes += size_of::<i32>() + path.len();
+            }
+        }
+        self.check_list(bytes)?;
+        self.begin_list(bytes, out);
+        out.put_int(matching.len() as i32);
+        for id in matching {
+            out.put_bytes(tree.path(id).as_bytes());
+        }
         Ok(())
     }
 
@@ -233,6 +269,8 @@ impl<'a> Reading<'a> {
         let list_count = if op == Op::SetWatches { 3 } else { 5 };
         let lists: Vec<_> =
             (0..list_count).map(|_| body.list(Reader::text)).collect::<Result<_, _>>()?;
+        // A refused watch does not stop the others: clients ignore this request's error.
+        let mut status = Ok(());
         for (list, paths) in lists.iter().enumerate() {
             for path in paths {
                 let (kind, missed) = match (list, self.store.tree.get(path)) {
@@ -250,11 +288,11 @@ impl<'a> Reading<'a> {
                 };
                 match missed {
                     Some(event) => event.put(out, Zxid::NONE, path),
-                    None => self.watch(path, kind)?,
+                    None => status = self.watch(path, kind).and(status),
                 }
             }
         }
-        Ok(())
+        status
     }
 }
 

@@ -1,22 +1,24 @@
 //! The watches of this server's connections. Setting, firing and removing one each take constant
 //! time, however many share a path or a connection.
 
+use crate::limits::{self, Limit, Refusal, WATCH_OVERHEAD_BYTES};
 use crate::store::widen;
 use crate::view::WatchCounts;
+use crate::wire::path;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
+use smallvec::SmallVec;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Past this, with each watch counted as its path plus `WATCH_BYTES`, new ones are refused.
-const MAX_BYTES: usize = 1 << 30;
-const WATCH_BYTES: usize = 128;
+/// These two bound `Watches::newly_watched`.
 const MAX_NEW_PATHS: usize = 4096;
+const MAX_NEW_PATH_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WatchKind {
     Data,
     Child,
@@ -60,6 +62,14 @@ pub struct Watch {
     pub set_us: u64,
 }
 
+/// Every persistent or recursive watch on one path. Valid until such a watch is added or removed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Audience {
+    key: u32,
+    pub kind: WatchKind,
+    pub size: u32,
+}
+
 /// One connection's watches on one path: when each kind was set, or 0.
 struct Watcher {
     slot: u32,
@@ -77,6 +87,7 @@ struct Owned {
     /// From a key of `Watches::watched` to a place in its `watchers`.
     places: HashMap<u32, u32>,
     counts: Counts,
+    bytes: usize,
 }
 
 #[derive(Default)]
@@ -88,6 +99,8 @@ pub struct Watches {
     by_slot: Vec<Owned>,
     counts: Counts,
     bytes: usize,
+    /// How many recursive watches there are at each depth. The last count is never zero.
+    recursive_by_depth: Vec<u32>,
     /// Paths that have gained their first data watch, for finding who waits for a lock.
     pub newly_watched: Vec<Arc<str>>,
 }
@@ -103,10 +116,6 @@ impl Watches {
 
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.bytes >= MAX_BYTES
     }
 
     pub fn paths(&self) -> impl Iterator<Item = (&Arc<str>, Counts)> {
@@ -152,7 +161,38 @@ impl Watches {
         watchers.into_iter().flatten().filter(move |w| w.set_us[kind as usize] != 0).map(|w| w.slot)
     }
 
-    pub fn add(&mut self, slot: u32, path: &str, kind: WatchKind, now_us: u64) {
+    /// Setting a watch that is there already never fails.
+    pub fn add(
+        &mut self,
+        slot: u32,
+        path: &str,
+        kind: WatchKind,
+        now_us: u64,
+    ) -> Result<(), Refusal> {
+        match self.check_limits(slot, path, kind) {
+            Ok(()) => self.insert(slot, path, kind, now_us),
+            Err(_) if self.has(slot, path, &[kind]) => {}
+            Err(refusal) => return Err(refusal),
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self, slot: u32, path: &str, kind: WatchKind) -> Result<(), Refusal> {
+        if kind == WatchKind::Recursive {
+            let depth = path::depth(path);
+            Limit::RecursiveWatchDepth.check(depth, limits::MAX_RECURSIVE_WATCH_DEPTH)?;
+        }
+        let new_bytes = path.len() + WATCH_OVERHEAD_BYTES;
+        let own_bytes = new_bytes + self.by_slot.get(slot as usize).map_or(0, |owned| owned.bytes);
+        Limit::SessionWatches.check(own_bytes, limits::MAX_SESSION_WATCH_BYTES)?;
+        let mut most = limits::MAX_SERVER_WATCH_BYTES;
+        if own_bytes > limits::FEW_WATCHES_BYTES {
+            most -= limits::RESERVED_WATCH_BYTES;
+        }
+        Limit::ServerWatches.check(self.bytes + new_bytes, most)
+    }
+
+    fn insert(&mut self, slot: u32, path: &str, kind: WatchKind, now_us: u64) {
         let key = self.key(path).unwrap_or_else(|| {
             let (hash, watchers) = (self.hash(path), Vec::with_capacity(1));
             let watched = Watched { path: path.into(), watchers, counts: Counts::default() };
@@ -176,9 +216,15 @@ impl Watches {
         for counts in [&mut watched.counts, &mut owned.counts, &mut self.counts] {
             counts.0[kind as usize] += 1;
         }
-        self.bytes += path.len() + WATCH_BYTES;
+        self.bytes += path.len() + WATCH_OVERHEAD_BYTES;
+        owned.bytes += path.len() + WATCH_OVERHEAD_BYTES;
+        if kind == WatchKind::Recursive {
+            let depth = path::depth(path);
+            self.recursive_by_depth.resize(self.recursive_by_depth.len().max(depth + 1), 0);
+            self.recursive_by_depth[depth] += 1;
+        }
         let first = kind == WatchKind::Data && watched.counts.0[kind as usize] == 1;
-        if first && self.newly_watched.len() < MAX_NEW_PATHS {
+        if first && self.newly_watched.len() < MAX_NEW_PATHS && path.len() <= MAX_NEW_PATH_BYTES {
             self.newly_watched.push(watched.path.clone());
         }
     }
@@ -192,7 +238,7 @@ impl Watches {
 
     pub fn remove(&mut self, slot: u32, path: &str, kinds: &[WatchKind], out: &mut Vec<Watch>) {
         if let Some((key, place)) = self.locate(slot, path) {
-            self.take(key, place, kinds, |_| true, out);
+            self.take(key, place, kinds, out);
         }
     }
 
@@ -201,7 +247,7 @@ impl Watches {
         let Some(owned) = self.by_slot.get(slot as usize) else { return 0 };
         let places: Vec<_> = owned.places.iter().take(most).map(|(&k, &p)| (k, p)).collect();
         for &(key, place) in &places {
-            self.take(key, place, &WatchKind::ALL, |_| true, out);
+            self.take(key, place, &WatchKind::ALL, out);
         }
         if places.len() < most {
             self.by_slot[slot as usize] = Owned::default();
@@ -209,16 +255,55 @@ impl Watches {
         places.len()
     }
 
-    /// Uses up the one-shot watches among those it finds.
-    pub fn fire(&mut self, path: &str, kinds: &[WatchKind], out: &mut Vec<Watch>) {
+    /// Moves the path's one-shot watches of these kinds to `fired`. The other kinds stay, and are
+    /// added to `audiences`.
+    pub(super) fn fire(
+        &mut self,
+        path: &str,
+        kinds: &[WatchKind],
+        fired: &mut Vec<Watch>,
+        audiences: &mut Vec<Audience>,
+    ) {
         let Some(key) = self.key(path) else { return };
         let watched = &self.watched[key as usize];
-        if kinds.iter().any(|&kind| watched.counts.0[kind as usize] > 0) {
-            // From the end, so that a removal moves only a watcher that has been seen.
-            for place in (0..watched.watchers.len() as u32).rev() {
-                self.take(key, place, kinds, WatchKind::is_one_shot, out);
+        let mut one_shots = SmallVec::<[WatchKind; 2]>::new();
+        for &kind in kinds {
+            match watched.counts.0[kind as usize] {
+                0 => {}
+                _ if kind.is_one_shot() => one_shots.push(kind),
+                size => audiences.push(Audience { key, kind, size }),
             }
         }
+        if !one_shots.is_empty() {
+            // From the end, so that a removal moves only a watcher that has been seen.
+            for place in (0..watched.watchers.len() as u32).rev() {
+                self.take(key, place, &one_shots, fired);
+            }
+        }
+    }
+
+    pub(super) fn find_recursive_above(&self, path: &str, audiences: &mut Vec<Audience>) {
+        if self.recursive_by_depth.is_empty() {
+            return;
+        }
+        let kind = WatchKind::Recursive;
+        let levels = self.recursive_by_depth.iter().zip(path::ancestors_from_root(path));
+        for (_, ancestor) in levels.filter(|&(&count, _)| count > 0) {
+            let Some(key) = self.key(ancestor) else { continue };
+            let size = self.watched[key as usize].counts.0[kind as usize];
+            if size > 0 {
+                audiences.push(Audience { key, kind, size });
+            }
+        }
+    }
+
+    pub(super) fn slots_in(&self, audience: Audience) -> impl Iterator<Item = u32> {
+        let watchers = self.watched[audience.key as usize].watchers.iter();
+        watchers.filter(move |w| w.set_us[audience.kind as usize] != 0).map(|w| w.slot)
+    }
+
+    pub(super) fn path_of(&self, audience: Audience) -> &Arc<str> {
+        &self.watched[audience.key as usize].path
     }
 
     fn hash(&self, path: &str) -> u32 {
@@ -235,14 +320,7 @@ impl Watches {
         Some((key, *self.by_slot.get(slot as usize)?.places.get(&key)?))
     }
 
-    fn take(
-        &mut self,
-        key: u32,
-        place: u32,
-        kinds: &[WatchKind],
-        ends: impl Fn(WatchKind) -> bool,
-        out: &mut Vec<Watch>,
-    ) {
+    fn take(&mut self, key: u32, place: u32, kinds: &[WatchKind], out: &mut Vec<Watch>) {
         let watched = &mut self.watched[key as usize];
         let watcher = &mut watched.watchers[place as usize];
         let slot = watcher.slot;
@@ -253,12 +331,15 @@ impl Watches {
                 continue;
             }
             out.push(Watch { slot, path: watched.path.clone(), kind, set_us });
-            if ends(kind) {
-                watcher.set_us[kind as usize] = 0;
-                for counts in [&mut watched.counts, &mut owned.counts, &mut self.counts] {
-                    counts.0[kind as usize] -= 1;
-                }
-                self.bytes -= watched.path.len() + WATCH_BYTES;
+            watcher.set_us[kind as usize] = 0;
+            for counts in [&mut watched.counts, &mut owned.counts, &mut self.counts] {
+                counts.0[kind as usize] -= 1;
+            }
+            self.bytes -= watched.path.len() + WATCH_OVERHEAD_BYTES;
+            owned.bytes -= watched.path.len() + WATCH_OVERHEAD_BYTES;
+            if kind == WatchKind::Recursive {
+                self.recursive_by_depth[path::depth(&watched.path)] -= 1;
+                while self.recursive_by_depth.pop_if(|count| *count == 0).is_some() {}
             }
         }
         if watcher.set_us != [0; 4] {
@@ -274,5 +355,27 @@ impl Watches {
                 entry.remove();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fills the slot's allowance with watches that share their paths, and so take little memory.
+    fn watch_until_refused(watches: &mut Watches, slot: u32) -> Limit {
+        let name = "x".repeat(256 << 10);
+        let mut add = |path: &str| WatchKind::ALL.map(|kind| watches.add(slot, path, kind, 1));
+        let mut results = (0..).flat_map(|number| add(&format!("/{number}{name}")));
+        results.find_map(Result::err).unwrap().limit
+    }
+
+    #[test]
+    fn sessions_that_leak_watches_leave_room_for_the_others() {
+        let mut watches = Watches::default();
+        let limits = [0, 1, 2, 3, 4].map(|slot| watch_until_refused(&mut watches, slot));
+        assert_eq!(limits[..3], [Limit::SessionWatches; 3]);
+        assert_eq!(limits[3..], [Limit::ServerWatches; 2]);
+        assert_eq!(watches.add(5, "/config", WatchKind::Data, 1), Ok(()));
     }
 }

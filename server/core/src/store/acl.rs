@@ -1,15 +1,16 @@
 //! Who may do what. Nodes share their ACLs through a table, since few are distinct.
 
+pub use super::identity::{Identity, Scheme};
+
+use super::grants::Grants;
+use super::work;
+use crate::convert_struct;
 use crate::format::{self, Convert};
 use crate::wire::ErrorCode;
-use crate::wire::request::RequestedAcl;
-use crate::{convert_enum, convert_struct};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ipnet::IpNet;
-use sha1::{Digest, Sha1};
+use crate::wire::reply::Status;
+use crate::wire::request::{AUTH_SCHEME, AclList, RequestedAcl};
 use slab::Slab;
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug)]
@@ -22,101 +23,10 @@ pub enum Permission {
 }
 
 const ALL_PERMISSIONS: i32 = 31;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Scheme {
-    World,
-    Digest,
-    Ip,
-    Sasl,
-    X509,
-    /// Held by a connection, never named in an ACL. It passes every check.
-    Super,
-}
-
-impl Scheme {
-    pub fn parse(name: &str) -> Option<Self> {
-        [Self::World, Self::Digest, Self::Ip, Self::Sasl, Self::X509]
-            .into_iter()
-            .find(|scheme| scheme.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::World => "world",
-            Self::Digest => "digest",
-            Self::Ip => "ip",
-            Self::Sasl => "sasl",
-            Self::X509 => "x509",
-            Self::Super => "super",
-        }
-    }
-
-    pub fn is_authenticated(self) -> bool {
-        matches!(self, Self::Digest | Self::Sasl | Self::X509)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Identity {
-    pub scheme: Scheme,
-    pub id: Box<str>,
-}
-
-impl Identity {
-    pub fn new(scheme: Scheme, id: impl Into<Box<str>>) -> Self {
-        Self { scheme, id: id.into() }
-    }
-
-    pub fn ip(address: IpAddr) -> Self {
-        Self::new(Scheme::Ip, address.to_canonical().to_string())
-    }
-
-    /// From `user:password`.
-    pub fn digest(credential: &[u8]) -> Self {
-        let user = credential.split(|&byte| byte == b':').next().unwrap_or_default();
-        let hash = BASE64_STANDARD.encode(Sha1::digest(credential));
-        Self::new(Scheme::Digest, format!("{}:{hash}", String::from_utf8_lossy(user)))
-    }
-
-    /// The id without a password's hash: what may be shown.
-    pub fn user(&self) -> &str {
-        match self.scheme {
-            Scheme::Digest => self.id.split(':').next().unwrap_or_default(),
-            _ => &self.id,
-        }
-    }
-
-    fn is_well_formed(&self) -> bool {
-        match self.scheme {
-            Scheme::World => &*self.id == "anyone",
-            Scheme::Digest => self.id.trim_end_matches(':').matches(':').count() == 1,
-            Scheme::Ip => network(&self.id).is_some(),
-            Scheme::Sasl => !self.id.is_empty(),
-            Scheme::X509 => self.id.contains('='),
-            Scheme::Super => false,
-        }
-    }
-
-    fn covers(&self, held: &Self) -> bool {
-        match (self.scheme, held.scheme) {
-            (Scheme::Ip, Scheme::Ip) => {
-                network(&self.id).zip(network(&held.id)).is_some_and(|(a, b)| a.contains(&b))
-            }
-            _ => self == held,
-        }
-    }
-}
-
-impl std::fmt::Display for Identity {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}:{}", self.scheme.name(), self.user())
-    }
-}
-
-fn network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-}
+/// `world:anyone` with every permission, as it comes off the wire. Most creates ask for this.
+const ENCODED_OPEN: &[u8] = b"\0\0\0\x1f\0\0\0\x05world\0\0\0\x06anyone";
+/// On the wire, an entry's permissions and the lengths of its scheme and id.
+const ENTRY_HEAD_BYTES: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AclEntry {
@@ -132,22 +42,39 @@ impl AclEntry {
 
 pub struct Acl {
     pub entries: Arc<[AclEntry]>,
-    world_permissions: i32,
+    /// The size of the entries on the wire.
+    pub encoded_bytes: usize,
+    grants: Grants,
     pub(super) hash: u64,
     users: usize,
 }
 
 impl Acl {
     pub fn permits(&self, wanted: Permission, held: &[Identity]) -> bool {
-        let granting = || self.entries.iter().filter(|e| e.permissions & wanted as i32 != 0);
-        self.world_permissions & wanted as i32 != 0
-            || held.iter().any(|held| {
-                held.scheme == Scheme::Super || granting().any(|entry| entry.identity.covers(held))
-            })
+        let bit = wanted as i32;
+        let identity_at = |entry: usize| &self.entries[entry].identity;
+        self.grants.allow_anyone(bit)
+            || held.iter().any(|held| self.grants.allow(bit, held, identity_at))
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) fn is_open(requested: AclList) -> bool {
+    requested.encoded() == ENCODED_OPEN
+}
+
+/// Checks a client's list without expanding it, so that a write that fails later costs little.
+pub(super) fn validate(requested: AclList, held: &[Identity]) -> Status {
+    work::count(requested.encoded().len());
+    let is_authenticated = held.iter().any(|held| held.scheme.is_authenticated());
+    let is_valid = |entry: RequestedAcl| match Scheme::parse(&entry.scheme) {
+        Some(scheme) => scheme.accepts(&entry.id),
+        None => entry.scheme == AUTH_SCHEME && is_authenticated,
+    };
+    let is_empty = requested.encoded().is_empty();
+    ErrorCode::InvalidAcl.unless(!is_empty && requested.entries().all(is_valid))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AclId(pub(super) u32);
 
 impl AclId {
@@ -180,43 +107,40 @@ impl std::ops::Index<AclId> for AclTable {
 }
 
 impl AclTable {
-    /// Checks a client's list, expands `auth` to the identities it holds, and drops duplicates.
-    pub(super) fn resolve(
-        &mut self,
-        requested: &[RequestedAcl],
-        held: &[Identity],
-    ) -> Result<AclId, ErrorCode> {
-        if let [RequestedAcl { permissions: ALL_PERMISSIONS, scheme, id }] = requested
-            && (&**scheme, &**id) == ("world", "anyone")
-        {
-            return Ok(AclId::OPEN);
-        }
-        ErrorCode::InvalidAcl.unless(!requested.is_empty())?;
+    /// Expands `auth` in a list that has passed `validate`, and drops duplicates.
+    pub(super) fn resolve(&mut self, requested: AclList, held: &[Identity]) -> AclId {
         let mut seen = HashSet::new();
         let mut entries = Vec::new();
-        for RequestedAcl { permissions, scheme, id } in requested {
-            let identities: Vec<Identity> = if scheme == "auth" {
-                held.iter().filter(|held| held.scheme.is_authenticated()).cloned().collect()
-            } else {
-                let named = Scheme::parse(scheme).map(|scheme| Identity::new(scheme, &**id));
-                named.filter(Identity::is_well_formed).into_iter().collect()
-            };
-            ErrorCode::InvalidAcl.unless(!identities.is_empty())?;
-            let expanded = (identities.into_iter())
-                .map(|identity| AclEntry { permissions: *permissions, identity });
-            entries.extend(expanded.filter(|entry| seen.insert(entry.clone())));
+        let mut add = |permissions, identity: Identity| {
+            work::count(ENTRY_HEAD_BYTES + identity.id.len());
+            let entry = AclEntry { permissions, identity };
+            if seen.insert(entry.clone()) {
+                entries.push(entry);
+            }
+        };
+        for RequestedAcl { permissions, scheme, id } in requested.entries() {
+            if let Some(scheme) = Scheme::parse(&scheme) {
+                add(permissions, Identity::new(scheme, id));
+                continue;
+            }
+            for identity in held.iter().filter(|held| held.scheme.is_authenticated()) {
+                add(permissions, identity.clone());
+            }
         }
-        Ok(self.intern(&entries))
+        self.intern(&entries)
     }
 
     pub fn intern(&mut self, entries: &[AclEntry]) -> AclId {
         if let Some(&id) = self.ids.get(entries) {
             return id;
         }
-        let world = entries.iter().filter(|entry| entry.identity.scheme == Scheme::World);
+        let encoded_bytes = |AclEntry { identity, .. }: &AclEntry| {
+            ENTRY_HEAD_BYTES + identity.scheme.name().len() + identity.id.len()
+        };
         let acl = Acl {
             entries: entries.into(),
-            world_permissions: world.fold(0, |all, entry| all | entry.permissions),
+            encoded_bytes: entries.iter().map(encoded_bytes).sum(),
+            grants: Grants::new(entries.len(), |i| (entries[i].permissions, &entries[i].identity)),
             hash: xxhash_rust::xxh3::xxh3_64(&format::encode(&to_format(entries))),
             users: 0,
         };
@@ -256,6 +180,4 @@ fn to_format(entries: &[AclEntry]) -> Vec<format::common::AclEntry> {
     entries.iter().map(AclEntry::to_format).collect()
 }
 
-convert_enum!(Scheme as format::common::Scheme { World, Digest, Ip, Sasl, X509, Super });
-convert_struct!(Identity as format::common::Identity { scheme, id });
 convert_struct!(AclEntry as format::common::AclEntry { permissions, identity });

@@ -3,7 +3,7 @@
 use super::acl::Permission;
 use super::effects::ChangeKind;
 use super::node::{Content, Details, Lifetime, Node};
-use super::write::{Transaction, Undo, parent_path};
+use super::write::{ResolvedAcls, Transaction, Undo, parent_path};
 use crate::wire::jute::{Malformed, Put};
 use crate::wire::reply::Status;
 use crate::wire::request::Create;
@@ -31,12 +31,16 @@ pub(super) fn inside_multi(create: Create) -> Result<Create, Malformed> {
     }
 }
 
+pub(super) fn is_ephemeral(create: &Create) -> bool {
+    matches!(create.flags, EPHEMERAL | EPHEMERAL_SEQUENTIAL) && create.op != Op::CreateContainer
+}
+
 impl Transaction<'_> {
-    pub fn create(&mut self, create: &Create) -> Status {
+    pub fn create<'r>(&mut self, create: &Create<'r>, resolved: &mut ResolvedAcls<'r>) -> Status {
         let lifetime = self.lifetime(create)?;
         let sequential = matches!(create.flags, SEQUENTIAL | EPHEMERAL_SEQUENTIAL | TTL_SEQUENTIAL);
         let parent_path = parent_path(&create.path)?;
-        let acl = self.resolve_acl(&create.acl)?;
+        self.validate_acl(create.acl)?;
         let parent = self.store.tree.find(parent_path).ok_or(ErrorCode::NoNode)?;
         self.require(parent, Permission::Create)?;
 
@@ -56,6 +60,7 @@ impl Transaction<'_> {
         ErrorCode::NoChildrenForEphemerals.unless(family.lifetime.owner().is_none())?;
         self.check_quota(&path, 1, create.data.map_or(0, <[u8]>::len) as i64)?;
 
+        let acl = self.resolve_acl(create.acl, resolved);
         let mut node = Node::new(Content::new(name, create.data), acl, self.zxid, self.time_ms);
         node.set_details(Details { lifetime, ..node.details() });
         let id = self.store.tree.insert(parent, node);

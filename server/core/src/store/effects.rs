@@ -7,6 +7,10 @@ use std::ops::Range;
 
 const TRACEPARENT_PREFIX: &[u8] = br#"{"traceparent":""#;
 
+/// The buffers keep this much between commands. One large transaction must not pin its memory.
+const KEPT_BYTES: usize = 1 << 20;
+const KEPT_CHANGES: usize = 16 << 10;
+
 pub type Traceparent = [u8; 55];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,9 @@ impl Effects {
         self.session_change = None;
         self.contended = None;
         self.forget_writes();
+        self.reply.shrink_to(KEPT_BYTES);
+        self.paths.shrink_to(KEPT_BYTES);
+        self.changes.shrink_to(KEPT_CHANGES);
     }
 
     pub(super) fn forget_writes(&mut self) {

@@ -2,6 +2,7 @@
 //! stalls for long.
 
 use super::node::{Node, NodeId};
+use super::work;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::hash::{BuildHasher, Hasher};
@@ -67,6 +68,7 @@ impl PathIndex {
     }
 
     fn locate(&self, path: &[u8]) -> (usize, u32) {
+        work::count(path.len());
         let mut hasher = self.hasher.build_hasher();
         hasher.write(path);
         let hash = hasher.finish();
@@ -83,6 +85,7 @@ pub fn widen(hash: u32) -> u64 {
 fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let node = (id != NodeId::ROOT).then(|| &nodes[id.0 as usize])?;
+        work::count(1);
         id = node.parent;
         Some(node.content.name())
     })
@@ -94,9 +97,14 @@ fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
         .is_some_and(<[u8]>::is_empty)
 }
 
+/// The length of what `spell` gives.
+pub fn path_length(nodes: &[Node], id: NodeId) -> usize {
+    names_upwards(nodes, id).map(|name| 1 + name.len()).sum()
+}
+
 /// Replaces `path` with the node's, which for the root is empty.
 pub fn spell(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
-    let mut end = names_upwards(nodes, id).map(|name| 1 + name.len()).sum();
+    let mut end = path_length(nodes, id);
     path.clear();
     path.resize(end, b'/');
     for name in names_upwards(nodes, id) {

@@ -2,20 +2,26 @@
 //! the same state everywhere, so nothing here reads a clock, local config or the order of a hash.
 
 pub mod acl;
+mod admission;
 mod apply;
 pub mod command;
 mod create;
 pub mod effects;
+mod grants;
+mod identity;
 mod index;
 pub mod members;
 pub mod node;
 pub mod quota;
+mod quota_index;
 mod reconfig;
 pub mod session;
 pub mod snapshot;
 pub mod tree;
+pub mod work;
 mod write;
 
+pub use admission::RefusedWrite;
 pub use apply::{Outcome, Stamp};
 pub use index::WARMED;
 pub(crate) use index::widen;

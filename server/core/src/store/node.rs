@@ -1,6 +1,7 @@
 //! One znode. Most are persistent leaves, so what only the others need is boxed apart.
 
 use super::acl::AclId;
+use super::work;
 use crate::ids::{SessionId, Zxid};
 use crate::wire::reply::Stat;
 use xxhash_rust::xxh3::xxh3_64;
@@ -62,6 +63,7 @@ pub struct Content {
 impl Content {
     pub fn new(name: &[u8], data: Option<&[u8]>) -> Self {
         let bytes: Box<[u8]> = [name, data.unwrap_or_default()].concat().into();
+        work::count(bytes.len());
         let name_and_null = (name.len() as u32) << 1 | u32::from(data.is_none());
         Self { hash: xxh3_64(&bytes) as u32, bytes, name_and_null }
     }
@@ -85,6 +87,7 @@ impl Content {
         match data.filter(|data| self.data().is_some_and(|old| old.len() == data.len())) {
             Some(data) => {
                 self.bytes[self.name_and_null as usize >> 1..].copy_from_slice(data);
+                work::count(self.bytes.len());
                 self.hash = xxh3_64(&self.bytes) as u32;
             }
             None => *self = Self::new(self.name(), data),
@@ -125,6 +128,7 @@ pub struct Details {
 #[derive(Default)]
 pub(super) struct Family {
     pub children: Vec<NodeId>,
+    pub child_name_bytes: usize,
     pub descendants: u64,
     pub descendant_bytes: u64,
 }
@@ -171,6 +175,12 @@ impl Node {
 
     pub fn children(&self) -> &[NodeId] {
         self.extra.as_ref().map_or(&[], |extra| &extra.family.children)
+    }
+
+    /// The size of its children's names on the wire, where each follows its length.
+    pub fn child_list_bytes(&self) -> usize {
+        let name_bytes = self.extra.as_ref().map_or(0, |extra| extra.family.child_name_bytes);
+        name_bytes + self.children().len() * size_of::<i32>()
     }
 
     pub fn descendants(&self) -> u64 {

@@ -2,6 +2,7 @@
 //! tree already knows the size of every subtree.
 
 use super::node::Node;
+use super::quota_index::{LIMITS_NAME, Quota, QuotaLimits};
 use super::tree::Tree;
 use super::write::Transaction;
 use crate::wire::reply::Status;
@@ -18,29 +19,33 @@ fn usage(node: Option<&Node>) -> (i64, i64) {
     node.map_or((0, 0), |node| (node.descendants() as i64 + 1, node.subtree_bytes() as i64))
 }
 
-/// The nearest quota on or above `path`: its subject and its limits.
-fn nearest<'a>(tree: &'a Tree, path: &'a str) -> Option<(&'a str, &'a [u8])> {
-    if tree.get(path::QUOTA)?.children().is_empty() {
-        return None;
-    }
-    let (mut found, mut mirror) = (None, path::QUOTA.to_owned());
-    for name in path.split('/').skip(1) {
-        mirror.extend(["/", name]);
-        if tree.find(&mirror).is_none() {
-            break;
-        }
-        if let Some(limits) = tree.get(&path::join(&mirror, "zookeeper_limits")) {
-            let subject = &path[..mirror.len() - path::QUOTA.len()];
-            found = Some((subject, limits.content.data().unwrap_or_default()));
-        }
-    }
-    found
+/// Whether a node at this path holds the text of a quota.
+pub(super) fn is_limits_path(path: &str) -> bool {
+    let mirror = path.strip_prefix(path::QUOTA).and_then(|rest| rest.strip_suffix(LIMITS_NAME));
+    mirror.is_some_and(|mirror| mirror.starts_with('/') && mirror.ends_with('/'))
 }
 
-/// From text such as `count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=2`.
-fn limit(limits: &str, key: &str) -> Option<i64> {
-    let mut fields = limits.split([',', ';', '=']).skip_while(|field| *field != key);
-    fields.nth(1)?.parse().ok().filter(|&limit| limit >= 0)
+/// The nearest quota on or above `path`, and the path that it is set on.
+fn nearest<'a>(tree: &Tree, path: &'a str) -> Option<(&'a str, Quota)> {
+    if path == "/" || tree.get(path::QUOTA)?.children().is_empty() {
+        return None;
+    }
+    // A subject's quota is under its mirror: the same path, below `path::QUOTA`.
+    let mirror = [path::QUOTA, path].concat();
+    let find_mirror = |subject_end: usize| tree.find(&mirror[..path::QUOTA.len() + subject_end]);
+    let slashes = path.match_indices('/').skip(1).map(|(end, _)| end);
+    let subject_ends: Vec<usize> = slashes.chain([path.len()]).collect();
+    // A lookup costs the path's length, so trying every level would cost its square.
+    let mirrored = subject_ends.partition_point(|&end| find_mirror(end).is_some());
+    let subject_ends = &subject_ends[..mirrored];
+    let mut id = find_mirror(*subject_ends.last()?)?;
+    for &end in subject_ends.iter().rev() {
+        if let Some(quota) = tree.quota_under(id) {
+            return Some((&path[..end], quota));
+        }
+        id = tree[id].parent;
+    }
+    None
 }
 
 impl Transaction<'_> {
@@ -49,19 +54,15 @@ impl Transaction<'_> {
             return Ok(());
         }
         let tree = &self.store.tree;
-        let Some((subject, limits)) = nearest(tree, path) else { return Ok(()) };
-        let limits = String::from_utf8_lossy(limits);
+        let Some((subject, quota)) = nearest(tree, path) else { return Ok(()) };
         let (count, bytes) = usage(tree.get(subject));
-        let passes = |count_key, bytes_key| {
-            [(count_key, count, more_nodes), (bytes_key, bytes, more_bytes)].iter().any(
-                |&(key, used, more)| {
-                    more > 0 && limit(&limits, key).is_some_and(|l| used + more > l)
-                },
-            )
+        let passes = |limits: QuotaLimits| {
+            (more_nodes > 0 && limits.count.is_some_and(|limit| count + more_nodes > limit))
+                || (more_bytes > 0 && limits.bytes.is_some_and(|limit| bytes + more_bytes > limit))
         };
-        let hard = passes("countHardLimit", "byteHardLimit");
+        let hard = passes(quota.hard);
         ErrorCode::QuotaExceeded.unless(!(hard && self.store.state.settings.enforce_quota))?;
-        if hard || passes("count", "bytes") {
+        if hard || passes(quota.soft) {
             self.effects.over_quota = Some(subject.to_owned());
         }
         Ok(())

@@ -4,8 +4,10 @@
 use super::acl::{AclEntry, AclId, AclTable, Permission};
 use super::index::{self, PathIndex};
 use super::node::{Content, Details, Lifetime, Node, NodeId};
+use super::quota_index::{Quota, QuotaIndex};
 use super::snapshot::Capture;
 use crate::ids::{SessionId, Zxid};
+use crate::limits::LARGE_BYTES;
 use crate::wire::jute::{self, Reader};
 use foldhash::{HashMap, HashSet};
 
@@ -20,13 +22,29 @@ pub struct Tree {
     /// Reused last in, first out, so that undoing a delete gives the node its id back.
     free: Vec<NodeId>,
     index: PathIndex,
-    ephemerals: HashMap<SessionId, HashSet<NodeId>>,
+    ephemerals: HashMap<SessionId, Ephemerals>,
     ephemeral_count: usize,
+    /// Nodes with more than `LARGE_BYTES` of data.
+    large_count: usize,
+    quotas: QuotaIndex,
     /// Containers and TTL nodes.
     sweepable: HashSet<NodeId>,
     busy_parents: HashSet<NodeId>,
     digest: u64,
     pub(super) capture: Option<Capture>,
+}
+
+/// Those of one session.
+#[derive(Default)]
+struct Ephemerals {
+    ids: HashSet<NodeId>,
+    path_bytes: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct EphemeralUsage {
+    pub count: usize,
+    pub path_bytes: usize,
 }
 
 impl std::ops::Index<NodeId> for Tree {
@@ -62,6 +80,8 @@ impl Tree {
             free: Vec::new(),
             ephemerals: HashMap::default(),
             ephemeral_count: 0,
+            large_count: 0,
+            quotas: QuotaIndex::default(),
             sweepable: HashSet::default(),
             busy_parents: HashSet::default(),
             digest: 0,
@@ -76,7 +96,6 @@ impl Tree {
         tree.count_in(NodeId::ROOT);
         for id in (1..tree.nodes.len() as u32).map(NodeId) {
             tree.link(id);
-            tree.count_in(id);
         }
         let mut top_down = vec![NodeId::ROOT];
         let mut visited = 0;
@@ -85,6 +104,8 @@ impl Tree {
             visited += 1;
         }
         for &id in top_down[1..].iter().rev() {
+            // Both walk up to the root, so they come only for nodes that are known to reach it.
+            tree.count_in(id);
             tree.index.insert(&tree.nodes, id);
             let node = &tree[id];
             let (parent, count, bytes) = (node.parent, node.descendants(), node.subtree_bytes());
@@ -132,12 +153,26 @@ impl Tree {
     }
 
     pub fn ephemeral_count_of(&self, session: SessionId) -> usize {
-        self.ephemerals.get(&session).map_or(0, HashSet::len)
+        self.ephemeral_usage_of(session).count
+    }
+
+    pub fn ephemeral_usage_of(&self, session: SessionId) -> EphemeralUsage {
+        let Some(owned) = self.ephemerals.get(&session) else { return EphemeralUsage::default() };
+        EphemeralUsage { count: owned.ids.len(), path_bytes: owned.path_bytes }
+    }
+
+    pub fn has_large_nodes(&self) -> bool {
+        self.large_count > 0
+    }
+
+    /// What the node's `zookeeper_limits` child says, if it has one.
+    pub(super) fn quota_under(&self, id: NodeId) -> Option<Quota> {
+        self.quotas.get(&self.nodes, id)
     }
 
     /// In no particular order.
     pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = NodeId> {
-        self.ephemerals.get(&session).into_iter().flatten().copied()
+        self.ephemerals.get(&session).into_iter().flat_map(|owned| &owned.ids).copied()
     }
 
     pub fn sweepable(&self) -> impl Iterator<Item = NodeId> {
@@ -201,17 +236,21 @@ impl Tree {
 
     fn link(&mut self, id: NodeId) {
         let parent = self[id].parent;
-        let children = &mut self.nodes[parent.0 as usize].family_mut().children;
-        let position = children.len() as u32;
-        children.push(id);
+        let name_bytes = self[id].content.name().len();
+        let family = self.nodes[parent.0 as usize].family_mut();
+        let position = family.children.len() as u32;
+        family.children.push(id);
+        family.child_name_bytes += name_bytes;
         self.nodes[id.0 as usize].position = position;
     }
 
     fn unlink(&mut self, id: NodeId) {
         let Node { parent, position, .. } = self[id];
-        let children = &mut self.nodes[parent.0 as usize].family_mut().children;
-        children.swap_remove(position as usize);
-        if let Some(&moved) = children.get(position as usize) {
+        let name_bytes = self[id].content.name().len();
+        let family = self.nodes[parent.0 as usize].family_mut();
+        family.child_name_bytes -= name_bytes;
+        family.children.swap_remove(position as usize);
+        if let Some(&moved) = family.children.get(position as usize) {
             self.nodes[moved.0 as usize].position = position;
         }
     }
@@ -229,6 +268,8 @@ impl Tree {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_add(node.hash(self.acls[node.acl].hash));
         self.acls.acquire(node.acl);
+        self.quotas.add(id, node);
+        self.large_count += usize::from(node.content.data_length() > LARGE_BYTES);
         let details = node.details();
         if details.children_created >= BUSY_PARENT_CREATES {
             self.busy_parents.insert(id);
@@ -237,7 +278,9 @@ impl Tree {
             Lifetime::Persistent => {}
             Lifetime::Container | Lifetime::Ttl { .. } => drop(self.sweepable.insert(id)),
             Lifetime::Ephemeral(owner) => {
-                self.ephemerals.entry(owner).or_default().insert(id);
+                let owned = self.ephemerals.entry(owner).or_default();
+                owned.ids.insert(id);
+                owned.path_bytes += index::path_length(&self.nodes, id);
                 self.ephemeral_count += 1;
             }
         }
@@ -247,6 +290,8 @@ impl Tree {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_sub(node.hash(self.acls[node.acl].hash));
         self.acls.release(node.acl);
+        self.quotas.remove(node);
+        self.large_count -= usize::from(node.content.data_length() > LARGE_BYTES);
         let details = node.details();
         if details.children_created >= BUSY_PARENT_CREATES {
             self.busy_parents.remove(&id);
@@ -256,8 +301,9 @@ impl Tree {
             Lifetime::Container | Lifetime::Ttl { .. } => drop(self.sweepable.remove(&id)),
             Lifetime::Ephemeral(owner) => {
                 let owned = self.ephemerals.entry(owner).or_default();
-                owned.remove(&id);
-                if owned.is_empty() {
+                owned.ids.remove(&id);
+                owned.path_bytes -= index::path_length(&self.nodes, id);
+                if owned.ids.is_empty() {
                     self.ephemerals.remove(&owner);
                 }
                 self.ephemeral_count -= 1;

@@ -2,15 +2,16 @@
 //! clients act on which error comes first.
 
 use super::Store;
-use super::acl::{AclId, Permission};
+use super::acl::{self, AclId, Permission};
 use super::effects::{Change, ChangeKind, Effects};
 use super::node::{Content, Details, Node, NodeId};
 use crate::format::ClusterVersion;
 use crate::ids::{SessionId, Zxid};
 use crate::wire::jute::{Malformed, Reader};
-use crate::wire::reply::{Status, put_multi_end, put_multi_failure, put_multi_header};
-use crate::wire::request::{self, ANY_VERSION, RequestedAcl, Write};
+use crate::wire::reply::{Status, put_failed_multi, put_multi_end, put_multi_header};
+use crate::wire::request::{ANY_VERSION, AclList, MultiOps, Write};
 use crate::wire::{ErrorCode, Op, path};
+use std::collections::BTreeMap;
 
 pub(super) struct Transaction<'a> {
     pub store: &'a mut Store,
@@ -29,13 +30,21 @@ pub(super) enum Undo {
     Data { id: NodeId, content: Content, mzxid: Zxid, mtime_ms: i64, version: i32 },
 }
 
+/// The ACLs that one request has resolved, by their encoding. Admission counts a repeated ACL
+/// once, so it must be expanded only once.
+pub(super) type ResolvedAcls<'a> = BTreeMap<&'a [u8], AclId>;
+
 impl Transaction<'_> {
     pub fn write(&mut self, write: &Write) -> Status {
+        self.write_with(write, &mut ResolvedAcls::new())
+    }
+
+    fn write_with<'r>(&mut self, write: &Write<'r>, resolved: &mut ResolvedAcls<'r>) -> Status {
         match write {
-            Write::Create(create) => self.create(create),
+            Write::Create(create) => self.create(create, resolved),
             Write::Delete { path, version } => self.delete(path, *version),
             Write::SetData { path, data, version } => self.set_data(path, *data, *version),
-            Write::SetAcl { path, acl, version } => self.set_acl(path, acl, *version),
+            Write::SetAcl { path, acl, version } => self.set_acl(path, *acl, *version),
             Write::Check { path, version } => {
                 let id = self.open(path, Permission::Read)?;
                 expect_version(*version, self.store.tree[id].version)
@@ -45,25 +54,20 @@ impl Transaction<'_> {
 
     /// A failed multi is still a successful request: the errors are in its body.
     pub fn multi(&mut self, body: Reader) -> Status {
-        let writes = request::multi(body, |op, reader| match Write::parse(op, reader)? {
+        let writes = MultiOps::new(body, |op, reader| match Write::parse(op, reader)? {
             Write::SetAcl { .. } => Err(Malformed),
             Write::Create(create) => super::create::inside_multi(create).map(Write::Create),
             write => Ok(write),
-        })?;
-        self.undo = Some(Vec::new());
-        let failure = writes.iter().enumerate().find_map(|(position, write)| {
-            put_multi_header(&mut self.effects.reply, answered_as(write).code());
-            self.write(write).err().map(|error| (position, error))
         });
-        if let Some((failed, error)) = failure {
-            self.roll_back();
-            for position in 0..writes.len() {
-                let error = match position.cmp(&failed) {
-                    std::cmp::Ordering::Less => None,
-                    std::cmp::Ordering::Equal => Some(error),
-                    std::cmp::Ordering::Greater => Some(ErrorCode::RuntimeInconsistency),
-                };
-                put_multi_failure(&mut self.effects.reply, error);
+        let writes: Vec<Write> = writes.collect::<Result<_, _>>()?;
+        let mut resolved = ResolvedAcls::new();
+        self.undo = Some(Vec::new());
+        for (position, write) in writes.iter().enumerate() {
+            put_multi_header(&mut self.effects.reply, answered_as(write).code());
+            if let Err(error) = self.write_with(write, &mut resolved) {
+                self.roll_back();
+                put_failed_multi(&mut self.effects.reply, writes.len(), position, error);
+                return Ok(());
             }
         }
         put_multi_end(&mut self.effects.reply);
@@ -125,25 +129,29 @@ impl Transaction<'_> {
     }
 
     pub fn replace_data(&mut self, id: NodeId, path: &str, data: Option<&[u8]>, version: i32) {
-        if let Some(undo) = &mut self.undo {
-            let Node { ref content, mzxid, mtime_ms, version, .. } = self.store.tree[id];
-            let content = Content::new(content.name(), content.data());
-            undo.push(Undo::Data { id, content, mzxid, mtime_ms, version });
-        }
         self.store.tree.modify(id, |node| {
-            node.content.set_data(data);
+            if let Some(undo) = &mut self.undo {
+                // The old data is moved, not copied: it may be far larger than the request.
+                let new = Content::new(node.content.name(), data);
+                let content = std::mem::replace(&mut node.content, new);
+                let Node { mzxid, mtime_ms, version, .. } = *node;
+                undo.push(Undo::Data { id, content, mzxid, mtime_ms, version });
+            } else {
+                node.content.set_data(data);
+            }
             (node.mzxid, node.mtime_ms, node.version) = (self.zxid, self.time_ms, version);
         });
         self.effects.note_data(data);
         self.announce(ChangeKind::DataChanged, id, path);
     }
 
-    fn set_acl(&mut self, path: &str, acl: &[RequestedAcl], version: i32) -> Status {
+    fn set_acl(&mut self, path: &str, acl: AclList, version: i32) -> Status {
         ErrorCode::BadArguments.unless(path::is_valid(path))?;
-        let acl = self.resolve_acl(acl)?;
+        self.validate_acl(acl)?;
         let id = self.open(path, Permission::Admin)?;
         let details = self.store.tree[id].details();
         expect_version(version, details.aversion)?;
+        let acl = self.resolve_acl(acl, &mut ResolvedAcls::new());
         let aversion = self.next_version(details.aversion);
         self.store.tree.modify(id, |node| {
             node.acl = acl;
@@ -168,9 +176,27 @@ impl Transaction<'_> {
         ErrorCode::NoAuth.unless(self.store.session_permits(acl, wanted, self.session))
     }
 
-    pub fn resolve_acl(&mut self, requested: &[RequestedAcl]) -> Result<AclId, ErrorCode> {
-        let session = self.store.state.sessions.get(self.session);
-        self.store.tree.acls.resolve(requested, session.map_or(&[], |session| &session.identities))
+    pub fn validate_acl(&self, requested: AclList) -> Status {
+        if acl::is_open(requested) {
+            return Ok(());
+        }
+        acl::validate(requested, self.store.identities(self.session))
+    }
+
+    /// Comes after every check that could fail the operation, since expanding `auth` is costly.
+    pub fn resolve_acl<'r>(
+        &mut self,
+        requested: AclList<'r>,
+        resolved: &mut ResolvedAcls<'r>,
+    ) -> AclId {
+        if acl::is_open(requested) {
+            return AclId::OPEN;
+        }
+        *resolved.entry(requested.encoded()).or_insert_with(|| {
+            let session = self.store.state.sessions.get(self.session);
+            let held = session.map_or(&[][..], |session| &session.identities);
+            self.store.tree.acls.resolve(requested, held)
+        })
     }
 
     pub fn touch_parent(&mut self, parent: NodeId, created: u32) {

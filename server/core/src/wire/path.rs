@@ -33,6 +33,17 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(parent(path), |path| parent(path))
 }
 
+/// How many names the path has. The root has none.
+pub fn depth(path: &str) -> usize {
+    if path == "/" { 0 } else { path.bytes().filter(|&byte| byte == b'/').count() }
+}
+
+/// The same as `ancestors`, from the root down: each one's place is its depth.
+pub fn ancestors_from_root(path: &str) -> impl Iterator<Item = &str> {
+    let slashes = path.match_indices('/').filter(move |_| path != "/");
+    slashes.map(|(end, _)| &path[..end.max(1)])
+}
+
 pub fn join(parent: &str, name: &str) -> String {
     [parent.trim_end_matches('/'), name].join("/")
 }
@@ -57,5 +68,7 @@ mod tests {
     fn ancestors_end_at_the_root() {
         assert_eq!(ancestors("/a/b/c").collect::<Vec<_>>(), ["/a/b", "/a", "/"]);
         assert_eq!(ancestors("/").count(), 0);
+        assert_eq!(ancestors_from_root("/a/b/c").collect::<Vec<_>>(), ["/", "/a", "/a/b"]);
+        assert_eq!(ancestors_from_root("/").count(), 0);
     }
 }

@@ -3,6 +3,7 @@
 use super::ErrorCode;
 use super::jute::Put;
 use crate::ids::{SessionId, Zxid};
+use std::cmp::Ordering;
 
 pub const PING_XID: i32 = -2;
 const EVENT_XID: i32 = -1;
@@ -26,8 +27,10 @@ pub struct Stat {
 }
 
 impl Stat {
+    pub const BYTES: usize = 68;
+
     pub fn put(&self, out: &mut Vec<u8>) {
-        out.reserve(68);
+        out.reserve(Self::BYTES);
         out.put_long(self.czxid.0);
         out.put_long(self.mzxid.0);
         out.put_long(self.ctime_ms);
@@ -103,6 +106,19 @@ pub fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
     out.push(0);
     out.put_int(code);
     out.put_int(code);
+}
+
+/// The whole body of a multi whose op at position `failed` gave `error`.
+pub fn put_failed_multi(out: &mut Vec<u8>, op_count: usize, failed: usize, error: ErrorCode) {
+    for position in 0..op_count {
+        let error = match position.cmp(&failed) {
+            Ordering::Less => None,
+            Ordering::Equal => Some(error),
+            Ordering::Greater => Some(ErrorCode::RuntimeInconsistency),
+        };
+        put_multi_failure(out, error);
+    }
+    put_multi_end(out);
 }
 
 pub fn put_multi_end(out: &mut Vec<u8>) {

@@ -29,15 +29,60 @@ pub struct RequestedAcl<'a> {
     pub id: Text<'a>,
 }
 
+impl<'a> RequestedAcl<'a> {
+    fn parse(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self { permissions: reader.int()?, scheme: reader.text()?, id: reader.text()? })
+    }
+}
+
 pub fn acl_list<'a>(reader: &mut Reader<'a>) -> Result<Vec<RequestedAcl<'a>>, Malformed> {
-    reader.list(|r| Ok(RequestedAcl { permissions: r.int()?, scheme: r.text()?, id: r.text()? }))
+    reader.list(RequestedAcl::parse)
+}
+
+/// The scheme that stands for every identity that the client has authenticated as.
+pub const AUTH_SCHEME: &str = "auth";
+
+/// A well-formed list of ACL entries, left in its frame.
+#[derive(Clone, Copy)]
+pub struct AclList<'a> {
+    encoded: &'a [u8],
+    auth_count: usize,
+}
+
+impl<'a> AclList<'a> {
+    fn parse(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let count = reader.int()?;
+        let start = reader.0;
+        let mut auth_count = 0;
+        for _ in 0..count {
+            let _permissions = reader.int()?;
+            auth_count += usize::from(reader.bytes()? == AUTH_SCHEME.as_bytes());
+            let _id = reader.bytes()?;
+        }
+        Ok(Self { encoded: &start[..start.len() - reader.0.len()], auth_count })
+    }
+
+    /// The entries as they came, without their count.
+    pub fn encoded(self) -> &'a [u8] {
+        self.encoded
+    }
+
+    /// How many entries have `AUTH_SCHEME`.
+    pub fn auth_count(self) -> usize {
+        self.auth_count
+    }
+
+    pub fn entries(self) -> impl Iterator<Item = RequestedAcl<'a>> {
+        let mut reader = Reader(self.encoded);
+        std::iter::from_fn(move || RequestedAcl::parse(&mut reader).ok())
+    }
 }
 
 pub struct Create<'a> {
     pub op: Op,
     pub path: Text<'a>,
     pub data: Option<&'a [u8]>,
-    pub acl: Vec<RequestedAcl<'a>>,
+    pub acl: AclList<'a>,
     pub flags: i32,
     pub ttl_ms: Option<i64>,
 }
@@ -46,7 +91,7 @@ pub enum Write<'a> {
     Create(Create<'a>),
     Delete { path: Text<'a>, version: i32 },
     SetData { path: Text<'a>, data: Option<&'a [u8]>, version: i32 },
-    SetAcl { path: Text<'a>, acl: Vec<RequestedAcl<'a>>, version: i32 },
+    SetAcl { path: Text<'a>, acl: AclList<'a>, version: i32 },
     Check { path: Text<'a>, version: i32 },
 }
 
@@ -56,13 +101,13 @@ impl<'a> Write<'a> {
         Ok(match op {
             Op::Delete => Self::Delete { path, version: r.int()? },
             Op::SetData => Self::SetData { path, data: r.nullable_bytes()?, version: r.int()? },
-            Op::SetAcl => Self::SetAcl { path, acl: acl_list(r)?, version: r.int()? },
+            Op::SetAcl => Self::SetAcl { path, acl: AclList::parse(r)?, version: r.int()? },
             Op::Check => Self::Check { path, version: r.int()? },
             _ if op.is_create() => Self::Create(Create {
                 op,
                 path,
                 data: r.nullable_bytes()?,
-                acl: acl_list(r)?,
+                acl: AclList::parse(r)?,
                 flags: r.int()?,
                 ttl_ms: (op == Op::CreateTtl).then(|| r.long()).transpose()?,
             }),
@@ -76,17 +121,29 @@ pub fn read_path<'a>(reader: &mut Reader<'a>) -> Result<Text<'a>, Malformed> {
     reader.nullable_bytes()?.map(super::jute::text).ok_or(Malformed)
 }
 
-/// The ops of a multi or a multiRead.
-pub fn multi<'a, T>(
-    mut reader: Reader<'a>,
-    mut parse: impl FnMut(Op, &mut Reader<'a>) -> Result<T, Malformed>,
-) -> Result<Vec<T>, Malformed> {
-    let mut ops = Vec::new();
-    loop {
-        let (op, done, _error) = (reader.int()?, reader.bool()?, reader.int()?);
-        if done {
-            return Ok(ops);
-        }
-        ops.push(parse(Op::from_code(op), &mut reader)?);
+/// The ops of a multi or a multiRead, parsed one at a time. A caller stops at the first error.
+pub struct MultiOps<'a, F> {
+    reader: Reader<'a>,
+    parse: F,
+}
+
+impl<'a, T, F: FnMut(Op, &mut Reader<'a>) -> Result<T, Malformed>> MultiOps<'a, F> {
+    pub fn new(reader: Reader<'a>, parse: F) -> Self {
+        Self { reader, parse }
+    }
+
+    fn parse_next(&mut self) -> Result<Option<T>, Malformed> {
+        let op = Op::from_code(self.reader.int()?);
+        let is_end = self.reader.bool()?;
+        let _error = self.reader.int()?;
+        if is_end { Ok(None) } else { (self.parse)(op, &mut self.reader).map(Some) }
+    }
+}
+
+impl<'a, T, F: FnMut(Op, &mut Reader<'a>) -> Result<T, Malformed>> Iterator for MultiOps<'a, F> {
+    type Item = Result<T, Malformed>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.parse_next().transpose()
     }
 }

@@ -1,0 +1,157 @@
+//! The shared events that one connection has yet to be sent, and their places among its replies.
+//!
+//! The connection's own bytes stay in its output buffer. What goes on the wire is, for each segment
+//! in order, some own bytes and then the segment's events; and after them the remaining own bytes.
+
+use super::event_log::{BlockId, EventLog, EventMask};
+use std::collections::VecDeque;
+
+/// Holds its block in the `EventLog`.
+struct Segment {
+    own_bytes_before: usize,
+    block: BlockId,
+    events: EventMask,
+}
+
+pub(super) struct Backlog {
+    segments: VecDeque<Segment>,
+    /// The sum of `own_bytes_before`.
+    own_bytes: usize,
+    /// How much of the first segment's events has gone.
+    sent_bytes: usize,
+    /// When the socket last took anything.
+    pub progressed_us: u64,
+}
+
+impl Backlog {
+    pub fn new(now_us: u64) -> Self {
+        let segments = VecDeque::with_capacity(1);
+        Self { segments, own_bytes: 0, sent_bytes: 0, progressed_us: now_us }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        size_of::<Self>() + self.segments.capacity() * size_of::<Segment>()
+    }
+
+    /// The size of the blocks that cannot be freed because of this connection.
+    pub fn pinned_bytes(&self, log: &EventLog) -> usize {
+        let mut previous = None;
+        let blocks = self.segments.iter().map(|segment| segment.block);
+        blocks.filter(|&id| previous.replace(id) != Some(id)).map(|id| log.block_bytes(id)).sum()
+    }
+
+    /// Adds events of the open block, after all `unsent_own_bytes` of the output buffer.
+    pub fn push(&mut self, events: EventMask, unsent_own_bytes: usize, log: &mut EventLog) {
+        let block = log.open_block();
+        let own_bytes_before = unsent_own_bytes - self.own_bytes;
+        match self.segments.back_mut() {
+            Some(last) if last.block == block && own_bytes_before == 0 => last.events |= events,
+            _ => {
+                log.hold(block);
+                self.own_bytes = unsent_own_bytes;
+                self.segments.push_back(Segment { own_bytes_before, block, events });
+            }
+        }
+    }
+
+    /// Everything unsent, in order. `own` is the unsent part of the output buffer.
+    pub fn slices<'a>(
+        &'a self,
+        own: &'a [u8],
+        log: &'a EventLog,
+    ) -> impl Iterator<Item = &'a [u8]> {
+        let (mut between, after) = own.split_at(self.own_bytes);
+        let mut sent_bytes = self.sent_bytes;
+        let segments = self.segments.iter().flat_map(move |segment| {
+            let before = between.split_off(..segment.own_bytes_before).unwrap_or_default();
+            let mut skipped = std::mem::take(&mut sent_bytes);
+            let events = log.runs(segment.block, segment.events).map(move |run| {
+                let (gone, rest) = run.split_at(skipped.min(run.len()));
+                skipped -= gone.len();
+                rest
+            });
+            std::iter::once(before).chain(events)
+        });
+        segments.chain([after]).filter(|slice| !slice.is_empty())
+    }
+
+    /// Drops the first `bytes` of `slices`. Returns how many of them were the connection's own.
+    pub fn advance(&mut self, mut bytes: usize, log: &mut EventLog) -> usize {
+        let mut own_sent = 0;
+        while let Some(first) = self.segments.front_mut() {
+            let own = bytes.min(first.own_bytes_before);
+            first.own_bytes_before -= own;
+            self.own_bytes -= own;
+            own_sent += own;
+            bytes -= own;
+
+            let event_bytes: usize = log.runs(first.block, first.events).map(<[u8]>::len).sum();
+            let left = event_bytes - self.sent_bytes;
+            if bytes < left {
+                self.sent_bytes += bytes;
+                return own_sent;
+            }
+            bytes -= left;
+            self.sent_bytes = 0;
+            log.release(first.block);
+            self.segments.pop_front();
+        }
+        own_sent + bytes
+    }
+
+    pub fn discard(self, log: &mut EventLog) {
+        for segment in self.segments {
+            log.release(segment.block);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Zxid;
+    use crate::wire::reply::Event;
+
+    #[test]
+    fn any_mix_of_replies_events_and_short_sends_goes_out_in_order() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut log = EventLog::default();
+            let mut backlog = Backlog::new(0);
+            let mut own = Vec::new();
+            let mut expected = Vec::new();
+            for step in 0..2000 {
+                match random.u8(..40) {
+                    0 => {
+                        let reply = vec![step as u8; random.usize(1..50)];
+                        own.extend(&reply);
+                        expected.extend(reply);
+                    }
+                    1 => {
+                        let unsent = backlog.slices(&own, &log).collect::<Vec<_>>().concat();
+                        assert_eq!(unsent, expected, "seed {seed}");
+                        let sent = random.usize(..=expected.len());
+                        own.drain(..backlog.advance(sent, &mut log));
+                        expected.drain(..sent);
+                    }
+                    _ => {
+                        let path = "/x".repeat(random.usize(1..9));
+                        let bit = log.push(Event::Created, Zxid(step), &path);
+                        if random.u64(..50) >= seed {
+                            backlog.push(bit, own.len(), &mut log);
+                            Event::Created.put(&mut expected, Zxid(step), &path);
+                        }
+                        log.make_room();
+                    }
+                }
+            }
+            assert_eq!(backlog.advance(expected.len(), &mut log), own.len());
+            assert!(backlog.is_empty());
+            assert_eq!(log.held_bytes(), 0);
+        }
+    }
+}

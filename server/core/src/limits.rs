@@ -1,0 +1,169 @@
+//! Every limit on what a request or a connection may cost. docs/configuration.md lists them.
+//!
+//! A write is checked against them before it enters the log, by `Store::admit_write`, and never
+//! when it is applied. Servers with different limits therefore still agree on the state, and data
+//! that was stored under other limits still opens.
+//!
+//! What needs no limit of its own costs time and memory in proportion to the request's size.
+
+use crate::wire::ErrorCode;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+// Connections.
+
+/// ZooKeeper's default for `jute.maxbuffer`.
+pub const DEFAULT_REQUEST_BYTES: usize = MIB - 1;
+/// For the buffers of all connections together.
+pub const DEFAULT_CLIENT_BUFFER_BYTES: usize = 128 * MIB;
+pub const MAX_HANDSHAKE_BYTES: usize = 4 * KIB;
+/// Of an `auth` request, or of one step of SASL.
+pub const MAX_CREDENTIAL_BYTES: usize = 4 * KIB;
+pub const MAX_IDENTITIES: usize = 64;
+/// Past either of these two, a connection is not read until some of its requests finish.
+pub const MAX_QUEUED_REQUESTS: usize = 1024;
+pub const MAX_QUEUED_BYTES: usize = 256 * KIB;
+/// With this much unsent, a connection's next request waits.
+pub const OUTPUT_HIGH_WATER_BYTES: usize = 256 * KIB;
+/// With this much on its way through the log, connections that would add to it wait.
+pub const MAX_OUTBOX_BYTES: usize = 4 * MIB;
+
+// Reads.
+
+/// A request or a reply above this size waits while memory is short.
+pub const LARGE_BYTES: usize = 16 * KIB;
+/// Reads between two writes must be answered the moment the first write is applied, whatever room
+/// there is. So a write waits if the reads ahead of it pass either of these two.
+pub const MAX_READS_AHEAD_OF_WRITE: usize = 64;
+pub const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
+/// Once one loop iteration has gone through this much of lists, further long lists wait for the
+/// next iteration, so that other requests get their turn.
+pub const LISTED_BYTES_PER_ITERATION: usize = 4 * MIB;
+
+/// The longest list of children, ephemerals or ACL entries in one reply.
+pub const fn max_list_bytes(client_buffer_bytes: usize) -> usize {
+    client_buffer_bytes / 2
+}
+
+/// Lower than for a list, because the client can split a multiRead.
+pub const fn max_multi_read_bytes(client_buffer_bytes: usize) -> usize {
+    client_buffer_bytes / 4
+}
+
+// Watches.
+
+/// A watch counts as its path and this much more.
+pub const WATCH_OVERHEAD_BYTES: usize = 128;
+pub const MAX_SERVER_WATCH_BYTES: usize = 1024 * MIB;
+pub const MAX_SESSION_WATCH_BYTES: usize = 256 * MIB;
+/// The last part of the server's allowance is only for sessions with few watches. A few sessions
+/// that leak watches then cannot stop the others.
+pub const RESERVED_WATCH_BYTES: usize = 128 * MIB;
+pub const FEW_WATCHES_BYTES: usize = MIB;
+/// Each change looks up one ancestor for each depth that has a recursive watch. The nodes below a
+/// watch may be of any depth.
+pub const MAX_RECURSIVE_WATCH_DEPTH: usize = 256;
+/// Ended watches that one loop iteration keeps for spans. The rest are counted as dropped.
+pub const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
+
+// Writes.
+
+/// The end of a session deletes all of its ephemerals in one transaction, which holds their paths.
+/// Creates that are still in the outbox are not counted, so a session can pass these two by that.
+pub const MAX_SESSION_EPHEMERALS: usize = 1 << 21;
+pub const MAX_SESSION_EPHEMERAL_PATH_BYTES: usize = 64 * MIB;
+/// The data of a `zookeeper_limits` node. ZooKeeper's shell writes under 150 bytes.
+pub const MAX_QUOTA_BYTES: usize = KIB;
+/// Enough for 255 servers with long names.
+pub const MAX_RECONFIG_BYTES: usize = 128 * KIB;
+/// An ACL entry counts as its id and this much more.
+pub const ACL_ENTRY_OVERHEAD_BYTES: usize = 32;
+
+/// What the `auth` entries of one request may expand to. An ACL that a multi repeats counts once.
+pub const fn max_auth_expansion_bytes(request_bytes: usize) -> usize {
+    16 * KIB + 4 * request_bytes
+}
+
+// What the limits guarantee. Tests and fuzz targets hold `Store::apply` to these two.
+
+/// The most that applying an admitted write allocates, apart from copying nodes for a running
+/// snapshot. Any write may be the one that doubles the tables of a tree of `node_count` nodes. For
+/// the end of a session, `request_bytes` is the size of the requests that made its ephemerals.
+pub const fn max_apply_allocation_bytes(request_bytes: usize, node_count: usize) -> usize {
+    256 * KIB + 64 * request_bytes + 256 * node_count
+}
+
+/// The same for work, in the units of `store::work`.
+pub const fn max_apply_work(request_bytes: usize) -> usize {
+    256 * KIB + 64 * request_bytes
+}
+
+/// A limit that is enforced by refusing the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Limit {
+    AuthExpansion,
+    SessionEphemerals,
+    SessionEphemeralPaths,
+    QuotaText,
+    ReconfigText,
+    List,
+    MultiRead,
+    SessionWatches,
+    ServerWatches,
+    RecursiveWatchDepth,
+}
+
+impl Limit {
+    /// Only errors after which the common clients keep their connection.
+    pub fn error(self) -> ErrorCode {
+        match self {
+            Self::AuthExpansion => ErrorCode::InvalidAcl,
+            Self::QuotaText | Self::ReconfigText | Self::RecursiveWatchDepth => {
+                ErrorCode::BadArguments
+            }
+            Self::List | Self::MultiRead => ErrorCode::Marshalling,
+            Self::SessionEphemerals
+            | Self::SessionEphemeralPaths
+            | Self::SessionWatches
+            | Self::ServerWatches => ErrorCode::QuotaExceeded,
+        }
+    }
+
+    pub fn check(self, size: usize, most: usize) -> Result<(), Refusal> {
+        if size <= most { Ok(()) } else { Err(Refusal { limit: self, size, most }) }
+    }
+}
+
+/// Why a request was refused. A reply has room only for the error code, so this goes to the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub limit: Limit,
+    pub size: usize,
+    pub most: usize,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { limit, size, most } = self;
+        match limit {
+            Limit::AuthExpansion => write!(f, "its `auth` ACL entries expand to {size} bytes"),
+            Limit::SessionEphemerals => write!(f, "its session would own {size} ephemerals"),
+            Limit::SessionEphemeralPaths => {
+                write!(f, "the paths of its session's ephemerals would take {size} bytes")
+            }
+            Limit::QuotaText => write!(f, "the quota's text has {size} bytes"),
+            Limit::ReconfigText => write!(f, "the reconfig has {size} bytes"),
+            Limit::List => write!(f, "the list that it asks for has {size} bytes"),
+            Limit::MultiRead => write!(f, "the multiRead's reply would have {size} bytes"),
+            Limit::SessionWatches => write!(f, "its session's watches would take {size} bytes"),
+            Limit::ServerWatches => write!(f, "this server's watches would take {size} bytes"),
+            Limit::RecursiveWatchDepth => write!(f, "the recursive watch is {size} levels deep"),
+        }?;
+        write!(f, ", and the limit is {most}")?;
+        if matches!(limit, Limit::List | Limit::MultiRead) {
+            write!(f, "; see client_buffer_bytes")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Who a client is, and whom an ACL entry names.
+
+use crate::convert_enum;
+use crate::format::{self, Convert};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use foldhash::fast::RandomState;
+use ipnet::IpNet;
+use sha1::{Digest, Sha1};
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+/// Seeded at random, so that a client cannot choose ids with the same fingerprint.
+static FINGERPRINTS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    World,
+    Digest,
+    Ip,
+    Sasl,
+    X509,
+    /// Held by a connection, never named in an ACL. It passes every check.
+    Super,
+}
+
+impl Scheme {
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::World, Self::Digest, Self::Ip, Self::Sasl, Self::X509]
+            .into_iter()
+            .find(|scheme| scheme.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::World => "world",
+            Self::Digest => "digest",
+            Self::Ip => "ip",
+            Self::Sasl => "sasl",
+            Self::X509 => "x509",
+            Self::Super => "super",
+        }
+    }
+
+    pub fn is_authenticated(self) -> bool {
+        matches!(self, Self::Digest | Self::Sasl | Self::X509)
+    }
+
+    /// Whether an ACL entry of this scheme may have this id.
+    pub(super) fn accepts(self, id: &str) -> bool {
+        match self {
+            Self::World => id == "anyone",
+            Self::Digest => id.trim_end_matches(':').matches(':').count() == 1,
+            Self::Ip => network(id).is_some(),
+            Self::Sasl => !id.is_empty(),
+            Self::X509 => id.contains('='),
+            Self::Super => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    /// A hash of `id`, for finding it in an ACL. It differs between processes and is never stored.
+    fingerprint: u32,
+    pub scheme: Scheme,
+    pub id: Box<str>,
+}
+
+impl Identity {
+    pub fn new(scheme: Scheme, id: impl Into<Box<str>>) -> Self {
+        let id = id.into();
+        Self { fingerprint: FINGERPRINTS.hash_one(&id) as u32, scheme, id }
+    }
+
+    pub fn ip(address: IpAddr) -> Self {
+        Self::new(Scheme::Ip, address.to_canonical().to_string())
+    }
+
+    /// From `user:password`.
+    pub fn digest(credential: &[u8]) -> Self {
+        let user = credential.split(|&byte| byte == b':').next().unwrap_or_default();
+        let hash = BASE64_STANDARD.encode(Sha1::digest(credential));
+        Self::new(Scheme::Digest, format!("{}:{hash}", String::from_utf8_lossy(user)))
+    }
+
+    /// The id without a password's hash: what may be shown.
+    pub fn user(&self) -> &str {
+        match self.scheme {
+            Scheme::Digest => self.id.split(':').next().unwrap_or_default(),
+            _ => &self.id,
+        }
+    }
+
+    pub(super) fn fingerprint(&self) -> u32 {
+        self.fingerprint
+    }
+
+    /// For the `ip` scheme.
+    pub(super) fn network(&self) -> Option<IpNet> {
+        network(&self.id)
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.scheme.name(), self.user())
+    }
+}
+
+fn network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+convert_enum!(Scheme as format::common::Scheme { World, Digest, Ip, Sasl, X509, Super });
+
+impl Convert for Identity {
+    type Format = format::common::Identity;
+
+    fn to_format(&self) -> Self::Format {
+        Self::Format { scheme: self.scheme.to_format(), id: self.id.clone() }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        Self::new(Scheme::from_format(format.scheme), format.id)
+    }
+}

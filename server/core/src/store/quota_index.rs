@@ -1,0 +1,63 @@
+//! Finds a node's `zookeeper_limits` child without spelling its path, and parses that child's text
+//! once for each change to it. Every write below a quota needs both.
+
+use super::node::{Node, NodeId};
+use super::work;
+use foldhash::HashMap;
+use std::sync::OnceLock;
+
+pub(super) const LIMITS_NAME: &str = "zookeeper_limits";
+
+#[derive(Clone, Copy)]
+pub(super) struct Quota {
+    pub soft: QuotaLimits,
+    pub hard: QuotaLimits,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct QuotaLimits {
+    pub count: Option<i64>,
+    pub bytes: Option<i64>,
+}
+
+impl Quota {
+    /// From text such as `count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=2`.
+    fn parse(data: &[u8]) -> Self {
+        work::count(data.len());
+        let text = String::from_utf8_lossy(data);
+        let limit = |key: &str| {
+            let mut fields = text.split([',', ';', '=']).skip_while(|field| *field != key);
+            fields.nth(1)?.parse().ok().filter(|&limit| limit >= 0)
+        };
+        Self {
+            soft: QuotaLimits { count: limit("count"), bytes: limit("bytes") },
+            hard: QuotaLimits { count: limit("countHardLimit"), bytes: limit("byteHardLimit") },
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct QuotaIndex {
+    by_parent: HashMap<NodeId, (NodeId, OnceLock<Quota>)>,
+}
+
+impl QuotaIndex {
+    pub fn add(&mut self, id: NodeId, node: &Node) {
+        if node.content.name() == LIMITS_NAME.as_bytes() {
+            self.by_parent.insert(node.parent, (id, OnceLock::new()));
+        }
+    }
+
+    pub fn remove(&mut self, node: &Node) {
+        if node.content.name() == LIMITS_NAME.as_bytes() {
+            self.by_parent.remove(&node.parent);
+        }
+    }
+
+    pub fn get(&self, nodes: &[Node], parent: NodeId) -> Option<Quota> {
+        work::count(1);
+        let (id, parsed) = self.by_parent.get(&parent)?;
+        let data = nodes[id.0 as usize].content.data().unwrap_or_default();
+        Some(*parsed.get_or_init(|| Quota::parse(data)))
+    }
+}
