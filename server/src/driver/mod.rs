@@ -247,6 +247,8 @@ impl Driver {
         let activity = &mut self.replica.clients_mut().0.activity;
         self.metrics.count_activity(activity, now);
         self.log_messages.note_closes(&activity.closed);
+        self.log_messages.note_refusals(&activity.refused);
+        dropped += activity.spans_dropped;
         if exports_spans {
             dropped += self.backlog.add(activity, now);
         }
