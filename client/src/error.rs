@@ -28,6 +28,11 @@ pub enum Error {
     /// The znode was read, and what it holds cannot be used.
     #[error("{path}: {reason}")]
     Invalid { path: String, reason: String },
+    #[error(
+        "{path}: its {count} children are more than the server lists in one reply; raise \
+         client_buffer_bytes there to more than twice the size of their names"
+    )]
+    TooManyChildren { path: String, count: i32 },
     #[error("{0} changes too fast to be read as a whole")]
     Restless(String),
     #[error("cannot keep what was read: {0}")]

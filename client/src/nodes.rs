@@ -29,6 +29,21 @@ pub async fn pipelined<'a, T, F: Future>(
     replies
 }
 
+/// Like `AtPath::at`, for the reply to a request for children. A server refuses a list that is too
+/// long with a bare error code, so this asks for the number of children and names it.
+pub async fn listed<T>(
+    client: &Client,
+    path: &str,
+    reply: Result<T, zk::Error>,
+) -> Result<T, Error> {
+    if matches!(reply, Err(zk::Error::MarshallingError))
+        && let Ok(Some(stat)) = client.check_stat(path).await
+    {
+        return Err(Error::TooManyChildren { path: path.to_owned(), count: stat.num_children });
+    }
+    reply.at(path)
+}
+
 /// Creates `path` and whatever is missing above it, empty and with `acls`.
 pub async fn make_path(client: &Client, path: &str, acls: Acls<'_>) -> Result<(), Error> {
     // Looking first means that no right to create is needed where the nodes exist.

@@ -1,7 +1,7 @@
 use super::walk;
 use crate::output::{self, note};
 use anyhow::Result;
-use paddock_client::{AtPath, Client, path};
+use paddock_client::{Client, listed, path};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,8 @@ impl Args {
             }
             nodes.into_iter().map(|node| node.path).collect()
         } else {
-            let mut names = client.list_children(&self.path).await.at(&self.path)?;
+            let reply = client.list_children(&self.path).await;
+            let mut names = listed(client, &self.path, reply).await?;
             names.sort_unstable();
             names
         };

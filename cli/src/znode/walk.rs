@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use paddock_client::{AtPath, Client, path, zk};
+use paddock_client::{Client, listed, path, zk};
 
 const REQUESTS_IN_FLIGHT: usize = 128;
 
@@ -29,7 +29,7 @@ pub async fn subtree(client: &Client, root: &str, max_depth: usize) -> Result<Ve
                 Err(zk::Error::NoNode) if depth > 0 => continue,
                 Err(zk::Error::NoAuth) if depth > 0 => (None, false),
                 listing => {
-                    let (names, stat) = listing.at(&path)?;
+                    let (names, stat) = listed(client, &path, listing).await?;
                     level.extend(names.iter().map(|name| path::join(&path, name)));
                     (Some(stat.data_length), stat.ephemeral_owner != 0)
                 }
