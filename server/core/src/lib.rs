@@ -9,6 +9,8 @@ pub mod timing;
 
 pub mod wire;
 
+pub mod limits;
+
 pub mod format;
 
 pub mod view;
