@@ -94,7 +94,7 @@ def test_peers_need_certificates_for_their_hosts(rig):
         server.launch()
     zk = rig.kazoo(first.wait_until_serving())
     zk.create("/large", bytes(900_000))
-    first.wait_for_log("not for the host of any member")
+    first.wait_for_log("its certificate is not for")
     holds_for(lambda: not third.mode, 1)
     third.kill()
     assert rig.kazoo(secure(third, pki).start()).get("/large")[0] == bytes(900_000)

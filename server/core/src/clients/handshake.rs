@@ -5,11 +5,10 @@ use super::connection::{CloseReason, Connection, Pause, Phase};
 use super::{Clients, Context};
 use crate::ids::{ConnectionId, MILLISECOND_US, SECOND_US, SessionId};
 use crate::store::command::{Attach, Control};
+use crate::timing::MAX_LEASE_AGE_US;
 use crate::wire::handshake::{Grant, Handshake};
 
 const HANDSHAKE_TIMEOUT_US: u64 = 10 * SECOND_US;
-/// Longer than an election after a frozen leader. With an older lease a server serves nobody.
-const MAX_LEASE_AGE_US: u64 = 3 * SECOND_US;
 
 impl Context<'_> {
     pub fn is_serving(&self) -> bool {

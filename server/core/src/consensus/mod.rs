@@ -23,8 +23,6 @@ use raft::{RawNode, StateRole};
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 /// To one follower. This also bounds the memory that a slow link holds.
 const MAX_MESSAGES_IN_FLIGHT: usize = 32;
-/// What one `poll` hands out to apply, so that catching up does not starve the sockets.
-const MAX_APPLY_BYTES: u64 = 1 << 20;
 /// With this much waiting for the disk, new entries are refused.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
@@ -92,7 +90,6 @@ impl Consensus {
             max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
             // No limit of its own, but it counts only if it has one. See `can_propose`.
             max_uncommitted_size: MAX_NUMBER,
-            max_committed_size_per_ready: MAX_APPLY_BYTES,
             ..raft::Config::default()
         };
         let hard_state = recovered.hard_state;
@@ -238,7 +235,9 @@ impl Consensus {
         HardState { term: raft.term, vote, commit: raft.raft_log.committed, joining: self.joining }
     }
 
-    pub fn poll(&mut self) -> Work {
+    /// Hands out committed entries up to `apply_bytes`, and at least one.
+    pub fn poll(&mut self, apply_bytes: u64) -> Work {
+        self.node.raft.set_max_committed_size_per_ready(apply_bytes.max(1));
         let mut work = Work::default();
         let mut ready = self.node.ready();
         let number = ready.number();

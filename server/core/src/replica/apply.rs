@@ -117,11 +117,12 @@ impl Replica {
             Some(SessionChange::Ended { session, .. }) => Some(&**session),
             _ => self.store.state.sessions.get(self.effects.session),
         };
+        let identities: Arc<[String]> = session.map(report::identities).unwrap_or_default().into();
         for change in self.effects.changes() {
             self.output.notices.push(Notice::Audit(Box::new(Audit {
                 session: self.effects.session,
                 address: session.and_then(|session| session.address),
-                identities: session.map(report::identities).unwrap_or_default(),
+                identities: identities.clone(),
                 action: match change.kind {
                     ChangeKind::Created { .. } => "create",
                     ChangeKind::Deleted => "delete",

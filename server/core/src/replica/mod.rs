@@ -48,6 +48,7 @@ use crate::store::Store;
 use crate::store::command::{Control, Settings};
 use crate::store::effects::Effects;
 use crate::store::members::Member;
+use crate::view::WatchCounts;
 use digests::Digests;
 use forward::Forwarding;
 use health::Health;
@@ -58,6 +59,11 @@ use std::sync::Arc;
 use timers::Timers;
 use transfers::Transfers;
 use upgrade::Upgrade;
+
+/// So that catching up does not starve the sockets. A step applies at least one entry.
+const APPLY_BYTES_PER_STEP: u64 = 1 << 20;
+/// Sending about this many events costs as much as applying one small write.
+const EVENTS_PER_WRITE_COST: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct ReplicaSettings {
@@ -128,7 +134,7 @@ pub enum Notice {
 pub struct Audit {
     pub session: SessionId,
     pub address: Option<SocketAddr>,
-    pub identities: Vec<String>,
+    pub identities: Arc<[String]>,
     pub action: &'static str,
     pub path: String,
     pub zxid: crate::ids::Zxid,
@@ -311,7 +317,10 @@ impl Replica {
     }
 
     fn advance(&mut self) {
-        let work = self.consensus.poll();
+        // Watches that outlive their event can fire for every write, which multiplies its cost.
+        let watches = WatchCounts::from(self.clients.watches.counts());
+        let cost_factor = 1 + (watches.persistent + watches.recursive) / EVENTS_PER_WRITE_COST;
+        let work = self.consensus.poll(APPLY_BYTES_PER_STEP / cost_factor as u64);
         for (to, message) in work.messages {
             self.links.send(to, PeerMessage::Raft(message));
         }

@@ -3,6 +3,7 @@
 use super::Replica;
 use crate::clients::watches::WatchKind;
 use crate::ids::{MILLISECOND_US, Now};
+use crate::limits::MAX_OUTBOX_BYTES;
 use crate::store::command::Control;
 use crate::timing::{EXPIRY_LEASE_AGE_US, TICK_US};
 use std::collections::BTreeSet;
@@ -132,8 +133,18 @@ impl Replica {
     fn sweep_nodes(&mut self) {
         let (tree, time_ms) = (&self.store.tree, (self.now.unix_us / MILLISECOND_US) as i64);
         let due = tree.sweepable().filter(|&id| tree[id].is_due(time_ms));
-        let paths: BTreeSet<_> = due.take(MAX_SWEPT_AT_ONCE).map(|id| tree.path(id)).collect();
-        if paths.len() < MAX_SWEPT_AT_ONCE {
+        let mut paths = BTreeSet::new();
+        let mut path_bytes = 0;
+        let mut is_complete = true;
+        for path in due.map(|id| tree.path(id)) {
+            path_bytes += path.len();
+            paths.insert(path);
+            if paths.len() == MAX_SWEPT_AT_ONCE || path_bytes >= MAX_OUTBOX_BYTES {
+                is_complete = false;
+                break;
+            }
+        }
+        if is_complete {
             self.timers.swept_us = self.now.steady_us;
         }
         for path in paths {
@@ -157,7 +168,7 @@ impl Replica {
             let mut sessions: Vec<_> = slots.map(|slot| self.clients.at(slot).session).collect();
             let still_watched = !sessions.is_empty() && self.monitor.heeds_watches_on(path);
             sessions.retain(|&session| self.monitor.is_news(path, session, self.now.unix_us));
-            if !sessions.is_empty() {
+            if !sessions.is_empty() && !self.clients.outbox.is_full() {
                 self.clients.outbox.control(Control::Watching { path: path.to_string(), sessions });
             }
             still_watched

@@ -93,7 +93,8 @@ impl Checks {
         assert_eq!(
             *self.digests.entry(index).or_insert(digest),
             digest,
-            "replicas differ at {index}"
+            "server {} differs from another at {index}",
+            replica.id()
         );
     }
 
