@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 use paddock_agent::{Agent, Config, Mode};
 use paddock_telemetry::export::{self, Exporter, Traces};
+use paddock_telemetry::logs;
 use prometheus::IntCounter;
 use sd_notify::NotifyState;
 use std::path::{Path, PathBuf};
@@ -42,13 +43,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(Cli::parse()).await.map_or_else(
-        |error| {
-            eprintln!("paddock-agent: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    logs::finish("paddock-agent", run(Cli::parse()).await)
 }
 
 async fn run(cli: Cli) -> Result<()> {
@@ -63,7 +58,7 @@ async fn run(cli: Cli) -> Result<()> {
     }
     let dropped = export::dropped_counter();
     let traces = Traces::start(exporter, dropped.clone())?;
-    paddock_telemetry::logs::init(tracing::Level::INFO, &traces);
+    logs::init_queued(tracing::Level::INFO, &traces).context("cannot start the log")?;
     let result = match cli.once {
         true => once(config, cli.timeout).await,
         false => serve(config, &cli.config, dropped).await,
@@ -90,6 +85,7 @@ async fn serve(config: Config, file: &Path, dropped: IntCounter) -> Result<()> {
     let start = |config| -> Result<Agent> {
         let agent = Agent::start(config, Mode::Daemon)?;
         agent.registry().register(Box::new(dropped.clone()))?;
+        agent.registry().register(Box::new(logs::dropped_counter()))?;
         Ok(agent)
     };
     let mut agent = start(config)?;

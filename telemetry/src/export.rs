@@ -10,6 +10,7 @@ use opentelemetry_sdk::trace::{SpanExporter, SpanProcessor};
 use prometheus::IntCounter;
 use serde::Deserialize;
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
@@ -28,7 +29,7 @@ pub enum Error {
 }
 
 /// The `[traces]` table of a config file.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The collector's base URL. Without it the standard `OTEL_*` variables decide.
@@ -94,21 +95,33 @@ impl Exporter {
 /// Exports the spans of the `tracing` crate from a bounded queue, on a thread of its own.
 pub struct Traces {
     provider: SdkTracerProvider,
+    queue: Queue,
 }
 
 impl Traces {
     /// Without an exporter spans still get ids, and go nowhere.
     pub fn start(exporter: Option<Exporter>, dropped: IntCounter) -> Result<Self, Error> {
-        let mut provider = SdkTracerProvider::builder();
+        let queue = Queue { sender: Arc::default(), dropped };
+        let provider = SdkTracerProvider::builder().with_span_processor(queue.clone()).build();
+        let traces = Self { provider, queue };
+        traces.set_exporter(exporter)?;
+        Ok(traces)
+    }
+
+    /// The thread of the exporter before ends when it has sent the spans that wait for it.
+    pub fn set_exporter(&self, exporter: Option<Exporter>) -> Result<(), Error> {
+        let mut sender = None;
         if let Some(exporter) = exporter {
             let (queue, waiting) = mpsc::channel(QUEUED_SPANS);
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            provider = provider.with_span_processor(Queue { queue, dropped: dropped.clone() });
+            let dropped = self.queue.dropped.clone();
             std::thread::Builder::new()
                 .name("traces".into())
                 .spawn(move || runtime.block_on(drain(waiting, exporter, dropped)))?;
+            sender = Some(queue);
         }
-        Ok(Self { provider: provider.build() })
+        *self.queue.sender() = sender;
+        Ok(())
     }
 
     pub fn tracer(&self) -> SdkTracer {
@@ -132,17 +145,26 @@ enum Queued {
     Flush(SyncSender<()>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Queue {
-    queue: mpsc::Sender<Queued>,
+    /// `None` while there is no exporter.
+    sender: Arc<Mutex<Option<mpsc::Sender<Queued>>>>,
     dropped: IntCounter,
+}
+
+impl Queue {
+    fn sender(&self) -> MutexGuard<'_, Option<mpsc::Sender<Queued>>> {
+        self.sender.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl SpanProcessor for Queue {
     fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
 
     fn on_end(&self, span: SpanData) {
-        if self.queue.try_send(Queued::Span(Box::new(span))).is_err() {
+        if let Some(sender) = &*self.sender()
+            && sender.try_send(Queued::Span(Box::new(span))).is_err()
+        {
             self.dropped.inc();
         }
     }
@@ -153,7 +175,8 @@ impl SpanProcessor for Queue {
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
         let (done, flushed) = std::sync::mpsc::sync_channel(1);
-        if self.queue.try_send(Queued::Flush(done)).is_ok() {
+        let sender = self.sender().clone();
+        if sender.is_some_and(|sender| sender.try_send(Queued::Flush(done)).is_ok()) {
             let _ = flushed.recv_timeout(timeout.min(Duration::from_secs(3)));
         }
         Ok(())
