@@ -45,6 +45,7 @@ impl Metrics {
     pub fn new(spans_dropped: IntCounter) -> Self {
         let registry = Registry::default();
         registry.add_boxed(Box::new(ProcessCollector::for_self()));
+        registry.add(paddock_telemetry::logs::dropped_counter());
         let version = registry.gauges("build_info", "Always 1.", &["version"]);
         version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
         let help = "Client connections that have ended.";
