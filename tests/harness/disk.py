@@ -3,10 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness.rig import Rig
 from harness.server import Server
+
+
+class DiskCall(NamedTuple):
+    name: str
+    """`write` or `sync`."""
+    offset: int
+    length: int
+    file: Path
 
 
 class FaultyDisk:
@@ -24,18 +32,42 @@ class FaultyDisk:
         yield
         (self._switches / fault).unlink()
 
+    @contextlib.contextmanager
+    def garbled_snapshots(self) -> Iterator[None]:
+        (self._switches / "garble").touch()
+        yield
+        (self._switches / "garble").unlink()
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[list[DiskCall]]:
+        """The list is filled when the block ends: with every sync, and every write at an offset."""
+        calls: list[DiskCall] = []
+        trace = self._switches / "trace"
+        trace.touch()
+        yield calls
+        for line in trace.read_text().splitlines():
+            name, offset, length, file = line.split(maxsplit=3)
+            calls.append(DiskCall(name, int(offset), int(length), Path(file)))
+        trace.unlink()
+
+
+def mount_for_data(rig: Rig, server: Server, options: str) -> Path:
+    """Mounts a filesystem in a namespace that outlives the server. Returns the way in."""
+    server.write_config()
+    script = f'mount {options} none "$0" && echo mounted && exec cat'
+    holder = rig.spawn("unshare", "-rm", "sh", "-c", script, server.data_dir)
+    holder.wait_for_log("mounted")
+    server.wrapper = ["nsenter", "-t", holder.pid, "-U", "-m", "--preserve-credentials"]
+    inside = Path(f"/proc/{holder.pid}/root{server.data_dir}")
+    (inside / "myid").write_text(str(server.id))
+    return inside
+
 
 class SmallDisk:
-    """A tmpfs for the server's data, in a mount namespace that outlives the server."""
+    """A tmpfs for the server's data."""
 
     def __init__(self, rig: Rig, server: Server, megabytes: int) -> None:
-        server.write_config()
-        script = f'mount -t tmpfs -o size={megabytes}m tmpfs "$0" && echo mounted && exec cat'
-        holder = rig.spawn("unshare", "-rm", "sh", "-c", script, server.data_dir)
-        holder.wait_for_log("mounted")
-        server.wrapper = ["nsenter", "-t", holder.pid, "-U", "-m", "--preserve-credentials"]
-        self._filler = Path(f"/proc/{holder.pid}/root{server.data_dir}/filler")
-        self._filler.with_name("myid").write_text(str(server.id))
+        self._filler = mount_for_data(rig, server, f"-t tmpfs -o size={megabytes}m") / "filler"
 
     @contextlib.contextmanager
     def full(self) -> Iterator[None]:

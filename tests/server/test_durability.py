@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Paddock, program, wait_for
-from harness.disk import FaultyDisk, SmallDisk
+from harness.disk import FaultyDisk, SmallDisk, mount_for_data
 from harness.wire import (
     ALL,
     EPHEMERAL,
@@ -171,6 +171,82 @@ def test_a_failed_sync_stops_the_server_with_the_write_unacknowledged(rig):
     assert_all_there(rig, server.start(), [kept])
 
 
+def test_a_start_writes_again_what_a_failed_sync_left_in_the_cache(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    me = rig.session(server.start())
+    with disk.syncs("fail"):
+        assert write_until_refused(me, b"ONLY-CACHED", most=1) == []
+        server.wait()
+    [log] = files(server, "log-*")
+    place = log.read_bytes().index(b"ONLY-CACHED")
+    with disk.traced() as calls:
+        server.start()
+    first = next(call for call in calls if call.file == log)
+    assert first.name == "write" and first.offset <= place < first.offset + first.length
+    assert rig.session(server).ok(get("/n-0000000000"))[0] == b"ONLY-CACHED"
+
+
+def test_a_write_syncs_nothing_but_the_log(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    me = rig.session(server.start())
+    with disk.traced() as calls:
+        for n in range(20):
+            me.ok(create(f"/n{n}"))
+    assert {call.file for call in calls if call.name == "sync"} == set(files(server, "log-*"))
+
+
+def test_a_snapshot_that_is_written_wrong_replaces_nothing(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    me = rig.session(server.start())
+    before = files(server, "snapshot-*.paddock")
+    with disk.garbled_snapshots():
+        acknowledged = write_until_refused(me, MEGABYTE, most=200)
+        assert server.wait() == 1
+    assert "does not read back" in server.log
+    assert files(server, "snapshot-*.paddock") == before
+    assert_all_there(rig, server.start(), acknowledged)
+
+
+def test_a_first_snapshot_that_is_written_wrong_is_not_kept(rig):
+    server = rig.server(Paddock)
+    with FaultyDisk(rig, server).garbled_snapshots():
+        assert server.launch().wait() == 1
+    assert "does not read back" in server.log and not files(server, "snapshot-*")
+    rig.session(server.start()).ok(create("/a"))
+
+
+def test_a_snapshot_is_read_back_from_the_disk_itself(rig):
+    server = rig.paddock()
+    if rig.run("stat", "-f", "-c", "%T", server.data_dir).stdout.strip() == "tmpfs":
+        pytest.skip("a tmpfs has no disk")
+
+    def bytes_read_from_disks():
+        with open(f"/proc/{server.pid}/io") as counts:
+            return int(counts.read().split("read_bytes:")[1].split()[0])
+
+    me = rig.session(server)
+    me.all_ok([create(f"/n{n}", MEGABYTE) for n in range(20)])
+    before = bytes_read_from_disks()
+    force_a_snapshot(server, me)
+    assert bytes_read_from_disks() - before > 20 * len(MEGABYTE)
+
+
+def test_a_filesystem_without_fallocate(rig):
+    server = rig.server(Paddock)
+    inside = mount_for_data(rig, server, "-t ramfs")
+    me = rig.session(server.start())
+    paths = me.all_ok([create(f"/n{n}", MEGABYTE) for n in range(10)])
+    paths.append(me.ok(create("/last")))
+    server.kill()
+    with max(inside.glob("paddock/log-*")).open("r+b") as log:
+        log.seek(4 << 20)
+        log.write(b"torn")
+    assert_all_there(rig, server.start(), paths)
+
+
 def test_a_failed_log_write(rig):
     server = rig.server(Paddock)
     server.wrapper = ["env", "--ignore-signal=XFSZ"]
@@ -206,7 +282,15 @@ def test_a_torn_last_record_is_dropped(rig, tear):
     if tear == "zeros":
         os.truncate(log, size)
 
+    report = verify(rig, server)
+    assert report.returncode == 0 and log.name in report.stdout
+    assert "is sound" not in report.stdout and "never acknowledged" not in report.stdout
+    before = log.read_bytes().rstrip(b"\0")
+
     again = rig.session(server.start())
+    [copy] = files(server, "dropped-*")
+    assert b"/torn" in copy.read_bytes() and before.endswith(copy.read_bytes())
+    assert log.name in server.log and copy.name in server.log
     assert again.err(exists("/torn")) == Err.NO_NODE
     later = again.ok(create("/later"))
     assert_all_there(rig, server.restart(), [kept, later])

@@ -66,7 +66,9 @@ fn voters(instance: &Instance) -> Vec<ServerId> {
 /// Begins the replica if that needs no other server.
 pub fn begin_alone(driver: &mut Driver) -> Result<()> {
     let instance = driver.instance.clone();
-    if let Some(Stored { image, log: recovered, files }) = disk::recover(&instance.layout)? {
+    let stored = disk::recover(&instance.layout)?;
+    instance.layout.remove_unfinished()?;
+    if let Some(Stored { image, log: recovered, files }) = stored {
         if let Some(directory) = seed::zookeeper_directory(&instance)? {
             import::check_not_run_since(&instance.layout.snapshots, &directory)?;
         }

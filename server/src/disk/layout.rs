@@ -1,7 +1,10 @@
 //! Where a server's files are and what they are called.
+//!
+//! Invariant: a file gets its final name only when it is whole and synced.
 
 use anyhow::{Context, Result, anyhow};
 use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
@@ -22,38 +25,67 @@ pub struct SnapshotName {
     pub first_segment: u64,
 }
 
+impl SnapshotName {
+    /// What a server starts from until its first snapshot is saved.
+    pub const NONE: Self = Self { index: 0, first_segment: 1 };
+}
+
 impl Layout {
     pub fn new(data_dir: &Path, log_dir: Option<&Path>) -> Self {
         let logs = log_dir.unwrap_or(data_dir).join("paddock");
         Self { snapshots: data_dir.join("paddock"), logs }
     }
 
-    /// Makes the directories, and keeps other servers out while the returned files are open.
+    fn directories(&self) -> [&Path; 2] {
+        [&self.snapshots, &self.logs]
+    }
+
+    pub fn exists(&self) -> bool {
+        self.directories().iter().all(|directory| directory.is_dir())
+    }
+
+    /// Makes the directories, and locks them.
     pub fn claim(&self) -> Result<Vec<File>> {
-        let mut claimed = Vec::new();
-        for directory in [&self.snapshots, &self.logs] {
+        for directory in self.directories().into_iter().filter(|directory| !directory.is_dir()) {
             let unwritable = || format!("cannot write to {}", directory.display());
-            if !directory.is_dir() {
-                let parent = directory.parent().unwrap_or(directory);
-                fs::create_dir_all(parent).with_context(unwritable)?;
-                DirBuilder::new().mode(0o700).create(directory).with_context(unwritable)?;
-                sync_directory(parent)?;
-            }
-            let real = directory.canonicalize().with_context(unwritable)?;
-            if claimed.iter().any(|(path, _)| *path == real) {
+            let parent = directory_of(directory);
+            fs::create_dir_all(parent).with_context(unwritable)?;
+            DirBuilder::new().mode(0o700).create(directory).with_context(unwritable)?;
+            sync_directory(parent)?;
+        }
+        self.lock("stop it, or give this one its own")
+    }
+
+    /// Keeps other servers out while the returned files are open. `advice` is for when one is in.
+    pub fn lock(&self, advice: &str) -> Result<Vec<File>> {
+        let mut locked = Vec::new();
+        for directory in self.directories().into_iter().filter(|directory| directory.is_dir()) {
+            let unreadable = || format!("cannot open {}", directory.display());
+            let real = directory.canonicalize().with_context(unreadable)?;
+            if locked.iter().any(|(path, _)| *path == real) {
                 continue;
             }
-            let lock = File::open(directory).with_context(unwritable)?;
+            let lock = File::open(directory).with_context(unreadable)?;
             lock.try_lock().map_err(|_| {
-                let name = directory.display();
-                anyhow!("another server is using {name}; stop it, or give this one its own")
+                anyhow!("another server is using {}; {advice}", directory.display())
             })?;
-            for name in names(directory)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
-                fs::remove_file(directory.join(name)).with_context(unwritable)?;
-            }
-            claimed.push((real, lock));
+            locked.push((real, lock));
         }
-        Ok(claimed.into_iter().map(|(_, lock)| lock).collect())
+        Ok(locked.into_iter().map(|(_, lock)| lock).collect())
+    }
+
+    /// Deletes what an earlier run was writing when it ended.
+    pub fn remove_unfinished(&self) -> Result<()> {
+        for directory in self.directories() {
+            for name in names(directory)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+                remove(&directory.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.directories().into_iter().try_for_each(sync_directory)
     }
 
     pub fn segment(&self, number: u64) -> PathBuf {
@@ -67,6 +99,20 @@ impl Layout {
     /// The state that an empty server offers to start its cluster with.
     pub fn seed(&self) -> PathBuf {
         self.snapshots.join(format!("seed{EXTENSION}"))
+    }
+
+    pub fn tail(&self) -> PathBuf {
+        self.logs.join(format!("tail{EXTENSION}"))
+    }
+
+    /// What a start at this time dropped from the log.
+    pub fn dropped(&self, unix_us: u64) -> PathBuf {
+        self.logs.join(format!("dropped-{unix_us}{EXTENSION}"))
+    }
+
+    /// Oldest first.
+    pub fn dropped_times(&self) -> Result<Vec<u64>> {
+        listed(&self.logs, "dropped-", |unix_us| unix_us.parse().ok())
     }
 
     /// Oldest first.
@@ -106,7 +152,15 @@ pub fn unfinished(directory: &Path, kind: &str) -> Result<NamedTempFile> {
 /// Gives a synced file its name for good.
 pub fn publish(file: TempPath, path: &Path) -> Result<()> {
     file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
-    sync_directory(path.parent().unwrap_or(path))
+    sync_directory(directory_of(path))
+}
+
+pub fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
 }
 
 fn sync_directory(directory: &Path) -> Result<()> {
@@ -114,10 +168,14 @@ fn sync_directory(directory: &Path) -> Result<()> {
     synced.with_context(|| format!("cannot sync {}", directory.display()))
 }
 
+/// None if the directory is missing.
 fn names(directory: &Path) -> Result<Vec<String>> {
     let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
     let names = fs::read_dir(directory).and_then(|all| all.map(|entry| entry.map(name)).collect());
-    names.with_context(|| format!("cannot read {}", directory.display()))
+    match names {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        names => names.with_context(|| format!("cannot read {}", directory.display())),
+    }
 }
 
 fn listed<T: Ord>(directory: &Path, prefix: &str, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {

@@ -1,16 +1,19 @@
-//! Reads a data directory, whole or not at all. It changes nothing.
+//! Reads a data directory, and judges whether it still holds all that was written to it.
+//!
+//! Invariants: nothing here changes a file, and every refusal names the file at fault.
 
 use super::layout::{Layout, SnapshotName};
-use super::segment::{self, Extent};
+use super::segment::{self, Extent, SEGMENT_BYTES, Summary};
 use super::snapshot;
-use anyhow::{Context, Result, bail, ensure};
+use super::tail::{self, Found};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use paddock_core::consensus::{LogWrite, Recovered};
+use paddock_core::format::file::HeaderError;
+use paddock_core::format::tail::TailRecord;
 use paddock_core::replica::Image;
 use std::collections::BTreeMap;
 use std::fs::File;
-
-const ADVICE: &str = "in a cluster, move this server's data away and it catches up from the \
-    others; alone, restore a backup";
+use std::io;
 
 pub struct Stored {
     pub image: Image,
@@ -20,56 +23,253 @@ pub struct Stored {
 
 pub struct Files {
     pub snapshot: SnapshotName,
-    /// The highest index written in each segment.
-    pub highest: BTreeMap<u64, u64>,
+    pub summaries: BTreeMap<u64, Summary>,
     pub last_segment: u64,
     pub extent: Extent,
+    /// How much of the last segment is known to be on the disk, and not only in the page cache.
+    pub synced_bytes: u64,
+    /// What cannot be ruled out, for the operator.
+    pub doubts: Vec<String>,
 }
 
-/// `None` if no cluster has been founded or joined here.
+/// `None` if no cluster has been started or joined here.
 pub fn recover(layout: &Layout) -> Result<Option<Stored>> {
-    let (snapshot, segments) = (layout.snapshot_names()?.pop(), layout.segments()?);
-    read(layout, snapshot, segments.last().copied())
-        .map_err(|error| anyhow::anyhow!("{error:#}; {ADVICE}"))
+    read(layout).map_err(|error| with_advice(layout, error))
 }
 
-fn read(
-    layout: &Layout,
-    newest: Option<SnapshotName>,
-    last_segment: Option<u64>,
-) -> Result<Option<Stored>> {
-    if newest.is_none() && last_segment.is_none() {
-        return Ok(None);
+/// The newest snapshot, and the log up to its first fault.
+pub fn salvage(layout: &Layout) -> Result<(Image, Recovered)> {
+    let name = layout.snapshot_names()?.pop().ok_or_else(|| no_snapshot(layout))?;
+    let mut scan = Scan::new(layout, name);
+    let _fault = scan.read_through(layout.segments()?.pop().unwrap_or_default());
+    Ok((load_snapshot(layout, name)?, scan.log))
+}
+
+fn read(layout: &Layout) -> Result<Option<Stored>> {
+    // First, so that it cannot be ahead of the rest even if a server is running.
+    let found = tail::read(layout)?;
+    let record = if let Found::Sound(record) = &found { Some(record) } else { None };
+    let segments = layout.segments()?;
+    let Some(snapshot) = layout.snapshot_names()?.pop() else {
+        return check_never_had_a_snapshot(layout, &segments, record).map(|()| None);
+    };
+
+    let last_segment = segments.last().copied().unwrap_or_default().max(snapshot.first_segment);
+    let mut scan = Scan::new(layout, snapshot);
+    let extent = scan.read_through(last_segment)?;
+    let record = record.filter(|record| scan.is_described_by(record));
+    if let Some(record) = record {
+        scan.check_reaches(record)?;
     }
-    let snapshot = newest.unwrap_or(SnapshotName { index: 0, first_segment: 1 });
-    let last_segment = last_segment.unwrap_or_default().max(snapshot.first_segment);
-    let (mut log, mut highest) = (Recovered::default(), BTreeMap::new());
-    let mut read_segment = |number| {
-        let path = layout.segment(number);
-        let highest: &mut u64 = highest.entry(number).or_default();
+    scan.check_holds_what_is_committed()?;
+    let record = record.filter(|record| record.last_segment == last_segment);
+    let synced_bytes = record.map_or(0, |record| record.synced_bytes);
+
+    let path = layout.segment(last_segment);
+    let mut doubts = Vec::from_iter(
+        judge_end(&extent, synced_bytes)
+            .with_context(|| format!("cannot use {}", path.display()))?
+            .map(|doubt| format!("{} {doubt}", path.display())),
+    );
+    if matches!(found, Found::Damaged) {
+        doubts.push(format!(
+            "{} is damaged, so a loss of the log's newest files would not show",
+            layout.tail().display()
+        ));
+    }
+    let Scan { log, summaries, .. } = scan;
+    let files = Files { snapshot, summaries, last_segment, extent, synced_bytes, doubts };
+    Ok(Some(Stored { image: load_snapshot(layout, snapshot)?, log, files }))
+}
+
+/// A server that has yet to save its first snapshot has promised nothing, and may start afresh.
+fn check_never_had_a_snapshot(
+    layout: &Layout,
+    segments: &[u64],
+    record: Option<&TailRecord>,
+) -> Result<()> {
+    let record = record.filter(|record| record.snapshot_index > 0);
+    let mut scan = Scan::new(layout, SnapshotName::NONE);
+    let fault = segments.last().and_then(|&last| scan.read_through(last).err());
+    match record {
+        Some(record) if segments.is_empty() || fault.is_some() || scan.is_described_by(record) => {
+            Err(missing_snapshot(layout, record))
+        }
+        _ => fault.map_or(Ok(()), |fault| Err(fault.context(no_snapshot(layout)))),
+    }
+}
+
+/// What the end of the last segment leaves in doubt, if a start may go on at all.
+fn judge_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
+    let Extent { length, file_bytes, .. } = *extent;
+    let is_short = file_bytes < SEGMENT_BYTES;
+    if !extent.unreadable.is_empty() {
+        // A segment that is short was cut, and may have lost any number of frames. Only if the
+        // record puts the cut in the last write is no more lost than a crash can lose.
+        let is_in_last_write = synced_bytes > 0 && extent.last_frame_offset <= synced_bytes;
+        ensure!(
+            !is_short || is_in_last_write,
+            "it has been cut to {file_bytes} of its {SEGMENT_BYTES} bytes"
+        );
+        return Ok(Some(format!(
+            "ends with {} bytes, from byte {length}, that are not a whole write. A crash can leave \
+             this before a write is acknowledged, but damage to an acknowledged write can look \
+             the same",
+            extent.unreadable.len()
+        )));
+    }
+    if is_short {
+        // Paddock 0.1 cuts a torn write off before it allocates again, and may crash in between.
+        return Ok(Some(format!(
+            "has {file_bytes} of the {SEGMENT_BYTES} bytes that it was made with. What it holds \
+             can be read, but later writes may have been cut off"
+        )));
+    }
+    if length >= SEGMENT_BYTES {
+        return Ok(Some(
+            "is full, and no segment follows it. A crash can leave this, but so can the loss of a \
+             newer segment that Paddock 0.1 wrote"
+                .into(),
+        ));
+    }
+    Ok(None)
+}
+
+/// The log after one snapshot, as far as it has been read.
+struct Scan<'a> {
+    layout: &'a Layout,
+    snapshot: SnapshotName,
+    log: Recovered,
+    summaries: BTreeMap<u64, Summary>,
+    /// Where each segment's sound frames end.
+    lengths: BTreeMap<u64, u64>,
+}
+
+impl<'a> Scan<'a> {
+    fn new(layout: &'a Layout, snapshot: SnapshotName) -> Self {
+        Self {
+            layout,
+            snapshot,
+            log: Recovered::default(),
+            summaries: BTreeMap::new(),
+            lengths: BTreeMap::new(),
+        }
+    }
+
+    fn read_through(&mut self, last_segment: u64) -> Result<Extent> {
+        for number in self.snapshot.first_segment..last_segment {
+            let extent = self.read_segment(number)?;
+            // The next segment is made only after all of this one is synced.
+            ensure!(
+                extent.unreadable.is_empty() && extent.file_bytes >= SEGMENT_BYTES,
+                "cannot use {}: it is damaged or cut short at byte {}",
+                self.layout.segment(number).display(),
+                extent.length
+            );
+        }
+        self.read_segment(last_segment)
+    }
+
+    fn read_segment(&mut self, number: u64) -> Result<Extent> {
+        let path = self.layout.segment(number);
+        let unusable = || format!("cannot use {}", path.display());
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                bail!("{} is missing{}", path.display(), mount_hint(self.layout))
+            }
+            opened => opened.with_context(unusable)?,
+        };
         let replay = |write: LogWrite| {
-            *highest = write.entries.last().map_or(0, |entry| entry.index).max(*highest);
-            ensure!(log.replay(snapshot.index, write), "what came before it is missing");
+            ensure!(self.log.replay(self.snapshot.index, write), "what came before it is missing");
             Ok(())
         };
-        let read = File::open(&path).map_err(Into::into).and_then(|f| segment::read(f, replay));
-        let whole = read.and_then(|extent| match extent.is_torn && number < last_segment {
-            true => bail!("it is damaged at byte {}", extent.length),
-            false => Ok(extent),
-        });
-        whole.with_context(|| format!("cannot use {}", path.display()))
-    };
-    for number in snapshot.first_segment..last_segment {
-        read_segment(number)?;
-    }
-    let extent = read_segment(last_segment)?;
-    if newest.is_none() {
-        // The first snapshot was never saved, so this server has promised nothing.
-        return Ok(None);
+        let extent = segment::read(file, replay).with_context(unusable)?;
+        self.summaries.insert(number, extent.summary.clone());
+        self.lengths.insert(number, extent.length);
+        Ok(extent)
     }
 
-    let path = layout.snapshot(snapshot);
+    /// False if Paddock 0.1 has since taken the log past the record, or made another log here.
+    fn is_described_by(&self, record: &TailRecord) -> bool {
+        self.summaries.get(&record.first_segment).is_some_and(|first| {
+            first.fingerprint.iter().zip(&record.fingerprint).all(|(now, then)| now == then)
+        })
+    }
+
+    fn check_reaches(&self, record: &TailRecord) -> Result<()> {
+        if self.snapshot.index < record.snapshot_index {
+            return Err(missing_snapshot(self.layout, record));
+        }
+        let path = self.layout.segment(record.last_segment);
+        let Some(&length) = self.lengths.get(&record.last_segment) else {
+            bail!("{}, the newest segment of the log, is missing", path.display());
+        };
+        ensure!(
+            length >= record.synced_bytes,
+            "cannot use {}: it is damaged or cut short at byte {length}, and {} bytes were synced",
+            path.display(),
+            record.synced_bytes
+        );
+        Ok(())
+    }
+
+    /// Each segment begins with the commit index, which shows if the one before has lost its end.
+    fn check_holds_what_is_committed(&self) -> Result<()> {
+        let last_index = self.log.entries.last().map_or(self.snapshot.index, |entry| entry.index);
+        let commit = self.log.hard_state.commit;
+        let mut with_entries = self.summaries.iter().filter(|(_, found)| found.highest_index > 0);
+        let number = with_entries.next_back().map_or(self.snapshot.first_segment, |(&n, _)| n);
+        ensure!(
+            commit <= last_index,
+            "cannot use {}: the log ends there at entry {last_index}, and entry {commit} was \
+             committed",
+            self.layout.segment(number).display()
+        );
+        Ok(())
+    }
+}
+
+fn load_snapshot(layout: &Layout, name: SnapshotName) -> Result<Image> {
+    let path = layout.snapshot(name);
     let image = snapshot::load(&path)?;
-    ensure!(image.position.index == snapshot.index, "{} has been renamed", path.display());
-    Ok(Some(Stored { image, log, files: Files { snapshot, highest, last_segment, extent } }))
+    ensure!(image.position.index == name.index, "{} has been renamed", path.display());
+    Ok(image)
+}
+
+fn missing_snapshot(layout: &Layout, record: &TailRecord) -> Error {
+    let name = SnapshotName { index: record.snapshot_index, first_segment: record.first_segment };
+    anyhow!("{} is missing{}", layout.snapshot(name).display(), mount_hint(layout))
+}
+
+fn no_snapshot(layout: &Layout) -> Error {
+    anyhow!("{} holds no snapshot{}", layout.snapshots.display(), mount_hint(layout))
+}
+
+fn mount_hint(layout: &Layout) -> &'static str {
+    let has_no_segment = layout.segments().is_ok_and(|numbers| numbers.is_empty());
+    let has_no_snapshot = layout.snapshot_names().is_ok_and(|names| names.is_empty());
+    if has_no_segment || has_no_snapshot {
+        " (check that its disk is mounted, and that the data and log directories are set right)"
+    } else {
+        ""
+    }
+}
+
+fn with_advice(layout: &Layout, error: Error) -> Error {
+    let is_too_new = matches!(error.downcast_ref(), Some(HeaderError::TooNew(_)));
+    let kind = error.downcast_ref().map(io::Error::kind);
+    if is_too_new || kind == Some(io::ErrorKind::PermissionDenied) {
+        // The files may well be sound.
+        return error;
+    }
+    let mut directories = layout.snapshots.display().to_string();
+    if layout.logs != layout.snapshots {
+        directories += &format!(" and {}", layout.logs.display());
+    }
+    anyhow!(
+        "{error:#}. Nothing was changed. To rejoin a cluster that is serving without this server, \
+         move {directories} away and start it again: it catches up from the others. Otherwise \
+         keep these files, which may be the only copy: restore a backup, or make one of what is \
+         left with `paddock-server backup --salvage`"
+    )
 }

@@ -137,6 +137,11 @@ impl Writer {
         self.log = Some(log);
     }
 
+    /// Comes after the last job of a clean stop. Waits for the disk.
+    pub fn close(&mut self) -> Result<()> {
+        self.log.take().map_or(Ok(()), Log::close)
+    }
+
     pub fn has_room_for_block(&self) -> bool {
         self.blocks_in_flight < MAX_BLOCKS_IN_FLIGHT
     }
@@ -161,7 +166,8 @@ impl Writer {
 
     fn begin(&mut self, index: u64, version: ClusterVersion) -> Result<()> {
         let (blocks, waiting) = mpsc::channel();
-        let (layout, tell) = (self.layout.clone(), self.tell.clone());
+        let layout = self.layout.clone();
+        let tell = self.tell.clone();
         self.blocks = Some(blocks);
         let save = move || {
             let _span = tracing::info_span!("snapshot", index).entered();
@@ -171,9 +177,13 @@ impl Writer {
                 ended = block.is_none();
                 block
             });
-            match snapshot::write(&layout, version, blocks) {
-                Ok(file) if ended => tell(DiskEvent::SnapshotWritten { file, index }),
-                Ok(_abandoned) => {}
+            let written = snapshot::write_blocks(&layout.snapshots, version, blocks);
+            let is_abandoned = written.is_ok() && !ended;
+            if is_abandoned {
+                return;
+            }
+            match written.and_then(snapshot::read_back) {
+                Ok(file) => tell(DiskEvent::SnapshotWritten { file, index }),
                 Err(error) => tell(DiskEvent::Failed(error)),
             }
         };
@@ -188,7 +198,8 @@ impl Job {
 
     /// Waits for the disk. After a failure the log is not given back.
     pub fn run(self) -> Result<(Log, Option<DiskEvent>)> {
-        let (Self { mut log, task }, began) = (self, Instant::now());
+        let Self { mut log, task } = self;
+        let began = Instant::now();
         let event = match task {
             Task::Append(writes) => {
                 log.append(&writes)?;

@@ -82,7 +82,7 @@ impl Driver {
         while let Some(job) = self.poll_job() {
             self.handle_job_done(job.run()?);
         }
-        Ok(())
+        self.writer.as_mut().map_or(Ok(()), Writer::close)
     }
 
     pub(super) fn poll_job(&mut self) -> Option<Job> {

@@ -22,6 +22,8 @@ pub mod log;
 pub mod monitor;
 pub mod query;
 pub mod snapshot;
+pub mod tail;
+pub mod torn;
 
 pub use convert::Convert;
 
