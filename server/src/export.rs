@@ -10,6 +10,7 @@ use paddock_telemetry::encoded::Spans;
 use prometheus::IntCounter;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::watch;
 
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
@@ -35,9 +36,21 @@ impl Round {
     }
 }
 
-pub async fn run(handle: Handle, collector: Collector, dropped: IntCounter) -> Result<()> {
-    let (mut serial, mut complaints) = (0, Throttle::default());
+/// `collectors` holds the one in force, which a reload may change or take away.
+pub async fn run(
+    handle: Handle,
+    mut collectors: watch::Receiver<Option<Arc<Collector>>>,
+    dropped: IntCounter,
+) -> Result<()> {
+    let mut serial = 0;
+    let mut complaints = Throttle::default();
     loop {
+        let collector = collectors.borrow_and_update().clone();
+        let Some(collector) = collector else {
+            handle.tell(|driver| drop(driver.backlog.take()));
+            collectors.changed().await?;
+            continue;
+        };
         let round = handle.ask(move |driver| Round::take(driver, serial)).await?;
         let mut unsent = round.local.len();
         let sent = async {

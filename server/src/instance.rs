@@ -1,4 +1,7 @@
 //! What is fixed once a server has started: its settings, addresses, files and certificates.
+//!
+//! Invariant: `config` is the config at the start. After a reload, the settings in force are the
+//! replica's.
 
 use crate::config::{Config, TlsUse};
 use crate::disk::Layout;
@@ -10,7 +13,7 @@ use paddock_core::store::members::Member;
 use paddock_tls::rustls::ServerConfig;
 use paddock_tls::{ClientAuth, Credentials, HostCheck};
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 pub struct Instance {
@@ -25,6 +28,15 @@ pub struct Instance {
     pub client_tls: Option<Secured>,
     pub peer_tls: Option<Secured>,
     pub http_tls: Option<Secured>,
+    /// Of the config as it was last read.
+    config_warnings: Mutex<Vec<String>>,
+}
+
+/// Those of the ports that are on and use TLS.
+pub struct Certificates {
+    pub clients: Option<Secured>,
+    pub peers: Option<Secured>,
+    pub http: Option<Secured>,
 }
 
 pub struct Secured {
@@ -36,17 +48,16 @@ pub struct Secured {
 impl Instance {
     pub fn new(config: Config, layout: Layout, ports: &Ports, exports_spans: bool) -> Result<Self> {
         let address = |port: &Option<TcpListener>| port.as_ref()?.local_addr().ok();
-        let secured = |used: &Option<TlsUse>, port: &Option<TcpListener>| {
-            used.as_ref().filter(|_| port.is_some()).map(Secured::load).transpose()
-        };
+        let certificates = Certificates::load(&config)?;
         Ok(Self {
-            client_tls: secured(&config.tls.clients, &ports.clients_tls)?,
-            peer_tls: secured(&config.tls.peers, &ports.peers)?,
-            http_tls: secured(&config.tls.http, &ports.http)?,
+            client_tls: certificates.clients,
+            peer_tls: certificates.peers,
+            http_tls: certificates.http,
             client_address: address(&ports.clients),
             tls_address: address(&ports.clients_tls),
             peer_address: address(&ports.peers),
             http_address: address(&ports.http),
+            config_warnings: Mutex::new(config.warnings.clone()),
             started: Instant::now(),
             exports_spans,
             layout,
@@ -90,21 +101,54 @@ impl Instance {
 
     /// What is wrong with the set-up, in plain words.
     pub fn warnings(&self, unix_s: i64) -> Vec<String> {
-        const SOON_S: i64 = 14 * 24 * 3600;
-        let open = self
-            .peer_address
-            .filter(|address| self.peer_tls.is_none() && !address.ip().is_loopback());
-        let open = open.map(|address| {
-            format!(
-                "peer traffic on {address} is unauthenticated, so whoever reaches that port can \
-                 read and change everything; turn on TLS between servers (see `paddock init`)"
-            )
-        });
-        let expiry_s = self.credentials().filter_map(Credentials::expiry_s).min();
-        let ending = expiry_s.filter(|&expiry_s| expiry_s < unix_s + SOON_S).map(|_| {
-            "a certificate has ended, or ends within 14 days; replace its file".to_owned()
-        });
-        open.into_iter().chain(ending).collect()
+        let mut warnings =
+            self.config_warnings.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        warnings.extend(warn_of_open_peer_port(self.peer_address, self.peer_tls.as_ref()));
+        warnings.extend(warn_of_expiry(self.credentials(), unix_s));
+        warnings
+    }
+
+    pub fn set_config_warnings(&self, warnings: Vec<String>) {
+        *self.config_warnings.lock().unwrap_or_else(PoisonError::into_inner) = warnings;
+    }
+}
+
+pub fn warn_of_open_peer_port(
+    address: Option<SocketAddr>,
+    tls: Option<&Secured>,
+) -> Option<String> {
+    let address = address?;
+    if tls.is_some() || address.ip().is_loopback() {
+        return None;
+    }
+    Some(format!(
+        "peer traffic on {address} is unauthenticated, so whoever reaches that port can read and \
+         change everything; turn on TLS between servers (see `paddock init`)"
+    ))
+}
+
+pub fn warn_of_expiry<'a>(
+    credentials: impl Iterator<Item = &'a Credentials>,
+    unix_s: i64,
+) -> Option<String> {
+    const SOON_S: i64 = 14 * 24 * 3600;
+    if credentials.filter_map(Credentials::expiry_s).min()? >= unix_s + SOON_S {
+        return None;
+    }
+    Some("a certificate has ended, or ends within 14 days; replace its file".to_owned())
+}
+
+impl Certificates {
+    pub fn load(config: &Config) -> Result<Self> {
+        let load = |used: &Option<TlsUse>, address: Option<&String>| match (used, address) {
+            (Some(used), Some(_)) => Secured::load(used).map(Some),
+            _ => Ok(None),
+        };
+        Ok(Self {
+            clients: load(&config.tls.clients, config.listen_tls.as_ref())?,
+            peers: load(&config.tls.peers, config.peer_address())?,
+            http: load(&config.tls.http, config.http.as_ref())?,
+        })
     }
 }
 

@@ -38,6 +38,12 @@ mod http;
 
 mod server;
 
+mod check;
+
+mod reload;
+
+pub use check::check;
 pub use config::Config;
-pub use offline::{restore, verify, verify_backup};
+pub use offline::{OnDamage, backup, restore, verify, verify_backup};
+pub use reload::Reloader;
 pub use server::{Remote, SERVICE, Server};

@@ -1,17 +1,18 @@
 //! `paddock-server`: the command line and signals.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use paddock_server::{Config, Remote, SERVICE, Server};
+use paddock_server::{Config, OnDamage, Reloader, Remote, SERVICE, Server};
 use paddock_telemetry::export::{self, Exporter, Traces};
+use paddock_telemetry::logs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// A coordination server that speaks ZooKeeper's protocol. SIGTERM hands over leadership and stops
-/// it; SIGHUP makes it read its certificates again.
+/// it; SIGHUP makes it read its config and certificates again.
 #[derive(Parser)]
 #[command(name = SERVICE, version, args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -24,6 +25,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check a config, with its certificates and admin token, starting nothing
+    Check {
+        /// A .toml file, or a zoo.cfg
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
     /// Check a stopped server's data, changing nothing
     Verify {
         data_dir: PathBuf,
@@ -31,14 +38,24 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         log_dir: Option<PathBuf>,
     },
+    /// Make a backup, for `paddock restore`, from a stopped server's data
+    Backup {
+        data_dir: PathBuf,
+        /// Where to write the backup
+        file: PathBuf,
+        /// Where the log is, if it has a directory of its own
+        #[arg(long, value_name = "DIR")]
+        log_dir: Option<PathBuf>,
+        /// If the log is damaged, save the writes before the damage and leave out the rest
+        #[arg(long)]
+        salvage: bool,
+    },
     #[command(hide = true)]
     Manpage,
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
-    let _ = writeln!(std::io::stderr(), "{SERVICE}: {error:#}");
-    ExitCode::FAILURE
+    logs::finish(SERVICE, run(Cli::parse()))
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -47,31 +64,46 @@ fn run(cli: Cli) -> Result<()> {
         Some(Command::Verify { data_dir, log_dir }) => {
             Ok(writeln!(stdout, "{}", paddock_server::verify(&data_dir, log_dir.as_deref())?)?)
         }
+        Some(Command::Check { config: file }) => {
+            let warnings = paddock_server::check(&Config::load(&file)?);
+            for warning in warnings.with_context(|| file.display().to_string())? {
+                writeln!(stdout, "warning: {warning}")?;
+            }
+            Ok(writeln!(stdout, "{} is valid", file.display())?)
+        }
+        Some(Command::Backup { data_dir, file, log_dir, salvage }) => {
+            let on_damage = if salvage { OnDamage::Salvage } else { OnDamage::Refuse };
+            let report = paddock_server::backup(&data_dir, log_dir.as_deref(), &file, on_damage)?;
+            Ok(writeln!(stdout, "{report}")?)
+        }
         Some(Command::Manpage) => Ok(clap_mangen::Man::new(Cli::command()).render(&mut stdout)?),
-        None => serve(cli.config.as_deref().map(Config::load).transpose()?.unwrap_or_default()),
+        None => serve(cli.config),
     }
 }
 
-fn serve(config: Config) -> Result<()> {
+fn serve(file: Option<PathBuf>) -> Result<()> {
     // Before any thread starts, so that all inherit it. Past a file size limit, a write then fails.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     (signals | Signal::SIGXFSZ).thread_block()?;
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files);
 
+    let config = file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     let dropped = export::dropped_counter();
     let traces = Traces::start(Exporter::new(SERVICE, &config.traces)?, dropped.clone())?;
-    paddock_telemetry::logs::init(tracing::Level::INFO, &traces);
+    logs::init_queued(config.log_level, &traces).context("cannot start the log")?;
     let server = Server::start_counting(config, dropped)?;
     let remote = server.remote();
-    std::thread::Builder::new().name("signals".into()).spawn(move || obey(signals, &remote))?;
+    let reloader = Reloader::new(file, server.remote(), traces);
+    let thread = std::thread::Builder::new().name("signals".into());
+    thread.spawn(move || obey(signals, &remote, reloader))?;
     server.wait()
 }
 
-fn obey(signals: SigSet, remote: &Remote) {
+fn obey(signals: SigSet, remote: &Remote, mut reloader: Reloader) {
     while let Ok(signal) = signals.wait() {
         if signal == Signal::SIGHUP {
-            remote.reload_certificates();
+            reloader.reload();
         } else {
             tracing::info!("stopping");
             let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);

@@ -1,7 +1,8 @@
 //! The listening sockets. All are bound at start, so that a taken port is the first thing said.
 
 use crate::config::Config;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use paddock_core::store::members::split_address;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -18,7 +19,6 @@ pub struct Ports {
 
 impl Ports {
     pub fn bind(config: &Config) -> Result<Self> {
-        let peers = config.peer_listen.as_ref().or(config.member().map(|own| &own.peer));
         let bind = |address: Option<&String>, whom: &str| {
             let failure = |address| format!("cannot listen for {whom} on {address}");
             address.map(|address| listen(address).with_context(|| failure(address))).transpose()
@@ -26,11 +26,30 @@ impl Ports {
         Ok(Self {
             clients: bind(config.listen.as_ref(), "clients")?,
             clients_tls: bind(config.listen_tls.as_ref(), "TLS clients")?,
-            peers: bind(peers, "peers")?,
+            peers: bind(config.peer_address(), "peers")?,
             http: bind(config.http.as_ref(), "HTTP")?,
             metrics: bind(config.metrics.as_ref(), "metrics")?,
         })
     }
+}
+
+/// Finds, without binding, the ports that would get in each other's way. Returns the peers' address.
+/// A host's name is not looked up, since the config may be meant for another machine.
+pub fn check(config: &Config) -> Result<Option<SocketAddr>> {
+    let own = [&config.listen, &config.listen_tls, &config.http, &config.metrics];
+    let addresses = own.into_iter().flatten().chain(config.peer_address());
+    let mut seen = Vec::new();
+    for (host, port) in addresses.filter_map(|address| split_address(address)) {
+        let clashes = |&(other_host, other_port): &(&str, u16)| {
+            other_port == port && (other_host == host || [host, other_host].contains(&"0.0.0.0"))
+        };
+        ensure!(
+            port == 0 || !seen.iter().any(clashes),
+            "port {port} is set for two purposes; give each its own"
+        );
+        seen.push((host, port));
+    }
+    Ok(config.peer_address().and_then(|address| address.parse().ok()))
 }
 
 fn listen(address: &str) -> io::Result<TcpListener> {

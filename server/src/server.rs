@@ -8,7 +8,7 @@ use crate::instance::Instance;
 use crate::metrics::Metrics;
 use crate::peers::Peers;
 use crate::ports::Ports;
-use crate::{bootstrap, clock, export, systemd};
+use crate::{bootstrap, clock, disk, export, systemd};
 use anyhow::{Context, Result, anyhow, ensure};
 use paddock_core::ids::SECOND_US;
 use paddock_core::observe::report::address_text;
@@ -20,7 +20,7 @@ use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 pub const SERVICE: &str = "paddock-server";
 
@@ -35,19 +35,14 @@ pub struct Server {
 /// Acts on a running server from any thread.
 #[derive(Clone)]
 pub struct Remote {
-    handle: Handle,
-    instance: Arc<Instance>,
+    pub(crate) handle: Handle,
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) collectors: watch::Sender<Option<Arc<Collector>>>,
 }
 
 impl Remote {
     pub fn stop(&self) {
         self.handle.tell(Driver::stop);
-    }
-
-    pub fn reload_certificates(&self) {
-        for credentials in self.instance.credentials() {
-            credentials.reload();
-        }
     }
 }
 
@@ -60,10 +55,14 @@ impl Server {
     /// `dropped` is shared with the process's other exporter of spans.
     pub fn start_counting(config: Config, dropped: IntCounter) -> Result<Self> {
         let layout = Layout::new(&config.data_dir, config.log_dir.as_deref());
+        if !layout.exists() {
+            // If a disk is not mounted, refuse before a directory is made in its place.
+            disk::recover(&layout)?;
+        }
         let claim = layout.claim()?;
         let mut ports = Ports::bind(&config)?;
         let collector = Collector::new(SERVICE, &config.traces)?;
-        let token = token::load_or_make(&config.token_file())?.into();
+        token::check(&config.token_file(), &config.data_dir)?;
         let instance = Arc::new(Instance::new(config, layout, &ports, collector.is_some())?);
 
         let (transfers, wanted_transfers) = tokio::sync::mpsc::unbounded_channel();
@@ -71,14 +70,14 @@ impl Server {
         let mut driver =
             Driver::new(instance.clone(), listeners, Metrics::new(dropped.clone()), transfers)?;
         bootstrap::begin_alone(&mut driver)?;
+        let token = token::load_or_make(&instance.config.token_file())?.into();
         announce(&instance);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = driver.handle();
         let peers = Peers::new(handle.clone(), instance.clone());
-        if let Some(collector) = collector {
-            runtime.spawn(export::run(handle.clone(), collector, dropped));
-        }
+        let collectors = watch::Sender::new(collector.map(Arc::new));
+        runtime.spawn(export::run(handle.clone(), collectors.subscribe(), dropped));
         if ports.peers.is_some() {
             runtime.spawn(peers.clone().send_snapshots(wanted_transfers));
         }
@@ -93,7 +92,7 @@ impl Server {
         Ok(Self {
             driver: Builder::new().name("driver".into()).spawn(|| driver.run())?,
             tasks: (running, Builder::new().name("tasks".into()).spawn(run_tasks)?),
-            remote: Remote { handle, instance },
+            remote: Remote { handle, instance, collectors },
             _claim: claim,
         })
     }
@@ -164,7 +163,7 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
 
 fn announce(instance: &Instance) {
     let warnings = instance.warnings((clock::now().unix_us / SECOND_US) as i64);
-    for warning in instance.config.warnings.iter().chain(&warnings) {
+    for warning in instance.config.notes.iter().chain(&warnings) {
         tracing::warn!("{warning}");
     }
     let clients = address_text(instance.client_address.or(instance.tls_address));
@@ -175,4 +174,6 @@ fn announce(instance: &Instance) {
         "Paddock {} is listening on {clients}",
         env!("CARGO_PKG_VERSION")
     );
+    // Whoever finds the server answering can then read in the log how it started.
+    paddock_telemetry::logs::flush();
 }

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from harness import Paddock, http, program, wait_for
-from harness.wire import create, exists, set_data
+from harness.wire import ALL, Err, create, exists, get, set_data
 from server.refusal import refusal
 
 
@@ -143,3 +143,45 @@ def test_max_client_cnxns_limits_one_address(rig, server_kind):
         rig.session(server)
     sessions[0].socket.close()
     assert wait_for(lambda: rig.session(server)).ok(exists("/"))
+
+
+def acls_are_off(rig, server):
+    owner = rig.session(server)
+    owner.ok(create("/private", acl=[(ALL, "digest", "alice:hash")]))
+    return rig.session(server).call(get("/private")).err == Err.OK
+
+
+@pytest.mark.parametrize("value", ["yes", "true", "YES", "1", "no"])
+def test_skip_acl_takes_only_yes(rig, server_kind, value):
+    server = rig.server(server_kind, {"skipACL": value}).start()
+    assert acls_are_off(rig, server) == (value == "yes")
+
+
+@pytest.mark.parametrize(
+    ("settings", "are_off", "warning"),
+    [
+        ({"skipACL": "true"}, False, "skipACL=true is ignored"),
+        ({"zookeeper.skipACL": "true"}, False, "skipACL=true is ignored"),
+        ({"zookeeper.skipACL": "yes"}, True, "would have ignored zookeeper.skipACL"),
+        ({"skipACL": "no", "zookeeper.skipACL": "yes"}, False, "ignored zookeeper.skipACL"),
+        ({"reconfigEnabled": "yes"}, False, "reconfigEnabled=yes is ignored"),
+        ({"readonlymode.enabled": "yes"}, False, "readonlymode.enabled=yes is ignored"),
+        ({"audit.enable": "yes"}, False, "would not have taken audit.enable=yes"),
+    ],
+)
+def test_what_zookeeper_would_have_ignored_gets_a_warning(rig, settings, are_off, warning):
+    server = rig.paddock(settings)
+    assert acls_are_off(rig, server) == are_off
+    assert warning in server.log
+    assert warning in " ".join(rig.cli(server, "doctor", check=False).stdout.split())
+
+
+@pytest.mark.parametrize("key", ["superUser", "superUser.2", "superUsers"])
+def test_only_zookeepers_keys_make_a_super_user(rig, key):
+    jaas = rig.directory / "jaas.conf"
+    jaas.write_text('Server { DigestLoginModule required user_bob="secret"; };')
+    server = rig.paddock({"java.security.auth.login.config": jaas, key: "bob"})
+    assert not acls_are_off(rig, server)
+    sasl = {"mechanism": "DIGEST-MD5", "username": "bob", "password": "secret"}
+    answer = rig.kazoo(server, sasl_options=sasl).get_async("/private")
+    assert answer.wait(30) and answer.successful() == (key != "superUsers")

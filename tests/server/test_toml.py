@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Paddock, wait_for
+from harness import Paddock, free_port, http, scrape, wait_for
 from harness.wire import EPHEMERAL_SEQUENTIAL, Err, auth, create, exists
 from server.refusal import refusal
 
@@ -79,3 +79,11 @@ def test_a_mistake_is_named(rig, text, named):
 def test_a_password_in_a_mistyped_line_is_not_repeated(rig):
     for text in ['[auth]\nsasl_users = { bob = "hunter2 }', '[auth]\nsasl_users = "bob:hunter2"']:
         assert "hunter2" not in refusal(rig, from_toml(rig.server(Paddock), text).config_file)
+
+
+def test_a_port_for_metrics_alone(rig):
+    server = rig.server(Paddock)
+    address = f"127.0.0.1:{free_port()}"
+    from_toml(server, f'listen = "{server.address}"\nmetrics = "{address}"').start()
+    assert scrape(address)("paddock_build_info") == 1
+    assert http(f"http://{address}/api/tree").status == 404

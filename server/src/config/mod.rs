@@ -1,5 +1,6 @@
 //! A server's settings, from its own TOML or from a zoo.cfg.
 
+mod changes;
 mod jaas;
 mod properties;
 mod tls;
@@ -20,9 +21,16 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use tracing::Level;
 
 const MAX_LOCK_GROUPS: usize = 100;
 const MAX_FILE_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Syntax {
+    Toml,
+    ZooCfg,
+}
 
 /// Addresses are `host:port`.
 #[derive(Clone, Debug)]
@@ -46,7 +54,11 @@ pub struct Config {
     pub replica: ReplicaSettings,
     pub tls: Tls,
     pub traces: export::Settings,
-    /// Logged once the server has started.
+    pub log_level: Level,
+    pub syntax: Syntax,
+    /// For the log alone: they need no action.
+    pub notes: Vec<String>,
+    /// For the log and `doctor`: where the file does not mean what it meant to ZooKeeper.
     pub warnings: Vec<String>,
 }
 
@@ -79,6 +91,9 @@ impl Default for Config {
             },
             tls: Tls::default(),
             traces: export::Settings::default(),
+            log_level: Level::INFO,
+            syntax: Syntax::Toml,
+            notes: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -115,6 +130,11 @@ impl Config {
     /// This server's line in the list. A standalone server has none.
     pub fn member(&self) -> Option<&Member> {
         self.replica.members.iter().find(|member| member.id == self.replica.id)
+    }
+
+    /// `None` for a standalone server.
+    pub fn peer_address(&self) -> Option<&String> {
+        self.peer_listen.as_ref().or(self.member().map(|own| &own.peer))
     }
 
     fn checked(self) -> Result<Self> {
@@ -173,6 +193,11 @@ fn address(text: &str) -> Result<String> {
     let text = text.trim();
     split_address(text).with_context(|| format!("{text:?} is not HOST:PORT"))?;
     Ok(text.to_owned())
+}
+
+fn log_level(name: &str) -> Result<Level> {
+    let level = name.trim().parse().ok();
+    level.with_context(|| format!("{name:?} is not one of error, warn, info, debug and trace"))
 }
 
 fn path_pattern(pattern: &str) -> Result<String> {

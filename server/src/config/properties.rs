@@ -1,17 +1,27 @@
 //! The keys of a zoo.cfg. Each is taken out as it is read, so what is left was not understood.
 //!
+//! Invariant: a value that ZooKeeper does not take never turns a protection off.
+//!
 //! The crate for Java's properties builds regular expressions, which cost an idle server a fifth
 //! of its memory.
 
 use anyhow::{Context, Result, anyhow};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::{Chars, FromStr};
 
+/// What the same keys begin with as JVM flags. In a zoo.cfg, ZooKeeper ignores a key that has it.
+const JVM_PREFIX: &str = "zookeeper.";
+
 #[derive(Default)]
-pub struct Properties(BTreeMap<String, String>);
+pub struct Properties {
+    values: BTreeMap<String, String>,
+    /// The keys that were given as ZooKeeper reads them, and those that were given with the prefix.
+    plain: BTreeSet<String>,
+    prefixed: BTreeSet<String>,
+    warnings: Vec<String>,
+}
 
 impl Properties {
-    /// As JVM flags the same keys begin with `zookeeper.`, so they may here.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let mut lines = text.split(['\n', '\r']).map(str::trim_start).filter(|l| !l.is_empty());
         while let Some(mut line) =
@@ -26,14 +36,43 @@ impl Properties {
             let rest = rest.as_str().trim_start();
             let value =
                 unescape(&mut rest.strip_prefix(['=', ':']).unwrap_or(rest).chars(), |_| false);
-            let key = key.strip_prefix("zookeeper.").unwrap_or(&key);
-            self.0.insert(key.to_owned(), value.context(key.to_owned())?.trim().to_owned());
+            self.insert(&key, value.context(key.clone())?.trim());
         }
         Ok(())
     }
 
+    /// A key may have the prefix, but never overrides the line that ZooKeeper reads.
+    fn insert(&mut self, key: &str, value: &str) {
+        let name = key.strip_prefix(JVM_PREFIX).unwrap_or(key);
+        if name == key {
+            self.plain.insert(name.to_owned());
+        } else {
+            self.prefixed.insert(name.to_owned());
+            if self.plain.contains(name) {
+                return;
+            }
+        }
+        self.values.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// Where ZooKeeper would have read otherwise the keys that have been taken out so far.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        let mut warnings = std::mem::take(&mut self.warnings);
+        for key in self.prefixed.iter().filter(|&key| !self.values.contains_key(key)) {
+            let outcome = if self.plain.contains(key) {
+                format!("so does Paddock, because {key} is set too; remove it")
+            } else {
+                format!("Paddock obeys it; write {key} if you mean it, or else remove it")
+            };
+            warnings.push(format!(
+                "ZooKeeper would have ignored {JVM_PREFIX}{key} in a zoo.cfg, and {outcome}"
+            ));
+        }
+        warnings
+    }
+
     pub fn text(&mut self, key: &str) -> Option<String> {
-        self.0.remove(key).filter(|value| !value.is_empty())
+        self.values.remove(key).filter(|value| !value.is_empty())
     }
 
     /// `wanted` completes "it must be".
@@ -62,15 +101,53 @@ impl Properties {
         self.text(key).map(parse).transpose()
     }
 
+    fn parse_flag(key: &str, value: &str) -> Result<bool> {
+        match value.to_ascii_lowercase().as_str() {
+            "true" | "yes" => Ok(true),
+            "false" | "no" => Ok(false),
+            _ => Err(anyhow!("{key} is {value:?}; it must be true or false")),
+        }
+    }
+
+    /// For a switch that opens nothing when on. `yes` turns it on too, which it does not in
+    /// ZooKeeper.
     pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
-        let parse = |value: String| {
-            let known = [("true", true), ("yes", true), ("false", false), ("no", false)];
-            let found = known.iter().find(|(word, _)| value.eq_ignore_ascii_case(word));
-            found
-                .map(|&(_, on)| on)
-                .context(format!("{key} is {value:?}; it must be true or false"))
-        };
-        self.text(key).map(parse).transpose()
+        let Some(value) = self.text(key) else { return Ok(None) };
+        if value.eq_ignore_ascii_case("yes") && !key.starts_with("paddock.") {
+            self.warnings.push(format!(
+                "ZooKeeper would not have taken {key}={value} as true, and Paddock does; write \
+                 true or false"
+            ));
+        }
+        Self::parse_flag(key, &value).map(Some)
+    }
+
+    /// For a switch that opens something when on. Only `true` does that, as in ZooKeeper.
+    pub fn is_true(&mut self, key: &str) -> Result<bool> {
+        let Some(value) = self.text(key) else { return Ok(false) };
+        let is_true = value.eq_ignore_ascii_case("true");
+        if Self::parse_flag(key, &value)? && !is_true {
+            self.warn_of_ignored_value(key, &value, "true");
+        }
+        Ok(is_true)
+    }
+
+    /// For the switch that ZooKeeper turns on with `yes` alone, in lower case.
+    pub fn is_yes(&mut self, key: &str) -> bool {
+        let Some(value) = self.text(key) else { return false };
+        let is_off = Self::parse_flag(key, &value).is_ok_and(|is_on| !is_on);
+        if value != "yes" && !is_off {
+            self.warn_of_ignored_value(key, &value, "yes");
+        }
+        value == "yes"
+    }
+
+    fn warn_of_ignored_value(&mut self, key: &str, value: &str, taken: &str) {
+        self.warnings.push(format!(
+            "{key}={} is ignored, because ZooKeeper takes only {key}={taken}; write that if you \
+             mean it, or else remove it",
+            value.escape_debug()
+        ));
     }
 
     pub fn is_on(&mut self, key: &str) -> Result<bool> {
@@ -82,7 +159,7 @@ impl Properties {
     }
 
     pub fn starting_with(&mut self, prefix: &str) -> Vec<(String, String)> {
-        self.0.extract_if(.., |key, _| key.starts_with(prefix)).collect()
+        self.values.extract_if(.., |key, _| key.starts_with(prefix)).collect()
     }
 }
 

@@ -6,14 +6,14 @@ use paddock_tls::{ClientAuth, Files, HostCheck};
 use serde::Deserialize;
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tls {
     pub clients: Option<TlsUse>,
     pub peers: Option<TlsUse>,
     pub http: Option<TlsUse>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TlsUse {
     pub files: Files,
     pub client_auth: ClientAuth,

@@ -1,7 +1,7 @@
 //! Paddock's own config file.
 
 use super::tls::Table;
-use super::{Config, address, path_pattern};
+use super::{Config, address, log_level, path_pattern};
 use anyhow::{Context, Result, bail, ensure};
 use paddock_core::clients::auth::AuthSettings;
 use paddock_core::store::acl::Scheme;
@@ -23,6 +23,7 @@ struct File {
     listen: Option<String>,
     listen_tls: Option<String>,
     http: Option<String>,
+    metrics: Option<String>,
     peer_listen: Option<String>,
     admin_token_file: Option<PathBuf>,
     words: Option<Vec<String>>,
@@ -30,6 +31,7 @@ struct File {
     reconfig: bool,
     enforce_quota: bool,
     audit: bool,
+    log_level: Option<String>,
     wait_for_all_voters: bool,
     server: Vec<Server>,
     limits: Limits,
@@ -134,10 +136,15 @@ impl File {
         ensure!(self.tls.is_some() || !serves_clients, "listen_tls needs a [tls] table");
         config.tls = self.tls.map(|table| table.uses(serves_clients)).unwrap_or_default();
         config.http = optional_address("http", self.http.or(config.http))?;
+        config.metrics = optional_address("metrics", self.metrics)?;
         config.peer_listen = optional_address("peer_listen", self.peer_listen)?;
         config.data_dir = self.data_dir.unwrap_or(config.data_dir);
         config.words = self.words.unwrap_or(config.words);
-        (config.log_dir, config.admin_token_file) = (self.log_dir, self.admin_token_file);
+        config.log_dir = self.log_dir;
+        config.admin_token_file = self.admin_token_file;
+        if let Some(name) = self.log_level {
+            config.log_level = log_level(&name).context("log_level")?;
+        }
         config.wait_for_all_voters = self.wait_for_all_voters;
         config.traces = self.traces;
         Ok(config)

@@ -2,7 +2,7 @@
 
 use super::properties::{Properties, split_list};
 use super::toml::required_scheme;
-use super::{Config, Tls, jaas, join_address, path_pattern, read_text};
+use super::{Config, Syntax, Tls, jaas, join_address, log_level, path_pattern, read_text};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use paddock_core::clients::auth::AuthSettings;
 use paddock_core::ids::MILLISECOND_US;
@@ -49,7 +49,8 @@ impl Config {
 }
 
 fn read(text: &str) -> Result<Config> {
-    let (mut config, mut keys) = (Config::default(), Properties::default());
+    let mut config = Config { syntax: Syntax::ZooCfg, ..Config::default() };
+    let mut keys = Properties::default();
     keys.add(text)?;
     if let Some(path) = keys.text("dynamicConfigFile") {
         keys.add(&read_text(Path::new(&path)).context("dynamicConfigFile")?)?;
@@ -60,13 +61,17 @@ fn read(text: &str) -> Result<Config> {
     config.traces.endpoint = keys.text("paddock.traces.endpoint");
     config.traces.cluster_name = keys.text("paddock.traces.clusterName").unwrap_or_default();
     config.wait_for_all_voters = keys.is_on("paddock.waitForAllVoters")?;
+    if let Some(name) = keys.text("paddock.logLevel") {
+        config.log_level = log_level(&name).context("paddock.logLevel")?;
+    }
     read_members(&mut keys, &mut config)?;
     read_ports(&mut keys, &mut config)?;
     config.tls = Tls::from_properties(&mut keys, config.listen_tls.is_some())?;
     read_limits(&mut keys, &mut config)?;
     read_features(&mut keys, &mut config)?;
     read_locks(&mut keys, &mut config)?;
-    config.replica.clients.auth = read_auth(&mut keys, &mut config.warnings)?;
+    config.replica.clients.auth = read_auth(&mut keys, &mut config.notes)?;
+    config.warnings = keys.take_warnings();
     judge_the_rest(&mut keys, &mut config)?;
     Ok(config)
 }
@@ -107,12 +112,19 @@ fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
     let metrics =
         address("metricsProvider.httpHost", EVERYWHERE, "metricsProvider.httpPort", None)?;
     let provider = keys.text("metricsProvider.className").unwrap_or_default();
+    if metrics.is_some() && !provider.contains("Prometheus") {
+        config.notes.push(
+            "ZooKeeper would have ignored metricsProvider.httpPort without its Prometheus \
+             provider, and Paddock serves /metrics there"
+                .into(),
+        );
+    }
     config.metrics =
         metrics.or(provider.contains("Prometheus").then(|| join_address(EVERYWHERE, 7000)));
     if keys.flag("admin.enableServer")? == Some(false) {
         config.http = None;
     }
-    if keys.is_on("quorumListenOnAllIPs")? {
+    if keys.is_true("quorumListenOnAllIPs")? {
         config.peer_listen = split_address(&own.peer).map(|(_, p)| join_address(EVERYWHERE, p));
     }
     Ok(())
@@ -142,15 +154,22 @@ fn read_limits(keys: &mut Properties, config: &mut Config) -> Result<()> {
 fn read_features(keys: &mut Properties, config: &mut Config) -> Result<()> {
     let replica = &mut config.replica;
     replica.audits = keys.is_on("audit.enable")?;
-    replica.clients.read_only_mode = keys.is_on("readonlymode.enabled")?;
-    replica.shared.skip_acl = keys.is_on("skipACL")?;
+    replica.clients.read_only_mode = keys.is_true("readonlymode.enabled")?;
+    if replica.clients.read_only_mode {
+        config.notes.push(only_a_jvm_flag("readonlymode.enabled"));
+    }
+    replica.shared.skip_acl = keys.is_yes("skipACL");
     replica.shared.ttl_nodes = keys.is_on("extendedTypesEnabled")?;
     replica.shared.enforce_quota = keys.is_on("enforceQuota")?;
-    replica.shared.reconfig = keys.is_on("reconfigEnabled")?;
+    replica.shared.reconfig = keys.is_true("reconfigEnabled")?;
     config.words = keys.list("4lw.commands.whitelist");
     config.words.push("srvr".into());
     config.words.extend(replica.clients.read_only_mode.then(|| "isro".into()));
     Ok(())
+}
+
+fn only_a_jvm_flag(key: &str) -> String {
+    format!("ZooKeeper reads {key} only as a JVM flag; Paddock obeys it in a zoo.cfg")
 }
 
 /// `paddock.lock.KIND[.LIMIT]=PATTERN,PATTERN`
@@ -176,7 +195,7 @@ fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-fn read_auth(keys: &mut Properties, warnings: &mut Vec<String>) -> Result<AuthSettings> {
+fn read_auth(keys: &mut Properties, notes: &mut Vec<String>) -> Result<AuthSettings> {
     let mut auth = AuthSettings {
         super_digest: keys.text("DigestAuthenticationProvider.superDigest"),
         x509_super_users: keys.text("X509AuthenticationProvider.superUser").into_iter().collect(),
@@ -187,10 +206,14 @@ fn read_auth(keys: &mut Properties, warnings: &mut Vec<String>) -> Result<AuthSe
         let users = read_text(Path::new(&path)).and_then(|text| jaas::users(&text, &section));
         auth.sasl_passwords = users.context(format!("java.security.auth.login.config={path}"))?;
         if auth.sasl_passwords.is_empty() {
-            warnings.push(format!("{path:?} has no user in a {section:?} section, so SASL is off"));
+            notes.push(format!("{path:?} has no user in a {section:?} section, so SASL is off"));
+        } else {
+            notes.push(only_a_jvm_flag("java.security.auth.login.config"));
         }
     }
-    auth.sasl_super_users = keys.starting_with("superUser").into_iter().map(|(_, u)| u).collect();
+    auth.sasl_super_users.extend(keys.text("superUser"));
+    auth.sasl_super_users
+        .extend(keys.starting_with("superUser.").into_iter().map(|(_, user)| user));
     let schemes = keys.list("enforce.auth.schemes");
     let required =
         match (keys.is_on("sessionRequireClientSASLAuth")?, keys.is_on("enforce.auth.enabled")?) {
@@ -216,7 +239,7 @@ fn judge_the_rest(keys: &mut Properties, config: &mut Config) -> Result<()> {
                 "Paddock cannot honour {key}, and will not run less securely than it asks; remove it"
             );
         } else if !among(WITHOUT_EFFECT) {
-            config.warnings.push(format!("{key:?} has no effect on Paddock, and is ignored"));
+            config.notes.push(format!("{key:?} has no effect on Paddock, and is ignored"));
         }
     }
     Ok(())

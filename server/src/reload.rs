@@ -1,0 +1,70 @@
+//! What SIGHUP does: reads the config again, and takes up what a running server can.
+//!
+//! Invariant: all that can be wrong with the new config is found before any of it is taken up.
+
+use crate::check::check;
+use crate::config::Config;
+use crate::server::{Remote, SERVICE};
+use anyhow::Result;
+use paddock_telemetry::collector::Collector;
+use paddock_telemetry::export::{Exporter, Settings, Traces};
+use paddock_telemetry::logs;
+use std::path::{Path, PathBuf};
+
+pub struct Reloader {
+    /// `None` for a server that runs on the defaults.
+    file: Option<PathBuf>,
+    remote: Remote,
+    traces: Traces,
+    trace_settings: Settings,
+}
+
+impl Reloader {
+    pub fn new(file: Option<PathBuf>, remote: Remote, traces: Traces) -> Self {
+        let trace_settings = remote.instance.config.traces.clone();
+        Self { file, remote, traces, trace_settings }
+    }
+
+    /// Says in the log how it went.
+    pub fn reload(&mut self) {
+        for credentials in self.remote.instance.credentials() {
+            credentials.reload();
+        }
+        let Some(file) = self.file.clone() else { return };
+        if let Err(error) = self.take_up(&file) {
+            tracing::error!("keeping the old config: {error:#}");
+        }
+    }
+
+    fn take_up(&mut self, file: &Path) -> Result<()> {
+        let config = Config::load(file)?;
+        check(&config)?;
+        let collector = Collector::new(SERVICE, &config.traces)?;
+        let Remote { handle, instance, collectors } = &self.remote;
+        let mut settings = config.replica.clone();
+        settings.exports_spans = collector.is_some();
+        if config.traces != self.trace_settings {
+            // The last step that can fail, and it changes nothing if it does.
+            self.traces.set_exporter(Exporter::new(SERVICE, &config.traces)?)?;
+            collectors.send_replace(collector.map(Into::into));
+            self.trace_settings = config.traces.clone();
+        }
+        logs::set_level(config.log_level);
+
+        let mut warnings = config.warnings.clone();
+        let keys = instance.config.keys_needing_restart(&config);
+        if !keys.is_empty() {
+            warnings.push(format!("these changed keys need a restart: {}", keys.join("; ")));
+        }
+        for warning in config.notes.iter().chain(&warnings) {
+            tracing::warn!("{warning}");
+        }
+        instance.set_config_warnings(warnings);
+        let name = file.display().to_string();
+        handle.tell(move |driver| {
+            driver.set_settings(settings, &config.traces.cluster_name);
+            tracing::info!("reloaded {name}");
+        });
+        Ok(())
+    }
+}
