@@ -65,8 +65,8 @@ def test_check_finds_a_key_that_is_not_the_certificates(rig):
     homes = [rig.directory / name for name in ("one", "other")]
     for home in homes:
         rig.run(program("paddock"), "init", home, "127.0.0.1")
-    [file] = homes[0].glob("*/server.toml")
-    [stranger] = homes[1].glob("*/server.pem")
+    [file] = homes[0].rglob("server.toml")
+    [stranger] = homes[1].rglob("server.pem")
     assert check(rig, file).returncode == 0
     file.write_text(file.read_text().replace("[tls]\n", f'[tls]\nkey = "{stranger}"\n'))
     done = check(rig, file)

@@ -41,7 +41,8 @@ pub fn recover(layout: &Layout) -> Result<Option<Stored>> {
 pub fn salvage(layout: &Layout) -> Result<(Image, Recovered)> {
     let name = layout.snapshot_names()?.pop().ok_or_else(|| no_snapshot(layout))?;
     let mut scan = Scan::new(layout, name);
-    let _fault = scan.read_through(layout.segments()?.pop().unwrap_or_default());
+    let last_segment = layout.segments()?.pop().unwrap_or_default().max(name.first_segment);
+    let _fault = scan.read_through(last_segment);
     Ok((load_snapshot(layout, name)?, scan.log))
 }
 
