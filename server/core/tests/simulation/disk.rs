@@ -82,6 +82,7 @@ impl Disk {
                     self.entries.split_off(&first.index);
                 }
                 self.entries.extend(write.entries.into_iter().map(|entry| (entry.index, entry)));
+                assert!(self.hard_state.commit <= self.last_index(), "a start would refuse this log");
                 Some(Done::Synced(write.number))
             }
             Task::Install(snapshot) => {

@@ -140,6 +140,11 @@ impl World {
             self.crash(id, true);
             self.servers[id as usize].disk = Disk::default();
             self.copy = None;
+            if self.plan.changes_members {
+                // A config that still listed this server alone would start a new cluster.
+                let members = (0..SERVERS).map(|id| member(id, false)).collect();
+                self.servers[id as usize].settings.members = members;
+            }
             self.after(SECOND_US / 10, Event::Start(id));
             self.count("lost disks");
         }
