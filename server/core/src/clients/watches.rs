@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Past this, with each watch counted as its path plus `WATCH_BYTES`, new ones are refused.
@@ -110,6 +111,31 @@ impl Watches {
 
     pub fn paths(&self) -> impl Iterator<Item = (&Arc<str>, Counts)> {
         self.watched.iter().map(|(_, watched)| (&watched.path, watched.counts))
+    }
+
+    /// How many different paths are watched.
+    pub fn path_count(&self) -> usize {
+        self.watched.len()
+    }
+
+    /// Every watched path has a key below this. A path keeps its key for as long as it is watched.
+    pub fn path_key_limit(&self) -> usize {
+        self.watched.capacity()
+    }
+
+    /// The watched paths whose keys are in `keys`, so that a scan can go a slice at a time.
+    pub fn paths_in(&self, keys: Range<usize>) -> impl Iterator<Item = (usize, &Arc<str>, Counts)> {
+        keys.filter_map(|key| {
+            let watched = self.watched.get(key)?;
+            Some((key, &watched.path, watched.counts))
+        })
+    }
+
+    /// The watches that one connection has on the path with this key, if it has any.
+    pub fn watches_of_on(&self, slot: u32, key: usize) -> Option<Counts> {
+        let place = *self.by_slot.get(slot as usize)?.places.get(&u32::try_from(key).ok()?)?;
+        let set_us = self.watched[key].watchers[place as usize].set_us;
+        Some(Counts(set_us.map(|set_us| u32::from(set_us != 0))))
     }
 
     pub fn paths_of(&self, slot: u32) -> impl Iterator<Item = (&Arc<str>, Counts)> {
