@@ -40,7 +40,7 @@ pub struct LockView {
 pub struct ContenderView {
     pub session: String,
     pub address: String,
-    /// The start of the node's data, if anyone may read it.
+    /// The start of the node's data, if anyone may read it. See also `NodeView::needs_token`.
     pub identifier: String,
     /// How long it has held or waited.
     pub seconds: f64,
@@ -251,8 +251,12 @@ fn first_version() -> u32 {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeView {
     pub path: String,
-    /// Whether `world:anyone` may read it. If not, `data` and `children` are withheld.
+    /// Whether `world:anyone` may read it and no token is lacking. If not, `data` and `children`
+    /// are withheld.
     pub readable: bool,
+    /// The server requires its clients to authenticate, and the request had no admin token.
+    #[serde(default)]
+    pub needs_token: bool,
     /// The first 64 KiB as text, with U+FFFD for bytes that are not UTF-8.
     pub data: Option<String>,
     pub data_length: usize,

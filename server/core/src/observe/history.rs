@@ -64,13 +64,13 @@ impl History {
         self.unexported.shrink_to(2 * self.unexported.len() + 1024);
     }
 
-    pub(super) fn sessions(&self) -> impl Iterator<Item = &Record> {
-        self.closed.iter().chain(&self.cut_short).map(|record| &**record)
+    pub fn sessions(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.closed.iter().chain(&self.cut_short)
     }
 
     /// Newest first.
-    pub(super) fn holds(&self) -> impl Iterator<Item = &Record> {
-        self.holds.iter().rev().map(|record| &**record)
+    pub fn holds(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.holds.iter().rev()
     }
 }
 

@@ -1,11 +1,18 @@
 //! One lock: who holds it and who waits. A grant causes no write, so it is worked out here, in the
 //! transaction that removes the last blocker.
+//!
+//! Invariants: no change walks the queue, so each costs the logarithm of its length for every
+//! contender that it affects. A contender's state changes only in `set_state`, which keeps the
+//! indexes and the tally right.
 
 use super::recipes::{Library, Role};
 use super::record::{Attempt, HoldEnd, Party, Record, clip};
+use super::small_set::SmallSet;
+use super::tally::{Hold, Share, Tally};
+use crate::format::{self, Convert};
 use crate::ids::SessionId;
 use crate::view::LockKind;
-use crate::{convert_enum, convert_struct, format};
+use crate::{convert_enum, convert_struct};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -39,12 +46,10 @@ pub(super) struct Contender {
     pub state: ContenderState,
 }
 
-impl Contender {
-    pub fn held_since_us(&self) -> Option<u64> {
-        match self.state {
-            ContenderState::Holding { since_us } | ContenderState::Downgrading { since_us } => {
-                Some(since_us)
-            }
+impl ContenderState {
+    pub fn held_since_us(self) -> Option<u64> {
+        match self {
+            Self::Holding { since_us } | Self::Downgrading { since_us } => Some(since_us),
             _ => None,
         }
     }
@@ -56,32 +61,102 @@ pub(super) struct NodelessWaiter {
     pub seen_us: u64,
 }
 
+/// Where a change to a lock is noted.
+pub(super) struct Output<'a> {
+    pub records: &'a mut Vec<Record>,
+    pub tally: &'a mut Tally,
+}
+
+/// Orders everyone at a lock: the queue, then the waiters with no node by their serials.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Queued(Rank),
+    Nodeless(u64),
+}
+
+impl Place {
+    pub const FIRST: Self = Self::Queued((0, 0));
+}
+
 pub(super) struct Lock {
     pub path: Arc<str>,
     pub kind: LockKind,
     pub group: Arc<str>,
     limit: u32,
-    pub queue: BTreeMap<Rank, Box<Contender>>,
-    pub nodeless: BTreeMap<SessionId, NodelessWaiter>,
-    waiting: BTreeSet<Rank>,
-    writers: BTreeSet<Rank>,
+    queue: BTreeMap<Rank, Box<Contender>>,
+    nodeless: BTreeMap<SessionId, NodelessWaiter>,
+    waiting: SmallSet<Rank>,
+    writers: SmallSet<Rank>,
     /// The serial of the attempt that last held it.
     last_holder: Option<u64>,
+    index: Index,
+}
+
+/// Follows from the queue and the waiters with no node, and is in no snapshot.
+#[derive(Default)]
+struct Index {
+    holding: SmallSet<Rank>,
+    downgrading: BTreeSet<(SessionId, Rank)>,
+    nodeless_by_serial: BTreeMap<u64, SessionId>,
+    contenders_by_library: [u32; Library::COUNT],
+}
+
+impl Index {
+    fn enter(&mut self, rank: Rank, session: SessionId, state: ContenderState) {
+        if state.held_since_us().is_some() {
+            self.holding.insert(rank);
+        }
+        if matches!(state, ContenderState::Downgrading { .. }) {
+            self.downgrading.insert((session, rank));
+        }
+    }
+
+    fn leave(&mut self, rank: Rank, session: SessionId, state: ContenderState) {
+        if state.held_since_us().is_some() {
+            self.holding.remove(rank);
+        }
+        if matches!(state, ContenderState::Downgrading { .. }) {
+            self.downgrading.remove(&(session, rank));
+        }
+    }
 }
 
 impl Lock {
     pub fn new(path: Arc<str>, kind: LockKind, group: Arc<str>, limit: u32) -> Self {
-        let (queue, nodeless, waiting, writers) = Default::default();
-        Self { path, kind, group, limit, queue, nodeless, waiting, writers, last_holder: None }
+        Self {
+            path,
+            kind,
+            group,
+            limit,
+            queue: BTreeMap::new(),
+            nodeless: BTreeMap::new(),
+            waiting: SmallSet::default(),
+            writers: SmallSet::default(),
+            last_holder: None,
+            index: Index::default(),
+        }
     }
 
     pub fn is_unused(&self) -> bool {
         self.queue.is_empty() && self.nodeless.is_empty()
     }
 
+    pub fn contender(&self, rank: Rank) -> Option<&Contender> {
+        #[cfg(test)]
+        super::tests::count_visit();
+        self.queue.get(&rank).map(|contender| &**contender)
+    }
+
+    pub fn nodeless_waiter(&self, session: SessionId) -> Option<&NodelessWaiter> {
+        self.nodeless.get(&session)
+    }
+
     pub fn holders(&self) -> impl Iterator<Item = &Contender> {
-        let all = self.queue.values().map(|contender| &**contender);
-        all.filter(|contender| contender.held_since_us().is_some())
+        self.index.holding.iter().filter_map(|rank| self.contender(rank))
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = Hold<'_>> {
+        self.holders().filter_map(|holder| self.hold(holder.party.session, holder.state))
     }
 
     pub fn waiter_count(&self) -> usize {
@@ -90,11 +165,72 @@ impl Lock {
 
     /// In queue order, each with its node if it has one.
     pub fn waiters(&self) -> impl Iterator<Item = (&Party, Option<&Contender>)> {
-        let queued = self.waiting.iter().filter_map(|rank| self.queue.get(rank));
-        let mut nodeless: Vec<_> =
-            self.nodeless.values().map(|waiter| (&waiter.party, None)).collect();
-        nodeless.sort_unstable_by_key(|(party, _)| party.serial);
-        queued.map(|contender| (&contender.party, Some(&**contender))).chain(nodeless)
+        let queued = self.waiting.iter().filter_map(|rank| self.contender(rank));
+        let nodeless = self.parties_from(Place::Nodeless(0)).map(|(_, party, _)| (party, None));
+        queued.map(|contender| (&contender.party, Some(contender))).chain(nodeless)
+    }
+
+    /// Everyone from this place on, each with its node if it has one.
+    pub fn parties_from(
+        &self,
+        place: Place,
+    ) -> impl Iterator<Item = (Place, &Party, Option<&Contender>)> {
+        let (queued, first_serial) = match place {
+            Place::Queued(rank) => (Some(self.queue.range(rank..)), 0),
+            Place::Nodeless(serial) => (None, serial),
+        };
+        let queued = queued.into_iter().flatten().map(|(&rank, contender)| {
+            #[cfg(test)]
+            super::tests::count_visit();
+            (Place::Queued(rank), &contender.party, Some(&**contender))
+        });
+        let nodeless = self.index.nodeless_by_serial.range(first_serial..);
+        queued.chain(nodeless.filter_map(|(&serial, session)| {
+            Some((Place::Nodeless(serial), &self.nodeless.get(session)?.party, None))
+        }))
+    }
+
+    pub fn has_mixed_libraries(&self) -> bool {
+        self.index.contenders_by_library.iter().filter(|&&count| count > 0).count() > 1
+    }
+
+    pub fn has_downgrades(&self) -> bool {
+        self.kind == LockKind::ReadWrite && !self.index.downgrading.is_empty()
+    }
+
+    pub fn share(&self) -> Share {
+        let locks = usize::from(!self.is_unused());
+        let held = usize::from(self.index.holding.first().is_some());
+        if self.kind == LockKind::Election {
+            return Share { locks, leaders: held, ..Share::default() };
+        }
+        Share { locks, held, waiters: self.waiter_count(), leaders: 0 }
+    }
+
+    pub fn into_contenders(self) -> impl Iterator<Item = Box<Contender>> {
+        self.queue.into_values()
+    }
+
+    pub fn set_identifier(&mut self, rank: Rank, identifier: Arc<str>) {
+        if let Some(contender) = self.queue.get_mut(&rank) {
+            contender.party.identifier = identifier;
+        }
+    }
+
+    /// A session that already waits keeps its party. Returns when it was last seen, if it was.
+    pub fn see_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
+        if let Some(waiter) = self.nodeless.get_mut(&party.session) {
+            return Some(std::mem::replace(&mut waiter.seen_us, now_us));
+        }
+        self.index.nodeless_by_serial.insert(party.serial, party.session);
+        self.nodeless.insert(party.session, NodelessWaiter { party, seen_us: now_us });
+        None
+    }
+
+    pub fn remove_nodeless(&mut self, session: SessionId) -> Option<NodelessWaiter> {
+        let waiter = self.nodeless.remove(&session)?;
+        self.index.nodeless_by_serial.remove(&waiter.party.serial);
+        Some(waiter)
     }
 
     pub fn add(
@@ -102,67 +238,74 @@ impl Lock {
         rank: Rank,
         mut contender: Box<Contender>,
         now_us: u64,
-        out: &mut Vec<Record>,
+        out: &mut Output,
     ) {
+        let Contender { role, library, .. } = *contender;
         let session = contender.party.session;
-        let own = |other: &Contender| other.party.session == session;
-        let head = self.queue.values().next();
-        let downgrades = head.is_some_and(|head| head.role == Role::Writer && own(head));
-        contender.state = ContenderState::Waiting;
-        let mut waited = false;
-        match contender.role {
-            Role::Reader if downgrades && contender.library == Library::Curator => {
-                contender.state = ContenderState::Downgrading { since_us: now_us };
+        let mut state = ContenderState::Waiting;
+        let mut has_waited = false;
+        match role {
+            Role::Reader if library == Library::Curator && self.is_first_writer(session) => {
+                state = ContenderState::Downgrading { since_us: now_us };
             }
             Role::Sole => {
-                if let Some(NodelessWaiter { party, .. }) = self.nodeless.remove(&session) {
-                    (contender.party.serial, contender.party.queued_us) =
-                        (party.serial, party.queued_us);
-                    waited = true;
+                if let Some(waiter) = self.remove_nodeless(session) {
+                    contender.party.serial = waiter.party.serial;
+                    contender.party.queued_us = waiter.party.queued_us;
+                    has_waited = true;
                 }
             }
             Role::Lease => {
-                let first =
-                    self.waiting.first().and_then(|rank| Some((*rank, self.queue.get_mut(rank)?)));
-                if let Some((gate_rank, gate)) = first.filter(|(_, gate)| own(gate)) {
+                if let Some(gate_rank) = self.waiting.first()
+                    && let Some(gate) = self.contender(gate_rank)
+                    && gate.party.session == session
+                {
                     contender.party.queued_us = gate.party.queued_us;
-                    if contender.library == Library::Curator {
-                        (gate.state, contender.state) =
-                            (ContenderState::Leasing { lease: rank }, ContenderState::Hidden);
+                    if library == Library::Curator {
+                        self.set_state(gate_rank, ContenderState::Leasing { lease: rank }, out);
+                        state = ContenderState::Hidden;
                     } else {
-                        gate.state = ContenderState::Hidden;
-                        self.waiting.remove(&gate_rank);
-                        waited = true;
+                        self.set_state(gate_rank, ContenderState::Hidden, out);
+                        self.waiting.remove(gate_rank);
+                        has_waited = true;
                     }
                 }
             }
-            Role::Writer => drop(self.writers.insert(rank)),
+            Role::Writer => self.writers.insert(rank),
             Role::Reader | Role::Gate => {}
         }
-        let (role, state) = (contender.role, contender.state);
+        contender.state = ContenderState::Waiting;
+        self.index.contenders_by_library[library as usize] += 1;
         self.queue.insert(rank, contender);
         match (role, state) {
             (Role::Sole | Role::Lease, ContenderState::Waiting) => {
-                self.grant(rank, self.last_holder.filter(|_| waited), now_us, out);
+                self.grant(rank, self.last_holder.filter(|_| has_waited), now_us, out);
             }
             (_, ContenderState::Waiting) => {
                 self.waiting.insert(rank);
                 self.grant_next(None, now_us, out);
             }
-            _ => {}
+            _ => self.set_state(rank, state, out),
         }
     }
 
-    pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut Vec<Record>) {
+    fn is_first_writer(&self, session: SessionId) -> bool {
+        let head = self.queue.values().next();
+        head.is_some_and(|head| head.role == Role::Writer && head.party.session == session)
+    }
+
+    pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut Output) {
         self.confirm_downgrades(rank, out);
         let Some(contender) = self.queue.remove(&rank) else { return };
-        self.waiting.remove(&rank);
-        self.writers.remove(&rank);
+        self.waiting.remove(rank);
+        self.writers.remove(rank);
+        self.index.contenders_by_library[contender.library as usize] -= 1;
+        self.note_leaving(rank, contender.party.session, contender.state, out);
         let serial = contender.party.serial;
         match contender.state {
             ContenderState::Holding { since_us } | ContenderState::Downgrading { since_us } => {
                 let attempt = self.attempt(contender.party);
-                out.push(Record::HoldEnded {
+                out.records.push(Record::HoldEnded {
                     attempt,
                     granted_us: since_us,
                     ended_us: now_us,
@@ -181,9 +324,9 @@ impl Lock {
         self.grant_next(Some(serial), now_us, out);
     }
 
-    pub fn give_up(&self, party: Party, ended_us: u64, out: &mut Vec<Record>) {
+    pub fn give_up(&self, party: Party, ended_us: u64, out: &mut Output) {
         let blocker = self.holders().next().map(|holder| holder.party.serial);
-        out.push(Record::WaitEnded {
+        out.records.push(Record::WaitEnded {
             attempt: self.attempt(party),
             ended_us,
             granted: false,
@@ -191,61 +334,94 @@ impl Lock {
         });
     }
 
-    pub fn downgrading(&self) -> impl Iterator<Item = (Rank, &Contender)> {
-        let all = self.queue.iter().filter(|_| self.kind == LockKind::ReadWrite);
-        all.filter(|(_, c)| matches!(c.state, ContenderState::Downgrading { .. }))
-            .map(|(rank, c)| (*rank, &**c))
-    }
-
-    pub fn doubt_downgrades(&mut self, session: SessionId) {
-        let own = self.downgrading().filter(|(_, reader)| reader.party.session == session);
-        for rank in own.map(|(rank, _)| rank).collect::<Vec<_>>() {
-            self.queue.entry(rank).and_modify(|reader| reader.state = ContenderState::Waiting);
+    pub fn doubt_downgrades(&mut self, session: SessionId, out: &mut Output) {
+        if !self.has_downgrades() {
+            return;
+        }
+        let own = self.index.downgrading.range((session, (0, 0))..);
+        let own: Vec<_> = own.take_while(|(owner, _)| *owner == session).copied().collect();
+        for (_, rank) in own {
+            self.set_state(rank, ContenderState::Waiting, out);
             self.waiting.insert(rank);
         }
     }
 
     /// Once the writer or the reader itself goes, no watch can show it to be waiting any more.
-    fn confirm_downgrades(&mut self, leaving: Rank, out: &mut Vec<Record>) {
-        let since = |contender: &Contender| contender.held_since_us().unwrap_or_default();
-        let confirmed: Vec<_> = match self.queue.get(&leaving).map(|c| (c.role, c.state)) {
-            Some((_, ContenderState::Downgrading { since_us })) => vec![(leaving, since_us)],
-            Some((Role::Writer, ContenderState::Holding { .. })) => {
-                self.downgrading().map(|(rank, reader)| (rank, since(reader))).collect()
+    fn confirm_downgrades(&mut self, leaving: Rank, out: &mut Output) {
+        if self.index.downgrading.is_empty() {
+            return;
+        }
+        let mut confirmed = match self.contender(leaving).map(|c| (c.role, c.state)) {
+            Some((_, ContenderState::Downgrading { .. })) => vec![leaving],
+            Some((Role::Writer, ContenderState::Holding { .. })) if self.has_downgrades() => {
+                self.index.downgrading.iter().map(|&(_, rank)| rank).collect()
             }
             _ => return,
         };
-        for (rank, since_us) in confirmed {
-            self.grant(rank, None, since_us, out);
+        confirmed.sort_unstable();
+        for rank in confirmed {
+            if let Some(since_us) = self.contender(rank).and_then(|c| c.state.held_since_us()) {
+                self.grant(rank, None, since_us, out);
+            }
         }
     }
 
     /// Whoever waits behind a contender that cannot hold cannot hold either.
-    fn grant_next(&mut self, blocker: Option<u64>, now_us: u64, out: &mut Vec<Record>) {
-        while let Some(&rank) = self.waiting.first().filter(|&&rank| self.may_hold(rank)) {
-            self.waiting.remove(&rank);
+    fn grant_next(&mut self, blocker: Option<u64>, now_us: u64, out: &mut Output) {
+        while let Some(rank) = self.waiting.first().filter(|&rank| self.may_hold(rank)) {
+            self.waiting.remove(rank);
             self.grant(rank, blocker, now_us, out);
         }
     }
 
     fn may_hold(&self, rank: Rank) -> bool {
-        match self.queue.get(&rank).map(|contender| contender.role) {
-            Some(Role::Writer) => self.queue.len() - self.waiting.len() < self.limit as usize,
-            Some(Role::Reader) => self.writers.first().is_none_or(|&writer| writer > rank),
+        match self.contender(rank).map(|contender| contender.role) {
+            Some(Role::Writer) => {
+                self.queue.len().saturating_sub(self.waiting.len()) < self.limit as usize
+            }
+            Some(Role::Reader) => self.writers.first().is_none_or(|writer| writer > rank),
             _ => false,
         }
     }
 
-    fn grant(&mut self, rank: Rank, blocker: Option<u64>, now_us: u64, out: &mut Vec<Record>) {
-        let Some(contender) = self.queue.get_mut(&rank) else { return };
-        contender.state = ContenderState::Holding { since_us: now_us };
-        let party = contender.party.clone();
-        out.push(Record::WaitEnded {
+    fn grant(&mut self, rank: Rank, blocker: Option<u64>, now_us: u64, out: &mut Output) {
+        let Some(party) = self.contender(rank).map(|c| c.party.clone()) else { return };
+        self.set_state(rank, ContenderState::Holding { since_us: now_us }, out);
+        out.records.push(Record::WaitEnded {
             attempt: self.attempt(party),
             ended_us: now_us,
             granted: true,
             blocker,
         });
+    }
+
+    fn set_state(&mut self, rank: Rank, state: ContenderState, out: &mut Output) {
+        let Some(contender) = self.queue.get_mut(&rank) else { return };
+        let session = contender.party.session;
+        let before = std::mem::replace(&mut contender.state, state);
+        self.note_leaving(rank, session, before, out);
+        self.index.enter(rank, session, state);
+        if let Some(hold) = self.hold(session, state) {
+            out.tally.begin_hold(hold);
+        }
+    }
+
+    fn note_leaving(
+        &mut self,
+        rank: Rank,
+        session: SessionId,
+        state: ContenderState,
+        out: &mut Output,
+    ) {
+        self.index.leave(rank, session, state);
+        if let Some(hold) = self.hold(session, state) {
+            out.tally.end_hold(hold);
+        }
+    }
+
+    fn hold(&self, session: SessionId, state: ContenderState) -> Option<Hold<'_>> {
+        let since_us = state.held_since_us()?;
+        Some(Hold { group: &self.group, kind: self.kind, session, since_us })
     }
 
     fn attempt(&self, party: Party) -> Attempt {
@@ -256,9 +432,55 @@ impl Lock {
     }
 }
 
-convert_struct!(Lock as format::monitor::Lock {
-    path, kind, group, limit, queue, nodeless, waiting, writers, last_holder,
-});
+impl Convert for Lock {
+    type Format = format::monitor::Lock;
+
+    fn to_format(&self) -> Self::Format {
+        let Self {
+            path,
+            kind,
+            group,
+            limit,
+            queue,
+            nodeless,
+            waiting,
+            writers,
+            last_holder,
+            index: _,
+        } = self;
+        Self::Format {
+            path: path.clone(),
+            kind: kind.to_format(),
+            group: group.clone(),
+            limit: *limit,
+            queue: queue.to_format(),
+            nodeless: nodeless.to_format(),
+            waiting: waiting.iter().collect(),
+            writers: writers.iter().collect(),
+            last_holder: *last_holder,
+        }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        let mut lock = Self {
+            queue: Convert::from_format(format.queue),
+            nodeless: Convert::from_format(format.nodeless),
+            waiting: format.waiting.into_iter().collect(),
+            writers: format.writers.into_iter().collect(),
+            last_holder: format.last_holder,
+            ..Self::new(format.path, LockKind::from_format(format.kind), format.group, format.limit)
+        };
+        for (&rank, contender) in &lock.queue {
+            lock.index.enter(rank, contender.party.session, contender.state);
+            lock.index.contenders_by_library[contender.library as usize] += 1;
+        }
+        for (&session, waiter) in &lock.nodeless {
+            lock.index.nodeless_by_serial.insert(waiter.party.serial, session);
+        }
+        lock
+    }
+}
+
 convert_struct!(Contender as format::monitor::Contender { node, party, role, library, state });
 convert_struct!(NodelessWaiter as format::monitor::NodelessWaiter { party, seen_us });
 convert_enum!(ContenderState as format::monitor::ContenderState {

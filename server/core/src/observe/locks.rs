@@ -1,16 +1,23 @@
 //! All locks, and which lock each contender's node belongs to.
+//!
+//! Invariants: a lock is in the table only while it has a contender or a waiter. Locks change only
+//! in `update`, which keeps the tally right. No record depends on a lock's key, because keys differ
+//! between replicas.
 
 use super::groups::Groups;
-use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Rank};
+use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Output, Place, Rank};
 use super::recipes::{self, Library, Recipe, Role};
 use super::record::{HoldEnd, Party, Record};
+use super::tally::{LockKey, Share, Tally};
 use crate::format::{self, Convert};
 use crate::ids::{SECOND_US, SessionId, Zxid};
 use crate::store::Store;
 use crate::store::acl::Permission;
 use crate::view::LockKind;
 use crate::wire::path;
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use slab::Slab;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const MAX_IDENTIFIER_BYTES: usize = 128;
@@ -28,25 +35,82 @@ pub(super) struct Moment<'a> {
 
 #[derive(Default)]
 pub(super) struct Locks {
-    by_path: HashMap<Arc<str>, Lock, foldhash::fast::RandomState>,
+    table: Slab<Lock>,
     groups: Groups,
     last_serial: u64,
-    by_node: foldhash::HashMap<Arc<str>, (Arc<str>, Rank)>,
-    nodeless: BTreeSet<(SessionId, Arc<str>)>,
+    // The rest follows from the table, and is in no snapshot.
+    by_path: HashMap<Arc<str>, LockKey>,
+    by_node: HashMap<Arc<str>, (LockKey, Rank)>,
+    nodeless: NodelessIndex,
+    tally: Tally,
+}
+
+/// Every waiter that has no node, in two orders.
+#[derive(Default)]
+struct NodelessIndex {
+    by_session: BTreeSet<(SessionId, LockKey)>,
+    by_seen_us: BTreeSet<(u64, SessionId, LockKey)>,
+}
+
+impl NodelessIndex {
+    fn insert(&mut self, session: SessionId, key: LockKey, seen_us: u64) {
+        self.by_session.insert((session, key));
+        self.by_seen_us.insert((seen_us, session, key));
+    }
+
+    fn remove(&mut self, session: SessionId, key: LockKey, seen_us: u64) {
+        self.by_session.remove(&(session, key));
+        self.by_seen_us.remove(&(seen_us, session, key));
+    }
+
+    /// The clock may have been set back, so a time far in the future is idle too.
+    fn idle(&self, now_us: u64) -> impl Iterator<Item = (SessionId, LockKey)> {
+        let is_idle = move |entry: &&(u64, _, _)| now_us.abs_diff(entry.0) > IDLE_WAITER_US;
+        let past =
+            self.by_seen_us.iter().take_while(move |entry| entry.0 < now_us && is_idle(entry));
+        let future = self
+            .by_seen_us
+            .iter()
+            .rev()
+            .take_while(move |entry| entry.0 > now_us && is_idle(entry));
+        past.chain(future).map(|&(_, session, key)| (session, key))
+    }
 }
 
 impl Locks {
-    pub fn iter(&self) -> impl Iterator<Item = &Lock> {
-        self.by_path.values()
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
-    /// Rebuilds what a snapshot leaves out.
-    fn reindex(&mut self) {
-        for (path, lock) in &self.by_path {
-            self.by_node
-                .extend(lock.queue.iter().map(|(&rank, c)| (c.node.clone(), (path.clone(), rank))));
-            self.nodeless.extend(lock.nodeless.keys().map(|&session| (session, path.clone())));
+    /// Every lock has a key below this.
+    pub fn key_limit(&self) -> LockKey {
+        self.table.capacity()
+    }
+
+    pub fn get(&self, key: LockKey) -> Option<&Lock> {
+        self.table.get(key)
+    }
+
+    pub fn find(&self, path: &str) -> Option<&Lock> {
+        self.get(*self.by_path.get(path)?)
+    }
+
+    fn insert(&mut self, lock: Lock) -> LockKey {
+        let key = self.table.vacant_key();
+        self.by_path.insert(lock.path.clone(), key);
+        self.tally.add_group(&lock.group);
+        self.tally.replace_share(key, &lock.group, Share::default(), lock.share());
+        for hold in lock.holds() {
+            self.tally.begin_hold(hold);
         }
+        for (place, party, contender) in lock.parties_from(Place::FIRST) {
+            if let (Place::Queued(rank), Some(contender)) = (place, contender) {
+                self.by_node.insert(contender.node.clone(), (key, rank));
+            } else if let Some(waiter) = lock.nodeless_waiter(party.session) {
+                self.nodeless.insert(party.session, key, waiter.seen_us);
+            }
+        }
+        self.table.insert(lock)
     }
 
     fn party(&mut self, session: SessionId, moment: &Moment) -> Party {
@@ -80,37 +144,41 @@ impl Locks {
     }
 
     fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, moment: &mut Moment) {
-        let path = self
-            .by_path
-            .get(recipe.lock)
-            .map_or_else(|| recipe.lock.into(), |lock| lock.path.clone());
-        let lock = self.by_path.entry(path).or_insert_with_key(|path| {
-            let group = self.groups.of(path, &moment.store.state.settings.lock_groups);
-            Lock::new(path.clone(), recipe.kind, group, recipe.limit)
+        let key = self.by_path.get(recipe.lock).copied().unwrap_or_else(|| {
+            let group = self.groups.of(recipe.lock, &moment.store.state.settings.lock_groups);
+            self.insert(Lock::new(recipe.lock.into(), recipe.kind, group, recipe.limit))
         });
-        if (lock.kind, recipe.kind) == (LockKind::Mutex, LockKind::ReadWrite) {
-            lock.kind = LockKind::ReadWrite;
-        }
         // Gates and leases are numbered under different parents.
         let numbered = matches!(contender.role, Role::Writer | Role::Reader);
         let rank = (if numbered { recipe.sequence } else { 0 }, contender.party.serial);
-        self.by_node.insert(contender.node.clone(), (lock.path.clone(), rank));
+        self.by_node.insert(contender.node.clone(), (key, rank));
         if contender.role == Role::Sole {
-            self.nodeless.remove(&(contender.party.session, lock.path.clone()));
+            self.unindex_nodeless(contender.party.session, key);
         }
-        lock.add(rank, contender, moment.time_us, moment.out);
+        self.update(key, moment.out, |lock, out| {
+            if (lock.kind, recipe.kind) == (LockKind::Mutex, LockKind::ReadWrite) {
+                lock.kind = LockKind::ReadWrite;
+            }
+            lock.add(rank, contender, moment.time_us, out);
+        });
     }
 
     /// Until a Curator semaphore has a `leases` node, its gate looks like a mutex.
     fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut Moment) {
-        let gate = path::join(semaphore.lock, "locks");
-        if self.by_path.get(&*gate).is_some_and(|lock| lock.kind == LockKind::Mutex) {
-            for mut contender in
-                self.by_path.remove(&*gate).into_iter().flat_map(|l| l.queue.into_values())
-            {
-                contender.role = Role::Gate;
-                self.add(semaphore, contender, moment);
-            }
+        let Some(&key) = self.by_path.get(&*path::join(semaphore.lock, "locks")) else { return };
+        if self.get(key).is_none_or(|lock| lock.kind != LockKind::Mutex) {
+            return;
+        }
+        // A mutex has no waiters without a node, and `add` indexes each node anew.
+        let gate = self.table.remove(key);
+        self.by_path.remove(&gate.path);
+        self.tally.replace_share(key, &gate.group, gate.share(), Share::default());
+        for hold in gate.holds() {
+            self.tally.end_hold(hold);
+        }
+        for mut contender in gate.into_contenders() {
+            contender.role = Role::Gate;
+            self.add(semaphore, contender, moment);
         }
     }
 
@@ -121,71 +189,74 @@ impl Locks {
         session_end: Option<HoldEnd>,
         moment: &mut Moment,
     ) {
-        let Some((path, rank)) = self.by_node.remove(node) else { return };
-        self.update(&path, |lock| {
-            let by_owner = lock.queue.get(&rank).is_some_and(|c| c.party.session == moment.session);
+        let Some((key, rank)) = self.by_node.remove(node) else { return };
+        self.update(key, moment.out, |lock, out| {
+            let by_owner = lock.contender(rank).is_some_and(|c| c.party.session == moment.session);
             let end =
                 session_end.unwrap_or(if by_owner { HoldEnd::Released } else { HoldEnd::Broken });
-            lock.remove(rank, end, moment.time_us, moment.out);
+            lock.remove(rank, end, moment.time_us, out);
         });
     }
 
     pub fn handle_acl_changed(&mut self, node: &str, store: &Store) {
-        if let Some((path, rank)) = self.by_node.get(node)
-            && let Some(contender) =
-                self.by_path.get_mut(path).and_then(|lock| lock.queue.get_mut(rank))
+        if let Some(&(key, rank)) = self.by_node.get(node)
+            && let Some(lock) = self.table.get_mut(key)
         {
-            contender.party.identifier = identifier(node, store);
+            lock.set_identifier(rank, identifier(node, store));
         }
     }
 
-    fn update(&mut self, path: &str, change: impl FnOnce(&mut Lock)) {
-        if let Some(lock) = self.by_path.get_mut(path) {
-            change(lock);
-            if lock.is_unused() {
-                self.by_path.remove(path);
-            }
+    fn update<T>(
+        &mut self,
+        key: LockKey,
+        records: &mut Vec<Record>,
+        change: impl FnOnce(&mut Lock, &mut Output) -> T,
+    ) -> Option<T> {
+        let lock = self.table.get_mut(key)?;
+        let before = lock.share();
+        let result = change(lock, &mut Output { records, tally: &mut self.tally });
+        self.tally.replace_share(key, &lock.group, before, lock.share());
+        if lock.is_unused() {
+            self.by_path.remove(&self.table.remove(key).path);
         }
+        Some(result)
     }
 
-    fn contender(&self, node: &str) -> Option<(&Lock, &Contender)> {
-        let (path, rank) = self.by_node.get(node)?;
-        let lock = self.by_path.get(path)?;
-        Some((lock, lock.queue.get(rank)?))
+    fn contender(&self, node: &str) -> Option<(LockKey, &Lock, &Contender)> {
+        let &(key, rank) = self.by_node.get(node)?;
+        let lock = self.get(key)?;
+        Some((key, lock, lock.contender(rank)?))
     }
 
     /// `session` has tried to create a node that exists, or watches it.
     pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
-        let held_by_another =
-            |(_, c): &(&Lock, &Contender)| c.role == Role::Sole && c.party.session != session;
-        let Some((lock, _)) = self.contender(node).filter(held_by_another) else { return };
-        let path = lock.path.clone();
-        let known = lock.nodeless.contains_key(&session);
-        if !known
-            && (self.nodeless.len() >= MAX_NODELESS_WAITERS
+        let Some((key, lock, holder)) = self.contender(node) else { return };
+        if holder.role != Role::Sole || holder.party.session == session {
+            return;
+        }
+        if lock.nodeless_waiter(session).is_none()
+            && (self.nodeless.by_session.len() >= MAX_NODELESS_WAITERS
                 || moment.store.state.sessions.get(session).is_none())
         {
             return;
         }
         let party = self.party(session, moment);
-        self.update(&path, |lock| {
-            lock.nodeless.entry(session).or_insert(NodelessWaiter { party, seen_us: 0 }).seen_us =
-                moment.time_us;
-        });
-        if !known {
-            self.nodeless.insert((session, path));
+        let seen = self.update(key, moment.out, |lock, _| lock.see_nodeless(party, moment.time_us));
+        if let Some(seen_us) = seen.flatten() {
+            self.nodeless.by_seen_us.remove(&(seen_us, session, key));
         }
+        self.nodeless.insert(session, key, moment.time_us);
     }
 
     pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
         self.handle_waiting(node, session, moment);
-        if let Some((path, _)) = self.by_node.get(node).cloned() {
-            self.update(&path, |lock| lock.doubt_downgrades(session));
+        if let Some(&(key, _)) = self.by_node.get(node) {
+            self.update(key, moment.out, |lock, out| lock.doubt_downgrades(session, out));
         }
     }
 
     pub fn heeds_watches_on(&self, node: &str) -> bool {
-        self.contender(node).is_some_and(|(lock, contender)| match contender.state {
+        self.contender(node).is_some_and(|(_, lock, contender)| match contender.state {
             ContenderState::Holding { .. } => {
                 contender.role == Role::Sole || lock.kind == LockKind::ReadWrite
             }
@@ -194,48 +265,54 @@ impl Locks {
     }
 
     pub fn is_news(&self, node: &str, session: SessionId, now_us: u64) -> bool {
-        self.contender(node).is_some_and(|(lock, holder)| {
+        self.contender(node).is_some_and(|(_, lock, holder)| {
             if holder.party.session == session {
-                return holder.role == Role::Writer && lock.downgrading().next().is_some();
+                return holder.role == Role::Writer && lock.has_downgrades();
             }
             let is_stale =
                 |waiter: &NodelessWaiter| now_us.abs_diff(waiter.seen_us) > IDLE_WAITER_US / 2;
-            holder.role == Role::Sole && lock.nodeless.get(&session).is_none_or(is_stale)
+            holder.role == Role::Sole && lock.nodeless_waiter(session).is_none_or(is_stale)
         })
     }
 
-    pub fn idle_waiters(&self, now_us: u64) -> impl Iterator<Item = &(SessionId, Arc<str>)> {
-        self.nodeless.iter().filter(move |(session, path)| {
-            let waiter = self.by_path.get(path).and_then(|lock| lock.nodeless.get(session));
-            waiter.is_none_or(|waiter| now_us.abs_diff(waiter.seen_us) > IDLE_WAITER_US)
-        })
+    pub fn has_idle_waiters(&self, now_us: u64) -> bool {
+        self.nodeless.idle(now_us).next().is_some()
     }
 
     pub fn forget_idle_waiters(&mut self, moment: &mut Moment) {
-        for key in self.idle_waiters(moment.time_us).cloned().collect::<Vec<_>>() {
-            self.forget(&key, None, moment.out);
-        }
+        let idle = self.nodeless.idle(moment.time_us).collect();
+        self.forget(idle, None, moment.out);
     }
 
     pub fn handle_session_ended(&mut self, moment: &mut Moment) {
-        let own = self.nodeless.range((moment.session, Arc::default())..);
-        for key in own.take_while(|key| key.0 == moment.session).cloned().collect::<Vec<_>>() {
-            self.forget(&key, Some(moment.time_us), moment.out);
+        let own = (moment.session, 0)..=(moment.session, LockKey::MAX);
+        let own = self.nodeless.by_session.range(own).copied().collect();
+        self.forget(own, Some(moment.time_us), moment.out);
+    }
+
+    /// Without `ended_us`, each wait ends when its waiter was last seen.
+    fn forget(
+        &mut self,
+        mut waiters: Vec<(SessionId, LockKey)>,
+        ended_us: Option<u64>,
+        records: &mut Vec<Record>,
+    ) {
+        // Every replica must make the records in the same order.
+        waiters.sort_unstable_by_key(|&(session, key)| (session, self.get(key).map(|l| &l.path)));
+        for (session, key) in waiters {
+            self.unindex_nodeless(session, key);
+            self.update(key, records, |lock, out| {
+                if let Some(NodelessWaiter { party, seen_us }) = lock.remove_nodeless(session) {
+                    lock.give_up(party, ended_us.unwrap_or(seen_us), out);
+                }
+            });
         }
     }
 
-    fn forget(
-        &mut self,
-        key: &(SessionId, Arc<str>),
-        ended_us: Option<u64>,
-        out: &mut Vec<Record>,
-    ) {
-        self.nodeless.remove(key);
-        self.update(&key.1, |lock| {
-            if let Some(NodelessWaiter { party, seen_us }) = lock.nodeless.remove(&key.0) {
-                lock.give_up(party, ended_us.unwrap_or(seen_us), out);
-            }
-        });
+    fn unindex_nodeless(&mut self, session: SessionId, key: LockKey) {
+        if let Some(waiter) = self.table.get(key).and_then(|lock| lock.nodeless_waiter(session)) {
+            self.nodeless.remove(session, key, waiter.seen_us);
+        }
     }
 }
 
@@ -254,7 +331,11 @@ impl Convert for Locks {
 
     fn to_format(&self) -> Self::Format {
         Self::Format {
-            by_path: self.by_path.to_format(),
+            by_path: self
+                .table
+                .iter()
+                .map(|(_, lock)| (lock.path.clone(), lock.to_format()))
+                .collect(),
             groups: self.groups.to_format(),
             last_serial: self.last_serial,
         }
@@ -262,12 +343,14 @@ impl Convert for Locks {
 
     fn from_format(format: Self::Format) -> Self {
         let mut locks = Self {
-            by_path: Convert::from_format(format.by_path),
+            table: Slab::with_capacity(format.by_path.len()),
             groups: Groups::from_format(format.groups),
             last_serial: format.last_serial,
             ..Self::default()
         };
-        locks.reindex();
+        for (_, lock) in format.by_path {
+            locks.insert(Lock::from_format(lock));
+        }
         locks
     }
 }

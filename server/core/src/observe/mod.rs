@@ -1,7 +1,6 @@
 //! Turns what commands did into plain records of sessions and locks. Every replica derives the same
 //! records from the same log, and they are in its snapshots, so a failover or a restart loses none.
 
-mod deadlock;
 mod groups;
 mod history;
 mod lock;
@@ -9,18 +8,24 @@ mod locks;
 mod recipes;
 pub mod record;
 pub mod report;
+mod small_set;
+mod tally;
+#[cfg(test)]
+mod tests;
 
 pub use groups::OTHER_GROUP;
 pub use history::History;
+pub use tally::GroupGauges;
 
+use crate::format::{self, Convert};
 use crate::ids::SessionId;
 use crate::store::Store;
 use crate::store::command::Control;
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::node::NodeId;
-use crate::{convert_struct, format};
 use locks::{Locks, Moment};
 use record::{EndedSession, HoldEnd, Record, clip};
+use std::sync::Arc;
 
 /// An ended session's record names this many of its ephemerals and locks.
 const MAX_LISTED_LOSSES: usize = 20;
@@ -29,6 +34,18 @@ const MAX_LISTED_LOSSES: usize = 20;
 pub struct Monitor {
     locks: Locks,
     pub history: History,
+    generation: Generation,
+}
+
+/// Tells a replica's state from the one that a snapshot replaces it with. Positions in the one,
+/// such as a scan keeps, mean nothing in the other.
+#[derive(Clone, Default)]
+pub struct Generation(Arc<()>);
+
+impl PartialEq for Generation {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl Monitor {
@@ -144,8 +161,32 @@ impl Monitor {
     }
 
     pub fn has_idle_waiters(&self, now_us: u64) -> bool {
-        self.locks.idle_waiters(now_us).next().is_some()
+        self.locks.has_idle_waiters(now_us)
+    }
+
+    pub fn generation(&self) -> &Generation {
+        &self.generation
+    }
+
+    /// For each group that has a lock, in no particular order.
+    pub fn lock_gauges(&self, now_us: u64) -> impl Iterator<Item = (&Arc<str>, GroupGauges)> {
+        self.locks.tally().gauges(now_us)
     }
 }
 
-convert_struct!(Monitor as format::monitor::Monitor { locks, history });
+impl Convert for Monitor {
+    type Format = format::monitor::Monitor;
+
+    fn to_format(&self) -> Self::Format {
+        let Self { locks, history, generation: _ } = self;
+        Self::Format { locks: locks.to_format(), history: history.to_format() }
+    }
+
+    fn from_format(format: Self::Format) -> Self {
+        Self {
+            locks: Locks::from_format(format.locks),
+            history: History::from_format(format.history),
+            generation: Generation::default(),
+        }
+    }
+}

@@ -31,6 +31,10 @@ pub(super) enum Library {
     Other,
 }
 
+impl Library {
+    pub const COUNT: usize = Self::Other as usize + 1;
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Recipe<'a> {
     pub lock: &'a str,

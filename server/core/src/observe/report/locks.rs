@@ -1,146 +1,206 @@
-//! Locks, hand-offs and deadlocks.
+//! Locks and hand-offs.
 
-use super::{Listing, Reporter, address_text};
+use super::scan::Least;
+use super::sessions::expires_in_seconds;
+use super::walk::{LockWalk, Status, Visit};
+use super::{Budget, ClusterFacts, Contents, Listing, MAX_LIST_BYTES, Scan, Source, address_text};
 use crate::ids::{MILLISECOND_US, seconds_between};
-use crate::observe::deadlock;
 use crate::observe::lock::{Contender, Lock};
 use crate::observe::recipes::Role;
 use crate::observe::record::{Party, Record};
-use crate::view::{ContenderView, DeadlockStep, DeadlockView, HandoffView, LockKind, LockView};
+use crate::view::{ContenderView, HandoffView, LockKind, LockView};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
+/// Of one lock's holders, and of its waiters.
 const MAX_LISTED_CONTENDERS: usize = 1000;
+/// About what a contender's view takes, besides its node and its identifier.
+const CONTENDER_BYTES: usize = 100;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct GroupGauges {
-    pub held: usize,
-    pub waiters: usize,
-    pub oldest_hold_seconds: f64,
-    /// Elections count here alone: holding one for months is their purpose.
-    pub leaders: usize,
+/// Deadlocked locks come first, then those with most waiters.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ranking {
+    is_deadlocked: Reverse<bool>,
+    waiters: Reverse<usize>,
+    path: Arc<str>,
 }
 
-impl Reporter<'_> {
-    pub fn locks(&self, listing: &Listing) -> Vec<LockView> {
-        let all = || self.monitor.locks.iter();
-        let deadlocks = deadlock::find(all(), self.now_us);
-        let stuck: HashSet<&str> =
-            deadlocks.iter().flat_map(|d| &d.locks).map(|lock| &*lock.path).collect();
-        let matches = |lock: &&Lock| {
-            listing.admits(&lock.path)
-                || lock.queue.values().any(|c| {
-                    listing.admits(&c.party.identifier)
-                        || listing.admits(&c.party.session.to_string())
-                        || listing.admits(&address_text(c.party.address))
-                })
-        };
-        let ranked =
-            all().filter(matches).map(|lock| (stuck.contains(&*lock.path), lock)).collect();
-        let first = listing
-            .first(ranked, |&(stuck, lock)| (!stuck, Reverse(lock.waiter_count()), &lock.path));
-        first.into_iter().map(|(deadlocked, lock)| self.lock(lock, deadlocked)).collect()
+/// Chooses the locks to list, then describes each as it is at one moment.
+pub struct LockScan {
+    listing: Listing,
+    contents: Contents,
+    facts: ClusterFacts,
+    deadlocked: HashSet<Arc<str>>,
+    walk: LockWalk,
+    chosen: Least<Ranking>,
+    /// A lock that was freed and taken again during the walk may have been chosen twice.
+    described: BTreeSet<Arc<str>>,
+    bytes: usize,
+    views: Vec<LockView>,
+}
+
+impl Scan for LockScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        ready!(self.choose(source, budget));
+        while !self.is_cut() {
+            ready!(budget.take_item());
+            let Some(Ranking { is_deadlocked, path, .. }) = self.chosen.pop_first() else { break };
+            if let Some(lock) = source.monitor.locks.find(&path)
+                && self.described.insert(path)
+            {
+                let bytes_before = self.bytes;
+                let view = self.describe(lock, is_deadlocked.0, source);
+                budget.spend_items(view.holders.len() + view.waiters.len());
+                budget.spend_bytes(self.bytes - bytes_before);
+                self.views.push(view);
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl LockScan {
+    pub fn new(
+        listing: Listing,
+        contents: Contents,
+        facts: ClusterFacts,
+        deadlocked: HashSet<Arc<str>>,
+    ) -> Self {
+        Self {
+            chosen: Least::new(listing.limit),
+            listing,
+            contents,
+            facts,
+            deadlocked,
+            walk: LockWalk::default(),
+            described: BTreeSet::new(),
+            bytes: 0,
+            views: Vec::new(),
+        }
     }
 
-    fn lock(&self, lock: &Lock, deadlocked: bool) -> LockView {
-        let mut ahead: HashSet<_> = lock.holders().map(|holder| holder.party.session).collect();
-        let holders = lock.holders().take(MAX_LISTED_CONTENDERS).map(|holder| {
-            self.contender(&holder.party, Some(holder), holder.held_since_us().unwrap_or_default())
-        });
-        let waiters =
-            lock.waiters().take(MAX_LISTED_CONTENDERS).map(|(party, node)| ContenderView {
-                behind_itself: !ahead.insert(party.session) && lock.kind != LockKind::Semaphore,
-                ..self.contender(party, node, party.queued_us)
-            });
-        let mut libraries = lock.queue.values().map(|contender| contender.library);
-        let first_library = libraries.next();
+    pub fn is_cut(&self) -> bool {
+        self.bytes >= MAX_LIST_BYTES
+    }
+
+    pub fn finish(self) -> Vec<LockView> {
+        self.views
+    }
+
+    fn choose(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let listing = &self.listing;
+        self.walk.step(&source.monitor.locks, budget, |lock, visit, budget| {
+            let matches = match visit {
+                Visit::Lock => {
+                    budget.spend_bytes(lock.path.len());
+                    listing.admits(&lock.path)
+                }
+                Visit::Party(_, Status::WaitsWithoutNode) => return ControlFlow::Break(()),
+                Visit::Party(party, _) => {
+                    listing.admits(self.contents.identifier(&party.identifier))
+                        || listing.admits(&party.session.to_string())
+                        || listing.admits(&address_text(party.address))
+                }
+            };
+            if !matches {
+                return ControlFlow::Continue(());
+            }
+            let ranking = Ranking {
+                is_deadlocked: Reverse(self.deadlocked.contains(&lock.path)),
+                waiters: Reverse(lock.waiter_count()),
+                path: lock.path.clone(),
+            };
+            // The path is shared with the lock. Its text counts when it is copied.
+            self.chosen.offer(ranking, 0);
+            ControlFlow::Break(())
+        })
+    }
+
+    fn describe(&mut self, lock: &Lock, deadlocked: bool, source: Source) -> LockView {
+        let mut sessions_ahead = foldhash::HashSet::default();
+        let mut holders = Vec::new();
+        for holder in lock.holders().take(MAX_LISTED_CONTENDERS) {
+            let Some(view) = self.contender(&holder.party, Some(holder), source) else { break };
+            sessions_ahead.insert(holder.party.session);
+            holders.push(view);
+        }
+        let mut waiters = Vec::new();
+        for (party, node) in lock.waiters().take(MAX_LISTED_CONTENDERS) {
+            let Some(mut view) = self.contender(party, node, source) else { break };
+            view.behind_itself =
+                !sessions_ahead.insert(party.session) && lock.kind != LockKind::Semaphore;
+            waiters.push(view);
+        }
+        self.bytes += lock.path.len();
         LockView {
             path: lock.path.to_string(),
             kind: lock.kind,
             group: lock.group.to_string(),
             deadlocked,
-            mixed_clients: libraries.any(|library| Some(library) != first_library),
-            holders: holders.collect(),
-            waiters: waiters.collect(),
+            mixed_clients: lock.has_mixed_libraries(),
+            holders,
+            waiters,
             waiter_count: lock.waiter_count(),
         }
     }
 
-    fn contender(&self, party: &Party, node: Option<&Contender>, since_us: u64) -> ContenderView {
-        let session = self.store.state.sessions.get(party.session);
-        ContenderView {
+    /// `None` once the list is cut.
+    fn contender(
+        &mut self,
+        party: &Party,
+        node: Option<&Contender>,
+        source: Source,
+    ) -> Option<ContenderView> {
+        if self.is_cut() {
+            return None;
+        }
+        let session = source.store.state.sessions.get(party.session);
+        let since_us = node.and_then(|node| node.state.held_since_us()).unwrap_or(party.queued_us);
+        let view = ContenderView {
             session: party.session.to_string(),
             address: address_text(session.and_then(|session| session.address).or(party.address)),
-            identifier: party.identifier.to_string(),
-            seconds: seconds_between(since_us, self.now_us),
+            identifier: self.contents.identifier(&party.identifier).to_owned(),
+            seconds: seconds_between(since_us, source.now_us),
             token: party.token.0,
-            node: node.map(|contender| contender.node.to_string()).unwrap_or_default(),
+            node: node.map(|contender| String::from(&*contender.node)).unwrap_or_default(),
             shared: node.is_some_and(|contender| contender.role == Role::Reader),
             connected: session.is_some_and(|session| session.disconnected_us.is_none()),
             expires_in_seconds: session
-                .and_then(|session| self.expires_in_seconds(party.session, session)),
+                .and_then(|session| expires_in_seconds(party.session, session, &self.facts)),
             behind_itself: false,
-        }
-    }
-
-    pub fn handoffs(&self, listing: &Listing) -> Vec<HandoffView> {
-        let views = self.monitor.history.holds().filter_map(|record| {
-            let Record::HoldEnded { attempt, granted_us, ended_us, end } = record else {
-                return None;
-            };
-            Some(HandoffView {
-                path: attempt.lock.to_string(),
-                kind: attempt.kind,
-                session: attempt.party.session.to_string(),
-                address: address_text(attempt.party.address),
-                identifier: attempt.party.identifier.to_string(),
-                token: attempt.party.token.0,
-                granted_ms: granted_us / MILLISECOND_US,
-                ended_ms: ended_us / MILLISECOND_US,
-                wait_seconds: seconds_between(attempt.party.queued_us, *granted_us),
-                hold_seconds: seconds_between(*granted_us, *ended_us),
-                end_reason: end.name().to_owned(),
-            })
-        });
-        let matches = |view: &HandoffView| {
-            [&view.path, &view.session, &view.address, &view.identifier]
-                .iter()
-                .any(|t| listing.admits(t))
         };
-        views.filter(matches).take(listing.limit).collect()
+        self.bytes += CONTENDER_BYTES + view.node.len() + view.identifier.len();
+        Some(view)
     }
+}
 
-    pub fn deadlocks(&self) -> Vec<DeadlockView> {
-        let view = |found: deadlock::Deadlock| {
-            let holders = found.cycle.iter().cycle().skip(1);
-            let steps =
-                found.cycle.iter().zip(holders).map(|((waiter, lock), (holder, _))| DeadlockStep {
-                    session: waiter.session.to_string(),
-                    address: address_text(waiter.address),
-                    waits_for: lock.path.to_string(),
-                    held_by: holder.session.to_string(),
-                    seconds: seconds_between(waiter.queued_us, self.now_us),
-                });
-            DeadlockView { cycle: steps.collect() }
+/// `holds` is a copy of `History::holds`.
+pub fn handoffs(holds: &[Arc<Record>], listing: &Listing, contents: Contents) -> Vec<HandoffView> {
+    let views = holds.iter().filter_map(|record| {
+        let Record::HoldEnded { attempt, granted_us, ended_us, end } = &**record else {
+            return None;
         };
-        deadlock::find(self.monitor.locks.iter(), self.now_us).into_iter().map(view).collect()
-    }
-
-    pub fn lock_gauges(&self) -> BTreeMap<Arc<str>, GroupGauges> {
-        let mut groups = BTreeMap::<_, GroupGauges>::new();
-        for lock in self.monitor.locks.iter() {
-            let gauges = groups.entry(lock.group.clone()).or_default();
-            let oldest_us = lock.holders().filter_map(Contender::held_since_us).min();
-            if lock.kind == LockKind::Election {
-                gauges.leaders += usize::from(oldest_us.is_some());
-                continue;
-            }
-            gauges.held += usize::from(oldest_us.is_some());
-            gauges.waiters += lock.waiter_count();
-            let seconds = seconds_between(oldest_us.unwrap_or(self.now_us), self.now_us);
-            gauges.oldest_hold_seconds = gauges.oldest_hold_seconds.max(seconds);
-        }
-        groups
-    }
+        Some(HandoffView {
+            path: attempt.lock.to_string(),
+            kind: attempt.kind,
+            session: attempt.party.session.to_string(),
+            address: address_text(attempt.party.address),
+            identifier: contents.identifier(&attempt.party.identifier).to_owned(),
+            token: attempt.party.token.0,
+            granted_ms: granted_us / MILLISECOND_US,
+            ended_ms: ended_us / MILLISECOND_US,
+            wait_seconds: seconds_between(attempt.party.queued_us, *granted_us),
+            hold_seconds: seconds_between(*granted_us, *ended_us),
+            end_reason: end.name().to_owned(),
+        })
+    });
+    let matches = |view: &HandoffView| {
+        [&view.path, &view.session, &view.address, &view.identifier]
+            .iter()
+            .any(|text| listing.admits(text))
+    };
+    views.filter(matches).take(listing.limit).collect()
 }

@@ -1,65 +1,91 @@
 //! Answers the on-call questions from one replica's state.
+//!
+//! Invariant: whatever grows with locks, znodes or watches is read by a `Scan`, a few hundred items
+//! at a time, so that the replica serves in between. Sessions and connections are in tables that
+//! cannot be read in parts; a scan copies a few words for each in one pass, and no more.
 
+mod deadlocks;
 mod locks;
 mod nodes;
+mod scan;
 mod sessions;
+mod walk;
 mod watches;
 
-pub use locks::GroupGauges;
-pub use sessions::{identities, is_near_expiry};
-pub use watches::{local_watches, merge_watches, watched_by};
+pub use deadlocks::{Deadlocks, WaitScan};
+pub use locks::{LockScan, handoffs};
+pub use nodes::{EphemeralScan, NodeScan, busiest_sequences};
+pub use scan::{Budget, MAX_LIST_BYTES, Scan, Source};
+pub use sessions::{SessionDetailScan, SessionScan, ended_sessions, identities, is_near_expiry};
+pub use watches::{WatchScan, WatchedByScan, are_paths_cut, merge_watches};
 
-use super::Monitor;
 use crate::ids::SessionId;
-use crate::store::Store;
 use crate::{convert_struct, format};
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::net::SocketAddr;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
     pub filter: String,
     pub limit: usize,
 }
 
 impl Listing {
+    /// The most items that anyone may ask for.
+    pub const MAX_LIMIT: usize = 100_000;
+
     fn admits(&self, text: &str) -> bool {
-        text.contains(&self.filter)
+        self.filter.is_empty() || text.contains(&self.filter)
     }
 
     /// Sorts only as much as the limit needs.
-    fn first<T, K: Ord>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    fn first<T>(&self, mut items: Vec<T>, order: impl Fn(&T, &T) -> std::cmp::Ordering) -> Vec<T> {
         if items.len() > self.limit {
-            items.select_nth_unstable_by_key(self.limit, &key);
+            items.select_nth_unstable_by(self.limit, &order);
             items.truncate(self.limit);
         }
-        items.sort_unstable_by_key(key);
+        items.sort_unstable_by(order);
         items
     }
 }
 
-/// What is not replicated: only the leader knows silences, and only a connection's server knows
-/// its watches.
-#[derive(Clone, Debug, Default)]
-pub struct SessionFacts {
-    pub silent_us: HashMap<SessionId, u64>,
-    pub watches: HashMap<SessionId, usize>,
-    pub lost_watches: HashMap<SessionId, usize>,
+/// Whether the asker may see what world-readable znodes hold: their data and their children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contents {
+    Shown,
+    Withheld,
 }
 
-impl SessionFacts {
-    pub fn merge(&mut self, other: Self) {
-        self.silent_us.extend(other.silent_us);
-        self.watches.extend(other.watches);
-        self.lost_watches.extend(other.lost_watches);
+impl Contents {
+    /// An identifier is the start of a znode's data. Filters see this too, or they would reveal it.
+    fn identifier(self, identifier: &str) -> &str {
+        if self == Self::Shown { identifier } else { "" }
     }
 }
 
-pub struct Reporter<'a> {
-    pub store: &'a Store,
-    pub monitor: &'a Monitor,
-    pub facts: &'a SessionFacts,
-    pub now_us: u64,
+/// What one server knows and does not replicate: only the leader knows silences, and only a
+/// connection's server knows its watches.
+#[derive(Clone, Debug, Default)]
+pub struct SessionFacts {
+    pub silent_us: Vec<(SessionId, u64)>,
+    pub watches: Vec<(SessionId, usize)>,
+    pub lost_watches: Vec<(SessionId, usize)>,
+}
+
+/// The `SessionFacts` of all servers.
+#[derive(Default)]
+pub struct ClusterFacts {
+    silent_us: HashMap<SessionId, u64>,
+    watches: HashMap<SessionId, usize>,
+    lost_watches: HashMap<SessionId, usize>,
+}
+
+impl ClusterFacts {
+    pub fn add(&mut self, facts: SessionFacts) {
+        self.silent_us.extend(facts.silent_us);
+        self.watches.extend(facts.watches);
+        self.lost_watches.extend(facts.lost_watches);
+    }
 }
 
 pub fn address_text(address: Option<SocketAddr>) -> String {

@@ -1,59 +1,142 @@
 //! The tree, as far as anyone may read it.
 
-use super::{Listing, Reporter};
+use super::scan::Least;
+use super::{Budget, Contents, Listing, Scan, Source};
+use crate::ids::SessionId;
 use crate::store::acl::Permission;
-use crate::store::node::Lifetime;
+use crate::store::node::{Lifetime, NodeId};
+use crate::store::tree::Tree;
 use crate::view::{NodeView, SequenceView};
+use std::cmp::Reverse;
+use std::task::{Poll, ready};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;
+const MAX_LISTED_SEQUENCES: usize = 20;
 
-impl Reporter<'_> {
-    pub fn node(&self, path: &str, listing: &Listing) -> Option<NodeView> {
-        let tree = &self.store.tree;
-        let id = tree.find(path)?;
-        let (node, lifetime) = (&tree[id], tree[id].details().lifetime);
-        let readable = tree.acls[node.acl].permits(Permission::Read, &[]);
-        let data = node.content.data().filter(|_| readable);
-        let names =
-            node.children().iter().filter(|_| readable).map(|&child| tree[child].content.name());
-        let names =
-            names.filter_map(|name| str::from_utf8(name).ok()).filter(|name| listing.admits(name));
-        let kind = match lifetime {
-            Lifetime::Persistent => "persistent",
-            Lifetime::Ephemeral(_) => "ephemeral",
-            Lifetime::Container => "container",
-            Lifetime::Ttl { .. } => "ttl",
+/// One znode as it was when the scan began, and its children.
+pub struct NodeScan {
+    path: String,
+    listing: Listing,
+    contents: Contents,
+    view: Option<NodeView>,
+    /// The children below this position are still to be read. A delete moves the last child into
+    /// the gap, so only a scan that goes downwards misses none. A child that a failed multi
+    /// deletes and puts back counts as one that came during the scan.
+    unread: usize,
+    children: Least<String>,
+}
+
+impl Scan for NodeScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let tree = &source.store.tree;
+        let Some(id) = tree.find(&self.path) else {
+            self.view = None;
+            return Poll::Ready(());
         };
-        Some(NodeView {
-            path: tree.path(id),
-            readable,
-            data: data.map(|data| {
-                String::from_utf8_lossy(&data[..data.len().min(MAX_SHOWN_BYTES)]).into()
-            }),
-            data_length: node.content.data_length(),
-            kind: kind.to_owned(),
-            owner: lifetime.owner().map(|session| session.to_string()),
-            version: node.version,
-            czxid: node.czxid.0,
-            mzxid: node.mzxid.0,
-            created_ms: node.ctime_ms,
-            modified_ms: node.mtime_ms,
-            child_count: node.children().len(),
-            children: listing
-                .first(names.collect(), |name| *name)
-                .into_iter()
-                .map(Into::into)
-                .collect(),
-        })
+        let is_readable = self.contents == Contents::Shown
+            && tree.acls[tree[id].acl].permits(Permission::Read, &[]);
+        // It starts again if the znode has been made anew, or closed to readers.
+        let is_same =
+            |view: &NodeView| view.czxid == tree[id].czxid.0 && view.readable == is_readable;
+        if !self.view.as_ref().is_some_and(is_same) {
+            self.view = Some(describe(tree, id, is_readable, self.contents));
+            self.unread = if is_readable { usize::MAX } else { 0 };
+            self.children = Least::new(self.listing.limit);
+        }
+        let children = tree[id].children();
+        self.unread = self.unread.min(children.len());
+        for &child in children[..self.unread].iter().rev() {
+            ready!(budget.take_item());
+            self.unread -= 1;
+            let name = tree[child].content.name();
+            budget.spend_bytes(name.len());
+            if let Ok(name) = str::from_utf8(name)
+                && self.listing.admits(name)
+            {
+                self.children.offer(name.to_owned(), name.len());
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl NodeScan {
+    pub fn new(path: String, listing: Listing, contents: Contents) -> Self {
+        Self { children: Least::new(listing.limit), path, listing, contents, view: None, unread: 0 }
     }
 
-    /// The parents that have used the most sequence numbers, most first.
-    pub fn busiest_sequences(&self) -> Vec<SequenceView> {
-        let tree = &self.store.tree;
-        let used =
-            tree.busy_parents().map(|id| (tree[id].details().children_created, id)).collect();
-        let first =
-            Listing { filter: String::new(), limit: 20 }.first(used, |&(used, _)| u32::MAX - used);
-        first.into_iter().map(|(used, id)| SequenceView { path: tree.path(id), used }).collect()
+    pub fn is_cut(&self) -> bool {
+        self.children.is_cut()
     }
+
+    /// `None` if there is no such znode.
+    pub fn finish(self) -> Option<NodeView> {
+        Some(NodeView { children: self.children.into_sorted().collect(), ..self.view? })
+    }
+}
+
+fn describe(tree: &Tree, id: NodeId, readable: bool, contents: Contents) -> NodeView {
+    let node = &tree[id];
+    let lifetime = node.details().lifetime;
+    let data = node.content.data().filter(|_| readable);
+    let kind = match lifetime {
+        Lifetime::Persistent => "persistent",
+        Lifetime::Ephemeral(_) => "ephemeral",
+        Lifetime::Container => "container",
+        Lifetime::Ttl { .. } => "ttl",
+    };
+    NodeView {
+        path: tree.path(id),
+        readable,
+        needs_token: contents == Contents::Withheld,
+        data: data
+            .map(|data| String::from_utf8_lossy(&data[..data.len().min(MAX_SHOWN_BYTES)]).into()),
+        data_length: node.content.data_length(),
+        kind: kind.to_owned(),
+        owner: lifetime.owner().map(|session| session.to_string()),
+        version: node.version,
+        czxid: node.czxid.0,
+        mzxid: node.mzxid.0,
+        created_ms: node.ctime_ms,
+        modified_ms: node.mtime_ms,
+        child_count: node.children().len(),
+        children: Vec::new(),
+    }
+}
+
+/// Spells out the paths of a session's ephemerals, in no particular order.
+pub struct EphemeralScan {
+    session: SessionId,
+    unread: Vec<NodeId>,
+}
+
+impl EphemeralScan {
+    /// Copies the ids of up to `limit` of them. The set that has them cannot be read in parts.
+    pub fn new(tree: &Tree, session: SessionId, limit: usize) -> Self {
+        Self { session, unread: tree.ephemerals_of(session).take(limit).collect() }
+    }
+
+    /// `None` after the last.
+    pub fn next_path(&mut self, tree: &Tree, budget: &mut Budget) -> Poll<Option<String>> {
+        loop {
+            ready!(budget.take_item());
+            let Some(id) = self.unread.pop() else { return Poll::Ready(None) };
+            // The znode may have been deleted since, and its id given to another.
+            if tree[id].details().lifetime.owner() == Some(self.session) {
+                let path = tree.path(id);
+                budget.spend_bytes(path.len());
+                return Poll::Ready(Some(path));
+            }
+        }
+    }
+}
+
+/// The parents that have used the most sequence numbers, most first. Only a parent that has had a
+/// million children is looked at, so there are few.
+pub fn busiest_sequences(tree: &Tree) -> Vec<SequenceView> {
+    let mut parents: Vec<_> =
+        tree.busy_parents().map(|id| (tree[id].details().children_created, id)).collect();
+    parents.sort_unstable_by_key(|&(used, _)| Reverse(used));
+    parents.truncate(MAX_LISTED_SEQUENCES);
+    parents.into_iter().map(|(used, id)| SequenceView { path: tree.path(id), used }).collect()
 }

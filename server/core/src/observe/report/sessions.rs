@@ -1,14 +1,16 @@
 //! Live and ended sessions.
 
-use super::{Listing, Reporter, address_text};
+use super::scan::Least;
+use super::walk::{LockWalk, Status, Visit};
+use super::{Budget, ClusterFacts, EphemeralScan, Listing, Scan, Source, address_text};
 use crate::ids::{MILLISECOND_US, SessionId, seconds_between};
-use crate::observe::lock::Lock;
 use crate::observe::record::{EndedSession, Record};
 use crate::store::acl::Scheme;
 use crate::store::session::Session;
 use crate::view::{SessionDetail, SessionView};
-use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::task::{Poll, ready};
 
 /// A healthy client is heard every third of its timeout, and the slowest every half.
 pub fn is_near_expiry(session: &Session, silent_us: u64) -> bool {
@@ -27,139 +29,238 @@ pub fn identities(session: &Session) -> Vec<String> {
         .collect()
 }
 
-impl Reporter<'_> {
-    pub(super) fn expires_in_seconds(&self, id: SessionId, session: &Session) -> Option<f64> {
-        self.facts
-            .silent_us
-            .get(&id)
-            .map(|&silent_us| seconds_between(silent_us, timeout_us(session)))
-    }
+pub(super) fn expires_in_seconds(
+    id: SessionId,
+    session: &Session,
+    facts: &ClusterFacts,
+) -> Option<f64> {
+    facts.silent_us.get(&id).map(|&silent_us| seconds_between(silent_us, timeout_us(session)))
+}
 
-    fn locks_held(&self) -> HashMap<SessionId, usize> {
-        let mut held = HashMap::new();
-        for holder in self.monitor.locks.iter().flat_map(Lock::holders) {
-            *held.entry(holder.party.session).or_default() += 1;
+/// Sessions nearest to expiry come first, then the oldest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ranking {
+    /// `u64::MAX` for a session that is not at risk.
+    left_us: u64,
+    opened_us: u64,
+    id: SessionId,
+}
+
+/// Chooses the live sessions to list, then describes each.
+pub struct SessionScan {
+    listing: Listing,
+    facts: ClusterFacts,
+    unread: Option<Vec<SessionId>>,
+    chosen: Least<Ranking>,
+    is_cut: bool,
+    views: Vec<SessionView>,
+}
+
+impl Scan for SessionScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        ready!(self.choose(source, budget));
+        self.is_cut |= self.chosen.is_cut();
+        loop {
+            ready!(budget.take_item());
+            let Some(Ranking { id, .. }) = self.chosen.pop_first() else { return Poll::Ready(()) };
+            if let Some(session) = source.store.state.sessions.get(id) {
+                self.views.push(live_view(id, session, source, &self.facts));
+            }
         }
-        held
+    }
+}
+
+impl SessionScan {
+    pub fn new(listing: Listing, facts: ClusterFacts) -> Self {
+        let chosen = Least::new(listing.limit);
+        Self { listing, facts, unread: None, chosen, is_cut: false, views: Vec::new() }
     }
 
-    /// Those nearest to expiry first, then the oldest.
-    pub fn sessions(&self, listing: &Listing) -> Vec<SessionView> {
-        let matches = |(id, session): &(SessionId, &Session)| {
-            listing.filter.is_empty()
-                || admits(listing, *id, &address_text(session.address), &identities(session))
-        };
-        let urgency = |&(id, session): &(SessionId, &Session)| {
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    pub fn finish(self) -> Vec<SessionView> {
+        self.views
+    }
+
+    fn choose(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let sessions = &source.store.state.sessions;
+        let unread = self.unread.get_or_insert_with(|| sessions.iter().map(|(id, _)| id).collect());
+        while let Some(&id) = unread.last() {
+            ready!(budget.take_item());
+            unread.pop();
+            let Some(session) = sessions.get(id) else { continue };
+            let identities = identities(session);
+            let bytes = identities.iter().map(String::len).sum();
+            budget.spend_bytes(bytes);
+            if !self.listing.filter.is_empty()
+                && !admits(&self.listing, id, &address_text(session.address), &identities)
+            {
+                continue;
+            }
             let silent_us = self.facts.silent_us.get(&id).copied().unwrap_or_default();
             let at_risk = is_near_expiry(session, silent_us) || session.disconnected_us.is_some();
-            (
-                if at_risk { timeout_us(session).saturating_sub(silent_us) } else { u64::MAX },
-                session.opened_us,
-                id,
-            )
-        };
-        let held = self.locks_held();
-        let first =
-            listing.first(self.store.state.sessions.iter().filter(matches).collect(), urgency);
-        let view =
-            |(id, session)| self.live(id, session, held.get(&id).copied().unwrap_or_default());
-        first.into_iter().map(view).collect()
-    }
-
-    fn live(&self, id: SessionId, session: &Session, locks_held: usize) -> SessionView {
-        let silent_us = self.facts.silent_us.get(&id).copied();
-        SessionView {
-            id: id.to_string(),
-            address: address_text(session.address),
-            server: session.attachment.server,
-            identities: identities(session),
-            opened_ms: session.opened_us / MILLISECOND_US,
-            timeout_seconds: seconds_between(0, timeout_us(session)),
-            connected: session.disconnected_us.is_none(),
-            disconnected_ms: session.disconnected_us.map(|time_us| time_us / MILLISECOND_US),
-            silent_seconds: silent_us.map(|silent_us| seconds_between(0, silent_us)),
-            expires_in_seconds: self.expires_in_seconds(id, session),
-            near_expiry: silent_us.is_some_and(|silent_us| is_near_expiry(session, silent_us)),
-            reconnects: session.reconnects,
-            ephemerals: self.store.tree.ephemeral_count_of(id),
-            watches: self.facts.watches.get(&id).copied().unwrap_or_default(),
-            locks_held,
-            ended_ms: None,
-            end_reason: None,
+            let left_us =
+                if at_risk { timeout_us(session).saturating_sub(silent_us) } else { u64::MAX };
+            self.chosen.offer(Ranking { left_us, opened_us: session.opened_us, id }, bytes);
         }
+        Poll::Ready(())
     }
+}
 
-    fn history(&self) -> impl Iterator<Item = &EndedSession> {
-        self.monitor.history.sessions().filter_map(|record| match record {
-            Record::SessionEnded(ended) => Some(&**ended),
-            _ => None,
-        })
-    }
+/// One session, with all but `watched`, which only the connection's server knows.
+pub struct SessionDetailScan {
+    id: SessionId,
+    limit: usize,
+    facts: ClusterFacts,
+    detail: Option<SessionDetail>,
+    ephemerals: Option<EphemeralScan>,
+    walk: LockWalk,
+    ephemeral_paths: Least<String>,
+    held: Least<Arc<str>>,
+    awaited: Least<Arc<str>>,
+}
 
-    /// Newest first.
-    pub fn ended_sessions(&self, listing: &Listing) -> Vec<SessionView> {
-        let matches = |ended: &&EndedSession| {
-            listing.admits(ended.reason.name())
-                || admits(listing, ended.id, &address_text(ended.address), &ended.identities)
-        };
-        let first = listing
-            .first(self.history().filter(matches).collect(), |ended| Reverse(ended.ended_us));
-        first.into_iter().map(|ended| self.ended(ended)).collect()
-    }
-
-    fn ended(&self, ended: &EndedSession) -> SessionView {
-        SessionView {
-            id: ended.id.to_string(),
-            address: address_text(ended.address),
-            server: ended.server,
-            identities: ended.identities.clone(),
-            opened_ms: ended.opened_us / MILLISECOND_US,
-            timeout_seconds: f64::from(ended.timeout_ms) / 1000.0,
-            disconnected_ms: ended.disconnected_us.map(|time_us| time_us / MILLISECOND_US),
-            silent_seconds: ended.silent_us.map(|silent_us| seconds_between(0, silent_us)),
-            reconnects: ended.reconnects,
-            ephemerals: ended.ephemeral_count,
-            watches: self.facts.lost_watches.get(&ended.id).copied().unwrap_or_default(),
-            locks_held: ended.lock_count,
-            ended_ms: Some(ended.ended_us / MILLISECOND_US),
-            end_reason: Some(ended.reason.name().to_owned()),
-            ..SessionView::default()
-        }
-    }
-
-    /// All but `watched`, which only the connection's server knows.
-    pub fn session(&self, id: SessionId, listing: &Listing) -> Option<SessionDetail> {
-        let Some(session) = self.store.state.sessions.get(id) else {
-            let ended = self.history().find(|ended| ended.id == id)?;
-            return Some(SessionDetail {
-                session: self.ended(ended),
+impl Scan for SessionDetailScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let Some(session) = source.store.state.sessions.get(self.id) else {
+            let mut history = source.monitor.history.sessions().filter_map(as_ended_session);
+            self.detail = history.find(|ended| ended.id == self.id).map(|ended| SessionDetail {
+                session: ended_view(ended, &self.facts),
                 ephemeral_paths: ended.ephemerals.iter().map(ToString::to_string).collect(),
                 held_locks: ended.locks.iter().map(ToString::to_string).collect(),
                 ..SessionDetail::default()
             });
+            return Poll::Ready(());
         };
-        let sorted = |mut paths: Vec<String>| {
-            paths.sort_unstable();
-            paths
-        };
-        let locks_where = |test: &dyn Fn(&Lock) -> bool| {
-            let found = self.monitor.locks.iter().filter(|lock| test(lock));
-            sorted(found.take(listing.limit).map(|lock| lock.path.to_string()).collect())
-        };
-        let tree = &self.store.tree;
-        Some(SessionDetail {
-            session: self.live(id, session, self.locks_held().remove(&id).unwrap_or_default()),
-            ephemeral_paths: sorted(
-                tree.ephemerals_of(id).take(listing.limit).map(|n| tree.path(n)).collect(),
-            ),
-            held_locks: locks_where(&|lock| {
-                lock.holders().any(|holder| holder.party.session == id)
-            }),
-            awaited_locks: locks_where(&|lock| {
-                lock.waiters().any(|(waiter, _)| waiter.session == id)
-            }),
-            watched: Vec::new(),
+        let tree = &source.store.tree;
+        self.detail.get_or_insert_with(|| SessionDetail {
+            session: live_view(self.id, session, source, &self.facts),
+            ..SessionDetail::default()
+        });
+        let ephemerals =
+            self.ephemerals.get_or_insert_with(|| EphemeralScan::new(tree, self.id, self.limit));
+        while let Some(path) = ready!(ephemerals.next_path(tree, budget)) {
+            let bytes = path.len();
+            self.ephemeral_paths.offer(path, bytes);
+        }
+        self.walk.step(&source.monitor.locks, budget, |lock, visit, budget| {
+            if let Visit::Party(party, status) = visit
+                && party.session == self.id
+            {
+                let list = match status {
+                    Status::Holds { .. } => &mut self.held,
+                    Status::Waits | Status::WaitsWithoutNode => &mut self.awaited,
+                    Status::Hidden => return ControlFlow::Continue(()),
+                };
+                budget.spend_bytes(lock.path.len());
+                list.offer(lock.path.clone(), lock.path.len());
+            }
+            ControlFlow::Continue(())
         })
+    }
+}
+
+impl SessionDetailScan {
+    pub fn new(id: SessionId, limit: usize, facts: ClusterFacts) -> Self {
+        Self {
+            id,
+            limit,
+            facts,
+            detail: None,
+            ephemerals: None,
+            walk: LockWalk::default(),
+            ephemeral_paths: Least::new(limit),
+            held: Least::new(limit),
+            awaited: Least::new(limit),
+        }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.ephemeral_paths.is_cut() || self.held.is_cut() || self.awaited.is_cut()
+    }
+
+    /// `None` if the session is neither live nor recently ended.
+    pub fn finish(self) -> Option<SessionDetail> {
+        let mut detail = self.detail?;
+        if detail.session.ended_ms.is_none() {
+            detail.ephemeral_paths = self.ephemeral_paths.into_sorted().collect();
+            detail.held_locks = self.held.into_sorted().map(|path| path.to_string()).collect();
+            detail.awaited_locks =
+                self.awaited.into_sorted().map(|path| path.to_string()).collect();
+        }
+        Some(detail)
+    }
+}
+
+/// Newest first. `history` is a copy of `History::sessions`.
+pub fn ended_sessions(
+    history: &[Arc<Record>],
+    listing: &Listing,
+    facts: &ClusterFacts,
+) -> Vec<SessionView> {
+    let matches = |ended: &&EndedSession| {
+        listing.admits(ended.reason.name())
+            || admits(listing, ended.id, &address_text(ended.address), &ended.identities)
+    };
+    let matching = history.iter().filter_map(as_ended_session).filter(matches).collect();
+    let first = listing.first(matching, |a, b| b.ended_us.cmp(&a.ended_us));
+    first.into_iter().map(|ended| ended_view(ended, facts)).collect()
+}
+
+fn as_ended_session(record: &Arc<Record>) -> Option<&EndedSession> {
+    match &**record {
+        Record::SessionEnded(ended) => Some(ended),
+        _ => None,
+    }
+}
+
+fn live_view(
+    id: SessionId,
+    session: &Session,
+    source: Source,
+    facts: &ClusterFacts,
+) -> SessionView {
+    let silent_us = facts.silent_us.get(&id).copied();
+    SessionView {
+        id: id.to_string(),
+        address: address_text(session.address),
+        server: session.attachment.server,
+        identities: identities(session),
+        opened_ms: session.opened_us / MILLISECOND_US,
+        timeout_seconds: seconds_between(0, timeout_us(session)),
+        connected: session.disconnected_us.is_none(),
+        disconnected_ms: session.disconnected_us.map(|time_us| time_us / MILLISECOND_US),
+        silent_seconds: silent_us.map(|silent_us| seconds_between(0, silent_us)),
+        expires_in_seconds: expires_in_seconds(id, session, facts),
+        near_expiry: silent_us.is_some_and(|silent_us| is_near_expiry(session, silent_us)),
+        reconnects: session.reconnects,
+        ephemerals: source.store.tree.ephemeral_count_of(id),
+        watches: facts.watches.get(&id).copied().unwrap_or_default(),
+        locks_held: source.monitor.locks.tally().holds_of(id),
+        ended_ms: None,
+        end_reason: None,
+    }
+}
+
+fn ended_view(ended: &EndedSession, facts: &ClusterFacts) -> SessionView {
+    SessionView {
+        id: ended.id.to_string(),
+        address: address_text(ended.address),
+        server: ended.server,
+        identities: ended.identities.clone(),
+        opened_ms: ended.opened_us / MILLISECOND_US,
+        timeout_seconds: f64::from(ended.timeout_ms) / 1000.0,
+        disconnected_ms: ended.disconnected_us.map(|time_us| time_us / MILLISECOND_US),
+        silent_seconds: ended.silent_us.map(|silent_us| seconds_between(0, silent_us)),
+        reconnects: ended.reconnects,
+        ephemerals: ended.ephemeral_count,
+        watches: facts.lost_watches.get(&ended.id).copied().unwrap_or_default(),
+        locks_held: ended.lock_count,
+        ended_ms: Some(ended.ended_us / MILLISECOND_US),
+        end_reason: Some(ended.reason.name().to_owned()),
+        ..SessionView::default()
     }
 }
 

@@ -1,54 +1,180 @@
 //! Who watches what. Each server reports its own connections, and the reports are added up.
 
-use super::Listing;
-use crate::clients::Clients;
+use super::scan::Least;
+use super::{Budget, Listing, MAX_LIST_BYTES, Scan, Source};
 use crate::clients::watches::Counts;
 use crate::ids::SessionId;
 use crate::view::{WatchCounts, WatchedPath, WatchesView, WatchingSession};
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
-fn top_paths<'a>(
-    paths: impl Iterator<Item = (&'a Arc<str>, Counts)>,
-    listing: &Listing,
-) -> Vec<WatchedPath> {
-    let matching = paths.filter(|(path, _)| listing.admits(path)).collect();
-    let first = listing.first(matching, |&(path, counts)| (Reverse(counts.total()), path));
-    let view = |(path, counts): (&Arc<str>, Counts)| WatchedPath {
-        path: path.to_string(),
-        total: counts.total(),
-        kinds: counts.into(),
-    };
-    first.into_iter().map(view).collect()
+/// Up to this many watches of one connection are read in one step. More are found by going through
+/// all watched paths, because a connection's own table cannot be read in parts.
+const FEW_WATCHES: usize = 1024;
+
+/// The paths with most watches come first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ranking {
+    total: Reverse<usize>,
+    path: Arc<str>,
+    counts: [u32; 4],
 }
 
-/// The counts of firings are left for the caller, who keeps the metrics.
-pub fn local_watches(clients: &Clients, listing: &Listing) -> WatchesView {
-    let watching =
-        clients.iter().map(|(slot, connection)| (connection, clients.watches.counts_of(slot)));
-    let sessions = watching.filter(|(_, counts)| counts.total() > 0).map(|(connection, counts)| {
-        WatchingSession {
-            session: connection.session.to_string(),
-            address: connection.address.to_string(),
-            total: counts.total(),
-            kinds: counts.into(),
+struct TopPaths {
+    listing: Listing,
+    chosen: Least<Ranking>,
+}
+
+impl TopPaths {
+    fn new(listing: Listing) -> Self {
+        Self { chosen: Least::new(listing.limit), listing }
+    }
+
+    fn offer(&mut self, path: &Arc<str>, counts: Counts, budget: &mut Budget) {
+        budget.spend_bytes(path.len());
+        if self.listing.admits(path) {
+            let ranking =
+                Ranking { total: Reverse(counts.total()), path: path.clone(), counts: counts.0 };
+            self.chosen.offer(ranking, path.len());
         }
-    });
-    let sessions =
-        sessions.filter(|view| listing.admits(&view.session) || listing.admits(&view.address));
-    WatchesView {
-        total: clients.watches.counts().total(),
-        kinds: clients.watches.counts().into(),
-        top_sessions: listing.first(sessions.collect(), |view| Reverse(view.total)),
-        top_paths: top_paths(clients.watches.paths(), listing),
-        ..WatchesView::default()
+    }
+
+    fn finish(self) -> Vec<WatchedPath> {
+        let view = |ranking: Ranking| WatchedPath {
+            path: ranking.path.to_string(),
+            total: ranking.total.0,
+            kinds: Counts(ranking.counts).into(),
+        };
+        self.chosen.into_sorted().map(view).collect()
     }
 }
 
-pub fn watched_by(clients: &Clients, session: SessionId, listing: &Listing) -> Vec<WatchedPath> {
-    let own = clients.iter().filter(|(_, connection)| connection.session == session);
-    top_paths(own.flat_map(|(slot, _)| clients.watches.paths_of(slot)), listing)
+/// Whether a server's list of paths was cut for its size.
+pub fn are_paths_cut(paths: &[WatchedPath]) -> bool {
+    paths.iter().map(|watched| watched.path.len()).sum::<usize>() >= MAX_LIST_BYTES
+}
+
+/// The watches of this server.
+pub struct WatchScan {
+    counts: Counts,
+    watching: Option<Vec<(SessionId, SocketAddr, Counts)>>,
+    next_key: usize,
+    paths: TopPaths,
+}
+
+impl Scan for WatchScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let watches = &source.clients.watches;
+        if self.watching.is_none() {
+            let all = source
+                .clients
+                .iter()
+                .map(|(slot, c)| (c.session, c.address, watches.counts_of(slot)));
+            self.watching = Some(all.filter(|(_, _, counts)| counts.total() > 0).collect());
+            self.counts = watches.counts();
+        }
+        for key in self.next_key..watches.path_key_limit() {
+            ready!(budget.take_item());
+            self.next_key += 1;
+            if let Some((_, path, counts)) = watches.paths_in(key..key + 1).next() {
+                self.paths.offer(path, counts, budget);
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl WatchScan {
+    pub fn new(listing: Listing) -> Self {
+        Self {
+            counts: Counts::default(),
+            watching: None,
+            next_key: 0,
+            paths: TopPaths::new(listing),
+        }
+    }
+
+    /// The counts of firings are left for the caller, who keeps the metrics.
+    pub fn finish(self) -> WatchesView {
+        let listing = &self.paths.listing;
+        let watching = self.watching.into_iter().flatten();
+        let sessions = watching.map(|(session, address, counts)| WatchingSession {
+            session: session.to_string(),
+            address: address.to_string(),
+            total: counts.total(),
+            kinds: counts.into(),
+        });
+        let sessions =
+            sessions.filter(|view| listing.admits(&view.session) || listing.admits(&view.address));
+        WatchesView {
+            total: self.counts.total(),
+            kinds: self.counts.into(),
+            top_sessions: listing.first(sessions.collect(), |a, b| b.total.cmp(&a.total)),
+            top_paths: self.paths.finish(),
+            ..WatchesView::default()
+        }
+    }
+}
+
+/// What one session watches through this server.
+pub struct WatchedByScan {
+    session: SessionId,
+    /// The slots of its connections that are still to be read. The last is being read.
+    slots: Option<Vec<u32>>,
+    next_key: usize,
+    paths: TopPaths,
+}
+
+impl Scan for WatchedByScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let watches = &source.clients.watches;
+        let slots = self.slots.get_or_insert_with(|| {
+            let own = source.clients.iter().filter(|(_, c)| c.session == self.session);
+            own.map(|(slot, _)| slot).collect()
+        });
+        while let Some(&slot) = slots.last() {
+            ready!(budget.take_item());
+            let count = watches.counts_of(slot).total();
+            // A slot that has watches is in use, but perhaps by another session by now.
+            if count == 0 || source.clients.at(slot).session != self.session {
+                slots.pop();
+                self.next_key = 0;
+                continue;
+            }
+            if count <= FEW_WATCHES && self.next_key == 0 {
+                budget.spend_items(count);
+                for (path, counts) in watches.paths_of(slot) {
+                    self.paths.offer(path, counts, budget);
+                }
+            } else {
+                for key in self.next_key..watches.path_key_limit() {
+                    ready!(budget.take_item());
+                    self.next_key += 1;
+                    if let Some((_, path, _)) = watches.paths_in(key..key + 1).next()
+                        && let Some(counts) = watches.watches_of_on(slot, key)
+                    {
+                        self.paths.offer(path, counts, budget);
+                    }
+                }
+            }
+            slots.pop();
+            self.next_key = 0;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl WatchedByScan {
+    pub fn new(session: SessionId, listing: Listing) -> Self {
+        Self { session, slots: None, next_key: 0, paths: TopPaths::new(listing) }
+    }
+
+    pub fn finish(self) -> Vec<WatchedPath> {
+        self.paths.finish()
+    }
 }
 
 pub fn merge_watches(views: Vec<WatchesView>, listing: &Listing) -> WatchesView {
@@ -70,9 +196,9 @@ pub fn merge_watches(views: Vec<WatchesView>, listing: &Listing) -> WatchesView 
         }
     }
     all.top_sessions =
-        listing.first(all.top_sessions, |view| (Reverse(view.total), view.session.clone()));
+        listing.first(all.top_sessions, |a, b| (b.total, &a.session).cmp(&(a.total, &b.session)));
     all.top_paths = listing
-        .first(paths.into_values().collect(), |view| (Reverse(view.total), view.path.clone()));
+        .first(paths.into_values().collect(), |a, b| (b.total, &a.path).cmp(&(a.total, &b.path)));
     all
 }
 

@@ -1,0 +1,207 @@
+//! Finds sessions that wait for each other. They are only suspects: threads share a session, and
+//! one that waits may not be the one that holds.
+//!
+//! A scan copies who waits for whom, and the search runs on that copy. It counts only holds and
+//! waits that began before the scan did. Those all existed at one moment, so a long scan cannot
+//! put a cycle together from different times.
+
+use super::walk::{LockWalk, Status, Visit};
+use super::{Budget, Scan, Source, address_text};
+use crate::ids::{SECOND_US, SessionId, seconds_between};
+use crate::view::{DeadlockStep, DeadlockView, LockKind};
+use petgraph::graphmap::DiGraphMap;
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::task::Poll;
+
+/// Busy multi-threaded clients form short-lived cycles all the time.
+const MIN_AGE_US: u64 = SECOND_US / 2;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Vertex {
+    Session(SessionId),
+    Lock(usize),
+}
+
+/// An edge from a session to a lock carries the wait. One from a lock to its holder has none.
+type Graph<'a> = DiGraphMap<Vertex, Option<&'a Wait>>;
+
+struct Wait {
+    session: SessionId,
+    address: Option<SocketAddr>,
+    queued_us: u64,
+}
+
+struct ContendedLock {
+    path: Arc<str>,
+    kind: LockKind,
+    /// Each with the time of its grant.
+    holders: Vec<(SessionId, u64)>,
+    waits: Vec<Wait>,
+}
+
+#[derive(Default)]
+pub struct Deadlocks {
+    pub views: Vec<DeadlockView>,
+    /// Every lock caught in one, on its cycle or on another through the same sessions.
+    pub locks: HashSet<Arc<str>>,
+}
+
+pub struct WaitScan {
+    walk: LockWalk,
+    began_us: Option<u64>,
+    contended: Vec<ContendedLock>,
+}
+
+impl Default for WaitScan {
+    fn default() -> Self {
+        Self { walk: LockWalk::over_contended(), began_us: None, contended: Vec::new() }
+    }
+}
+
+fn is_old(since_us: u64, now_us: u64) -> bool {
+    now_us.saturating_sub(since_us) >= MIN_AGE_US
+}
+
+impl Scan for WaitScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let began_us = *self.began_us.get_or_insert(source.now_us);
+        let locks = &source.monitor.locks;
+        let contended = &mut self.contended;
+        let progress = self.walk.step(locks, budget, |lock, visit, _| {
+            match (visit, contended.last_mut()) {
+                (Visit::Lock, _) => {
+                    contended.pop_if(|lock| lock.waits.is_empty());
+                    contended.push(ContendedLock {
+                        path: lock.path.clone(),
+                        kind: lock.kind,
+                        holders: Vec::new(),
+                        waits: Vec::new(),
+                    });
+                }
+                (Visit::Party(party, Status::Holds { since_us }), Some(copy)) => {
+                    copy.holders.push((party.session, since_us));
+                }
+                // Nobody waits for a session that holds nothing, so it is on no cycle.
+                (Visit::Party(party, Status::Waits | Status::WaitsWithoutNode), Some(copy))
+                    if is_old(party.queued_us, began_us)
+                        && locks.tally().holds_of(party.session) > 0 =>
+                {
+                    copy.waits.push(Wait {
+                        session: party.session,
+                        address: party.address,
+                        queued_us: party.queued_us,
+                    });
+                }
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        });
+        if progress.is_ready() {
+            contended.pop_if(|lock| lock.waits.is_empty());
+        }
+        progress
+    }
+}
+
+impl WaitScan {
+    /// Whether there is no deadlock for certain, with no search.
+    pub fn is_empty(&self) -> bool {
+        self.contended.is_empty()
+    }
+
+    /// Takes time in proportion to the waits, so it is not for the serving thread.
+    pub fn find_deadlocks(mut self) -> Deadlocks {
+        self.contended.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        let now_us = self.began_us.unwrap_or_default();
+        let graph = self.graph(now_us);
+        let mut deadlocks = Deadlocks::default();
+        // A knot of two is a session that waits for itself.
+        for knot in petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|knot| knot.len() > 2) {
+            let knot = BTreeSet::from_iter(knot);
+            let locks = || knot.iter().filter_map(|&vertex| self.lock(vertex));
+            // A semaphore frees up when any one holder lets go, so none may be outside the knot.
+            let is_stuck = |lock: &ContendedLock| {
+                lock.kind != LockKind::Semaphore
+                    || lock.holders.iter().all(|&(id, _)| knot.contains(&Vertex::Session(id)))
+            };
+            if locks().all(is_stuck)
+                && let Some(view) = self.view(&graph, &knot, now_us)
+            {
+                deadlocks.views.push(view);
+                deadlocks.locks.extend(locks().map(|lock| lock.path.clone()));
+            }
+        }
+        deadlocks
+    }
+
+    fn graph(&self, now_us: u64) -> Graph<'_> {
+        let mut graph = Graph::new();
+        for (number, lock) in self.contended.iter().enumerate() {
+            for &(holder, since_us) in &lock.holders {
+                if is_old(since_us, now_us) {
+                    graph.add_edge(Vertex::Lock(number), Vertex::Session(holder), None);
+                }
+            }
+            for wait in &lock.waits {
+                graph.add_edge(Vertex::Session(wait.session), Vertex::Lock(number), Some(wait));
+            }
+        }
+        graph
+    }
+
+    fn lock(&self, vertex: Vertex) -> Option<&ContendedLock> {
+        match vertex {
+            Vertex::Lock(number) => self.contended.get(number),
+            Vertex::Session(_) => None,
+        }
+    }
+
+    fn view(&self, graph: &Graph, knot: &BTreeSet<Vertex>, now_us: u64) -> Option<DeadlockView> {
+        let mut waits = Vec::new();
+        for (session, lock) in cycle(graph, knot)? {
+            waits.push(((*graph.edge_weight(session, lock)?)?, self.lock(lock)?));
+        }
+        let holders = waits.iter().cycle().skip(1);
+        let steps = waits.iter().zip(holders).map(|((wait, lock), (holder, _))| DeadlockStep {
+            session: wait.session.to_string(),
+            address: address_text(wait.address),
+            waits_for: lock.path.to_string(),
+            held_by: holder.session.to_string(),
+            seconds: seconds_between(wait.queued_us, now_us),
+        });
+        Some(DeadlockView { cycle: steps.collect() })
+    }
+}
+
+/// A shortest cycle from the knot's first session through another, as (session, lock) steps.
+fn cycle(graph: &Graph, knot: &BTreeSet<Vertex>) -> Option<Vec<(Vertex, Vertex)>> {
+    let start = *knot.first()?;
+    let mut reached_by = HashMap::new();
+    let mut searched_locks = HashSet::new();
+    let mut frontier = VecDeque::from([start]);
+    while let Some(session) = frontier.pop_front().filter(|_| !reached_by.contains_key(&start)) {
+        for lock in graph.neighbors(session).filter(|lock| knot.contains(lock)) {
+            // One look at a lock's holders finds them all, except that `start` skips itself.
+            if session != start && !searched_locks.insert(lock) {
+                continue;
+            }
+            for holder in
+                graph.neighbors(lock).filter(|holder| *holder != session && knot.contains(holder))
+            {
+                reached_by.entry(holder).or_insert_with(|| {
+                    frontier.push_back(holder);
+                    (session, lock)
+                });
+            }
+        }
+    }
+    let mut steps = vec![*reached_by.get(&start)?];
+    while let Some(&(session, _)) = steps.last().filter(|step| step.0 != start) {
+        steps.push(*reached_by.get(&session)?);
+    }
+    steps.reverse();
+    Some(steps)
+}
