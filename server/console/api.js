@@ -6,6 +6,9 @@ const NOTICEABLE_SKEW_MS = 3000;
 
 let skewMs = 0;
 
+/** What the answers since the last `clear` have lacked, as sentences. */
+export const gaps = new Set();
+
 /** The server's time, in which hand-offs and sessions are stamped. */
 export const now = () => Date.now() + skewMs;
 
@@ -21,6 +24,10 @@ export async function get(route, parameters = {}) {
   });
   if (response.status === 404) return null;
   if (!response.ok) throw new Error(`The server says: ${await response.text()}`);
+  const partial = response.headers.get("paddock-partial");
+  if (partial) gaps.add(`This page is incomplete: ${partial}.`);
+  const withheld = response.headers.get("paddock-withheld");
+  if (withheld) gaps.add(`Data, children and lock identifiers are withheld: ${withheld}.`);
   const skew = Date.parse(response.headers.get("date")) - Date.now();
   skewMs = Math.abs(skew) > NOTICEABLE_SKEW_MS ? skew : 0;
   return response.json();

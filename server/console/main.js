@@ -1,5 +1,6 @@
 // Draws the page that the URL names, and keeps it current.
 
+import { gaps } from "./api.js";
 import { h, patch } from "./dom.js";
 import { lock, locks } from "./pages/locks.js";
 import { overview } from "./pages/overview.js";
@@ -28,6 +29,7 @@ const PAGES = new Map([
 const [main, box, live, failure, theme] = ["main", "#search", "#live", "#failure", "#theme"].map(
   (selector) => document.querySelector(selector),
 );
+const notice = document.querySelector("#notice");
 const page = () => PAGES.get(current().page) ?? PAGES.get("overview");
 
 let paused = false;
@@ -38,11 +40,14 @@ let drawnHash;
 async function refresh() {
   clearTimeout(timer);
   const [turn, began, hash] = [++latest, performance.now(), location.hash];
+  gaps.clear();
   const [drawn] = await Promise.allSettled([page().draw(current().parameters)]);
   if (turn !== latest) return;
   // After a failure the old figures stay, dimmed, unless they belong to another page.
   if (drawn.value || hash !== drawnHash) patch(main, h("main", {}, drawn.value));
   drawnHash = hash;
+  notice.hidden = gaps.size === 0;
+  notice.textContent = [...gaps].sort().join(" ");
   failure.hidden = !drawn.reason;
   failure.textContent = drawn.reason ? `${drawn.reason.message} Trying again.` : "";
   showState();

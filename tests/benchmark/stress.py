@@ -1,19 +1,23 @@
-"""Paddock against itself: during a snapshot, overloaded, and at ten times the size."""
+"""Paddock against itself: during a snapshot, overloaded, watched, and at ten times the size."""
 
 import array
 import contextlib
+import multiprocessing
 import resource
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from benchmark.stand import Bench, Report
-from harness import Paddock
+from harness import Paddock, Server, http
+from harness.wire import EPHEMERAL, Connection, create, exists, multi
 
 POLL_SECONDS = 0.01
 LONGEST_STALL_MS = 250
 # Caches make a larger size somewhat dearer; anything quadratic would be ten times as dear.
 LINEAR = 2
+POLLERS = 50
+LONGEST_WAIT_WHILE_POLLED_MS = 50
 
 
 def _snapshot_windows(directory: Path, load: Future[Report]) -> list[tuple[float, float]]:
@@ -73,6 +77,77 @@ def overload(bench: Bench) -> None:
     table.bound("Sessions expired", after("paddock_sessions_ended_total", reason="expired"), 0)
     changes = "paddock_leader_changes_total"
     table.bound("Leader changes", after(changes) - before(changes), 0)
+
+
+def _fill_for_pollers(owner: Connection) -> None:
+    owner.all_ok([create("/locks"), create("/wide")])
+    for parent, count, flags in [("/locks", 100_000, EPHEMERAL), ("/wide", 500_000, 0)]:
+        for first in range(0, count, 500):
+            nodes = [create(f"{parent}/{n}", flags=flags) for n in range(first, first + 500)]
+            owner.ok(multi(*nodes))
+    for first in range(0, 1_000_000, 500):
+        owner.send(*(exists(f"/wide/{n}", watch=True) for n in range(first, first + 500)))
+        for _ in range(500):
+            owner.receive()
+
+
+def _poll(server: Server, question: str) -> None:
+    if question.startswith("/"):
+        answer = http(server.url + question)
+        assert answer.status == 200, answer.text
+    else:
+        assert server.word(question, timeout=30)
+
+
+def _poll_together(server: Server, question: str) -> None:
+    with ThreadPoolExecutor(POLLERS) as pool:
+        list(pool.map(_poll, [server] * POLLERS, [question] * POLLERS))
+
+
+def _slowest_read_ms_while_polled(server: Server, question: str) -> float:
+    """The pollers have a process of their own, or the reader would also wait for Python."""
+    fork = multiprocessing.get_context("fork")
+    polling = fork.Process(target=_poll_together, args=[server, question])
+    slowest = 0.0
+    with Connection(server.port) as reader:
+        reader.handshake()
+        polling.start()
+        while polling.is_alive():
+            began = time.monotonic()
+            reader.ok(exists("/"))
+            slowest = max(slowest, time.monotonic() - began)
+            time.sleep(POLL_SECONDS / 10)
+    if polling.exitcode:
+        raise SystemExit(f"a poller of {question} got no answer")
+    return slowest * 1000
+
+
+def pollers(bench: Bench) -> None:
+    title = f"{POLLERS} pollers; 100,000 locks, 500,000 children, 1M watches"
+    bench.table.heading(title, "", "Paddock")
+    with bench.stand(Paddock, 3, spans=False) as stand:
+        leader = stand.cluster.leader()
+        owner = stand.rig.session(leader)
+        _fill_for_pollers(owner)
+        before = stand.cluster.metrics()
+        for question in [
+            "/metrics",
+            "/api/cluster",
+            "/api/locks?limit=100000",
+            "/api/locks?filter=nothing",
+            "/api/sessions",
+            f"/api/sessions/{owner.session:#x}",
+            "/api/watches",
+            "/api/tree?path=/wide",
+            "wchp",
+            "dump",
+        ]:
+            slowest_ms = _slowest_read_ms_while_polled(leader, question)
+            row = f"Slowest read, ms: {question[:32]}"
+            bench.table.bound(row, slowest_ms, LONGEST_WAIT_WHILE_POLLED_MS)
+            owner.ok(exists("/"))
+        changes = "paddock_leader_changes_total"
+        bench.table.bound("Leader changes", stand.cluster.metrics()(changes) - before(changes), 0)
 
 
 def scale(bench: Bench) -> None:

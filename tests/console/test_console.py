@@ -103,6 +103,17 @@ def test_the_tree_withholds_what_not_everyone_may_read(rig, server, page):
     expect(page.locator("main")).to_contain_text("No such znode")
 
 
+def test_a_server_that_requires_authentication_says_why_it_withholds(server, page):
+    server.settings |= {"enforce.auth.enabled": "true", "enforce.auth.schemes": "digest"}
+    server.restart()
+    page.goto("/#/tree")
+    expect(card(page, "Children")).to_contain_text("requires clients to authenticate")
+    page.goto("/#/locks")
+    expect(page.locator("#notice")).to_contain_text("lock identifiers are withheld")
+    page.goto("/#/watches")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
 def open_session(server):
     """Leaves a session with no connection, so that thousands cost the test no sockets."""
     request = struct.pack(">iqiqi16s", 0, 0, 600_000, 0, 16, bytes(16))

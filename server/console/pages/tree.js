@@ -6,7 +6,11 @@ import { bytes, dateAndTime, number, zxid } from "../format.js";
 import { badge, card, empty, facts, more, pathLink, sessionLink } from "../parts/basics.js";
 
 const SHOWN_BYTES = 64 * 1024;
-const WITHHELD = "Its ACL does not let everyone read it.";
+const CLOSED_BY_ACL = "Its ACL does not let everyone read it.";
+const NEEDS_TOKEN =
+  "This server requires clients to authenticate. Read it with paddock get or paddock ls.";
+
+const withheld = (node) => empty(node.needs_token ? NEEDS_TOKEN : CLOSED_BY_ACL);
 
 export async function tree({ path = "/", q, limit = 200 }) {
   const node = await get("tree", { path, filter: q, limit });
@@ -38,7 +42,7 @@ function crumbs(path) {
 }
 
 function children(node) {
-  if (!node.readable) return empty(WITHHELD);
+  if (!node.readable) return withheld(node);
   if (!node.children.length) return empty(node.child_count ? "No child matches." : "None.");
   const parent = node.path.replace(/\/$/, "");
   const item = (name) => h("li", {}, pathLink("tree", `${parent}/${name}`, name));
@@ -46,7 +50,7 @@ function children(node) {
 }
 
 function data(node) {
-  if (!node.readable) return empty(WITHHELD);
+  if (!node.readable) return withheld(node);
   if (!node.data) return empty("Empty.");
   const cut = node.data_length > SHOWN_BYTES && empty("The first 64 KiB; paddock get prints all.");
   return [h("pre", {}, node.data), cut];

@@ -1,103 +1,90 @@
-//! The routes that only read. Any server answers for the whole cluster.
+//! The routes that only read: which view a request asks for, and when its turn comes.
+//!
+//! Invariant: a scrape or a look at the cluster never waits behind a list, nor a short list
+//! behind a long one.
 
-use super::{Refusal, Reply, Routes, json, parameter};
-use crate::peers::{Answer, Query};
+use super::document::Document;
+use super::views::{View, Views};
+use super::{Refusal, Reply, Routes, parameter};
+use crate::status::{COMMANDS, Coalescer};
 use paddock_core::ids::SessionId;
-use paddock_core::observe::report::{Listing, Reporter, SessionFacts, merge_watches};
+use paddock_core::observe::report::Listing;
 use paddock_telemetry::http::Request;
 
 const DEFAULT_LIMIT: usize = 1000;
-const MAX_LIMIT: usize = 100_000;
+const LISTS_AT_ONCE: usize = 4;
+/// A list with a higher limit is long. It may take a hundred megabytes and a core while it is made.
+const MAX_SHORT_LIMIT: usize = 10_000;
+const LONG_LISTS_AT_ONCE: usize = 1;
+/// All that there are: the commands, the metrics and the cluster.
+const SUMMARIES_AT_ONCE: usize = COMMANDS.len() + 2;
+
+#[derive(Clone)]
+pub(super) struct Reader {
+    views: Views,
+    summaries: Coalescer<View, Result<Document, Refusal>>,
+    lists: Coalescer<View, Result<Document, Refusal>>,
+    long_lists: Coalescer<View, Result<Document, Refusal>>,
+}
+
+impl Reader {
+    pub fn new(routes: &Routes) -> Self {
+        Self {
+            views: Views { handle: routes.handle.clone(), peers: routes.peers.clone() },
+            summaries: Coalescer::new(SUMMARIES_AT_ONCE),
+            lists: Coalescer::new(LISTS_AT_ONCE),
+            long_lists: Coalescer::new(LONG_LISTS_AT_ONCE),
+        }
+    }
+
+    pub async fn read(&self, view: View) -> Reply {
+        let queue = match &view {
+            View::Metrics | View::Command(_) | View::Cluster => &self.summaries,
+            View::Locks { listing, .. }
+            | View::Tree { listing, .. }
+            | View::Sessions(listing)
+            | View::Session(_, listing)
+            | View::Watches(listing)
+                if listing.limit > MAX_SHORT_LIMIT =>
+            {
+                &self.long_lists
+            }
+            _ => &self.lists,
+        };
+        let views = self.views.clone();
+        let document = queue.ask(view, move |view| views.clone().make(view)).await??;
+        Ok(document.into_response())
+    }
+}
+
+/// `route` is what follows `/api/`.
+pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result<View, Refusal> {
+    let listing = listing(request)?;
+    let is_ended = parameter(request, "ended").is_some_and(|ended| ended != "false");
+    Ok(match *route {
+        ["cluster"] => View::Cluster,
+        ["locks"] => View::Locks { listing, has_token },
+        ["handoffs"] => View::Handoffs { listing, has_token },
+        ["deadlocks"] => View::Deadlocks,
+        ["sessions"] if is_ended => View::EndedSessions(listing),
+        ["sessions"] => View::Sessions(listing),
+        ["sessions", id] => View::Session(session_id(id)?, listing),
+        ["watches"] => View::Watches(listing),
+        ["tree"] => {
+            let path = parameter(request, "path").unwrap_or_else(|| "/".into());
+            View::Tree { path, listing, has_token }
+        }
+        _ => return Err(Refusal::missing("there is no such route")),
+    })
+}
 
 fn listing(request: &Request) -> Result<Listing, Refusal> {
     let limit = parameter(request, "limit").map_or(Ok(DEFAULT_LIMIT), |limit| limit.parse());
-    let limit = limit.map_err(|_| Refusal::bad("limit must be a whole number"))?.min(MAX_LIMIT);
-    Ok(Listing { filter: parameter(request, "filter").unwrap_or_default(), limit })
+    let limit = limit.map_err(|_| Refusal::bad("limit must be a whole number"))?;
+    let filter = parameter(request, "filter").unwrap_or_default();
+    Ok(Listing { filter, limit: limit.min(Listing::MAX_LIMIT) })
 }
 
 pub(super) fn session_id(text: &str) -> Result<SessionId, Refusal> {
     SessionId::parse(text).ok_or_else(|| Refusal::bad("a session's id is 0x and hex digits"))
-}
-
-impl Routes {
-    pub(super) async fn report(&self, route: &[&str], request: &Request) -> Reply {
-        let (listing, none) = (listing(request)?, SessionFacts::default());
-        match *route {
-            ["cluster"] => self.cluster().await,
-            ["locks"] => json(&self.read(self.facts().await?, move |r| r.locks(&listing)).await?),
-            ["handoffs"] => json(&self.read(none, move |r| r.handoffs(&listing)).await?),
-            ["deadlocks"] => json(&self.read(none, |r| r.deadlocks()).await?),
-            ["sessions"] => {
-                let ended = parameter(request, "ended").is_some_and(|ended| ended != "false");
-                let list = move |r: Reporter| match ended {
-                    true => r.ended_sessions(&listing),
-                    false => r.sessions(&listing),
-                };
-                json(&self.read(self.facts().await?, list).await?)
-            }
-            ["sessions", id] => self.session(session_id(id)?, listing).await,
-            ["watches"] => self.watches(listing).await,
-            ["tree"] => {
-                let path = parameter(request, "path").unwrap_or_else(|| "/".into());
-                let missing = Refusal::missing(format!("there is no znode {path:?}"));
-                json(&self.read(none, move |r| r.node(&path, &listing)).await?.ok_or(missing)?)
-            }
-            _ => Err(Refusal::missing("there is no such route")),
-        }
-    }
-
-    async fn read<T: Send + 'static>(
-        &self,
-        facts: SessionFacts,
-        view: impl FnOnce(Reporter) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let read = self.handle.ask(move |driver| {
-            driver.replica.is_serving().then(|| view(driver.replica.reporter(&facts)))
-        });
-        read.await?.ok_or_else(Refusal::not_serving)
-    }
-
-    async fn facts(&self) -> Result<SessionFacts, Refusal> {
-        let mut all = SessionFacts::default();
-        for (_, report) in self.peers.ask_all(Query::SessionFacts).await? {
-            if let Answer::SessionFacts(facts) = report {
-                all.merge(facts);
-            }
-        }
-        Ok(all)
-    }
-
-    async fn cluster(&self) -> Reply {
-        let reports = self.peers.ask_all(Query::Status).await?;
-        let mut cluster = self.handle.ask(|driver| driver.status().cluster()).await?;
-        for (id, report) in reports {
-            let member = cluster.members.iter_mut().find(|member| member.id == id);
-            if let (Some(member), Answer::Status { role, status }) = (member, report) {
-                (member.role, member.status) = (role, Some(status));
-            }
-        }
-        json(&cluster)
-    }
-
-    async fn session(&self, id: SessionId, listing: Listing) -> Reply {
-        let query = Query::WatchedBy(id, listing.clone());
-        let found = self.read(self.facts().await?, move |r| r.session(id, &listing)).await?;
-        let mut detail =
-            found.ok_or_else(|| Refusal::missing(format!("no live or recent session is {id}")))?;
-        for (_, report) in self.peers.ask_all(query).await? {
-            if let Answer::WatchedBy(paths) = report {
-                detail.watched.extend(paths);
-            }
-        }
-        json(&detail)
-    }
-
-    async fn watches(&self, listing: Listing) -> Reply {
-        let reports = self.peers.ask_all(Query::Watches(listing.clone())).await?;
-        let views = reports.into_iter().filter_map(|(_, report)| match report {
-            Answer::Watches(view) => Some(view),
-            _ => None,
-        });
-        json(&merge_watches(views.collect(), &listing))
-    }
 }

@@ -3,18 +3,24 @@
 mod admin;
 mod api;
 mod console;
+mod document;
 pub mod token;
+mod views;
 
 use crate::driver::Handle;
 use crate::instance::Instance;
 use crate::peers::Peers;
 use crate::status::COMMANDS;
+use api::Reader;
 use hyper::Method;
+use hyper::header::AUTHORIZATION;
 use paddock_telemetry::http::{self, Request, Response, StatusCode, text};
 use serde::Serialize;
 use serde_json::json;
 use std::sync::Arc;
+use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use views::View;
 
 #[derive(Clone)]
 pub struct Routes {
@@ -25,6 +31,7 @@ pub struct Routes {
 }
 
 /// Sent as one line of text.
+#[derive(Clone)]
 struct Refusal(StatusCode, String);
 
 type Reply = Result<Response, Refusal>;
@@ -62,9 +69,11 @@ fn parameter(request: &Request, name: &str) -> Option<String> {
 impl Routes {
     pub async fn serve(self, listener: TcpListener) {
         let tls = self.instance.http_tls.as_ref().map(|tls| tls.accepting.clone().into());
+        let reader = Reader::new(&self);
         let handler = move |request| {
             let routes = self.clone();
-            async move { settle(routes.answer(request).await) }
+            let reader = reader.clone();
+            async move { settle(routes.answer(request, &reader).await) }
         };
         match tls {
             Some(tls) => http::serve_tls(listener, tls, handler).await,
@@ -73,11 +82,12 @@ impl Routes {
     }
 
     pub async fn serve_metrics(self, listener: TcpListener) {
+        let reader = Reader::new(&self);
         let handler = move |request: Request| {
-            let routes = self.clone();
+            let reader = reader.clone();
             async move {
                 settle(match request.uri().path() {
-                    "/metrics" => routes.metrics().await,
+                    "/metrics" => reader.read(View::Metrics).await,
                     _ => Err(Refusal::missing("this port serves only /metrics")),
                 })
             }
@@ -85,7 +95,7 @@ impl Routes {
         http::serve(listener, handler).await;
     }
 
-    async fn answer(&self, request: Request) -> Reply {
+    async fn answer(&self, request: Request, reader: &Reader) -> Reply {
         let path = request.uri().path().to_owned();
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -93,12 +103,19 @@ impl Routes {
             ["api", ref route @ ..] if !reads || route == ["backup"] => {
                 self.administer(route, request).await
             }
-            ["api", ref route @ ..] => self.report(route, &request).await,
+            ["api", ref route @ ..] => {
+                reader.read(api::view(route, &request, self.has_token(&request))?).await
+            }
             ["healthz"] => Ok(self.handle.ask(|_| text(StatusCode::OK, "ok")).await?),
             ["readyz"] => self.readiness().await,
-            ["metrics"] => self.metrics().await,
+            ["metrics"] => reader.read(View::Metrics).await,
             ["commands"] => json(&COMMANDS.iter().map(|command| command.0).collect::<Vec<_>>()),
-            ["commands", name] => self.command(name.to_owned()).await,
+            ["commands", name] => match COMMANDS.iter().find(|c| [c.0, c.1].contains(&name)) {
+                Some(command) => reader.read(View::Command(command.0)).await,
+                None => {
+                    json(&json!({ "command": name, "error": format!("Unknown command: {name}") }))
+                }
+            },
             _ => console::answer(&path).ok_or_else(|| Refusal::missing("there is no such page")),
         }
     }
@@ -114,15 +131,10 @@ impl Routes {
         }
     }
 
-    async fn metrics(&self) -> Reply {
-        let registry = self.handle.ask(|d| d.metrics.refresh(&d.replica, &d.instance)).await?;
-        Ok(http::metrics(&registry))
-    }
-
-    async fn command(&self, name: String) -> Reply {
-        let unknown = json!({ "command": name, "error": format!("Unknown command: {name}") });
-        let answer = self.handle.ask(move |driver| driver.status().answer_command(&name)).await?;
-        json(&answer.unwrap_or(unknown))
+    fn has_token(&self, request: &Request) -> bool {
+        let shown = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+        let shown = shown.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
+        shown.ct_eq(self.token.as_bytes()).into()
     }
 }
 

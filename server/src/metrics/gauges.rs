@@ -4,7 +4,7 @@ use super::registry::Registry;
 use crate::instance::Instance;
 use paddock_core::clients::watches::WatchKind;
 use paddock_core::format::ClusterVersion;
-use paddock_core::observe::report::SessionFacts;
+use paddock_core::observe::report::busiest_sequences;
 use paddock_core::replica::Replica;
 use paddock_core::store::node::NodeId;
 use paddock_tls::Credentials;
@@ -24,11 +24,8 @@ const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
     ("data_bytes", "Data in all znodes.", |r, _| {
         r.store().tree[NodeId::ROOT].subtree_bytes() as f64
     }),
-    ("lock_deadlocks", "Suspected deadlocks.", |r, _| {
-        r.reporter(&SessionFacts::default()).deadlocks().len() as f64
-    }),
     ("sequence_used_ratio", "The most that any parent has used of its sequence.", |r, _| {
-        let busiest = r.reporter(&SessionFacts::default()).busiest_sequences();
+        let busiest = busiest_sequences(&r.store().tree);
         busiest.first().map_or(0.0, |parent| f64::from(parent.used) / f64::from(i32::MAX))
     }),
 ];
@@ -66,6 +63,7 @@ pub struct Gauges {
     cluster: Vec<(Gauge, Reading)>,
     server: Vec<(Gauge, Reading)>,
     watches: [Gauge; 4],
+    deadlocks: Gauge,
 }
 
 impl Gauges {
@@ -76,10 +74,12 @@ impl Gauges {
             cluster: OF_THE_CLUSTER.iter().map(declare).collect(),
             server: OF_THIS_SERVER.iter().map(declare).collect(),
             watches: WatchKind::ALL.map(|kind| watches.with_label_values(&[kind.name()])),
+            deadlocks: registry.gauge("lock_deadlocks", "Suspected deadlocks."),
         }
     }
 
-    pub fn refresh(&self, replica: &Replica, instance: &Instance) {
+    pub fn refresh(&self, replica: &Replica, instance: &Instance, deadlocks: usize) {
+        self.deadlocks.set(if replica.is_leading() { deadlocks as f64 } else { 0.0 });
         for (gauge, reading) in &self.cluster {
             gauge.set(if replica.is_leading() { reading(replica, instance) } else { 0.0 });
         }

@@ -97,11 +97,17 @@ impl Metrics {
         self.requests.totals
     }
 
-    /// Brings every series up to date, for the caller to gather on its own thread.
-    pub fn refresh(&mut self, replica: &Replica, instance: &Instance) -> prometheus::Registry {
+    /// Brings every series up to date, for the caller to gather on its own thread. The caller
+    /// counts the deadlocks, because that takes a scan.
+    pub fn refresh(
+        &mut self,
+        replica: &Replica,
+        instance: &Instance,
+        deadlocks: usize,
+    ) -> prometheus::Registry {
         self.requests.flush();
         self.records.refresh(replica);
-        self.gauges.refresh(replica, instance);
+        self.gauges.refresh(replica, instance, deadlocks);
         self.registry.0.clone()
     }
 }

@@ -1,10 +1,10 @@
 //! Sessions and locks. Each event is counted by the server whose command caused it.
 
 use super::registry::{LONG_SECONDS, Registry};
+use crate::clock;
 use paddock_core::ids::seconds_between;
 use paddock_core::observe::OTHER_GROUP;
 use paddock_core::observe::record::{Attempt, HoldEnd, Record};
-use paddock_core::observe::report::SessionFacts;
 use paddock_core::replica::Replica;
 use paddock_core::store::session::EndReason;
 use paddock_core::view::LockKind;
@@ -102,10 +102,10 @@ impl Records {
     /// Every server shows every group, so that its counters are seen at zero first.
     pub fn refresh(&mut self, replica: &Replica) {
         self.groups.values().flat_map(|group| &group.gauges).for_each(|gauge| gauge.set(0.0));
-        for (name, now) in replica.reporter(&SessionFacts::default()).lock_gauges() {
+        for (name, now) in replica.monitor().lock_gauges(clock::now().unix_us) {
             let values =
                 [now.held as f64, now.waiters as f64, now.oldest_hold_seconds, now.leaders as f64];
-            let gauges = self.group(&name).gauges.iter().zip(values);
+            let gauges = self.group(name).gauges.iter().zip(values);
             gauges.filter(|_| replica.is_leading()).for_each(|(gauge, value)| gauge.set(value));
         }
     }

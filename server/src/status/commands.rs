@@ -2,53 +2,63 @@
 
 use super::Status;
 use super::figures::VERSION;
-use paddock_core::clients::Connection;
+use super::listings::ConnectionRow;
 use paddock_core::store::members::split_address;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-type Answer = fn(&Status) -> Value;
+pub const MONITOR_COMMAND: &str = "monitor";
 
 /// Each with its name and its short name.
-pub const COMMANDS: &[(&str, &str, Answer)] = &[
-    ("configuration", "conf", |s| s.configuration().into_iter().map(|(_, k, v)| (k, v)).collect()),
-    ("connections", "cons", |s| json!({ "connections": connections(s), "secure_connections": [] })),
-    ("environment", "envi", |s| s.environment().into_iter().collect()),
-    ("is_read_only", "isro", |s| json!({ "read_only": s.replica.is_read_only() })),
-    ("leader", "lead", leader),
-    ("monitor", "mntr", |s| s.monitor().into_iter().collect()),
-    ("ruok", "ruok", |_| json!({})),
-    ("server_stats", "srvr", server_stats),
-    ("stats", "stat", stats),
-    ("watch_summary", "wchs", watch_summary),
+pub const COMMANDS: &[(&str, &str)] = &[
+    ("configuration", "conf"),
+    ("connections", "cons"),
+    ("environment", "envi"),
+    ("is_read_only", "isro"),
+    ("leader", "lead"),
+    (MONITOR_COMMAND, "mntr"),
+    ("ruok", "ruok"),
+    ("server_stats", "srvr"),
+    ("stats", "stat"),
+    ("watch_summary", "wchs"),
 ];
 
-impl Status<'_> {
-    pub fn answer_command(&self, asked: &str) -> Option<Value> {
-        let (name, _, answer) = COMMANDS.iter().find(|c| [c.0, c.1].contains(&asked))?;
-        if !self.answers_reads() && *name != "environment" {
-            let error = "This ZooKeeper instance is not currently serving requests";
-            return Some(json!({ "command": name, "error": error }));
-        }
-        let mut answer = answer(self);
-        answer["command"] = json!(name);
-        answer["error"] = Value::Null;
-        Some(answer)
-    }
+#[derive(Serialize)]
+pub struct CommandAnswer {
+    command: &'static str,
+    error: Option<&'static str>,
+    #[serde(flatten)]
+    figures: Value,
+    /// Plain copies, which become JSON on another thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connections: Option<Vec<ConnectionRow>>,
 }
 
-fn connections(status: &Status) -> Value {
-    let describe = |connection: &Connection| {
-        json!({
-            "remote_socket_address": connection.address,
-            "session_id": connection.session.0,
-            "session_timeout": connection.timeout_ms,
-            "established": status.established_ms(connection),
-            "outstanding_requests": connection.queued(),
-            "packets_received": connection.received,
-            "packets_sent": connection.replied,
-        })
-    };
-    status.connections().map(describe).collect()
+impl Status<'_> {
+    /// `command` is a name in `COMMANDS`. Only `MONITOR_COMMAND` shows `open_files`.
+    pub fn answer_command(&self, command: &'static str, open_files: usize) -> CommandAnswer {
+        let mut answer =
+            CommandAnswer { command, error: None, figures: json!({}), connections: None };
+        if !self.answers_reads() && command != "environment" {
+            answer.error = Some("This ZooKeeper instance is not currently serving requests");
+            return answer;
+        }
+        answer.figures = match command {
+            "configuration" => self.configuration().into_iter().map(|(_, k, v)| (k, v)).collect(),
+            "connections" => json!({ "secure_connections": [] }),
+            "environment" => self.environment().into_iter().collect(),
+            "is_read_only" => json!({ "read_only": self.replica.is_read_only() }),
+            "leader" => leader(self),
+            MONITOR_COMMAND => self.monitor(open_files).into_iter().collect(),
+            "server_stats" | "stats" => server_stats(self),
+            "watch_summary" => watch_summary(self),
+            _ => json!({}),
+        };
+        if matches!(command, "connections" | "stats") {
+            answer.connections = Some(self.connection_rows());
+        }
+        answer
+    }
 }
 
 fn leader(status: &Status) -> Value {
@@ -59,7 +69,9 @@ fn leader(status: &Status) -> Value {
 }
 
 fn server_stats(status: &Status) -> Value {
-    let ((received, sent), (mean_ms, most_ms)) = (status.packets(), status.latency());
+    let outstanding = status.outstanding();
+    let (received, sent) = status.packets(outstanding);
+    let (mean_ms, most_ms) = status.latency();
     json!({
         "version": VERSION,
         "read_only": status.replica.is_read_only(),
@@ -68,7 +80,7 @@ fn server_stats(status: &Status) -> Value {
             "server_state": status.mode(),
             "last_processed_zxid": status.replica.store().state.last_zxid.0,
             "num_alive_client_connections": status.connections().len(),
-            "outstanding_requests": status.outstanding(),
+            "outstanding_requests": outstanding,
             "packets_received": received,
             "packets_sent": sent,
             "min_latency": 0,
@@ -77,12 +89,6 @@ fn server_stats(status: &Status) -> Value {
             "uptime": status.instance.started.elapsed().as_millis() as u64,
         },
     })
-}
-
-fn stats(status: &Status) -> Value {
-    let mut stats = server_stats(status);
-    stats["connections"] = connections(status);
-    stats
 }
 
 fn watch_summary(status: &Status) -> Value {

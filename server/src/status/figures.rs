@@ -13,6 +13,11 @@ use std::net::SocketAddr;
 pub const VERSION: &str =
     concat!("3.9.3-paddock-", env!("CARGO_PKG_VERSION"), ", built on 1970-01-01 00:00 UTC");
 
+/// One item for each. There is one for every client, so counting them takes a while.
+pub fn open_files() -> impl Iterator + Send {
+    std::fs::read_dir("/proc/self/fd").into_iter().flatten()
+}
+
 impl Status<'_> {
     /// ZooKeeper counts the root twice.
     pub(super) fn node_count(&self) -> usize {
@@ -42,9 +47,9 @@ impl Status<'_> {
     }
 
     /// Received and sent.
-    pub(super) fn packets(&self) -> (u64, u64) {
+    pub(super) fn packets(&self, outstanding: usize) -> (u64, u64) {
         let requests = self.metrics.totals().requests;
-        (requests + self.outstanding() as u64, requests + self.metrics.watches.fired())
+        (requests + outstanding as u64, requests + self.metrics.watches.fired())
     }
 
     /// The mean and the most, in milliseconds.
@@ -54,11 +59,12 @@ impl Status<'_> {
         (mean_us as f64 / MILLISECOND_US as f64, totals.max_latency_us / MILLISECOND_US)
     }
 
-    pub(super) fn monitor(&self) -> Vec<(&'static str, Value)> {
+    pub(super) fn monitor(&self, open_files: usize) -> Vec<(&'static str, Value)> {
         let Self { replica, instance, .. } = *self;
         let (tree, state) = (&replica.store().tree, &replica.store().state);
-        let ((received, sent), (mean_ms, most_ms)) = (self.packets(), self.latency());
-        let open_files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        let outstanding = self.outstanding();
+        let (received, sent) = self.packets(outstanding);
+        let (mean_ms, most_ms) = self.latency();
         let (most_files, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
         let mut figures = vec![
             ("version", json!(VERSION)),
@@ -69,7 +75,7 @@ impl Status<'_> {
             ("packets_received", json!(received)),
             ("packets_sent", json!(sent)),
             ("num_alive_connections", json!(self.connections().len())),
-            ("outstanding_requests", json!(self.outstanding())),
+            ("outstanding_requests", json!(outstanding)),
             ("znode_count", json!(self.node_count())),
             ("watch_count", json!(replica.clients().watches.counts().total())),
             ("ephemerals_count", json!(tree.ephemeral_count())),
@@ -133,6 +139,6 @@ impl Status<'_> {
         let clients = self.replica.clients();
         let watches = &clients.watches;
         let watching = clients.iter().filter(|&(slot, _)| watches.counts_of(slot).total() > 0);
-        (watching.count(), watches.paths().count(), watches.counts().total())
+        (watching.count(), watches.path_count(), watches.counts().total())
     }
 }

@@ -1,82 +1,223 @@
-//! The four-letter words that list connections, watches or ephemerals.
+//! The four-letter words that list connections, watches or ephemerals, written a step at a time.
+//!
+//! A listing has a bounded size. One that is cut says so in its last line.
 
 use super::Status;
-use paddock_core::clients::Connection;
+use paddock_core::clients::watches::WatchKind;
 use paddock_core::ids::{MILLISECOND_US, SessionId};
 use paddock_core::observe::record::clip;
+use paddock_core::observe::report::{Budget, EphemeralScan};
+use serde::Serialize;
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Write;
+use std::mem::take;
+use std::net::SocketAddr;
+use std::task::{Poll, ready};
 
-/// Clients wait while a listing is made.
 const MAX_LINES: usize = 100_000;
+const MAX_BYTES: usize = 16 << 20;
+const CUT: &str = "This listing is cut: it may have 100000 lines and 16 MiB.\n";
+
+/// Called until it gives the whole text, always with the same `Generation` of the state.
+pub type WordWriter = Box<dyn FnMut(&Status, &mut Budget) -> Poll<String> + Send>;
+
+/// A copy of what is listed of one connection, under the names of `/commands/connections`.
+#[derive(Serialize)]
+pub struct ConnectionRow {
+    remote_socket_address: SocketAddr,
+    session_id: i64,
+    session_timeout: u32,
+    established: u64,
+    outstanding_requests: usize,
+    packets_received: u64,
+    packets_sent: u64,
+}
+
+impl Status<'_> {
+    pub(super) fn connection_rows(&self) -> Vec<ConnectionRow> {
+        let rows = self.connections().map(|connection| {
+            let age_us = self.now.steady_us.saturating_sub(connection.opened_us);
+            ConnectionRow {
+                remote_socket_address: connection.address,
+                session_id: connection.session.0,
+                session_timeout: connection.timeout_ms,
+                established: self.now.unix_us.saturating_sub(age_us) / MILLISECOND_US,
+                outstanding_requests: connection.queued(),
+                packets_received: connection.received,
+                packets_sent: connection.replied,
+            }
+        });
+        rows.collect()
+    }
+}
+
+impl ConnectionRow {
+    /// Paddock keeps no last request or latency for each connection; those fields stay empty.
+    fn line(&self, with_session: bool) -> String {
+        let mut line = format!(
+            " /{}[1](queued={},recved={},sent={}",
+            self.remote_socket_address,
+            self.outstanding_requests,
+            self.packets_received,
+            self.packets_sent
+        );
+        let session = SessionId(self.session_id);
+        if with_session && session != SessionId::NONE {
+            let _ = write!(
+                line,
+                ",sid={session},lop=NA,est={},to={},lcxid=0x0,lzxid=0x0,lresp=0,llat=0,minlat=0,\
+                 avglat=0,maxlat=0",
+                self.established, self.session_timeout
+            );
+        }
+        line + ")\n"
+    }
+}
+
+/// Lines, then groups of lines sorted by their headings.
+#[derive(Default)]
+struct Lines {
+    text: String,
+    groups: BTreeMap<String, String>,
+    count: usize,
+    bytes: usize,
+    is_cut: bool,
+}
+
+impl Lines {
+    fn make_room(&mut self, bytes: usize) -> bool {
+        self.count += 1;
+        self.bytes += bytes;
+        self.is_cut |= self.count > MAX_LINES || self.bytes > MAX_BYTES;
+        !self.is_cut
+    }
+
+    fn add(&mut self, line: &str) {
+        if self.make_room(line.len()) {
+            self.text.push_str(line);
+        }
+    }
+
+    fn add_under(&mut self, heading: &str, item: &str) {
+        if self.make_room(heading.len() + item.len()) {
+            let _ = writeln!(self.groups.entry(heading.to_owned()).or_default(), "\t{item}");
+        }
+    }
+
+    fn finish(&mut self, ending: &str, budget: &mut Budget) -> Poll<String> {
+        while let Some(group) = self.groups.first_entry() {
+            ready!(budget.take_item());
+            let (heading, items) = group.remove_entry();
+            budget.spend_bytes(items.len());
+            let _ = write!(self.text, "{heading}\n{items}");
+        }
+        if self.is_cut {
+            self.text.push_str(CUT);
+        }
+        Poll::Ready(take(&mut self.text) + ending)
+    }
+}
 
 /// A watch may be set on any text at all.
 fn printable(path: &str) -> String {
     clip(path).replace(char::is_control, "\u{fffd}")
 }
 
-fn grouped<K: Ord + Display>(pairs: impl Iterator<Item = (K, impl Display)>) -> String {
-    let mut groups = BTreeMap::<K, String>::new();
-    for (heading, item) in pairs.take(MAX_LINES) {
-        let _ = writeln!(groups.entry(heading).or_default(), "\t{item}");
-    }
-    groups.iter().map(|(heading, items)| format!("{heading}\n{items}")).collect()
+pub(super) fn connections(
+    status: &Status,
+    with_sessions: bool,
+    opening: String,
+    ending: String,
+) -> WordWriter {
+    let mut rows = status.connection_rows().into_iter();
+    let mut lines = Lines { text: opening, ..Lines::default() };
+    Box::new(move |_, budget| {
+        while !lines.is_cut {
+            ready!(budget.take_item());
+            let Some(row) = rows.next() else { break };
+            lines.add(&row.line(with_sessions));
+        }
+        lines.finish(&ending, budget)
+    })
 }
 
-impl Status<'_> {
-    pub(super) fn established_ms(&self, connection: &Connection) -> u64 {
-        let age_us = self.now.steady_us.saturating_sub(connection.opened_us);
-        self.now.unix_us.saturating_sub(age_us) / MILLISECOND_US
-    }
+#[derive(Clone, Copy)]
+pub(super) enum Heading {
+    Session,
+    Path,
+}
 
-    /// Paddock keeps no last request or latency for each connection; those fields stay empty.
-    pub(super) fn connection_lines(&self, with_sessions: bool) -> String {
-        let line = |connection: &Connection| {
-            let Connection { address, received, replied, session, timeout_ms, .. } = connection;
-            let queued = connection.queued();
-            let mut line =
-                format!(" /{address}[1](queued={queued},recved={received},sent={replied}");
-            if with_sessions && *session != SessionId::NONE {
-                let _ = write!(
-                    line,
-                    ",sid={session},lop=NA,est={},to={timeout_ms},lcxid=0x0,lzxid=0x0,lresp=0,\
-                     llat=0,minlat=0,avglat=0,maxlat=0",
-                    self.established_ms(connection)
-                );
+pub(super) fn watches(heading: Heading) -> WordWriter {
+    let mut lines = Lines::default();
+    let mut next_key = 0;
+    // The path being listed, and those of its watchers that are still to come.
+    let mut path = String::new();
+    let mut sessions = Vec::<SessionId>::new();
+    Box::new(move |status, budget| {
+        let clients = status.replica.clients();
+        while !lines.is_cut && (next_key < clients.watches.path_key_limit() || !sessions.is_empty())
+        {
+            ready!(budget.take_item());
+            if let Some(session) = sessions.pop() {
+                match heading {
+                    Heading::Session => lines.add_under(&session.to_string(), &path),
+                    Heading::Path => lines.add_under(&path, &session.to_string()),
+                }
+                continue;
             }
-            line + ")\n"
-        };
-        self.connections().take(MAX_LINES).map(line).collect()
-    }
+            if let Some((_, watched, counts)) =
+                clients.watches.paths_in(next_key..next_key + 1).next()
+            {
+                let kinds = WatchKind::ALL.into_iter().filter(|&kind| counts.0[kind as usize] > 0);
+                let mut slots: Vec<_> =
+                    kinds.flat_map(|kind| clients.watches.slots_watching(watched, kind)).collect();
+                budget.spend_bytes(watched.len());
+                slots.sort_unstable();
+                slots.dedup();
+                sessions.extend(slots.into_iter().rev().map(|slot| clients.at(slot).session));
+                path = printable(watched);
+            }
+            next_key += 1;
+        }
+        lines.finish("\n", budget)
+    })
+}
 
-    fn watches(&self) -> impl Iterator<Item = (SessionId, String)> {
-        let clients = self.replica.clients();
-        clients.iter().flat_map(|(slot, connection)| {
-            clients.watches.paths_of(slot).map(|(path, _)| (connection.session, printable(path)))
-        })
-    }
-
-    pub(super) fn watches_by_session(&self) -> String {
-        grouped(self.watches()) + "\n"
-    }
-
-    pub(super) fn watches_by_path(&self) -> String {
-        grouped(self.watches().map(|(session, path)| (path, session))) + "\n"
-    }
-
-    pub(super) fn dump(&self) -> String {
-        let (tree, sessions) = (&self.replica.store().tree, &self.replica.store().state.sessions);
-        let timeouts: String = (sessions.iter().take(MAX_LINES))
-            .map(|(id, session)| format!("{id}\t{}ms\n", session.timeout_ms))
-            .collect();
-        let owners = sessions.iter().filter(|&(id, _)| tree.ephemeral_count_of(id) > 0).count();
-        let ephemerals = grouped(sessions.iter().flat_map(|(id, _)| {
-            tree.ephemerals_of(id).map(move |node| (format!("{id}:"), printable(&tree.path(node))))
-        }));
-        format!(
-            "SessionTracker dump:\nGlobal Sessions({}):\n{timeouts}ephemeral nodes dump:\n\
-             Sessions with Ephemerals ({owners}):\n{ephemerals}",
-            sessions.count()
-        )
-    }
+pub(super) fn dump(status: &Status) -> WordWriter {
+    let sessions = status.replica.store().state.sessions.iter();
+    let text = format!("SessionTracker dump:\nGlobal Sessions({}):\n", sessions.len());
+    let mut unread: Vec<_> = sessions.map(|(id, session)| (id, session.timeout_ms)).collect();
+    let mut timeouts = Lines { text, ..Lines::default() };
+    let mut ephemerals = Lines::default();
+    let mut owners = 0;
+    // The heading of the session being listed, and its ephemerals.
+    let mut owned = None::<(String, EphemeralScan)>;
+    Box::new(move |status, budget| {
+        let tree = &status.replica.store().tree;
+        loop {
+            if let Some((heading, scan)) = &mut owned {
+                while !ephemerals.is_cut
+                    && let Some(path) = ready!(scan.next_path(tree, budget))
+                {
+                    ephemerals.add_under(heading, &printable(&path));
+                }
+                owned = None;
+            }
+            let Some(&(id, timeout_ms)) = unread.last() else { break };
+            ready!(budget.take_item());
+            unread.pop();
+            timeouts.add(&format!("{id}\t{timeout_ms}ms\n"));
+            if tree.ephemeral_count_of(id) > 0 {
+                owners += 1;
+                // One more than fits, so that the listing finds itself cut.
+                let room = (MAX_LINES + 1).saturating_sub(ephemerals.count);
+                owned = Some((format!("{id}:"), EphemeralScan::new(tree, id, room)));
+            }
+        }
+        if ephemerals.text.is_empty() {
+            let heading = format!("ephemeral nodes dump:\nSessions with Ephemerals ({owners}):\n");
+            ephemerals.text = ready!(timeouts.finish(&heading, budget));
+        }
+        ephemerals.finish("", budget)
+    })
 }

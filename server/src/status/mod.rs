@@ -1,17 +1,21 @@
 //! What a server says about itself, in Paddock's terms and in ZooKeeper's.
 
+mod coalesce;
 mod commands;
 mod figures;
 mod listings;
 mod words;
 
-pub use commands::COMMANDS;
+pub use coalesce::{Coalescer, offload};
+pub use commands::{COMMANDS, MONITOR_COMMAND};
+pub use figures::open_files;
+pub use listings::WordWriter;
 
 use crate::instance::Instance;
 use crate::metrics::Metrics;
 use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{Now, SECOND_US};
-use paddock_core::observe::report::{SessionFacts, address_text};
+use paddock_core::observe::report::{Source, address_text, busiest_sequences};
 use paddock_core::replica::Replica;
 use paddock_core::store::members::Member;
 use paddock_core::view::{ClusterView, MemberView, Problem, ServerStatus};
@@ -28,7 +32,16 @@ pub struct Status<'a> {
     pub now: Now,
 }
 
-impl Status<'_> {
+impl<'a> Status<'a> {
+    pub fn source(&self) -> Source<'a> {
+        Source {
+            store: self.replica.store(),
+            monitor: self.replica.monitor(),
+            clients: self.replica.clients(),
+            now_us: self.now.unix_us,
+        }
+    }
+
     /// One line for `systemctl status`.
     pub fn summary(&self) -> String {
         let Self { replica, .. } = self;
@@ -108,11 +121,10 @@ impl Status<'_> {
     }
 
     /// With every member unreachable, until it has answered for itself.
-    pub fn cluster(&self) -> ClusterView {
-        let (store, facts) = (self.replica.store(), SessionFacts::default());
-        let reporter = self.replica.reporter(&facts);
-        let locks = reporter.lock_gauges();
-        let mut sequences_running_out = reporter.busiest_sequences();
+    pub fn cluster(&self, deadlocks: usize) -> ClusterView {
+        let store = self.replica.store();
+        let groups = || self.replica.monitor().lock_gauges(self.now.unix_us);
+        let mut sequences_running_out = busiest_sequences(&store.tree);
         sequences_running_out.retain(|parent| parent.used > i32::MAX as u32 / 2);
         let view = |member: Member| MemberView {
             id: member.id,
@@ -131,9 +143,9 @@ impl Status<'_> {
             cluster_version: self.replica.cluster_version().0,
             znodes: store.tree.node_count(),
             sessions: store.state.sessions.count(),
-            locks_held: locks.values().map(|group| group.held).sum(),
-            lock_waiters: locks.values().map(|group| group.waiters).sum(),
-            deadlocks: reporter.deadlocks().len(),
+            locks_held: groups().map(|(_, group)| group.held).sum(),
+            lock_waiters: groups().map(|(_, group)| group.waiters).sum(),
+            deadlocks,
             sequences_running_out,
             members: self.members().into_iter().map(view).collect(),
         }

@@ -1,8 +1,11 @@
-//! The four-letter words.
+//! The four-letter words. Those that take constant time are answered at once, and the others
+//! through a `WordWriter`.
 
 use super::Status;
-use super::figures::VERSION;
+use super::figures::{VERSION, open_files};
+use super::listings::{self, Heading, WordWriter};
 use serde_json::{Value, json};
+use std::task::{Poll, ready};
 
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
 
@@ -10,32 +13,61 @@ fn plain(value: Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+fn mntr() -> WordWriter {
+    let mut files = open_files().fuse();
+    let mut count = 0;
+    Box::new(move |status, budget| {
+        loop {
+            ready!(budget.take_item());
+            if files.next().is_none() {
+                break;
+            }
+            count += 1;
+        }
+        let line = |(name, value)| format!("zk_{name}\t{}\n", plain(value));
+        Poll::Ready(status.monitor(count).into_iter().map(line).collect())
+    })
+}
+
 impl Status<'_> {
-    /// Empty for what is not a word.
-    pub fn answer_word(&self, word: &str) -> String {
-        let answer: fn(&Self) -> String = match word {
-            "padk" => return self.whereabouts(),
-            "ruok" => |_| "imok".into(),
-            "isro" => Self::access,
-            "envi" => Self::envi,
-            "srvr" => |status| status.statistics(""),
-            "stat" => |s| s.statistics(&format!("Clients:\n{}\n", s.connection_lines(false))),
-            "mntr" => Self::mntr,
-            "conf" => Self::conf,
-            "cons" => |status| status.connection_lines(true) + "\n",
-            "wchs" => Self::wchs,
-            "wchc" => Self::watches_by_session,
-            "wchp" => Self::watches_by_path,
-            "dump" => Self::dump,
-            _ => return String::new(),
+    /// `None` if the answer needs `word_writer`. Empty for what is not a word.
+    pub fn answer_word_at_once(&self, word: &str) -> Option<String> {
+        let answer: Option<fn(&Self) -> String> = match word {
+            "padk" => return Some(self.whereabouts()),
+            "ruok" => Some(|_| "imok".into()),
+            "isro" => Some(Self::access),
+            "envi" => Some(Self::envi),
+            "conf" => Some(Self::conf),
+            "srvr" | "stat" | "mntr" | "cons" | "wchs" | "wchc" | "wchp" | "dump" => None,
+            _ => return Some(String::new()),
         };
         if !self.instance.config.words.iter().any(|allowed| allowed == word || allowed == "*") {
-            format!("{word} is not executed because it is not in the whitelist.\n")
+            Some(format!("{word} is not executed because it is not in the whitelist.\n"))
         } else if self.answers_reads() || ["ruok", "isro", "envi"].contains(&word) {
-            answer(self)
+            answer.map(|answer| answer(self))
         } else {
-            NOT_SERVING.into()
+            Some(NOT_SERVING.into())
         }
+    }
+
+    pub fn word_writer(&self, word: &str) -> WordWriter {
+        let version = format!("Zookeeper version: {VERSION}\n");
+        let mut text = match word {
+            _ if !self.answers_reads() => NOT_SERVING.into(),
+            "srvr" => version + &self.statistics(),
+            "wchs" => self.wchs(),
+            "stat" => {
+                let ending = format!("\n{}", self.statistics());
+                return listings::connections(self, false, version + "Clients:\n", ending);
+            }
+            "cons" => return listings::connections(self, true, String::new(), "\n".into()),
+            "mntr" => return mntr(),
+            "wchc" => return listings::watches(Heading::Session),
+            "wchp" => return listings::watches(Heading::Path),
+            "dump" => return listings::dump(self),
+            _ => String::new(),
+        };
+        Box::new(move |_, _| Poll::Ready(std::mem::take(&mut text)))
     }
 
     /// Paddock's own word, by which the CLI finds the HTTP port.
@@ -50,27 +82,24 @@ impl Status<'_> {
         if self.replica.is_serving() { "rw" } else { without_quorum }.into()
     }
 
-    fn statistics(&self, clients: &str) -> String {
-        let ((received, sent), (mean_ms, most_ms)) = (self.packets(), self.latency());
+    fn statistics(&self) -> String {
+        let outstanding = self.outstanding();
+        let (received, sent) = self.packets(outstanding);
+        let (mean_ms, most_ms) = self.latency();
         let store = self.replica.store();
         // Parsers expect the line from a leader; -1 is how ZooKeeper says that it has no figure.
         let proposals =
             if self.mode() == "leader" { "Proposal sizes last/min/max: -1/-1/-1\n" } else { "" };
         format!(
-            "Zookeeper version: {VERSION}\n{clients}Latency min/avg/max: 0/{mean_ms:?}/{most_ms}\n\
+            "Latency min/avg/max: 0/{mean_ms:?}/{most_ms}\n\
              Received: {received}\nSent: {sent}\nConnections: {}\nOutstanding: {}\nZxid: {}\n\
              Mode: {}\nNode count: {}\n{proposals}",
             self.connections().len(),
-            self.outstanding(),
+            outstanding,
             store.state.last_zxid,
             self.mode(),
             self.node_count()
         )
-    }
-
-    fn mntr(&self) -> String {
-        let line = |(name, value)| format!("zk_{name}\t{}\n", plain(value));
-        self.monitor().into_iter().map(line).collect()
     }
 
     fn conf(&self) -> String {

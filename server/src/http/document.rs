@@ -1,0 +1,114 @@
+//! A finished answer, which any number of requests may share.
+//!
+//! Invariant: large bodies that are still being sent take a bounded amount of memory together,
+//! however slowly their readers read.
+
+use super::Refusal;
+use hyper::body::Bytes;
+use hyper::header::HeaderValue;
+use paddock_core::ids::ServerId;
+use paddock_core::observe::report::MAX_LIST_BYTES;
+use paddock_telemetry::http::{Response, StatusCode, respond};
+use serde::Serialize;
+use std::collections::BTreeSet;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// The limit on connections is bound enough for bodies up to this size.
+const SMALL_BYTES: usize = 256 << 10;
+const MAX_UNSENT_BYTES: usize = 256 << 20;
+
+/// One permit for each byte that large bodies may still take.
+static ROOM: Semaphore = Semaphore::const_new(MAX_UNSENT_BYTES);
+
+/// What an answer lacks. It goes in headers, so that the JSON keeps its shape.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    pub unanswered: BTreeSet<ServerId>,
+    pub is_cut: bool,
+    pub needs_token: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Document {
+    content_type: &'static str,
+    body: Bytes,
+    notes: Notes,
+}
+
+/// Gives its room back when the last response has been sent or abandoned.
+struct LargeBody {
+    bytes: Vec<u8>,
+    _room: SemaphorePermit<'static>,
+}
+
+impl AsRef<[u8]> for LargeBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn reserve(mut bytes: Vec<u8>, room: &'static Semaphore) -> Result<Bytes, Refusal> {
+    if bytes.len() <= SMALL_BYTES {
+        return Ok(bytes.into());
+    }
+    let Ok(_room) = room.try_acquire_many(u32::try_from(bytes.len()).unwrap_or(u32::MAX)) else {
+        let why = format!(
+            "there is no room for an answer of {} bytes; ask again later, or with a lower limit",
+            bytes.len()
+        );
+        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, why));
+    };
+    bytes.shrink_to_fit();
+    Ok(Bytes::from_owner(LargeBody { bytes, _room }))
+}
+
+impl Document {
+    pub fn json(value: &impl Serialize, notes: Notes) -> Result<Self, Refusal> {
+        let bytes = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
+        Ok(Self { content_type: "application/json", body: reserve(bytes, &ROOM)?, notes })
+    }
+
+    /// The series are bounded, and a scrape is never refused for what others have asked.
+    pub fn metrics(text: String) -> Self {
+        let content_type = "text/plain; version=0.0.4; charset=utf-8";
+        Self { content_type, body: text.into(), notes: Notes::default() }
+    }
+
+    pub fn into_response(self) -> Response {
+        let Notes { unanswered, is_cut, needs_token } = self.notes;
+        let mut response = respond(StatusCode::OK, self.content_type, self.body);
+        let mut gaps: Vec<_> =
+            unanswered.iter().map(|id| format!("server {id} did not answer")).collect();
+        if is_cut {
+            gaps.push(format!("a list is cut at {} MiB", MAX_LIST_BYTES >> 20));
+        }
+        if !gaps.is_empty()
+            && let Ok(gaps) = HeaderValue::try_from(gaps.join("; "))
+        {
+            response.headers_mut().insert("paddock-partial", gaps);
+        }
+        if needs_token {
+            let why = "clients must authenticate, so the contents of znodes need the admin token";
+            response.headers_mut().insert("paddock-withheld", HeaderValue::from_static(why));
+        }
+        response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_body_keeps_its_room_until_its_last_reader_is_done() {
+        static ROOM: Semaphore = Semaphore::const_new(3 * SMALL_BYTES);
+        let body = |length| reserve(vec![0; length], &ROOM).ok();
+        let first = body(2 * SMALL_BYTES).unwrap();
+        let shared = first.clone();
+        drop(first);
+        assert!(body(2 * SMALL_BYTES).is_none());
+        assert!(body(SMALL_BYTES).is_some());
+        drop(shared);
+        assert!(body(2 * SMALL_BYTES).is_some());
+    }
+}

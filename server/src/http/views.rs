@@ -1,0 +1,229 @@
+//! Makes the answers of the routes that only read. Any server answers for the whole cluster.
+//!
+//! Invariants: the serving thread works on a view only in slices. Sorting, searching and JSON run
+//! on neither it nor this one.
+
+use super::Refusal;
+use super::document::{Document, Notes};
+use crate::driver::Handle;
+use crate::peers::{Answer, Peers, Query};
+use crate::status::{self, offload};
+use paddock_core::ids::{ServerId, SessionId};
+use paddock_core::observe::report::{
+    self, ClusterFacts, Contents, Deadlocks, Listing, LockScan, NodeScan, SessionDetailScan,
+    SessionScan, WaitScan,
+};
+use prometheus::TextEncoder;
+
+/// Requests for equal views share one answer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum View {
+    Metrics,
+    Command(&'static str),
+    Cluster,
+    Deadlocks,
+    Locks { listing: Listing, has_token: bool },
+    Handoffs { listing: Listing, has_token: bool },
+    Tree { path: String, listing: Listing, has_token: bool },
+    Sessions(Listing),
+    EndedSessions(Listing),
+    Session(SessionId, Listing),
+    Watches(Listing),
+}
+
+type Made = Result<Document, Refusal>;
+
+#[derive(Clone)]
+pub(super) struct Views {
+    pub handle: Handle,
+    pub peers: Peers,
+}
+
+impl Views {
+    pub async fn make(self, view: View) -> Made {
+        let needs_quorum =
+            !matches!(view, View::Metrics | View::Command(_) | View::Cluster | View::Watches(_));
+        if needs_quorum && !self.handle.ask(|driver| driver.replica.is_serving()).await? {
+            return Err(Refusal::not_serving());
+        }
+        let notes = Notes::default();
+        match view {
+            View::Metrics => self.metrics().await,
+            View::Command(name) => self.command(name).await,
+            View::Cluster => self.cluster(notes).await,
+            View::Deadlocks => {
+                let deadlocks = self.deadlocks().await?;
+                offload(move || Document::json(&deadlocks.views, notes)).await?
+            }
+            View::Locks { listing, has_token } => self.locks(listing, has_token, notes).await,
+            View::Handoffs { listing, has_token } => self.handoffs(listing, has_token, notes).await,
+            View::Tree { path, listing, has_token } => {
+                self.tree(path, listing, has_token, notes).await
+            }
+            View::Sessions(listing) => self.sessions(listing, notes).await,
+            View::EndedSessions(listing) => self.ended_sessions(listing, notes).await,
+            View::Session(id, listing) => self.session(id, listing, notes).await,
+            View::Watches(listing) => self.watches(listing, notes).await,
+        }
+    }
+
+    async fn metrics(&self) -> Made {
+        let is_leading = self.handle.ask(|driver| driver.replica.is_leading()).await?;
+        let deadlocks = if is_leading { self.deadlocks().await?.views.len() } else { 0 };
+        let registry = (self.handle)
+            .ask_in_slice(move |d| d.metrics.refresh(&d.replica, &d.instance, deadlocks))
+            .await?;
+        // The series are few, so a server that is only scraped needs no further thread.
+        let text = TextEncoder::new().encode_to_string(&registry.gather());
+        Ok(Document::metrics(text.map_err(anyhow::Error::from)?))
+    }
+
+    async fn command(&self, name: &'static str) -> Made {
+        let mut open_files = 0;
+        if name == status::MONITOR_COMMAND {
+            open_files = offload(|| status::open_files().count()).await?;
+        }
+        let answer = self.handle.ask_in_slice(move |d| d.status().answer_command(name, open_files));
+        let answer = answer.await?;
+        offload(move || Document::json(&answer, Notes::default())).await?
+    }
+
+    async fn cluster(&self, mut notes: Notes) -> Made {
+        let answers = self.ask_all(Query::Status, &mut notes).await?;
+        let deadlocks = self.deadlocks().await?.views.len();
+        let mut cluster = self.handle.ask_in_slice(move |d| d.status().cluster(deadlocks)).await?;
+        for (id, answer) in answers {
+            let member = cluster.members.iter_mut().find(|member| member.id == id);
+            if let (Some(member), Answer::Status { role, status }) = (member, answer) {
+                member.role = role;
+                member.status = Some(status);
+            }
+        }
+        Document::json(&cluster, notes)
+    }
+
+    async fn locks(&self, listing: Listing, has_token: bool, mut notes: Notes) -> Made {
+        let facts = self.facts(&mut notes).await?;
+        let deadlocked = self.deadlocks().await?.locks;
+        let contents = self.contents(has_token, &mut notes).await?;
+        let scan = self.handle.scan(LockScan::new(listing, contents, facts, deadlocked)).await?;
+        notes.is_cut = scan.is_cut();
+        offload(move || Document::json(&scan.finish(), notes)).await?
+    }
+
+    async fn handoffs(&self, listing: Listing, has_token: bool, mut notes: Notes) -> Made {
+        let contents = self.contents(has_token, &mut notes).await?;
+        let holds: Vec<_> = (self.handle)
+            .ask_in_slice(|driver| driver.replica.monitor().history.holds().cloned().collect())
+            .await?;
+        offload(move || Document::json(&report::handoffs(&holds, &listing, contents), notes))
+            .await?
+    }
+
+    async fn tree(
+        &self,
+        path: String,
+        listing: Listing,
+        has_token: bool,
+        mut notes: Notes,
+    ) -> Made {
+        let missing = Refusal::missing(format!("there is no znode {path:?}"));
+        let contents = self.contents(has_token, &mut notes).await?;
+        let scan = self.handle.scan(NodeScan::new(path, listing, contents)).await?;
+        notes.is_cut = scan.is_cut();
+        offload(move || Document::json(&scan.finish().ok_or(missing)?, notes)).await?
+    }
+
+    async fn sessions(&self, listing: Listing, mut notes: Notes) -> Made {
+        let facts = self.facts(&mut notes).await?;
+        let scan = self.handle.scan(SessionScan::new(listing, facts)).await?;
+        notes.is_cut = scan.is_cut();
+        offload(move || Document::json(&scan.finish(), notes)).await?
+    }
+
+    async fn ended_sessions(&self, listing: Listing, mut notes: Notes) -> Made {
+        let facts = self.facts(&mut notes).await?;
+        let history: Vec<_> = (self.handle)
+            .ask_in_slice(|driver| driver.replica.monitor().history.sessions().cloned().collect())
+            .await?;
+        offload(move || Document::json(&report::ended_sessions(&history, &listing, &facts), notes))
+            .await?
+    }
+
+    async fn session(&self, id: SessionId, listing: Listing, mut notes: Notes) -> Made {
+        let facts = self.facts(&mut notes).await?;
+        let scan = self.handle.scan(SessionDetailScan::new(id, listing.limit, facts)).await?;
+        notes.is_cut = scan.is_cut();
+        let missing = || Refusal::missing(format!("no live or recent session is {id}"));
+        let mut detail = offload(|| scan.finish()).await?.ok_or_else(missing)?;
+        let answers = self.ask_all(Query::WatchedBy(id, listing), &mut notes).await?;
+        offload(move || {
+            for (_, answer) in answers {
+                if let Answer::WatchedBy(paths) = answer {
+                    notes.is_cut |= report::are_paths_cut(&paths);
+                    detail.watched.extend(paths);
+                }
+            }
+            Document::json(&detail, notes)
+        })
+        .await?
+    }
+
+    async fn watches(&self, listing: Listing, mut notes: Notes) -> Made {
+        let answers = self.ask_all(Query::Watches(listing.clone()), &mut notes).await?;
+        offload(move || {
+            let mut views = Vec::new();
+            for (_, answer) in answers {
+                if let Answer::Watches(view) = answer {
+                    notes.is_cut |= report::are_paths_cut(&view.top_paths);
+                    views.push(view);
+                }
+            }
+            Document::json(&report::merge_watches(views, &listing), notes)
+        })
+        .await?
+    }
+
+    /// Where clients must authenticate, `world:anyone` does not mean whoever reaches this port.
+    async fn contents(&self, has_token: bool, notes: &mut Notes) -> Result<Contents, Refusal> {
+        let is_open = (self.handle)
+            .ask(|driver| driver.replica.clients().settings().auth.required_schemes.is_empty())
+            .await?;
+        notes.needs_token = !is_open && !has_token;
+        Ok(if notes.needs_token { Contents::Withheld } else { Contents::Shown })
+    }
+
+    async fn deadlocks(&self) -> Result<Deadlocks, Refusal> {
+        let waits = self.handle.scan(WaitScan::default()).await?;
+        if waits.is_empty() {
+            return Ok(Deadlocks::default());
+        }
+        Ok(offload(|| waits.find_deadlocks()).await?)
+    }
+
+    async fn facts(&self, notes: &mut Notes) -> Result<ClusterFacts, Refusal> {
+        let answers = self.ask_all(Query::SessionFacts, notes).await?;
+        let merged = offload(|| {
+            let mut all = ClusterFacts::default();
+            for (_, answer) in answers {
+                if let Answer::SessionFacts(facts) = answer {
+                    all.add(facts);
+                }
+            }
+            all
+        });
+        Ok(merged.await?)
+    }
+
+    async fn ask_all(
+        &self,
+        query: Query,
+        notes: &mut Notes,
+    ) -> Result<Vec<(ServerId, Answer)>, Refusal> {
+        let answers = self.peers.ask_all(query).await?;
+        let members = self.handle.ask(|driver| driver.status().members()).await?;
+        let ids = members.iter().map(|member| member.id);
+        notes.unanswered.extend(ids.filter(|&id| answers.iter().all(|(from, _)| *from != id)));
+        Ok(answers)
+    }
+}
