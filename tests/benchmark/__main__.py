@@ -25,8 +25,9 @@ LARGE = {
     "small-heap": footprint.small_heap,
     "span-cost": rates.span_cost,
     "scale": stress.scale,
+    "pollers": stress.pollers,
 }
-PADDOCK_ALONE = {"snapshot", "overload", "agent", "fleet", "span-cost", "scale"}
+PADDOCK_ALONE = {"snapshot", "overload", "agent", "fleet", "span-cost", "scale", "pollers"}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -10,6 +10,7 @@ mod sockets;
 mod storage;
 mod stream;
 mod waiters;
+mod words;
 
 pub use handle::Handle;
 pub use introductions::Introduction;
@@ -61,6 +62,7 @@ pub struct Driver {
     /// The leader's snapshot, between `handle_snapshot` and its `DiskTask::Install`.
     incoming: Option<(TempPath, u64)>,
     waiters: Waiters,
+    words: words::Words,
     log_messages: LogMessages,
     /// Holds at most one for each member.
     transfers: UnboundedSender<Transfer>,
@@ -102,6 +104,7 @@ impl Driver {
             writer: None,
             incoming: None,
             waiters: Waiters::default(),
+            words: words::Words::default(),
             log_messages: LogMessages::default(),
             transfers,
             ids: Ids::new(&instance.config.traces.cluster_name),
@@ -205,14 +208,7 @@ impl Driver {
         self.answer_words();
         self.sockets.send(&mut self.replica);
         self.account(clock::now());
-    }
-
-    fn answer_words(&mut self) {
-        while let Some((id, word)) = self.replica.clients_mut().0.poll_word() {
-            let text = self.status().answer_word(&String::from_utf8_lossy(&word));
-            let (clients, context) = self.replica.clients_mut();
-            clients.answer_word(id, &text, context);
-        }
+        self.run_slice();
     }
 
     /// Turns what happened into metrics, spans and log lines.

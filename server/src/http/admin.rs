@@ -6,14 +6,12 @@ use anyhow::Context;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::Frame;
-use hyper::header::AUTHORIZATION;
 use paddock_core::ids::ServerId;
 use paddock_core::store::command::Control;
 use paddock_core::store::members::{Member, MemberChange, split_address};
 use paddock_telemetry::http::{Request, StatusCode, respond, text};
 use serde::Deserialize;
 use std::time::Duration;
-use subtle::ConstantTimeEq;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 
@@ -36,9 +34,7 @@ fn server_id(text: &str) -> Result<ServerId, Refusal> {
 
 impl Routes {
     pub(super) async fn administer(&self, route: &[&str], request: Request) -> Reply {
-        let shown = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
-        let shown = shown.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
-        if !bool::from(shown.ct_eq(self.token.as_bytes())) {
+        if !self.has_token(&request) {
             let why = "this needs the admin token, as `Authorization: Bearer TOKEN`";
             return Err(Refusal(StatusCode::UNAUTHORIZED, why.into()));
         }

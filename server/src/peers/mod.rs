@@ -37,12 +37,19 @@ pub struct Peers {
     /// What this server answers until its replica has begun.
     bootstrap_state: watch::Sender<BootstrapState>,
     complaints: Arc<Mutex<Throttle>>,
+    scans: query::Scans,
 }
 
 impl Peers {
     pub fn new(handle: Handle, instance: Arc<Instance>) -> Self {
         let bootstrap_state = watch::Sender::new(BootstrapState::Preparing);
-        Self { handle, instance, bootstrap_state, complaints: Arc::default() }
+        Self {
+            handle,
+            instance,
+            bootstrap_state,
+            complaints: Arc::default(),
+            scans: query::Scans::default(),
+        }
     }
 
     pub fn set_bootstrap_state(&self, bootstrap_state: BootstrapState) {

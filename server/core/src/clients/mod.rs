@@ -135,7 +135,7 @@ impl Clients {
         self.records_spans = records_spans;
     }
 
-    /// While held, nothing is sent to the connection.
+    /// While held, nothing is sent to the connection, and it stays open for its last answer.
     pub fn hold_output(&mut self, id: ConnectionId, is_held: bool) {
         if let Some(slot) = self.open_slot(id) {
             self.connections[slot].is_held = is_held;
@@ -241,6 +241,7 @@ impl Clients {
     pub fn is_finished(&self, id: ConnectionId) -> bool {
         self.get(id).is_none_or(|connection| match connection.phase {
             Phase::Closed(_) => true,
+            Phase::Finishing(_) if connection.is_held => false,
             Phase::Finishing(_) => connection.queue.is_empty() && connection.unsent().is_empty(),
             _ => false,
         })

@@ -6,7 +6,7 @@ use crate::clients::{Clients, Context};
 use crate::format::ClusterVersion;
 use crate::ids::ServerId;
 use crate::observe::Monitor;
-use crate::observe::report::{Reporter, SessionFacts, is_near_expiry};
+use crate::observe::report::{SessionFacts, is_near_expiry};
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,9 +152,5 @@ impl Replica {
             watches: watches.filter(|&(_, count)| count > 0).collect(),
             lost_watches: self.clients.lost_watches().collect(),
         }
-    }
-
-    pub fn reporter<'a>(&'a self, facts: &'a SessionFacts) -> Reporter<'a> {
-        Reporter { store: &self.store, monitor: &self.monitor, facts, now_us: self.now.unix_us }
     }
 }
