@@ -37,7 +37,7 @@ impl Groups {
 /// The first two names of a path, short of its last and of any that looks like a key.
 fn derive(lock: &str) -> String {
     let depth = lock.matches('/').count();
-    let mut group = String::new();
+    let mut group = String::with_capacity(2 * (1 + MAX_NAME_BYTES));
     for name in lock.split('/').skip(1).take(if depth > 2 { 2 } else { 1 }) {
         let plain = |c: char| c.is_ascii_alphabetic() || "-_.".contains(c);
         let is_key = name.len() > MAX_NAME_BYTES || !name.chars().all(plain);

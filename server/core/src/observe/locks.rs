@@ -13,6 +13,7 @@ use crate::format::{self, Convert};
 use crate::ids::{SECOND_US, SessionId, Zxid};
 use crate::store::Store;
 use crate::store::acl::Permission;
+use crate::store::node::Node;
 use crate::view::LockKind;
 use crate::wire::path;
 use foldhash::HashMap;
@@ -96,9 +97,15 @@ impl Locks {
     }
 
     fn insert(&mut self, lock: Lock) -> LockKey {
-        let key = self.table.vacant_key();
-        self.by_path.insert(lock.path.clone(), key);
+        self.by_path.insert(lock.path.clone(), self.table.vacant_key());
         self.tally.add_group(&lock.group);
+        self.table.insert(lock)
+    }
+
+    /// Takes in a lock from a snapshot, with its contenders.
+    fn load(&mut self, lock: Lock) {
+        let key = self.insert(lock);
+        let lock = &self.table[key];
         self.tally.replace_share(key, &lock.group, Share::default(), lock.share());
         for hold in lock.holds() {
             self.tally.begin_hold(hold);
@@ -110,7 +117,6 @@ impl Locks {
                 self.nodeless.insert(party.session, key, waiter.seen_us);
             }
         }
-        self.table.insert(lock)
     }
 
     fn party(&mut self, session: SessionId, moment: &Moment) -> Party {
@@ -131,9 +137,9 @@ impl Locks {
             return;
         };
         let mut party = self.party(moment.session, moment);
-        party.identifier = identifier(node, moment.store);
-        party.token =
-            moment.store.tree.get(node).map_or(moment.store.state.last_zxid, |node| node.czxid);
+        let stored = moment.store.tree.get(node);
+        party.identifier = identifier(stored, moment.store);
+        party.token = stored.map_or(moment.store.state.last_zxid, |node| node.czxid);
         if recipe.role == Role::Lease && recipe.library == Library::Curator {
             self.adopt_gates(&recipe, moment);
         }
@@ -202,7 +208,7 @@ impl Locks {
         if let Some(&(key, rank)) = self.by_node.get(node)
             && let Some(lock) = self.table.get_mut(key)
         {
-            lock.set_identifier(rank, identifier(node, store));
+            lock.set_identifier(rank, identifier(store.tree.get(node), store));
         }
     }
 
@@ -317,12 +323,12 @@ impl Locks {
 }
 
 /// Shown over HTTP and in spans, so only if anyone may read it.
-fn identifier(node: &str, store: &Store) -> Arc<str> {
-    let public = store
-        .tree
-        .get(node)
-        .filter(|node| store.tree.acls[node.acl].permits(Permission::Read, &[]));
+fn identifier(node: Option<&Node>, store: &Store) -> Arc<str> {
+    let public = node.filter(|node| store.tree.acls[node.acl].permits(Permission::Read, &[]));
     let data = public.and_then(|node| node.content.data()).unwrap_or_default();
+    if data.is_empty() {
+        return Arc::default();
+    }
     String::from_utf8_lossy(&data[..data.len().min(MAX_IDENTIFIER_BYTES)]).into()
 }
 
@@ -349,7 +355,7 @@ impl Convert for Locks {
             ..Self::default()
         };
         for (_, lock) in format.by_path {
-            locks.insert(Lock::from_format(lock));
+            locks.load(Lock::from_format(lock));
         }
         locks
     }

@@ -8,6 +8,7 @@ use crate::wire::path;
 use crate::{convert_enum, format};
 
 const NEVER_LOCKS: [&str; 3] = ["/zookeeper/", "/dubbo/", "/brokers/"];
+const WORD_SEPARATORS: [char; 3] = ['-', '_', '.'];
 const KAZOO_GATE_SUFFIX: &str = "-__lock__";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,7 +176,7 @@ fn role_by_word(name: &Name) -> Role {
 }
 
 fn kind_of_name(name: &str) -> Option<LockKind> {
-    let last = words(name).last()?;
+    let last = name.rsplit(WORD_SEPARATORS).find_map(|part| words(part).last())?;
     let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(last));
     if among(["lock", "locks", "locknode", "mutex"]) {
         Some(LockKind::Mutex)
@@ -186,7 +187,7 @@ fn kind_of_name(name: &str) -> Option<LockKind> {
 
 /// Splits at `-`, `_`, `.` and where lower case turns to upper.
 fn words(name: &str) -> impl Iterator<Item = &str> {
-    name.split(['-', '_', '.']).flat_map(|mut rest| {
+    name.split(WORD_SEPARATORS).flat_map(|mut rest| {
         std::iter::from_fn(move || {
             let hump = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
             let end = rest.as_bytes().windows(2).position(hump).map_or(rest.len(), |at| at + 1);
