@@ -82,7 +82,10 @@ impl Disk {
                     self.entries.split_off(&first.index);
                 }
                 self.entries.extend(write.entries.into_iter().map(|entry| (entry.index, entry)));
-                assert!(self.hard_state.commit <= self.last_index(), "a start would refuse this log");
+                assert!(
+                    self.hard_state.commit <= self.last_index(),
+                    "a start would refuse this log"
+                );
                 Some(Done::Synced(write.number))
             }
             Task::Install(snapshot) => {
