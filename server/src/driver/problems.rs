@@ -93,7 +93,10 @@ fn describe(fault: Fault) -> Problem {
         }
         Fault::Disputed { with } => (
             format!("its data differs from server {with}'s, and no majority says which is right"),
-            "Bring the other servers back. The one that they disagree with then stops".into(),
+            format!(
+                "Bring the other servers back. The one that they disagree with then stops. If they \
+                 are too far behind to compare, choose a side yourself: {RESTART_FROM_COPY}"
+            ),
         ),
         Fault::OldCopy => (
             "its data is an old copy: it lacks log entries that it once acknowledged, so it \

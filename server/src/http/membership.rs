@@ -5,6 +5,7 @@ use super::admin::PATIENCE;
 use super::{Refusal, Routes};
 use crate::peers::{Answer, Query};
 use http_body_util::{BodyExt, Limited};
+use paddock_core::bootstrap::BootstrapState;
 use paddock_core::format::ClusterVersion;
 use paddock_core::ids::ServerId;
 use paddock_core::store::command::{Control, Finalize};
@@ -76,7 +77,7 @@ impl Routes {
         self.check_quorum_after(change.clone()).await?;
         self.apply(|ticket| Control::ChangeMembers { change, ticket }).await?;
         let deadline = Instant::now() + PATIENCE;
-        while self.handle.ask(move |driver| driver.replica.is_leaving(id)).await? {
+        while self.is_leaving(id).await? {
             if Instant::now() > deadline {
                 return Err(conflict(format!(
                     "server {id} still votes, because those that stay have no live majority; keep \
@@ -86,6 +87,22 @@ impl Routes {
             sleep(POLL_PERIOD).await;
         }
         Ok(())
+    }
+
+    async fn is_leaving(&self, id: ServerId) -> Result<bool, Refusal> {
+        let is_leaving = self.handle.ask(move |driver| driver.replica.is_leaving(id)).await?;
+        if !is_leaving || id != self.instance.id() {
+            return Ok(is_leaving);
+        }
+        // The leader stops writing to a server that has left, perhaps before telling it so.
+        let answers = self.peers.ask_all(Query::BootstrapState).await?;
+        let lists_it = |(_, answer)| match answer {
+            Answer::BootstrapState(BootstrapState::Running { joining: false, voters, .. }) => {
+                Some(voters.contains(&id))
+            }
+            _ => None,
+        };
+        Ok(answers.into_iter().filter_map(lists_it).max().unwrap_or(true))
     }
 
     async fn check_quorum_after(&self, change: MemberChange) -> Result<(), Refusal> {

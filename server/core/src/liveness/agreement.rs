@@ -4,11 +4,14 @@
 //! majority of the voters is on the other side, and until then the difference is a dispute.
 
 use crate::ids::ServerId;
+use crate::timing::STUCK_TICKS;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Agrees,
+    /// Nothing could be compared, and during a dispute that must not pass for agreement.
+    Unknown,
     Disputed,
     FollowerIsWrong,
     LeaderIsWrong,
@@ -28,6 +31,8 @@ enum Comparison {
 #[derive(Default)]
 pub struct Agreement {
     by_follower: BTreeMap<ServerId, Comparison>,
+    /// Ticks since each follower's last report.
+    silent_ticks: BTreeMap<ServerId, u32>,
 }
 
 impl Agreement {
@@ -40,12 +45,14 @@ impl Agreement {
         leader: ServerId,
         voters: &[ServerId],
     ) -> Verdict {
+        self.silent_ticks.insert(follower, 0);
         match is_equal {
             Some(true) => {
                 self.by_follower.insert(follower, Comparison::Equal { index });
                 return Verdict::Agrees;
             }
             None if self.differs(follower) => return Verdict::Disputed,
+            None if self.disputed_by().is_some() => return Verdict::Unknown,
             None => return Verdict::Agrees,
             Some(false) => {}
         }
@@ -60,7 +67,8 @@ impl Agreement {
         self.by_follower
             .insert(follower, Comparison::Different { since_index, leader_confirmed_at });
 
-        if voters.iter().filter(|&&id| self.differs(id)).count() * 2 > voters.len() {
+        // A follower that has been found wrong is no witness against the leader.
+        if self.disputants().filter(|id| voters.contains(id)).count() * 2 > voters.len() {
             Verdict::LeaderIsWrong
         } else if leader_confirmed_at.is_some_and(|at| at <= index) {
             Verdict::FollowerIsWrong
@@ -93,12 +101,27 @@ impl Agreement {
         matches!(self.by_follower.get(&follower), Some(Comparison::Different { .. }))
     }
 
-    /// A follower that differs, while no majority has confirmed the leader.
-    pub fn disputed_by(&self) -> Option<ServerId> {
+    /// The followers that differ, while no majority has confirmed the leader.
+    fn disputants(&self) -> impl Iterator<Item = ServerId> {
         let is_open = |comparison: &Comparison| {
             matches!(comparison, Comparison::Different { leader_confirmed_at: None, .. })
         };
-        self.by_follower.iter().find(|(_, comparison)| is_open(comparison)).map(|(&id, _)| id)
+        self.by_follower.iter().filter(move |(_, found)| is_open(found)).map(|(&id, _)| id)
+    }
+
+    pub fn disputed_by(&self) -> Option<ServerId> {
+        self.disputants().next()
+    }
+
+    /// A follower that has halted keeps its link, but no longer reports.
+    pub fn tick(&mut self) {
+        self.silent_ticks.retain(|follower, ticks| {
+            *ticks += 1;
+            if *ticks >= STUCK_TICKS {
+                self.by_follower.remove(follower);
+            }
+            *ticks < STUCK_TICKS
+        });
     }
 
     pub fn forget(&mut self, follower: ServerId) {
@@ -130,6 +153,21 @@ mod tests {
     fn the_leader_is_wrong_once_both_followers_differ() {
         let reports = [(3, 10, true), (2, 11, false), (2, 11, false), (3, 11, false)];
         assert_eq!(verdicts(&reports), [Agrees, Disputed, Disputed, LeaderIsWrong]);
+    }
+
+    #[test]
+    fn a_follower_that_was_found_wrong_does_not_count_against_the_leader() {
+        let reports = [(3, 11, true), (2, 11, false), (3, 20, false)];
+        assert_eq!(verdicts(&reports), [Agrees, FollowerIsWrong, Disputed]);
+    }
+
+    #[test]
+    fn a_dispute_is_not_settled_by_a_lagging_follower_and_ends_when_the_disputant_halts() {
+        let mut agreement = Agreement::default();
+        assert_eq!(agreement.compare(2, 9000, Some(false), 1, &[1, 2, 3]), Disputed);
+        assert_eq!(agreement.compare(3, 1, None, 1, &[1, 2, 3]), Unknown);
+        (0..STUCK_TICKS).for_each(|_| agreement.tick());
+        assert_eq!(agreement.compare(3, 1, None, 1, &[1, 2, 3]), Agrees);
     }
 
     #[test]

@@ -33,6 +33,8 @@ pub(super) struct Health {
     halt: Option<Halt>,
     pub disputes_leader: Option<ServerId>,
     pub is_old_copy: bool,
+    /// It has halted, or has lost its lease in a dispute.
+    is_data_in_doubt: bool,
     /// These two count ticks, so that time for which the process was frozen does not count.
     pub ticks_without_sync: u32,
     /// While entries are committed and none is on its way here, as when a snapshot is awaited.
@@ -68,8 +70,19 @@ impl Replica {
     pub(super) fn halt(&mut self, why: Halt) {
         self.health.halt.get_or_insert(why);
         self.consensus.step_down();
-        self.clients.close_all(CloseReason::NotServing);
-        self.update_client_settings();
+        self.watch_doubt();
+    }
+
+    /// Read-only mode gives data that is old. It must not give data that is wrong.
+    pub(super) fn watch_doubt(&mut self) {
+        let is_disputed = matches!(self.fault(), Some(Fault::Disputed { .. }));
+        let is_in_doubt = self.is_halted() || (is_disputed && !self.is_serving());
+        if std::mem::replace(&mut self.health.is_data_in_doubt, is_in_doubt) != is_in_doubt {
+            if is_in_doubt {
+                self.clients.close_all(CloseReason::NotServing);
+            }
+            self.update_client_settings();
+        }
     }
 
     pub(super) fn halt_if_forked(&mut self) {
@@ -80,8 +93,7 @@ impl Replica {
 
     pub(super) fn update_client_settings(&mut self) {
         let mut settings = self.settings.clients.clone();
-        // Read-only mode gives data that is old. It must not give data that is wrong.
-        settings.read_only_mode &= !self.is_halted();
+        settings.read_only_mode &= !self.health.is_data_in_doubt;
         self.clients.set_settings(settings, self.settings.exports_spans);
     }
 

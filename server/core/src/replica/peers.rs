@@ -117,8 +117,12 @@ impl Replica {
             PeerMessage::HandOver { to } if self.consensus.is_leader() => drop(self.hand_over(to)),
             PeerMessage::HandOver { .. } => {}
             PeerMessage::YouSynced { index, term } => {
-                if !self.forwarding.is_open && self.consensus.handle_you_synced(index, term) {
+                if self.consensus.handle_you_synced(index, term) {
                     self.health.is_old_copy = true;
+                    // A virtual machine can be put back with its memory, and so already running.
+                    if self.forwarding.is_open {
+                        self.reopen_outbox();
+                    }
                 }
                 self.follow_leadership();
             }

@@ -1,7 +1,7 @@
 //! The exchange that renews leases and compares digests. Each tick the leader sends a `Beat`, each
 //! follower answers with a `Report`, and the leader returns a `Receipt`.
 //!
-//! A report renews a lease, on either side, only if the two servers hold the same state.
+//! A report renews a lease, on either side, only if the two servers are not known to differ.
 
 use super::{Halt, Replica};
 use crate::format::ClusterVersion;
@@ -15,6 +15,7 @@ const NO_LEASE: u64 = u64::MAX;
 impl Replica {
     pub(super) fn beat(&mut self) {
         let beat = Beat { term: self.consensus.term(), sent_us: self.now.steady_us };
+        self.agreement.tick();
         let members = self.consensus.applied();
         self.lease.renew(self.settings.id, &members.voters, self.now.steady_us);
         for &follower in members.voters.iter().chain(&members.learners) {
@@ -64,6 +65,7 @@ impl Replica {
                 let Some(lease_age_us) = self.lease.age_us(now_us) else { return };
                 (lease_age_us, is_equal)
             }
+            Verdict::Unknown => return,
             Verdict::Disputed => (NO_LEASE, None),
             Verdict::FollowerIsWrong => (NO_LEASE, Some(false)),
             Verdict::LeaderIsWrong => {

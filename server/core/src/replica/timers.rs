@@ -55,6 +55,7 @@ impl Replica {
         }
         self.follow_leadership();
         self.watch_progress();
+        self.watch_doubt();
         self.resend_if_stuck();
         self.tend_transfers();
         if self.release_log() {

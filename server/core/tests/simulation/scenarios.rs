@@ -3,7 +3,8 @@
 use crate::world::{Plan, World};
 use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
-use paddock_core::replica::Replica;
+use paddock_core::links::{Links, NewLink, PeerMessage};
+use paddock_core::replica::{Fault, Replica};
 
 const SEEDS: std::ops::Range<u64> = 0..20;
 
@@ -108,6 +109,21 @@ fn a_follower_needs_one_snapshot_however_much_is_written_during_the_transfer() {
         });
         assert_eq!(world.summary["snapshots taken"], before + 1, "seed {seed}");
     }
+}
+
+/// As after its virtual machine was put back, memory and all.
+#[test]
+fn a_running_server_that_hears_it_once_synced_more_stops_until_it_has_rejoined() {
+    let mut world = busy_cluster(0, 3, 0);
+    let leader = world.leader().unwrap();
+    let (id, version) = ((leader + 1) % 3, ClusterVersion::NEWEST);
+    let replica = world.replica(id);
+    let mut links = Links::new(leader, version);
+    links.insert(NewLink { peer: id, dialled_by: id, peer_newest_version: version }, 0);
+    links.send(id, PeerMessage::YouSynced { index: replica.last_index() + 1, term: replica.term() });
+    replica.handle_link_input(leader, links.output(id, 0));
+    assert_eq!((replica.fault(), replica.is_serving()), (Some(Fault::OldCopy), false));
+    world.run_until(2 * SECOND_US, |world| world.replicas().all(Replica::is_serving));
 }
 
 #[test]
