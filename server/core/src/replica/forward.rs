@@ -9,6 +9,7 @@ use crate::format::ClusterVersion;
 use crate::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use crate::links::PeerMessage;
 use crate::store::command::{Batch, BatchId, Control};
+use crate::timing::TICK_US;
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -95,6 +96,8 @@ impl Replica {
             self.forwarding.is_open = true;
             self.consensus.finish_joining();
             self.health.is_old_copy = false;
+            // A leader takes nothing of a boot until its `Open` has been applied.
+            self.resend();
             self.configure();
             self.list_client_addresses();
         }
@@ -119,11 +122,14 @@ impl Replica {
         let Some(leader) = self.consensus.leader() else { return };
         let is_on_its_way = self.links.is_backlogged(leader)
             || self.links.is_receiving(leader)
-            || self.consensus.is_syncing();
+            || self.is_sync_stuck();
         let is_version_1 = self.links.newest_version_of(leader) == Some(ClusterVersion::V1);
         let patience_us = if is_version_1 { RESEND_TO_VERSION_1_US } else { RESEND_US };
-        if self.clients.outbox.is_empty() || (is_on_its_way && !is_version_1) {
+        if self.clients.outbox.is_empty() {
             self.forwarding.progressed_us = self.now.steady_us;
+        } else if is_on_its_way && !is_version_1 {
+            // Held, not restarted, or a busy link would put the resend off for ever.
+            self.forwarding.progressed_us += TICK_US;
         } else if self.now.steady_us > self.forwarding.progressed_us + patience_us {
             self.resend();
         }

@@ -120,10 +120,26 @@ fn a_running_server_that_hears_it_once_synced_more_stops_until_it_has_rejoined()
     let replica = world.replica(id);
     let mut links = Links::new(leader, version);
     links.insert(NewLink { peer: id, dialled_by: id, peer_newest_version: version }, 0);
-    links.send(id, PeerMessage::YouSynced { index: replica.last_index() + 1, term: replica.term() });
+    links
+        .send(id, PeerMessage::YouSynced { index: replica.last_index() + 1, term: replica.term() });
     replica.handle_link_input(leader, links.output(id, 0));
     assert_eq!((replica.fault(), replica.is_serving()), (Some(Fault::OldCopy), false));
     world.run_until(2 * SECOND_US, |world| world.replicas().all(Replica::is_serving));
+}
+
+#[test]
+fn what_the_first_leader_proposes_before_it_serves_is_not_lost() {
+    for seed in SEEDS {
+        let mut world = World::with_plan(seed, Plan::calm(3));
+        world.network.delay_us = 100 * MILLISECOND_US;
+        world.run_until(20 * SECOND_US, |world| world.replicas().any(Replica::is_serving));
+        world.run_until(SECOND_US, |world| {
+            world.replicas().any(|replica| {
+                replica.store().state.settings == replica.settings().shared
+                    && replica.cluster_version() == ClusterVersion::NEWEST
+            })
+        });
+    }
 }
 
 #[test]
