@@ -164,8 +164,7 @@ impl Server {
         Ok(Member {
             id: self.id,
             observer: self.observer,
-            election_port: split_address(&peer)
-                .map_or(0, |(_, port)| Member::election_port_beside(port)),
+            election_port: split_address(&peer).map_or(0, |(_, port)| port),
             peer,
             client: client.unwrap_or_default(),
         })

@@ -60,10 +60,10 @@ impl Routes {
         let body = body.await.map_err(Refusal::bad)?.map_err(Refusal::bad)?.to_bytes();
         let NewMember { id, peer, client, observer } =
             serde_json::from_slice(&body).map_err(Refusal::bad)?;
-        let (Some((_, peer_port)), Some(_)) = (split_address(&peer), split_address(&client)) else {
+        let (Some((_, election_port)), Some(_)) = (split_address(&peer), split_address(&client))
+        else {
             return Err(Refusal::bad("the peer and client addresses must each be HOST:PORT"));
         };
-        let election_port = Member::election_port_beside(peer_port);
         let joining = vec![Member { id, observer, peer, election_port, client }];
         self.change_members(id, MemberChange { joining, leaving: Vec::new() }).await
     }

@@ -15,17 +15,22 @@ pub struct Member {
     pub observer: bool,
     /// `host:port`. Empty for a standalone server.
     pub peer: String,
-    /// Never used, but clients that parse the config expect one.
+    /// Never used, but clients that parse the config expect one. The peer port if none was given.
     pub election_port: u16,
     /// `host:port`. Empty until known.
     pub client: String,
 }
 
 impl Member {
-    /// For a member whose config gives no election port. ZooKeeper's parser, which Curator uses,
-    /// refuses one that equals the peer port. 2888 gives the customary 3888.
-    pub fn election_port_beside(peer_port: u16) -> u16 {
-        peer_port.checked_add(1000).unwrap_or_else(|| peer_port - 1000)
+    /// ZooKeeper's parser, which Curator uses, refuses an election port that equals the peer port.
+    /// 2888 gives the customary 3888.
+    fn distinct_election_port(&self) -> u16 {
+        match split_address(&self.peer) {
+            Some((_, port)) if port == self.election_port => {
+                port.checked_add(1000).unwrap_or_else(|| port - 1000)
+            }
+            _ => self.election_port,
+        }
     }
 
     /// From `server.N` and `host:port:port[:role][;[host:]port]`.
@@ -183,7 +188,11 @@ impl Members {
         if self.is_standalone() {
             return text;
         }
-        for Member { id, observer, peer, election_port, client } in self.iter() {
+        for member @ Member { id, observer, peer, client, .. } in self.iter() {
+            let election_port = match self.listed_clients {
+                Some(_) => member.distinct_election_port(),
+                None => member.election_port,
+            };
             let role = if *observer { "observer" } else { "participant" };
             let client = self.listed_client(*id).unwrap_or(client);
             let separator = if client.is_empty() { "" } else { ";" };
