@@ -2,9 +2,11 @@
 
 import resource
 import selectors
+import socket
 
 import pytest
 
+from harness import wait_for
 from harness.wire import (
     ALL,
     CHILDREN_CHANGED,
@@ -15,6 +17,7 @@ from harness.wire import (
     SEQUENTIAL,
     Err,
     Op,
+    Reader,
     Request,
     add_watch,
     auth,
@@ -24,6 +27,7 @@ from harness.wire import (
     create,
     delete,
     exists,
+    frame,
     get,
     get_acl,
     int64,
@@ -109,6 +113,22 @@ def test_a_multi_read_is_sized_before_it_is_built(server, me):
     assert growth() < 16 * MIB
     server.wait_for_log("the multiRead's reply would have 100008400 bytes")
     assert len(me.ok(multi(*[get("/big")] * 10, op=Op.MULTI_READ))) == 10
+
+
+@pytest.mark.parametrize(("data_bytes", "answer"), [(10, Err.OK), (40_000, Err.MARSHALLING)])
+def test_reads_that_wait_for_memory_that_they_hold_themselves_are_answered(rig, data_bytes, answer):
+    server = rig.paddock({"paddock.clientBufferBytes": 16 * MIB})
+    path = "/" + "n" * 500
+    rig.session(server).ok(create(path, bytes(data_bytes)))
+    request = frame(1, multi(*[get(path)] * 2000, op=Op.MULTI_READ))
+    sessions = [rig.session(server) for _ in range(13)]
+    for session in sessions:
+        session.socket.sendall(request[:-1])
+    wait_for(lambda: server.metrics()("paddock_client_buffer_bytes") > 12 * MIB, "tight memory")
+    for session in sessions:
+        session.socket.sendall(request[-1:])
+    for session in sessions:
+        assert Reader(session.socket.recv(20, socket.MSG_WAITALL)).unpack("iiqi")[3] == answer
 
 
 def test_large_reads_between_writes_wait_for_room(rig, server, me):

@@ -69,9 +69,10 @@ pub const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
 
 // Writes.
 
-/// The end of a session deletes all of its ephemerals in one transaction, which holds their paths.
+/// The end of a session deletes all of its ephemerals in one transaction, which holds their paths,
+/// and which must take less than an election timeout.
 /// Creates that are still in the outbox are not counted, so a session can pass these two by that.
-pub const MAX_SESSION_EPHEMERALS: usize = 1 << 21;
+pub const MAX_SESSION_EPHEMERALS: usize = 1 << 19;
 pub const MAX_SESSION_EPHEMERAL_PATH_BYTES: usize = 64 * MIB;
 /// The data of a `zookeeper_limits` node. ZooKeeper's shell writes under 150 bytes.
 pub const MAX_QUOTA_BYTES: usize = KIB;

@@ -23,13 +23,15 @@ pub(super) struct Budget {
     used: usize,
     /// The part of `used` that is events shared between connections.
     shared: usize,
+    /// Set while one waiter is let through although memory is tight.
+    pub is_waived: bool,
     /// Emptied output buffers. An idle connection holds none.
     spare: Vec<Vec<u8>>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: 0, shared: 0, spare: Vec::new() }
+        Self { limit, used: 0, shared: 0, is_waived: false, spare: Vec::new() }
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -38,6 +40,11 @@ impl Budget {
 
     pub fn is_tight(&self) -> bool {
         self.used > self.limit / 4 * 3
+    }
+
+    /// Whether waiting would free next to nothing, if those who wait hold this much themselves.
+    pub fn is_held_by_waiters(&self, waiters_bytes: usize) -> bool {
+        self.used - waiters_bytes <= self.limit / 8
     }
 
     /// What closing the largest holders brings the use down to.
@@ -121,7 +128,7 @@ impl Clients {
         }
         let has_listed_enough =
             self.listed_bytes >= LISTED_BYTES_PER_ITERATION && read_size::is_listing(request.op);
-        if self.budget.is_ample() && !has_listed_enough {
+        if (self.budget.is_ample() && !has_listed_enough) || self.budget.is_waived {
             return Ok(());
         }
         let bytes = read_size::estimate(request, connection, context.store);

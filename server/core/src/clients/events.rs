@@ -138,6 +138,9 @@ impl Clients {
             }
         }
         for &audience in &self.fanout.audiences {
+            // All public nodes share one visit to each watcher, whatever else their ACLs say.
+            let acl =
+                if context.store.permits(acl, Permission::Read, &[]) { AclId::OPEN } else { acl };
             self.activity.watches_fired[audience.kind as usize] += u64::from(audience.size);
             self.fanout.broadcasts.push((audience, acl, bit));
         }
@@ -156,7 +159,7 @@ impl Clients {
         for group in broadcasts.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (audience, acl, _) = group[0];
             let events = group.iter().fold(0, |events, &(_, _, bit)| events | bit);
-            let is_public = context.store.permits(acl, Permission::Read, &[]);
+            let is_public = acl == AclId::OPEN;
             for slot in self.watches.slots_in(audience) {
                 let identities = || &self.connections[slot as usize].identities;
                 if is_public || context.store.permits(acl, Permission::Read, identities()) {

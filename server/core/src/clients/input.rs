@@ -77,7 +77,7 @@ impl Clients {
         let needed =
             input.first_chunk().map_or(0, |&length| u32::from_be_bytes(length) as usize + 4);
         if connection.pause.is_none() && needed > input.capacity().max(LARGE_BYTES) {
-            if self.budget.is_tight() {
+            if self.budget.is_tight() && !self.budget.is_waived {
                 self.pause(slot, Pause::Memory);
             } else {
                 input.reserve_exact(needed - input.len());

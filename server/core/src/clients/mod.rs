@@ -249,7 +249,9 @@ impl Clients {
 
     /// Whether the driver should run another iteration without waiting.
     pub fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty() || !self.waiting_to_list.is_empty()
+        !self.dirty.is_empty()
+            || !self.waiting_to_list.is_empty()
+            || self.is_memory_held_by_waiters()
     }
 
     pub fn is_finished(&self, id: ConnectionId) -> bool {

@@ -27,13 +27,32 @@ impl Clients {
         {
             self.resume_if_open(id, Pause::Listing, context);
         }
-        // One pass only: a connection whose reply still does not fit joins the queue again.
-        for _ in 0..self.waiting_for_memory.len() {
-            let Some(id) = self.waiting_for_memory.pop_front_if(|_| !self.budget.is_tight()) else {
-                break;
-            };
+        self.resume_waiting_for_memory(context);
+    }
+
+    fn resume_waiting_for_memory(&mut self, context: Context) {
+        // One that still does not fit joins the queue again. That ends the pass, since sizing a
+        // reply takes work.
+        while let Some(id) = self.waiting_for_memory.pop_front_if(|_| !self.budget.is_tight()) {
             self.resume_if_open(id, Pause::Memory, context);
+            if self.waiting_for_memory.back() == Some(&id) {
+                break;
+            }
         }
+        if self.is_memory_held_by_waiters()
+            && let Some(id) = self.waiting_for_memory.pop_front()
+        {
+            self.budget.is_waived = true;
+            self.resume_if_open(id, Pause::Memory, context);
+            self.budget.is_waived = false;
+        }
+    }
+
+    /// The waiters' own requests are freed only by serving them, so one of them has to go ahead.
+    pub(super) fn is_memory_held_by_waiters(&self) -> bool {
+        let waiters = self.waiting_for_memory.iter().filter_map(|&id| self.get(id));
+        !self.waiting_for_memory.is_empty()
+            && self.budget.is_held_by_waiters(waiters.map(|waiter| waiter.charged_bytes).sum())
     }
 
     fn resume_if_open(&mut self, id: ConnectionId, over: Pause, context: Context) {
