@@ -1,95 +1,128 @@
-//! A cluster of replicas with a perfect network and an instant disk.
+//! One replica, with an instant disk and clients that read all that they are sent.
 
 use crate::jute;
-use paddock_core::consensus::{LogWrite, Recovered, TICK_US};
-use paddock_core::ids::{ConnectionId, Now};
-use paddock_core::replica::{DiskTask, Image, PeerMessage, Replica};
+use paddock_core::consensus::{LogWrite, Recovered};
+use paddock_core::format::ClusterVersion;
+use paddock_core::ids::{ConnectionId, Now, ServerId};
+use paddock_core::replica::{DiskTask, Image, Replica, ReplicaSettings, SnapshotPart};
 use paddock_core::store::members::Member;
+use paddock_core::timing::TICK_US;
+use std::sync::LazyLock;
 
-/// Enough for any honest exchange. Forged messages can make servers argue for ever.
-const MOST_ROUNDS: usize = 12;
+/// Enough for any honest input. A forged one can keep a replica busy for ever.
+const MOST_STEPS: usize = 12;
+const START: Now = Now { steady_us: 1 << 30, unix_us: 1 << 50 };
+
+/// With every feature on.
+static SETTINGS: LazyLock<ReplicaSettings> = LazyLock::new(|| {
+    let mut settings = paddock_server::Config::default().replica;
+    settings.audits = true;
+    settings.exports_spans = true;
+    settings.sweep_interval_us = 0;
+    settings.shared.reconfig = true;
+    settings.shared.enforce_quota = true;
+    settings.shared.ttl_nodes = true;
+    settings.clients.auth.sasl_passwords.insert("bob".into(), "secret".into());
+    settings
+});
 
 pub struct Bench {
-    /// Each one's id is its place.
-    pub replicas: Vec<Replica>,
-    /// Every message delivered, with its sender and receiver.
-    pub heard: Vec<(u64, u64, PeerMessage)>,
-    /// Every write to the first server's log.
+    pub replica: Replica,
+    /// Every write to the log.
     pub logged: Vec<LogWrite>,
+    /// The connections that have been sent something.
+    pub answered: Vec<ConnectionId>,
     now: Now,
 }
 
 impl Bench {
-    pub fn serving(size: u64) -> Self {
+    /// A first member of a new cluster, whose ids count from 0.
+    pub fn founding(id: ServerId, size: u64, version: ClusterVersion) -> Self {
         let member = |id| Member { id, peer: format!("peer:{id}"), ..Member::default() };
         let members: Vec<_> = (0..size).map(member).collect();
-        let start = |id| Self::replica(id, &members, Image::default().bootstrap(&members), None);
-        let mut bench = Self::new((0..size).flat_map(start).collect());
-        while !bench.replicas.iter().all(Replica::is_serving) {
-            bench.pass(1);
-        }
+        let image = Image::default().bootstrap_speaking(&members, version);
+        let settings = ReplicaSettings { id, members, newest_version: version, ..SETTINGS.clone() };
+        Self::start(settings, image, Recovered::default()).expect("a new cluster starts")
+    }
+
+    /// A cluster of one, which serves.
+    pub fn alone(version: ClusterVersion) -> Self {
+        let mut bench = Self::founding(0, 1, version);
+        bench.settle();
+        assert!(bench.replica.is_serving(), "a lone server serves at once");
         bench
     }
 
-    pub fn new(replicas: Vec<Replica>) -> Self {
-        Self { replicas, heard: Vec::new(), logged: Vec::new(), now: Self::START }
+    /// The first voter that the data names.
+    pub fn recovering(image: Image, log: Recovered) -> Option<Self> {
+        let id = image.position.voters.first().copied().unwrap_or_default();
+        let mut bench = Self::start(ReplicaSettings { id, ..SETTINGS.clone() }, image, log)?;
+        bench.pass(1);
+        Some(bench)
     }
 
-    const START: Now = Now { steady_us: 1 << 30, unix_us: 1 << 50 };
-
-    /// With every feature on.
-    pub fn replica(
-        id: u64,
-        members: &[Member],
-        image: Image,
-        log: Option<Recovered>,
-    ) -> Option<Replica> {
-        let mut settings = paddock_server::Config::default().replica;
-        (settings.id, settings.members) = (id, members.to_vec());
-        (settings.audits, settings.exports_spans, settings.sweep_interval_us) = (true, true, 0);
-        (settings.shared.reconfig, settings.shared.enforce_quota) = (true, true);
-        settings.clients.auth.sasl_passwords.insert("bob".into(), "secret".into());
-        Replica::new(settings, image, log.unwrap_or_default(), [id as u8; 32], Self::START).ok()
+    fn start(settings: ReplicaSettings, image: Image, log: Recovered) -> Option<Self> {
+        let secret = [settings.id as u8; 32];
+        let replica = Replica::new(settings, image, log, secret, START).ok()?;
+        Some(Self { replica, logged: Vec::new(), answered: Vec::new(), now: START })
     }
 
     pub fn pass(&mut self, ticks: u64) {
         self.now.steady_us += ticks * TICK_US;
         self.now.unix_us += ticks * TICK_US;
-        self.replicas.iter_mut().for_each(|replica| replica.handle_time(self.now));
+        self.replica.handle_time(self.now);
         self.settle();
     }
 
     pub fn settle(&mut self) {
-        for _ in 0..MOST_ROUNDS {
-            let busy = (0..self.replicas.len()).filter(|&id| self.turn(id)).count();
-            if busy == 0 {
+        for _ in 0..MOST_STEPS {
+            self.replica.step();
+            self.write_to_disk();
+            self.answer_clients();
+            if self.replica.poll_timeout() > self.now.steady_us {
                 return;
             }
         }
     }
 
-    fn turn(&mut self, id: usize) -> bool {
-        self.replicas[id].step();
-        let output = std::mem::take(&mut self.replicas[id].output);
-        let busy = !output.disk.is_empty() || !output.messages.is_empty();
-        for task in output.disk {
-            if let DiskTask::Append(write) = task {
-                self.replicas[id].handle_synced(write.number);
-                self.logged.extend((id == 0).then_some(write));
+    fn write_to_disk(&mut self) {
+        for task in std::mem::take(&mut self.replica.output).disk {
+            match task {
+                DiskTask::Append(write) => {
+                    self.replica.handle_synced(write.number);
+                    self.logged.push(write);
+                }
+                DiskTask::SetVersion(version) => self.replica.handle_version_saved(version),
+                DiskTask::Read { index, .. } => self.replica.handle_log_read(index, Vec::new()),
+                DiskTask::Install | DiskTask::Trim { .. } => {}
             }
         }
-        for (to, message) in output.messages {
-            if let Some(receiver) = self.replicas.get_mut(to as usize) {
-                receiver.handle_message(id as u64, message.clone());
-                self.heard.push((id as u64, to, message));
-            }
-        }
-        busy
     }
 
-    /// To the first server.
+    fn answer_clients(&mut self) {
+        let mut dirty = Vec::new();
+        let (clients, context) = self.replica.clients_mut();
+        clients.take_dirty(&mut dirty);
+        for connection in dirty {
+            let bytes = clients.output(connection).len();
+            if bytes > 0 {
+                clients.handle_sent(connection, bytes, context);
+                self.answered.push(connection);
+            }
+        }
+    }
+
+    pub fn snapshot(&mut self) -> Vec<Vec<u8>> {
+        self.replica.want_snapshot();
+        let blocks = std::iter::from_fn(|| match self.replica.poll_snapshot_part()? {
+            SnapshotPart::Begin { block, .. } | SnapshotPart::Block(block) => Some(block),
+            SnapshotPart::End => None,
+        });
+        blocks.collect()
+    }
+
     pub fn connect(&mut self) -> ConnectionId {
-        let (clients, context) = self.replicas[0].clients_mut();
+        let (clients, context) = self.replica.clients_mut();
         clients.handle_connect(([127, 0, 0, 1], 1).into(), context.now)
     }
 
@@ -101,12 +134,24 @@ impl Bench {
     }
 
     pub fn send(&mut self, connection: ConnectionId, bytes: &[u8]) {
-        let (clients, context) = self.replicas[0].clients_mut();
+        let (clients, context) = self.replica.clients_mut();
         clients.handle_input(connection, bytes, context);
     }
 
     pub fn send_frame(&mut self, connection: ConnectionId, payload: &[u8]) {
         self.send(connection, &jute!(payload.len() as i32, payload));
+    }
+
+    /// Puts loaded data to use: a new session makes the requests, and then the timers run.
+    /// Returns whether the replica served.
+    pub fn serve(&mut self, requests: &[&[u8]]) -> bool {
+        let is_serving = self.replica.is_serving();
+        if !requests.is_empty() {
+            let connection = self.open_session();
+            requests.iter().for_each(|request| self.send_frame(connection, request));
+            self.pass(1);
+        }
+        is_serving
     }
 }
 

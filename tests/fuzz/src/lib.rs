@@ -4,8 +4,18 @@ mod bench;
 mod client_frames;
 mod configs;
 mod data_files;
+mod peer_handshakes;
 mod peer_messages;
+mod recorded;
+mod worst_writes;
 mod zookeeper_files;
+
+// The property test of cost and `worst_writes` build and apply their requests in the same way.
+#[path = "../../../server/core/tests/cost/requests.rs"]
+#[allow(dead_code, reason = "the property test uses the rest")]
+mod requests;
+#[path = "../../../server/core/tests/cost/bench.rs"]
+mod store_bench;
 
 pub struct Target {
     pub name: &'static str,
@@ -15,9 +25,11 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 5] = [
+pub static TARGETS: [Target; 7] = [
     client_frames::TARGET,
+    worst_writes::TARGET,
     peer_messages::TARGET,
+    peer_handshakes::TARGET,
     data_files::TARGET,
     configs::TARGET,
     zookeeper_files::TARGET,
@@ -35,7 +47,8 @@ fn pieces(mut input: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 }
 
 fn piece(tag: u8, content: &[u8]) -> Vec<u8> {
-    [&[tag][..], &(content.len() as u16).to_be_bytes(), content].concat()
+    let length = u16::try_from(content.len()).expect("a piece is short");
+    [&[tag][..], &length.to_be_bytes(), content].concat()
 }
 
 /// Writes its arguments one after another in ZooKeeper's encoding.
@@ -82,9 +95,19 @@ impl Jute for &[u8] {
 /// A seed that is refused would leave the fuzzer at the door of the code that matters.
 #[test]
 fn every_seed_is_accepted() {
+    let mut refused = Vec::new();
     for target in &TARGETS {
-        for (number, seed) in (target.seeds)().iter().enumerate() {
-            assert!((target.run)(seed), "{} refuses seed {number}", target.name);
-        }
+        let seeds = (target.seeds)().into_iter().enumerate();
+        refused
+            .extend(seeds.filter(|(_, seed)| !(target.run)(seed)).map(|(n, _)| (target.name, n)));
+    }
+    assert_eq!(refused, []);
+}
+
+/// Otherwise the test above could not fail.
+#[test]
+fn every_target_refuses_nonsense() {
+    for target in &TARGETS {
+        assert!(!(target.run)(&piece(0, b"\xff=\xff")), "{} accepts it", target.name);
     }
 }
