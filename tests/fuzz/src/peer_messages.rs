@@ -6,7 +6,7 @@
 use crate::bench::Bench;
 use crate::client_frames::requests;
 use crate::{Target, piece, pieces, recorded};
-use paddock_core::format::link::{FrameKind, put_frame, take_frame};
+use paddock_core::format::link::{Acknowledgement, FrameKind, put_frame, take_frame};
 use paddock_core::format::{ClusterVersion, encode};
 use paddock_core::ids::ServerId;
 use paddock_core::links::NewLink;
@@ -160,6 +160,7 @@ fn kind_tag(kind: FrameKind) -> u8 {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
+    let acknowledgement = encode(&Acknowledgement { total_bytes: 1, arrived_us: 1 });
     let mut seeds = Vec::new();
     for (version, version_tag) in VERSIONS.into_iter().zip([0, NEWEST_VERSION]) {
         for (id, tag) in [(LEADER, version_tag), (FOLLOWER, version_tag | TO_FOLLOWER)] {
@@ -169,7 +170,7 @@ fn seeds() -> Vec<Vec<u8>> {
                 let (start, end) = message.split_at(message.len() / 2);
                 let fragments = [
                     piece(tag | kind_tag(FrameKind::Fragment), start),
-                    piece(tag | kind_tag(FrameKind::Acknowledgement), &encode(&0u64)),
+                    piece(tag | kind_tag(FrameKind::Acknowledgement), &acknowledgement),
                     piece(tag | kind_tag(FrameKind::LastFragment), end),
                 ];
                 seeds.extend((version_tag == NEWEST_VERSION).then(|| fragments.concat()));
