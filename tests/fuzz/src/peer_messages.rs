@@ -70,7 +70,6 @@ fn run(input: &[u8]) -> bool {
             handle(&mut bench, &Event::Tick, |_, _| {});
         }
     }
-    handle(&mut bench, &Event::Tick, |_, _| {});
     is_accepted
 }
 
