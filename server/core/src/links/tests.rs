@@ -97,7 +97,9 @@ fn small_messages_overtake_bulk_data_that_still_fills_the_link() {
         let crossing = cross(megabytes, bytes_per_second, delay_ms * MILLISECOND_US);
         let ideal_seconds = megabytes as f64 * 1e6 / bytes_per_second as f64;
         let case = format!("{bytes_per_second} bytes a second, {delay_ms} ms");
-        assert!(crossing.seconds < ideal_seconds * 1.2, "{case}: {} s", crossing.seconds);
+        // The window takes some round trips to open.
+        let most_seconds = ideal_seconds * 1.2 + 10.0 * 2.0 * delay_ms as f64 / 1e3;
+        assert!(crossing.seconds < most_seconds, "{case}: {} s", crossing.seconds);
         let added_ms = crossing.slowest_small_message_us / MILLISECOND_US - delay_ms;
         assert!(added_ms < 450, "{case}: {added_ms} ms");
     }

@@ -97,10 +97,14 @@ impl Window {
         if send.found_link_empty || delay_us < self.empty_delay_us {
             self.empty_delay_us = delay_us;
         }
-        if delay_us.abs_diff(self.empty_delay_us) > LINK_QUEUE_DELAY_US {
-            self.size_bytes = self.size_bytes.saturating_sub(newly / 2).max(MIN_BYTES);
+        // The change is in proportion to the distance from the target, so that the window settles.
+        let target_us = LINK_QUEUE_DELAY_US;
+        let queued_us = delay_us.abs_diff(self.empty_delay_us).min(2 * target_us);
+        let change_bytes = newly * queued_us.abs_diff(target_us) / target_us;
+        if queued_us > target_us {
+            self.size_bytes = self.size_bytes.saturating_sub(change_bytes / 2).max(MIN_BYTES);
         } else if self.was_full_us >= send.at_us {
-            self.size_bytes = (self.size_bytes + newly).min(MAX_BYTES);
+            self.size_bytes = (self.size_bytes + change_bytes).min(MAX_BYTES);
         }
         self.unacknowledged.pop_front_if(|send| send.end == total_bytes);
     }
