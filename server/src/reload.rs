@@ -33,6 +33,8 @@ impl Reloader {
         let Some(file) = self.file.clone() else { return };
         if let Err(error) = self.take_up(&file) {
             tracing::error!("keeping the old config: {error:#}");
+            let warning = format!("its config file is unsound, and would stop a start: {error:#}");
+            self.remote.instance.set_config_warnings(vec![warning]);
         }
     }
 

@@ -66,6 +66,13 @@ def test_a_removed_voter_may_be_stopped_as_soon_as_its_removal_is_reported(rig):
     rig.session(leader.restart()).ok(set_data("/by-a-quorum-of-one"))
 
 
+def test_a_server_that_is_asked_to_remove_itself_says_afterwards_that_it_was_removed(rig):
+    cluster = rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start()
+    leader = cluster.leader()
+    assert f"leader {leader.id}" not in rig.cli(leader, "cluster", "remove", leader.id).stdout
+    leader.wait_for_log("it has been removed from the cluster")
+
+
 def test_a_peer_cannot_claim_an_id_with_another_members_certificate(rig):
     cluster = rig.ensemble(Paddock)
     hosts = {server: f"127.0.0.{server.id}" for server in cluster}

@@ -34,10 +34,11 @@ def test_check_creates_nothing_and_binds_nothing(rig):
 
 
 def test_check_shows_warnings(rig):
-    server = rig.server(Paddock, {"skipACL": "true", "commitLogCount": 9})
+    server = rig.server(Paddock, {"skipACL": "true", "commitLogCount": 9, "superuser": "ops"})
     server.write_config()
     done = check(rig, server.config_file)
     assert done.returncode == 0 and "skipACL" in done.stdout and "commitLogCount" in done.stdout
+    assert 'did you mean "superUser"' in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,7 @@ def test_an_unsound_config_changes_nothing(rig, mistake):
     server = configured(rig.server(Paddock), '[limits]\nmax_session_timeout = "7s"').start()
     configured(server, f'[limits]\nmax_session_timeout = "5s"\n{mistake}')
     assert "oops" in hang_up(server, expecting="keeping the old config")
+    assert "oops" in rig.cli(server, "doctor", check=False).stdout
     assert rig.session(server).timeout_ms == 7000
 
 

@@ -197,6 +197,7 @@ def test_after_finalize_the_release_cannot_join_with_an_empty_disk(rig):
     wait_for(lambda: re.search(r"(cannot talk to|turned away).*version", old.latest_log))
     holds_for(lambda: not old.mode and session.ok(set_data("/")), 3)
     assert not header_versions(old), "it began to keep data"
+    assert f"Upgrade server {old.id}" in rig.cli(leader, "doctor", check=False).stdout
 
     switch(old, to_released=False)
     wait_until_at(2, old)

@@ -86,6 +86,7 @@ impl Command {
                     .await?;
                 // The server that was asked may be the one that has just left.
                 before.members.retain(|member| member.id != id);
+                before.leader = before.leader.filter(|&leader| leader != id);
                 let gone = |now: &ClusterView| now.members.iter().all(|member| member.id != id);
                 if before.server == id { Ok(before) } else { settle(api, gone).await }
             }

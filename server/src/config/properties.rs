@@ -18,6 +18,8 @@ pub struct Properties {
     /// The keys that were given as ZooKeeper reads them, and those that were given with the prefix.
     plain: BTreeSet<String>,
     prefixed: BTreeSet<String>,
+    /// The keys that have been asked for.
+    known: BTreeSet<String>,
     warnings: Vec<String>,
 }
 
@@ -72,7 +74,12 @@ impl Properties {
     }
 
     pub fn text(&mut self, key: &str) -> Option<String> {
+        self.known.insert(key.to_owned());
         self.values.remove(key).filter(|value| !value.is_empty())
+    }
+
+    pub fn known_in_another_case(&self, key: &str) -> Option<&String> {
+        self.known.iter().find(|known| known.eq_ignore_ascii_case(key))
     }
 
     /// `wanted` completes "it must be".

@@ -199,7 +199,8 @@ impl Auth {
 }
 
 pub(super) fn required_scheme(name: &str, users: &BTreeMap<String, String>) -> Result<Scheme> {
-    let scheme = Scheme::parse(name).with_context(|| format!("{name:?} is not a scheme"))?;
+    let scheme = Scheme::parse(name)
+        .with_context(|| format!("{name:?} is not a scheme, such as digest, sasl or x509"))?;
     ensure!(scheme != Scheme::Sasl || !users.is_empty(), "no SASL user is defined; add one");
     Ok(scheme)
 }

@@ -55,7 +55,10 @@ fn read(text: &str) -> Result<Config> {
     if let Some(path) = keys.text("dynamicConfigFile") {
         keys.add(&read_text(Path::new(&path)).context("dynamicConfigFile")?)?;
     }
-    config.data_dir = keys.text("dataDir").context("dataDir is not set")?.into();
+    config.data_dir = keys
+        .text("dataDir")
+        .context("dataDir is not set; if this is TOML, end the file's name in .toml")?
+        .into();
     config.log_dir = keys.text("dataLogDir").map(Into::into);
     config.admin_token_file = keys.text("paddock.adminTokenFile").map(Into::into);
     config.traces.endpoint = keys.text("paddock.traces.endpoint");
@@ -238,6 +241,10 @@ fn judge_the_rest(keys: &mut Properties, config: &mut Config) -> Result<()> {
                 asks_for_nothing(&key, &value),
                 "Paddock cannot honour {key}, and will not run less securely than it asks; remove it"
             );
+        } else if let Some(meant) = keys.known_in_another_case(&key) {
+            config
+                .warnings
+                .push(format!("{key:?} is ignored, as in ZooKeeper; did you mean {meant:?}?"));
         } else if !among(WITHOUT_EFFECT) {
             config.notes.push(format!("{key:?} has no effect on Paddock, and is ignored"));
         }

@@ -271,6 +271,6 @@ fn with_advice(layout: &Layout, error: Error) -> Error {
         "{error:#}. Nothing was changed. To rejoin a cluster that is serving without this server, \
          move {directories} away and start it again: it catches up from the others. Otherwise \
          keep these files, which may be the only copy: restore a backup, or make one of what is \
-         left with `paddock-server backup --salvage`"
+         left with `paddock-server backup --salvage DATA_DIR FILE`"
     )
 }

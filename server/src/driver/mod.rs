@@ -225,7 +225,12 @@ impl Driver {
     }
 
     fn report_problems(&mut self, now: Now) {
-        self.problems.refresh(&self.replica, &mut self.introductions, now.steady_us);
+        self.problems.refresh(
+            &self.replica,
+            &self.instance.config,
+            &mut self.introductions,
+            now.steady_us,
+        );
         // Not while the log is replayed: an earlier leader's config no longer counts.
         let acls_are_off = self.replica.store().state.settings.skip_acl;
         if acls_are_off != self.acls_are_off && self.replica.is_serving() {

@@ -3,14 +3,15 @@
 //! No advice here deletes data: any server may hold the only copy of something.
 
 use super::introductions::{Introduction, Introductions};
+use crate::config::Config;
 use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
-use paddock_core::replica::{Fault, Halt, Replica};
+use paddock_core::replica::{Fault, Halt, Replica, Role};
 use paddock_core::view::Problem;
 
 const REFRESH_US: u64 = 250 * MILLISECOND_US;
 
-/// Peers are empty for a moment at every first start.
-const EMPTY_PEERS_AFTER_US: u64 = 2 * SECOND_US;
+/// At every first start, peers are empty or absent for a moment.
+const START_GRACE_US: u64 = 2 * SECOND_US;
 
 const MOVE_ASIDE: &str = "stop it, move `paddock/` in its data directory aside, and start it \
     again, to copy the others' data";
@@ -22,7 +23,10 @@ const RESTART_FROM_COPY: &str = "stop every server, run `paddock-server backup D
 enum Kind {
     Own(Fault),
     AnotherCluster(ServerId),
+    TooOld(ServerId),
     EmptyPeers,
+    AbsentVoters,
+    Removed,
 }
 
 #[derive(Default)]
@@ -32,11 +36,18 @@ pub(super) struct Problems {
     kinds: Vec<Kind>,
     fault: Option<Fault>,
     refresh_at_us: u64,
-    empty_peers_since_us: Option<u64>,
+    /// Since when it has seemed unable to get a quorum.
+    stranded_since_us: Option<u64>,
 }
 
 impl Problems {
-    pub fn refresh(&mut self, replica: &Replica, peers: &mut Introductions, now_us: u64) {
+    pub fn refresh(
+        &mut self,
+        replica: &Replica,
+        config: &Config,
+        peers: &mut Introductions,
+        now_us: u64,
+    ) {
         let fault = replica.fault();
         let has_news = std::mem::take(&mut peers.has_news);
         if fault == self.fault && !has_news && now_us < self.refresh_at_us {
@@ -48,12 +59,14 @@ impl Problems {
         let mut found = Vec::from_iter(fault.map(|fault| (Kind::Own(fault), describe(fault))));
         let peers: Vec<_> = peers.recent(now_us).collect();
         found.extend(other_clusters(replica, &peers));
-        if let Some(problem) = empty_peers(replica, &peers) {
-            if now_us >= *self.empty_peers_since_us.get_or_insert(now_us) + EMPTY_PEERS_AFTER_US {
-                found.push((Kind::EmptyPeers, problem));
-            }
-        } else {
-            self.empty_peers_since_us = None;
+        found.extend(too_old(replica, &peers));
+        let stranded = (empty_peers(replica, &peers).map(|problem| (Kind::EmptyPeers, problem)))
+            .or_else(|| Some((Kind::AbsentVoters, absent_voters(replica, config, &peers)?)))
+            .or_else(|| Some((Kind::Removed, removed(replica)?)));
+        if stranded.is_none() {
+            self.stranded_since_us = None;
+        } else if now_us >= *self.stranded_since_us.get_or_insert(now_us) + START_GRACE_US {
+            found.extend(stranded);
         }
         for (_, problem) in found.iter().filter(|(kind, _)| !self.kinds.contains(kind)) {
             tracing::error!("{}. {}", problem.what, problem.fix);
@@ -82,10 +95,10 @@ fn describe(fault: Fault) -> Problem {
              serving and voting; another server's data has probably been put back from an old copy"
                 .into(),
             format!(
-                "This server may hold the only copy of those writes, and the others hold what was \
-                 written since. Save both, with `paddock backup` and here with `paddock-server \
-                 backup DATA_DIR FILE`. To go on with the others' data, {MOVE_ASIDE}. To go on with \
-                 this server's, restore its backup on every server"
+                "This server and the leader each hold writes that the other lacks, perhaps the only \
+                 copies. Save both: `paddock backup` saves a server that serves, and `paddock-server \
+                 backup DATA_DIR FILE` a stopped one. If the leader serves and you choose its data, \
+                 {MOVE_ASIDE}. Otherwise choose a server, {RESTART_FROM_COPY}"
             ),
         ),
         Fault::Halted(Halt::Unreadable) => {
@@ -135,6 +148,53 @@ fn other_clusters(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec
         found.push((Kind::AnotherCluster(peer), Problem { what, fix }));
     }
     found
+}
+
+fn too_old(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
+    let version = replica.store().state.version;
+    let problem = |&(peer, _): &(ServerId, _)| {
+        let what = format!(
+            "it refuses server {peer}, whose release cannot speak cluster version {version}"
+        );
+        (Kind::TooOld(peer), Problem { what, fix: format!("Upgrade server {peer}") })
+    };
+    peers.iter().filter(|(_, theirs)| theirs.newest_version < version).map(problem).collect()
+}
+
+fn absent_voters(
+    replica: &Replica,
+    config: &Config,
+    peers: &[(ServerId, &Introduction)],
+) -> Option<Problem> {
+    let are_all_empty =
+        Introduction::of(replica).is_empty() && peers.iter().all(|(_, theirs)| theirs.is_empty());
+    let is_heard = |id| id == replica.id() || peers.iter().any(|&(peer, _)| peer == id);
+    let absent = config.replica.members.iter().filter(|m| !m.observer && !is_heard(m.id));
+    let absent: Vec<_> = absent.map(|member| format!("server {}", member.id)).collect();
+    if !config.wait_for_all_voters || !are_all_empty || absent.is_empty() {
+        return None;
+    }
+    Some(Problem {
+        what: format!(
+            "it has no data, and under `wait_for_all_voters` starts no cluster until it hears from {}",
+            absent.join(" and ")
+        ),
+        fix:
+            "Start every voter. If this cluster has run before, one of them may hold its only data"
+                .into(),
+    })
+}
+
+fn removed(replica: &Replica) -> Option<Problem> {
+    let is_member = replica.store().state.members.get(replica.id()).is_some();
+    if is_member || replica.is_serving() || replica.role() == Role::Joining {
+        return None;
+    }
+    Some(Problem {
+        what: "it has been removed from the cluster".into(),
+        fix: "Stop it, unless `paddock cluster status` on another server shows it as leaving"
+            .into(),
+    })
 }
 
 /// Too many servers are without data for those that have some to form a quorum.

@@ -67,10 +67,11 @@ impl<'a> Status<'a> {
         if replica.store().state.settings.skip_acl {
             warnings.push(ACLS_ARE_OFF.into());
         }
-        warnings.extend(self.strangers().map(|Member { id, peer, .. }| {
+        warnings.extend(self.strangers().map(|Member { id, peer, client, .. }| {
+            let client = if client.is_empty() { "HOST:CLIENT_PORT" } else { client };
             format!(
-                "its config lists server {id}, which is not a member; run \
-                 `paddock cluster add {id} {peer}`, or remove the line"
+                "its config lists server {id}, which is not a member; remove the line, or run \
+                 `paddock cluster add {id} {peer} {client}`"
             )
         }));
         ServerStatus {
