@@ -28,9 +28,10 @@ impl Round {
     /// Every record below `serial` has reached the collector.
     fn take(driver: &mut Driver, serial: u64) -> Self {
         driver.replica.handle_exported(serial);
-        let (records, next_serial) = match driver.replica.is_leading() {
-            true => driver.replica.monitor().history.unexported(serial, RECORDS_PER_ROUND),
-            false => (Vec::new(), serial),
+        let (records, next_serial) = if driver.replica.is_leading() {
+            driver.replica.monitor().history.unexported(serial, RECORDS_PER_ROUND)
+        } else {
+            (Vec::new(), serial)
         };
         Self { author: driver.author(), records, next_serial, local: driver.backlog.take() }
     }

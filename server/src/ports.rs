@@ -56,9 +56,10 @@ fn listen(address: &str) -> io::Result<TcpListener> {
     let address = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
     // As in Java, 0.0.0.0 takes in IPv6 where the machine has it.
     let everywhere = SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port()));
-    match address.ip() == Ipv4Addr::UNSPECIFIED {
-        true => listen_on(everywhere).or_else(|_| listen_on(address)),
-        false => listen_on(address),
+    if address.ip() == Ipv4Addr::UNSPECIFIED {
+        listen_on(everywhere).or_else(|_| listen_on(address))
+    } else {
+        listen_on(address)
     }
 }
 

@@ -30,7 +30,8 @@ pub struct Span<'a> {
 
 impl<'a> Span<'a> {
     pub fn new(name: &'a str, id: (TraceId, SpanId), start_us: u64, end_us: u64) -> Self {
-        let (parent, link) = (None, None);
+        let parent = None;
+        let link = None;
         Self { name, id, parent, link, start_us, end_us, failed: false, attributes: &[] }
     }
 }
@@ -121,7 +122,8 @@ impl Message {
         self.0.extend_from_slice(&[field << 3 | 2, 0]);
         let start = self.0.len();
         write(self);
-        let (end, length) = (self.0.len(), self.0.len() - start);
+        let end = self.0.len();
+        let length = self.0.len() - start;
         self.0[start - 1] = length as u8;
         if length >= 0x80 {
             self.0[start - 1] |= 0x80;

@@ -187,7 +187,8 @@ async fn drain(mut waiting: mpsc::Receiver<Queued>, exporter: Exporter, dropped:
     let mut taken = Vec::new();
     while waiting.recv_many(&mut taken, SPANS_PER_REQUEST).await > 0 {
         let full = taken.len() == SPANS_PER_REQUEST;
-        let (mut spans, mut flushes) = (Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut flushes = Vec::new();
         for queued in taken.drain(..) {
             match queued {
                 Queued::Span(span) => spans.push(*span),

@@ -40,7 +40,8 @@ where
     F: Future<Output = Response> + Send + 'static,
 {
     let session = move |stream| {
-        let (handshake, handler) = (tls.accept(stream), handler.clone());
+        let handshake = tls.accept(stream);
+        let handler = handler.clone();
         async move {
             if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIMEOUT, handshake).await {
                 answer(stream, handler).await;

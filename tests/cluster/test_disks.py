@@ -277,7 +277,7 @@ def test_the_only_copy_that_meets_a_cluster_founded_without_it_is_explained_and_
 
 def test_servers_that_wait_for_all_voters_found_nothing_over_lost_disks(rig):
     cluster, holder, tree, _ = two_disks_are_lost(rig, {"paddock.waitForAllVoters": "true"})
-    holds_for(lambda: not any(server.mode for server in cluster), 5, "no cluster is founded")
+    holds_for(lambda: not any(server.mode for server in cluster), 5, "no cluster is started")
     empty = next(server for server in cluster if server is not holder)
     assert f"until it hears from server {holder.id}" in problems(empty)
     holder.launch()

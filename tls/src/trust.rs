@@ -79,7 +79,8 @@ impl Trust {
                 && holder.verify_signature(Some(authority.public_key())).is_ok()
         };
         let weak = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA];
-        let (validity, now_s) = (holder.validity(), now.as_secs() as i64);
+        let validity = holder.validity();
+        let now_s = now.as_secs() as i64;
         if weak.contains(&holder.signature_algorithm.algorithm) {
             Err(CertificateError::BadSignature.into())
         } else if !self.authorities.iter().flat_map(parse).any(signed_by) {

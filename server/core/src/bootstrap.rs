@@ -75,18 +75,22 @@ impl Survey<'_> {
     /// A voter that has lost its disk may have voted. Every quorum that it was part of includes
     /// one of those it hears here, so it takes their highest term as already voted in.
     fn join(&self) -> Step {
-        let (mut highest, mut voters, mut heard) = (0, &[][..], Vec::new());
+        let mut highest = 0;
+        let mut voters = &[][..];
+        let mut heard = Vec::new();
         for (id, state) in self.peers {
             if let BootstrapState::Running { term, joining: false, voters: listed } = state {
                 heard.push(id);
                 if *term >= highest {
-                    (highest, voters) = (*term, listed);
+                    highest = *term;
+                    voters = listed;
                 }
             }
         }
-        let enough = match voters.contains(&self.me) {
-            true => heard.iter().filter(|id| voters.contains(id)).count() * 2 >= voters.len(),
-            false => !heard.is_empty(),
+        let enough = if voters.contains(&self.me) {
+            heard.iter().filter(|id| voters.contains(id)).count() * 2 >= voters.len()
+        } else {
+            !heard.is_empty()
         };
         if enough { Step::Join { term: highest } } else { Step::Wait }
     }

@@ -46,7 +46,8 @@ impl Beginning {
     fn bootstrap(instance: &Instance, seed: Option<Seed>) -> Result<Self> {
         let (image, story) = seed.map(|seed| (seed.image, seed.story)).unzip();
         let image = image.unwrap_or_default().bootstrap(&instance.members());
-        let (znodes, zxid) = (image.store.tree.node_count(), image.store.state.last_zxid);
+        let znodes = image.store.tree.node_count();
+        let zxid = image.store.state.last_zxid;
         let beginning = Self::write(instance, Some(image), 1)?;
         if let Some(story) = story {
             tracing::info!(znodes, %zxid, "{story}");
@@ -88,10 +89,13 @@ pub async fn begin_with_peers(
     handle: &Handle,
 ) -> Result<()> {
     tracing::info!("this server has no data yet, and is asking its peers");
-    let (me, voters) = (instance.id(), voters(&instance));
+    let me = instance.id();
+    let voters = voters(&instance);
     let roles: BTreeMap<_, _> = instance.members().iter().map(|m| (m.id, m.observer)).collect();
     let members_hash = handshake::members_hash(&Vec::from_iter(roles.clone()));
-    let (mut own, mut seed, mut prepared) = (BootstrapState::Preparing, None, Instant::now());
+    let mut own = BootstrapState::Preparing;
+    let mut seed = None;
+    let mut prepared = Instant::now();
     let beginning = loop {
         let others = roles.keys().copied().filter(|&id| id != me).collect();
         let state = |(id, report)| match report {

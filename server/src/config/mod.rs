@@ -102,7 +102,8 @@ impl Default for Config {
 impl Config {
     /// A file whose name ends in `.toml` is Paddock's own; any other is a zoo.cfg.
     pub fn load(path: &Path) -> Result<Self> {
-        let (name, text) = (path.display().to_string(), read_text(path)?);
+        let name = path.display().to_string();
+        let text = read_text(path)?;
         match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("toml") => {
                 Ok(Self::from_toml(&name, &text)?.beside(path.parent().unwrap_or(path)))
@@ -143,7 +144,8 @@ impl Config {
             self.listen.is_some() || self.listen_tls.is_some(),
             "no port is set for clients; set clientPort, or `listen` in TOML"
         );
-        let (shortest, longest) = (clients.min_timeout_ms, clients.max_timeout_ms);
+        let shortest = clients.min_timeout_ms;
+        let longest = clients.max_timeout_ms;
         ensure!(
             0 < shortest && shortest <= longest && longest <= i32::MAX as u32,
             "sessions cannot time out between {shortest} and {longest} ms; the minimum must be \
@@ -183,9 +185,10 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 fn join_address(host: &str, port: u16) -> String {
-    match host.contains(':') && !host.starts_with('[') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
+    if host.contains(':') && !host.starts_with('[') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
     }
 }
 

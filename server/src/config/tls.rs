@@ -50,14 +50,16 @@ impl Table {
 
 impl Tls {
     pub(super) fn from_properties(keys: &mut Properties, serves_clients: bool) -> Result<Self> {
-        let (own, quorum) = (read_use(keys, "ssl")?, read_use(keys, "ssl.quorum")?);
+        let own = read_use(keys, "ssl")?;
+        let quorum = read_use(keys, "ssl.quorum")?;
         let when = |on: bool, key: &str, prefix: &str, used: &TlsUse, client_auth| {
             let has_certificate = used.files.cert.is_some();
             let used = has_certificate.then(|| TlsUse { client_auth, ..used.clone() });
             let missing = format!("{key} needs {prefix}.keyStore.location, a PEM file");
             on.then(|| used.context(missing)).transpose()
         };
-        let (between_servers, https) = (keys.is_on("sslQuorum")?, keys.is_on("admin.forceHttps")?);
+        let between_servers = keys.is_on("sslQuorum")?;
+        let https = keys.is_on("admin.forceHttps")?;
         let http_auth = match keys.is_on("admin.needClientAuth")? {
             true if !https => bail!("admin.needClientAuth needs admin.forceHttps=true"),
             true => ClientAuth::Need,

@@ -173,7 +173,8 @@ impl Server {
 
 impl Limits {
     fn apply(self, config: &mut Config) {
-        let (replica, micros) = (&mut config.replica, |span: Duration| span.as_micros() as u64);
+        let replica = &mut config.replica;
+        let micros = |span: Duration| span.as_micros() as u64;
         let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u32::MAX);
         replica.sweep_interval_us = self.sweep_interval.map_or(replica.sweep_interval_us, micros);
         let clients = &mut replica.clients;

@@ -70,8 +70,10 @@ impl EventLoop {
     }
 
     fn work(&self) -> Result<()> {
-        let (mut state, mut events) = (self.lock(), Events::with_capacity(EVENTS_PER_ITERATION));
-        let (mut may_wait, mut is_disk_quick) = (true, true);
+        let mut state = self.lock();
+        let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
+        let mut may_wait = true;
+        let mut is_disk_quick = true;
         while !state.driver.has_stopped() {
             state.driver.run_iteration(&mut events, may_wait)?;
             let job = state.driver.poll_job();
@@ -82,7 +84,8 @@ impl EventLoop {
             self.wake_standby_on_io(&mut state, needs_standby)?;
             drop(state);
 
-            let (began, done) = (Instant::now(), job.run());
+            let began = Instant::now();
+            let done = job.run();
             is_disk_quick = began.elapsed() < QUICK_SYNC;
             self.is_syncing.store(false, Ordering::SeqCst);
             state = self.lock();
@@ -93,8 +96,8 @@ impl EventLoop {
     }
 
     fn stand_by(&self) {
-        let (mut events, mut wait) =
-            (Events::with_capacity(EVENTS_PER_ITERATION), STANDBY_CHECK_PERIOD);
+        let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
+        let mut wait = STANDBY_CHECK_PERIOD;
         while !self.has_ended.load(Ordering::SeqCst) {
             let wait_ms =
                 std::mem::replace(&mut wait, STANDBY_CHECK_PERIOD).as_micros().div_ceil(1000);

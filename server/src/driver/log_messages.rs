@@ -31,7 +31,8 @@ impl LogMessages {
     pub fn note(&mut self, notice: &Notice, server: ServerId) {
         match *notice {
             Notice::Leader { leader: None, .. } => {
-                let (leader, term) = (field::Empty, field::Empty);
+                let leader = field::Empty;
+                let term = field::Empty;
                 self.election.get_or_insert_with(|| info_span!("election", server, leader, term));
             }
             Notice::Leader { leader: Some(leader), term } => {
@@ -86,9 +87,12 @@ pub(super) fn note_record(record: &Record, author: &Author) {
     if let Record::SessionEnded(ended) = record
         && ended.reason != EndReason::Closed
     {
-        let (session, address) = (ended.id, address_text(ended.address));
-        let (ephemerals, locks) = (ended.ephemeral_count, ended.lock_count);
-        let (reason, trace_id) = (ended.reason.name(), author.session_span(ended.id).0);
+        let session = ended.id;
+        let address = address_text(ended.address);
+        let ephemerals = ended.ephemeral_count;
+        let locks = ended.lock_count;
+        let reason = ended.reason.name();
+        let trace_id = author.session_span(ended.id).0;
         info!(
             %session, %address, ephemerals, locks, %trace_id,
             "session {session} from {address}: {reason}; locks lost: {locks}"

@@ -1,4 +1,4 @@
-//! The owner of the replica. Each turn it reads what has arrived, lets the replica work,
+//! The owner of the replica. In each loop iteration it reads what has arrived, lets the replica work,
 //! and sends what came of it, so the cost of a sync or a system call is shared by all that waited.
 
 mod event_loop;
@@ -129,7 +129,9 @@ impl Driver {
     }
 
     pub fn status(&self) -> Status<'_> {
-        let (replica, metrics, instance) = (&self.replica, &self.metrics, &*self.instance);
+        let replica = &self.replica;
+        let metrics = &self.metrics;
+        let instance = &*self.instance;
         Status { replica, metrics, instance, problems: &self.problems.current, now: clock::now() }
     }
 
@@ -198,7 +200,7 @@ impl Driver {
         for event in events {
             match event.token() {
                 MAILBOX => {}
-                LISTENER => self.sockets.handle_knock(),
+                LISTENER => self.sockets.handle_listener_ready(),
                 Token(token @ FIRST_LINK..) => {
                     self.links.handle_event((token - FIRST_LINK) as u64, event);
                 }
@@ -243,7 +245,8 @@ impl Driver {
 
     /// Turns what happened into metrics, spans and log lines.
     fn account(&mut self, now: Now) {
-        let (author, output) = (self.author(), &mut self.replica.output);
+        let author = self.author();
+        let output = &mut self.replica.output;
         for transfer in output.transfers.drain(..) {
             let _ = self.transfers.send(transfer);
         }

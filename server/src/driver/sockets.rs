@@ -48,8 +48,8 @@ struct Socket {
 
 pub(super) struct Sockets {
     listeners: Vec<(TcpListener, Option<Arc<ServerConfig>>)>,
-    has_callers: bool,
-    /// Accepting failed, as for want of files, and is tried again only with the next turn.
+    may_have_pending: bool,
+    /// Accepting failed, as for want of files, and is tried again only in the next iteration.
     is_refusing: bool,
     started: Instant,
     max_count: usize,
@@ -74,7 +74,7 @@ impl Sockets {
         let (files, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         Ok(Self {
             listeners,
-            has_callers: true,
+            may_have_pending: true,
             is_refusing: false,
             started: Instant::now(),
             max_count: (files - RESERVED_FILES.min(files / 2)) as usize,
@@ -87,8 +87,8 @@ impl Sockets {
         })
     }
 
-    pub fn handle_knock(&mut self) {
-        self.has_callers = true;
+    pub fn handle_listener_ready(&mut self) {
+        self.may_have_pending = true;
     }
 
     pub fn handle_event(&mut self, slot: usize, event: &Event) {
@@ -102,7 +102,8 @@ impl Sockets {
     }
 
     pub fn has_input(&self, replica: &Replica) -> bool {
-        !self.readable.is_empty() || (self.has_callers && !self.is_refusing && replica.is_serving())
+        !self.readable.is_empty()
+            || (self.may_have_pending && !self.is_refusing && replica.is_serving())
     }
 
     pub fn has_output(&self) -> bool {
@@ -110,16 +111,17 @@ impl Sockets {
     }
 
     pub fn accept(&mut self, replica: &mut Replica, registry: &Registry) {
-        if !self.has_callers || (!replica.is_serving() && self.started.elapsed() < STARTING) {
+        if !self.may_have_pending || (!replica.is_serving() && self.started.elapsed() < STARTING) {
             return;
         }
-        (self.has_callers, self.is_refusing) = (false, false);
+        self.may_have_pending = false;
+        self.is_refusing = false;
         for port in 0..self.listeners.len() {
             let mut accepted =
                 (0..ACCEPTS_PER_ITERATION).map(|_| self.admit(port, replica, registry));
             let failure = accepted.find_map(Result::err);
             let is_empty = failure.as_ref().is_some_and(|e| e.kind() == ErrorKind::WouldBlock);
-            self.has_callers |= !is_empty;
+            self.may_have_pending |= !is_empty;
             self.is_refusing |= !is_empty && failure.is_some();
         }
     }

@@ -66,7 +66,7 @@ impl Driver {
                 }
             }
         }
-        // One block a turn, so that a snapshot delays no request for long.
+        // One block in each iteration, so that a snapshot delays no request for long.
         if writer.has_room_for_block()
             && let Some(part) = self.replica.poll_snapshot_part()
             && let Err(error) = writer.save(part)

@@ -25,7 +25,8 @@ impl Routes {
             let why = "this needs the admin token, as `Authorization: Bearer TOKEN`";
             return Err(Refusal(StatusCode::UNAUTHORIZED, why.into()));
         }
-        let (method, target) = (request.method().clone(), request.uri().clone());
+        let method = request.method().clone();
+        let target = request.uri().clone();
         match (method.as_str(), route) {
             ("GET", ["backup"]) => return self.backup().await,
             ("POST", ["sessions", id, "evict"]) => {

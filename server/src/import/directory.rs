@@ -35,7 +35,8 @@ impl Directory {
     pub fn find(data_dir: &Path, data_log_dir: Option<&Path>) -> Result<Option<Self>> {
         let data = data_dir.join("version-2");
         let log = data_log_dir.unwrap_or(data_dir).join("version-2");
-        let (snapshots, logs) = (list(&data, "snapshot.")?, list(&log, "log.")?);
+        let snapshots = list(&data, "snapshot.")?;
+        let logs = list(&log, "log.")?;
         let found = !snapshots.is_empty() || !logs.is_empty();
         Ok(found.then_some(Self { data, log, snapshots, logs }))
     }

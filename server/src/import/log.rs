@@ -23,7 +23,8 @@ pub fn read(mut file: impl BufRead, mut each: impl FnMut(&[u8]) -> Result<()>) -
     let mut offset = FILE_HEADER_BYTES;
     while take(&mut file, RECORD_HEADER_BYTES, &mut bytes)? {
         let mut header = Reader(&bytes);
-        let (checksum, length) = (header.long()?, u64::from(header.int()? as u32));
+        let checksum = header.long()?;
+        let length = u64::from(header.int()? as u32);
         let damaged = || format!("the record at byte {offset} is damaged");
         let whole = take(&mut file, length + 1, &mut bytes)?;
         match bytes.split_last() {
@@ -63,7 +64,8 @@ fn ends_early(bytes: &[u8], checksum: i64) -> bool {
 fn is_zeros(mut rest: impl BufRead) -> std::io::Result<bool> {
     loop {
         let bytes = rest.fill_buf()?;
-        let (length, zeros) = (bytes.len(), bytes.iter().fold(0, |all, byte| all | byte) == 0);
+        let length = bytes.len();
+        let zeros = bytes.iter().fold(0, |all, byte| all | byte) == 0;
         if length == 0 || !zeros {
             return Ok(zeros);
         }

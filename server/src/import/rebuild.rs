@@ -102,8 +102,12 @@ impl Rebuild {
             return Ok(());
         };
         self.store.tree.modify(built_in, |old| {
-            (old.czxid, old.ctime_ms, old.acl) = (node.czxid, node.ctime_ms, node.acl);
-            (old.mzxid, old.mtime_ms, old.version) = (node.mzxid, node.mtime_ms, node.version);
+            old.czxid = node.czxid;
+            old.ctime_ms = node.ctime_ms;
+            old.acl = node.acl;
+            old.mzxid = node.mzxid;
+            old.mtime_ms = node.mtime_ms;
+            old.version = node.version;
             old.content = node.content;
             old.set_details(Details { lifetime: Lifetime::Persistent, ..details });
         });
@@ -112,7 +116,8 @@ impl Rebuild {
 
     pub fn replay(&mut self, record: &[u8]) -> Result<()> {
         let (header, body) = Header::parse(record)?;
-        let (last, zxid) = (self.last_zxid(), header.zxid);
+        let last = self.last_zxid();
+        let zxid = header.zxid;
         if zxid <= last {
             return Ok(());
         }
@@ -133,7 +138,9 @@ impl Rebuild {
             Change::Delete { path } => self.delete(&path),
             Change::SetData { path, data, version } => self.modify(&path, |node| {
                 node.content = Content::new(node.content.name(), data);
-                (node.mzxid, node.mtime_ms, node.version) = (header.zxid, header.time_ms, version);
+                node.mzxid = header.zxid;
+                node.mtime_ms = header.time_ms;
+                node.version = version;
             }),
             Change::SetAcl { path, acl, version } => {
                 let acl = self.acl(&acl);
@@ -187,7 +194,8 @@ impl Rebuild {
     }
 
     fn touch(&mut self, parent: NodeId, children_created: u32) {
-        let (before, zxid) = (self.store.tree[parent].details(), self.last_zxid());
+        let before = self.store.tree[parent].details();
+        let zxid = self.last_zxid();
         let children_created = before.children_created.max(children_created);
         let after = Details { children_created, pzxid: before.pzxid.max(zxid), ..before };
         self.store.tree.modify(parent, |node| node.set_details(after));
@@ -201,7 +209,8 @@ impl Rebuild {
 
     pub fn finish(mut self) -> Result<Store> {
         let Store { tree, state } = &mut self.store;
-        let (mut unvisited, mut orphans) = (vec![NodeId::ROOT], Vec::new());
+        let mut unvisited = vec![NodeId::ROOT];
+        let mut orphans = Vec::new();
         while let Some(id) = unvisited.pop() {
             let node = &tree[id];
             unvisited.extend(node.children());

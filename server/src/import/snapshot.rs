@@ -54,9 +54,12 @@ pub fn load(bytes: &[u8], rebuild: &mut Rebuild) -> Result<()> {
         let name = path::split(&path).unwrap_or_default().1;
         let content = Content::new(name.as_bytes(), r.nullable_bytes()?);
         let acl = acls.get(&r.long()?).copied().unwrap_or_else(|| rebuild.missing_acl());
-        let (czxid, mzxid) = (Zxid(r.long()?), Zxid(r.long()?));
+        let czxid = Zxid(r.long()?);
+        let mzxid = Zxid(r.long()?);
         let mut node = Node::new(content, acl, czxid, r.long()?);
-        (node.mzxid, node.mtime_ms, node.version) = (mzxid, r.long()?, r.int()?);
+        node.mzxid = mzxid;
+        node.mtime_ms = r.long()?;
+        node.version = r.int()?;
         node.set_details(Details {
             children_created: r.int()? as u32,
             aversion: r.int()?,
@@ -65,7 +68,7 @@ pub fn load(bytes: &[u8], rebuild: &mut Rebuild) -> Result<()> {
         });
         rebuild.load_node(&path, node)?;
     }
-    let sealed = &bytes[..bytes.len() - r.0.len()];
-    ensure!(r.long()? == i64::from(simd_adler32::adler32(&sealed)), "its checksum is wrong");
+    let checksummed = &bytes[..bytes.len() - r.0.len()];
+    ensure!(r.long()? == i64::from(simd_adler32::adler32(&checksummed)), "its checksum is wrong");
     Ok(())
 }

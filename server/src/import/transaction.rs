@@ -64,7 +64,8 @@ impl Header {
     /// Also gives the body.
     pub fn parse(record: &[u8]) -> Result<(Self, Reader<'_>), Malformed> {
         let mut r = Reader(record);
-        let (session, _xid) = (SessionId(r.long()?), r.int()?);
+        let session = SessionId(r.long()?);
+        let _xid = r.int()?;
         Ok((Self { session, zxid: Zxid(r.long()?), time_ms: r.long()?, kind: r.int()? }, r))
     }
 
@@ -84,7 +85,9 @@ impl Header {
     fn change<'a>(&self, kind: i32, r: &mut Reader<'a>) -> Result<Change<'a>, Malformed> {
         Ok(match kind {
             CREATE | CREATE_2 | CREATE_CONTAINER | CREATE_TTL => {
-                let (path, data, acl) = (r.text()?, r.nullable_bytes()?, acl_list(r)?);
+                let path = r.text()?;
+                let data = r.nullable_bytes()?;
+                let acl = acl_list(r)?;
                 let ephemeral = matches!(kind, CREATE | CREATE_2) && r.bool()?;
                 let siblings_created = r.int()?;
                 let lifetime = match kind {

@@ -68,7 +68,7 @@ impl Metrics {
         }
     }
 
-    /// `now` is when the turn's output had been sent.
+    /// `now` is when the iteration's output had been sent.
     pub fn count_activity(&mut self, activity: &Activity, now: Now) {
         self.requests.count(&activity.served, now);
         self.watches.count(activity, now);

@@ -44,7 +44,8 @@ impl Records {
             ("lock_oldest_hold_seconds", "The longest hold still going on."),
             ("leaders_elected", "Elections that have a winner."),
         ];
-        let (lifetimes, releases) = ("How long ended sessions lived.", "Holds ended.");
+        let lifetimes = "How long ended sessions lived.";
+        let releases = "Holds ended.";
         let mut records = Self {
             opened: registry.counter("sessions_opened_total", "Sessions opened."),
             resumed: registry.counter("session_reconnects_total", "Sessions resumed."),

@@ -45,7 +45,8 @@ impl Watches {
 
     pub fn complete(&self, view: WatchesView) -> WatchesView {
         let mean = |of: &Histogram| of.get_sample_sum() / of.get_sample_count().max(1) as f64;
-        let (mean_fanout, mean_delivery_seconds) = (mean(&self.fanout), mean(&self.delivery));
+        let mean_fanout = mean(&self.fanout);
+        let mean_delivery_seconds = mean(&self.delivery);
         WatchesView { fired: self.fired(), mean_fanout, mean_delivery_seconds, ..view }
     }
 }

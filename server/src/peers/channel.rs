@@ -54,7 +54,8 @@ impl Channel {
 
     /// Returns once the other side has dealt with it and closed.
     pub async fn send_file(mut self, file: std::fs::File) -> Result<()> {
-        let (mut file, mut chunk) = (tokio::fs::File::from_std(file), vec![0; CHUNK_BYTES]);
+        let mut file = tokio::fs::File::from_std(file);
+        let mut chunk = vec![0; CHUNK_BYTES];
         while let length @ 1.. = file.read(&mut chunk).await? {
             timeout(STALLED, self.0.write_all(&chunk[..length])).await??;
         }

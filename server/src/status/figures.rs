@@ -61,7 +61,8 @@ impl Status<'_> {
 
     pub(super) fn monitor(&self, open_files: usize) -> Vec<(&'static str, Value)> {
         let Self { replica, instance, .. } = *self;
-        let (tree, state) = (&replica.store().tree, &replica.store().state);
+        let tree = &replica.store().tree;
+        let state = &replica.store().state;
         let outstanding = self.outstanding();
         let (received, sent) = self.packets(outstanding);
         let (mean_ms, most_ms) = self.latency();

@@ -105,7 +105,8 @@ impl<'a> Status<'a> {
 
     /// The stored members; the config stands in for what the cluster has not yet agreed on.
     pub fn members(&self) -> Vec<Member> {
-        let (configured, stored) = (self.instance.members(), &self.replica.store().state.members);
+        let configured = self.instance.members();
+        let stored = &self.replica.store().state.members;
         let complete = |member: &Member| {
             let listed = configured.iter().find(|listed| listed.id == member.id);
             listed.filter(|_| member.peer.is_empty()).unwrap_or(member).clone()

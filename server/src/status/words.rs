@@ -73,7 +73,8 @@ impl Status<'_> {
     /// Paddock's own word, by which the CLI finds the HTTP port.
     fn whereabouts(&self) -> String {
         let token_file = std::path::absolute(self.instance.config.token_file()).unwrap_or_default();
-        let (http, tls) = (self.instance.http_address, self.instance.http_tls.is_some());
+        let http = self.instance.http_address;
+        let tls = self.instance.http_tls.is_some();
         json!({ "http": http, "tls": tls, "token_file": token_file.to_str() }).to_string()
     }
 

@@ -29,11 +29,13 @@ impl Cli {
 }
 
 fn main() -> Result<()> {
-    let (cli, cores) = (Cli::parse(), std::thread::available_parallelism()?.get());
+    let cli = Cli::parse();
+    let cores = std::thread::available_parallelism()?.get();
     let (settled, results) = mpsc::channel();
     for core in 0..cores {
         let configs = (core..cli.agents).step_by(cores).map(|n| cli.config(n));
-        let (configs, settled) = (configs.collect::<Result<_>>()?, settled.clone());
+        let configs = configs.collect::<Result<_>>()?;
+        let settled = settled.clone();
         std::thread::spawn(move || {
             run(configs, &settled).map_err(|e| settled.send(Err(e))).is_ok()
         });

@@ -30,13 +30,14 @@ pub fn run(
         for step in steps.by_ref().take(1024 - pool.in_flight()) {
             let node = step.checked_sub(ephemerals).unwrap_or(step);
             let path = &format!("{root}/member-{node}");
-            let request = match step < ephemerals {
-                true => Request::Create { path, data: &[b'v'; VALUE_BYTES], flags: EPHEMERAL },
-                false => Request::Exists { path, watch: true },
+            let request = if step < ephemerals {
+                Request::Create { path, data: &[b'v'; VALUE_BYTES], flags: EPHEMERAL }
+            } else {
+                Request::Exists { path, watch: true }
             };
             pool.send(node % sessions, request, u64::from(node >= ephemerals));
         }
-        pool.turn(|pool, _, message| {
+        pool.poll_once(|pool, _, message| {
             let Message::Reply(reply) = message else { bail!("a watch fired with no change") };
             let expected = if reply.tag == 1 { NO_NODE } else { 0 };
             ensure!(reply.error == expected, "{:?} gave error {}", reply.op, reply.error);
@@ -56,7 +57,7 @@ fn expect_children(pool: &mut Pool, path: &str, expected: usize) -> Result<()> {
     pool.send(0, Request::Sync, 0);
     pool.send(0, Request::GetChildren { path }, 0);
     while pool.in_flight() > 0 {
-        pool.turn(|_, _, message| {
+        pool.poll_once(|_, _, message| {
             if let Message::Reply(reply) = message
                 && reply.op == Op::GetChildren
             {

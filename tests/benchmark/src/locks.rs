@@ -62,7 +62,7 @@ pub fn run(pool: &mut Pool, meter: &mut Meter, root: &str, sessions: usize) -> R
     let mut lock = Lock { path, nodes, next_sequence: 0, released: pool.now };
     (0..sessions).for_each(|session| lock.enqueue(pool, session));
     while meter.running(pool.now)? {
-        pool.turn(|pool, session, message| {
+        pool.poll_once(|pool, session, message| {
             let Message::Reply(reply) = message else {
                 lock.list(pool, session);
                 return Ok(());

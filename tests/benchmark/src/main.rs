@@ -59,7 +59,8 @@ fn main() -> Result<()> {
     let mut meter = meter::Meter::new(meter, target.servers.first().copied());
     let mut pool = pool::Pool::new(target.servers, target.session_timeout_ms)?;
     let root = format!("/load-{:08x}", fastrand::u32(..));
-    let (pool, sessions) = (&mut pool, target.sessions);
+    let pool = &mut pool;
+    let sessions = target.sessions;
     let report = match workload {
         Workload::Mix(options) => mix::run(pool, &mut meter, &root, sessions, &options),
         Workload::Fill(options) => mix::fill(pool, &mut meter, &root, sessions, &options),

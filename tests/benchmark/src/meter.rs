@@ -162,7 +162,8 @@ impl Bystander {
         Request::Exists { path: "/", watch: false }.encode(1, &mut request);
         let (stop, stopped) = mpsc::channel();
         let thread = std::thread::spawn(move || {
-            let (mut worst, mut reply) = (Duration::ZERO, [0; 4 + 16 + 68]);
+            let mut worst = Duration::ZERO;
+            let mut reply = [0; 4 + 16 + 68];
             while stopped.recv_timeout(Duration::from_millis(5)) == Err(RecvTimeoutError::Timeout) {
                 let sent = Instant::now();
                 stream.write_all(&request)?;

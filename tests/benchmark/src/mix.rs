@@ -60,10 +60,11 @@ fn create_nodes(
     let mut nodes = 0..count;
     while !nodes.is_empty() || pool.in_flight() > 0 {
         for node in nodes.by_ref().take(1024 - pool.in_flight()) {
-            let (path, data) = (&path(root, node), &value(node, 0));
+            let path = &path(root, node);
+            let data = &value(node, 0);
             pool.send(node % sessions, Request::Create { path, data, flags: PERSISTENT }, 0);
         }
-        pool.turn(|pool, _, message| {
+        pool.poll_once(|pool, _, message| {
             let Message::Reply(reply) = message else { bail!("an event with no watch") };
             meter.record(reply.sent, pool.now);
             reply.body().map(drop)
@@ -95,7 +96,8 @@ impl Mix {
 }
 
 fn check(reply: &Reply) -> Result<()> {
-    let (node, version) = ((reply.tag >> 32) as usize, reply.tag as u32);
+    let node = (reply.tag >> 32) as usize;
+    let version = reply.tag as u32;
     let mut body = reply.body()?;
     if reply.op == Op::GetData {
         let data = wire::take_buffer(&mut body).context("a read returned no data")?;
@@ -122,7 +124,7 @@ pub fn run(
 
     let mut served = vec![0_u32; sessions];
     while meter.running(pool.now)? {
-        pool.turn(|pool, session, message| {
+        pool.poll_once(|pool, session, message| {
             let Message::Reply(reply) = message else { bail!("an event with no watch") };
             served[session] += u32::from(meter.record(reply.sent, pool.now));
             mix.send(pool, session);

@@ -147,7 +147,7 @@ impl Pool {
     /// Waits until every request has succeeded.
     pub fn drain(&mut self) -> Result<()> {
         while self.in_flight > 0 {
-            self.turn(|_, _, message| match message {
+            self.poll_once(|_, _, message| match message {
                 Message::Reply(reply) => reply.body().map(drop),
                 Message::Event => Ok(()),
             })?;
@@ -159,20 +159,20 @@ impl Pool {
     pub fn close(&mut self) -> Result<()> {
         (0..self.sessions.len()).for_each(|index| self.send(index, Request::Close, 0));
         while self.in_flight > 0 {
-            self.turn(|_, _, _| Ok(()))?;
+            self.poll_once(|_, _, _| Ok(()))?;
         }
         self.sessions.clear();
         Ok(())
     }
 
     /// Waits for messages and hands each, with the index of its session, to `handle`.
-    pub fn turn(
+    pub fn poll_once(
         &mut self,
         mut handle: impl FnMut(&mut Self, usize, Message) -> Result<()>,
     ) -> Result<()> {
         self.ping_idle_sessions();
         self.flush()?;
-        let mut events = self.events.take().context("a handler started a turn")?;
+        let mut events = self.events.take().context("a handler polled")?;
         self.poll.poll(&mut events, Some(Duration::from_millis(100)))?;
         self.now = Instant::now();
         for event in &events {
@@ -228,7 +228,9 @@ impl Pool {
     }
 
     fn decode<'a>(&mut self, index: usize, mut body: &'a [u8]) -> Result<Option<Message<'a>>> {
-        let (xid, _zxid, error) = (body.try_get_i32()?, body.try_get_i64()?, body.try_get_i32()?);
+        let xid = body.try_get_i32()?;
+        let _zxid = body.try_get_i64()?;
+        let error = body.try_get_i32()?;
         let session = &mut self.sessions[index];
         match xid {
             PING_XID => return Ok(None),

@@ -14,7 +14,8 @@ pub fn serve(address: SocketAddr) -> Result<()> {
 
 fn discard_requests(mut stream: &TcpStream) -> Result<()> {
     let mut input = BufReader::with_capacity(256 << 10, stream);
-    let (mut line, mut body_bytes) = (String::new(), 0);
+    let mut line = String::new();
+    let mut body_bytes = 0;
     while input.read_line(&mut line)? > 0 {
         if let Some(length) = line.to_ascii_lowercase().strip_prefix("content-length:") {
             body_bytes = length.trim().parse()?;

@@ -9,9 +9,11 @@ pub fn run(pool: &mut Pool, meter: &mut Meter, path: &str, sessions: usize) -> R
     pool.open(sessions, path)?;
     let watch = Request::GetData { path, watch: true };
     (0..sessions).for_each(|session| pool.send(session, watch, 0));
-    let (mut version, mut watching, mut written) = (0, 0, pool.now);
+    let mut version = 0;
+    let mut watching = 0;
+    let mut written = pool.now;
     while meter.running(pool.now)? {
-        pool.turn(|pool, session, message| {
+        pool.poll_once(|pool, session, message| {
             let Message::Reply(reply) = message else {
                 meter.record(written, pool.now);
                 pool.send(session, watch, 0);
@@ -24,7 +26,9 @@ pub fn run(pool: &mut Pool, meter: &mut Meter, path: &str, sessions: usize) -> R
                 watching += 1;
             }
             if watching == sessions {
-                (version, watching, written) = (version + 1, 0, pool.now);
+                version = version + 1;
+                watching = 0;
+                written = pool.now;
                 pool.send(0, Request::SetData { path, data: &[b'v'; VALUE_BYTES] }, 0);
             }
             Ok(())

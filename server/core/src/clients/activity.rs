@@ -1,4 +1,4 @@
-//! What the connections did in one turn, as plain records for metrics and spans.
+//! What the connections did in one loop iteration, as plain records for metrics and spans.
 
 use super::connection::CloseReason;
 use super::watches::Watch;
@@ -26,7 +26,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// Keeps the room that an ordinary turn needs.
+    /// Keeps the room that an ordinary iteration needs.
     pub fn clear(&mut self) {
         fn empty<T>(list: &mut Vec<T>) {
             list.clear();

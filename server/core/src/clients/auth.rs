@@ -84,8 +84,11 @@ impl SaslChallenge {
     ) -> Option<(String, String)> {
         let fields = directives(response);
         let field = |name: &str| fields.get(name).map(String::as_str);
-        let (user, cnonce, uri) = (field("username")?, field("cnonce")?, field("digest-uri")?);
-        let (nonce, realm) = (&self.nonce, field("realm").unwrap_or(""));
+        let user = field("username")?;
+        let cnonce = field("cnonce")?;
+        let uri = field("digest-uri")?;
+        let nonce = &self.nonce;
+        let realm = field("realm").unwrap_or("");
         let secret = Md5::digest(format!("{user}:{realm}:{}", passwords.get(user)?));
         let authzid = field("authzid").map(|id| format!(":{id}")).unwrap_or_default();
         let key = hex_md5([&secret, format!(":{nonce}:{cnonce}{authzid}").as_bytes()].concat());
@@ -105,7 +108,8 @@ fn hex_md5(bytes: impl AsRef<[u8]>) -> String {
 /// Splits `a=1,b="x,\"y"` into its names and values.
 fn directives(text: &str) -> BTreeMap<String, String> {
     let mut items = vec![String::new()];
-    let (mut quoted, mut characters) = (false, text.chars());
+    let mut quoted = false;
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         let last = items.len() - 1;
         match character {
@@ -144,7 +148,9 @@ impl Clients {
     }
 
     fn add_auth(&mut self, slot: usize, mut body: Reader) -> Option<()> {
-        let (_kind, scheme, credential) = (body.int().ok()?, body.text().ok()?, body.bytes().ok()?);
+        let _kind = body.int().ok()?;
+        let scheme = body.text().ok()?;
+        let credential = body.bytes().ok()?;
         match Scheme::parse(&scheme)? {
             Scheme::Digest => self.grant(slot, Identity::digest(credential)),
             // These come with the connection, so asking for them changes nothing.

@@ -89,7 +89,8 @@ impl Connection {
     pub(super) fn note_progress(&mut self, bytes: usize, now: Now) {
         self.moved_bytes += bytes;
         if self.moved_bytes >= READ_BYTES {
-            (self.moved_bytes, self.progressed_us) = (0, now.steady_us);
+            self.moved_bytes = 0;
+            self.progressed_us = now.steady_us;
         }
     }
 }

@@ -22,7 +22,8 @@ impl Clients {
         self.connections[slot].serial = self.new_serial();
 
         let connection = &self.connections[slot];
-        let (session, ip) = (connection.session, connection.address.ip());
+        let session = connection.session;
+        let ip = connection.address.ip();
         self.per_address.entry(ip).and_modify(|count| *count -= 1);
         if self.per_address.get(&ip) == Some(&0) {
             self.per_address.remove(&ip);
@@ -51,7 +52,7 @@ impl Clients {
         !self.disconnected.is_empty()
     }
 
-    /// Called each turn.
+    /// Called in each loop iteration.
     pub fn remove_some_watches(&mut self, now: Now) {
         if let Some(slot) = self.disconnected.pop_front() {
             self.shed_watches(slot, now);

@@ -266,7 +266,8 @@ impl Clients {
         let kept = self.activity.admit_watch_spans(count);
         for watch in self.hits.drain(..).take(kept) {
             let connection = &self.connections[watch.slot as usize];
-            let (session, address) = (connection.session, connection.address);
+            let session = connection.session;
+            let address = connection.address;
             let ended =
                 WatchEnded { watch, session, address, ended_us: now.unix_us, end: end.clone() };
             self.activity.watches_ended.push(ended);

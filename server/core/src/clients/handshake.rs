@@ -96,7 +96,8 @@ impl Clients {
         let password = self.secrets.next();
         let session = SessionId(u128::from_be_bytes(self.secrets.next()) as i64 | 1);
         let connection = &mut self.connections[slot];
-        (connection.session, connection.timeout_ms) = (session, timeout_ms);
+        connection.session = session;
+        connection.timeout_ms = timeout_ms;
         connection.phase = Phase::ReadOnly;
         Grant { session, password, timeout_ms }.put(&mut connection.output, Some(true));
     }
@@ -117,7 +118,8 @@ impl Clients {
         let Phase::Attaching { accepts_read_only } = connection.phase else { return };
         connection.phase = grant.map_or(Phase::Finishing(CloseReason::Refused), |_| Phase::Serving);
         let grant = grant.unwrap_or_default();
-        (connection.session, connection.timeout_ms) = (grant.session, grant.timeout_ms);
+        connection.session = grant.session;
+        connection.timeout_ms = grant.timeout_ms;
         grant.put(&mut connection.output, accepts_read_only.map(|_| false));
         self.resume(slot, Pause::Queue, context);
     }

@@ -88,7 +88,8 @@ impl Clients {
 
     /// Returns how many bytes it used.
     fn start_requests(&mut self, slot: usize, bytes: &[u8], context: Context) -> usize {
-        let (mut rest, mut started) = (bytes, 0);
+        let mut rest = bytes;
+        let mut started = 0;
         while self.connections[slot].takes_input() && self.connections[slot].pause.is_none() {
             let Some(frame) = self.next_frame(slot, rest) else { break };
             if started % WARMED == 0 && rest.len() > 4 * frame.len() {

@@ -222,7 +222,9 @@ impl Clients {
             _ => Phase::Closed(reason),
         };
         (connection.input, connection.output, connection.queue) = Default::default();
-        (connection.output_sent, connection.queued_writes, connection.queued_bytes) = (0, 0, 0);
+        connection.output_sent = 0;
+        connection.queued_writes = 0;
+        connection.queued_bytes = 0;
         connection.pause = None;
         if let Some(backlog) = connection.backlog.take() {
             backlog.discard(&mut self.event_log);

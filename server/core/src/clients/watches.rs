@@ -194,7 +194,8 @@ impl Watches {
 
     fn insert(&mut self, slot: u32, path: &str, kind: WatchKind, now_us: u64) {
         let key = self.key(path).unwrap_or_else(|| {
-            let (hash, watchers) = (self.hash(path), Vec::with_capacity(1));
+            let hash = self.hash(path);
+            let watchers = Vec::with_capacity(1);
             let watched = Watched { path: path.into(), watchers, counts: Counts::default() };
             let key = self.watched.insert(watched) as u32;
             self.keys.insert_unique(widen(hash), (key, hash), |&(_, hash)| widen(hash));
@@ -203,7 +204,8 @@ impl Watches {
         if self.by_slot.len() <= slot as usize {
             self.by_slot.resize_with(slot as usize + 1, Owned::default);
         }
-        let (watched, owned) = (&mut self.watched[key as usize], &mut self.by_slot[slot as usize]);
+        let watched = &mut self.watched[key as usize];
+        let owned = &mut self.by_slot[slot as usize];
         let place = *owned.places.entry(key).or_insert_with(|| {
             watched.watchers.push(Watcher { slot, set_us: [0; 4] });
             watched.watchers.len() as u32 - 1

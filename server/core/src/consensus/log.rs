@@ -33,7 +33,8 @@ impl Entry {
     pub(super) fn into_raft(self) -> eraftpb::Entry {
         let mut entry = eraftpb::Entry { index: self.index, term: self.term, ..Default::default() };
         if self.changes_voters {
-            (entry.entry_type, entry.context) = (EntryType::EntryConfChange, self.data);
+            entry.entry_type = EntryType::EntryConfChange;
+            entry.context = self.data;
         } else {
             entry.data = self.data;
         }
@@ -126,7 +127,8 @@ impl Position {
     pub(super) fn to_snapshot(&self) -> eraftpb::Snapshot {
         let mut snapshot = eraftpb::Snapshot::default();
         let metadata = snapshot.mut_metadata();
-        (metadata.index, metadata.term) = (self.index, self.term);
+        metadata.index = self.index;
+        metadata.term = self.term;
         metadata.set_conf_state(self.conf_state());
         snapshot
     }

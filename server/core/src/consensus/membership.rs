@@ -87,7 +87,8 @@ impl Consensus {
                 ids
             };
             let applied = &mut self.node.mut_store().applied;
-            (applied.voters, applied.learners) = (sorted(state.voters), sorted(state.learners));
+            applied.voters = sorted(state.voters);
+            applied.learners = sorted(state.learners);
         }
         // It was elected with its own removal already in the log.
         if self.is_leader() && !self.node.raft.promotable() {

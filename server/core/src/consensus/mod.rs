@@ -195,7 +195,9 @@ impl Consensus {
         }
         let mut message = eraftpb::Message::default();
         message.set_msg_type(MessageType::MsgSnapshot);
-        (message.from, message.to, message.term) = (raft_id(from), self.node.raft.id, term);
+        message.from = raft_id(from);
+        message.to = self.node.raft.id;
+        message.term = term;
         message.set_snapshot(position.to_snapshot());
         let was_pending = self.node.snap().map(|snapshot| snapshot.get_metadata().index);
         let _ = self.node.step(message);

@@ -82,7 +82,9 @@ impl Persistence {
         let bytes = entries.iter().map(cost).sum();
         self.unsynced.push_back(Unsynced { number, term: hard_state.term, bytes });
         self.unsynced_bytes += bytes;
-        (self.written, self.wrote_since_tick, self.commit_index_due) = (hard_state, true, false);
+        self.written = hard_state;
+        self.wrote_since_tick = true;
+        self.commit_index_due = false;
         Some(LogWrite {
             number,
             hard_state,

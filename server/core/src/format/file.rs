@@ -32,7 +32,8 @@ pub fn header(magic: Magic, version: ClusterVersion) -> Vec<u8> {
 }
 
 pub fn frame_head(offset: u64, payload: &[u8]) -> [u8; FRAME_HEAD_BYTES] {
-    let (length, checksum) = (payload.len() as u32, crc32fast::hash(payload));
+    let length = payload.len() as u32;
+    let checksum = crc32fast::hash(payload);
     let mut head = [0; FRAME_HEAD_BYTES];
     let words = [length, checksum, head_checksum(offset, length, checksum)];
     head.copy_from_slice(words.map(u32::to_be_bytes).as_flattened());

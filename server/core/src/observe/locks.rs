@@ -122,7 +122,8 @@ impl Locks {
     fn party(&mut self, session: SessionId, moment: &Moment) -> Party {
         self.last_serial += 1;
         let address = moment.store.state.sessions.get(session).and_then(|session| session.address);
-        let (serial, queued_us) = (self.last_serial, moment.time_us);
+        let serial = self.last_serial;
+        let queued_us = moment.time_us;
         Party { serial, session, address, identifier: Arc::default(), token: Zxid(0), queued_us }
     }
 

@@ -52,8 +52,8 @@ impl Monitor {
     /// Takes in an ephemeral whose create was never seen. Its Stat does not say whether it was
     /// sequential, so a trailing number is taken to mean that.
     pub fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
-        let (path, time_us) =
-            (store.tree.path(node), (store.tree[node].ctime_ms as u64).saturating_mul(1000));
+        let path = store.tree.path(node);
+        let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(1000);
         let sequential = recipes::split_sequence(&path).1.is_some();
         let mut moment = Moment { store, session, time_us, out: &mut Vec::new() };
         self.locks.handle_created(&path, true, sequential, &mut moment);

@@ -344,9 +344,9 @@ fn many_watches_are_read_in_short_steps() {
     let mut world = World::new();
     let kind = crate::clients::watches::WatchKind::Data;
     for number in 0..LONG_QUEUE {
-        world.clients.watches.add(0, &format!("/{number}"), kind, 1);
+        world.clients.watches.add(0, &format!("/{number}"), kind, 1).unwrap();
     }
-    world.clients.watches.add(1, "/19999", kind, 1);
+    world.clients.watches.add(1, "/19999", kind, 1).unwrap();
     let (scan, steps) = world.run(WatchScan::new(listing("", 2)));
     assert!(steps > LONG_QUEUE / 256);
     let top: Vec<_> =

@@ -28,7 +28,8 @@ pub(super) struct Timers {
 
 impl Timers {
     pub fn new(now: Now) -> Self {
-        let (next_tick_us, swept_us) = (now.steady_us + TICK_US, now.steady_us);
+        let next_tick_us = now.steady_us + TICK_US;
+        let swept_us = now.steady_us;
         Self {
             next_tick_us,
             is_first_beat_due: false,
@@ -132,7 +133,8 @@ impl Replica {
     }
 
     fn sweep_nodes(&mut self) {
-        let (tree, time_ms) = (&self.store.tree, (self.now.unix_us / MILLISECOND_US) as i64);
+        let tree = &self.store.tree;
+        let time_ms = (self.now.unix_us / MILLISECOND_US) as i64;
         let due = tree.sweepable().filter(|&id| tree[id].is_due(time_ms));
         let mut paths = BTreeSet::new();
         let mut path_bytes = 0;

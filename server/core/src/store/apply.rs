@@ -66,7 +66,8 @@ impl Store {
             self.state.last_zxid = self.state.last_zxid.next_epoch();
         }
         self.state.last_zxid = self.state.last_zxid.next();
-        let (zxid, session) = (self.state.last_zxid, effects.session);
+        let zxid = self.state.last_zxid;
+        let session = effects.session;
         Transaction { store: self, effects, session, zxid, time_ms: stamp.time_ms(), undo: None }
     }
 

@@ -40,9 +40,12 @@ impl PathIndex {
 
     /// See `Tree::warm`. Each step is a short loop, so that its misses overlap.
     pub fn warm<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
-        let (mut places, mut found, mut count) = ([(0, 0); WARMED], [NodeId::ROOT; WARMED], 0);
+        let mut places = [(0, 0); WARMED];
+        let mut found = [NodeId::ROOT; WARMED];
+        let mut count = 0;
         for (place, path) in places.iter_mut().zip(paths) {
-            (*place, count) = (self.locate(path), count + 1);
+            *place = self.locate(path);
+            count += 1;
         }
         for (id, &(shard, hash)) in found.iter_mut().zip(&places[..count]) {
             let slot = self.shards[shard].find(widen(hash), |slot| slot.hash == hash);

@@ -140,7 +140,10 @@ struct Extra {
 
 impl Node {
     pub fn new(content: Content, acl: AclId, zxid: Zxid, time_ms: i64) -> Self {
-        let (czxid, mzxid, ctime_ms, mtime_ms) = (zxid, zxid, time_ms, time_ms);
+        let czxid = zxid;
+        let mzxid = zxid;
+        let ctime_ms = time_ms;
+        let mtime_ms = time_ms;
         Self { content, czxid, mzxid, ctime_ms, mtime_ms, acl, ..Self::default() }
     }
 

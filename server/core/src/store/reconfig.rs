@@ -20,7 +20,9 @@ impl Store {
     }
 
     fn reconfigured(&self, mut body: Reader) -> Result<Members, ErrorCode> {
-        let (joining, leaving, replacement) = (body.text()?, body.text()?, body.text()?);
+        let joining = body.text()?;
+        let leaving = body.text()?;
+        let replacement = body.text()?;
         let expected_version = body.long()?;
         let state = &self.state;
         ErrorCode::ReconfigDisabled.unless(state.settings.reconfig)?;

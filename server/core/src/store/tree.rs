@@ -108,7 +108,9 @@ impl Tree {
             tree.count_in(id);
             tree.index.insert(&tree.nodes, id);
             let node = &tree[id];
-            let (parent, count, bytes) = (node.parent, node.descendants(), node.subtree_bytes());
+            let parent = node.parent;
+            let count = node.descendants();
+            let bytes = node.subtree_bytes();
             let family = tree.nodes[parent.0 as usize].family_mut();
             family.descendants += count + 1;
             family.descendant_bytes += bytes;

@@ -83,8 +83,10 @@ impl Transaction<'_> {
                 Undo::Remove(node) => drop(tree.insert(node.parent, node)),
                 Undo::Details(id, details) => tree.modify(id, |node| node.set_details(details)),
                 Undo::Data { id, content, mzxid, mtime_ms, version } => tree.modify(id, |node| {
-                    (node.content, node.version) = (content, version);
-                    (node.mzxid, node.mtime_ms) = (mzxid, mtime_ms);
+                    node.content = content;
+                    node.version = version;
+                    node.mzxid = mzxid;
+                    node.mtime_ms = mtime_ms;
                 }),
             }
         }
@@ -139,7 +141,9 @@ impl Transaction<'_> {
             } else {
                 node.content.set_data(data);
             }
-            (node.mzxid, node.mtime_ms, node.version) = (self.zxid, self.time_ms, version);
+            node.mzxid = self.zxid;
+            node.mtime_ms = self.time_ms;
+            node.version = version;
         });
         self.effects.note_data(data);
         self.announce(ChangeKind::DataChanged, id, path);

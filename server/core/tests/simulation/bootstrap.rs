@@ -30,7 +30,7 @@ impl World {
         if step == Step::Bootstrap {
             self.servers[id as usize].bootstrap_state = Some(BootstrapState::Preparing);
         }
-        let delay_us = self.dice.u64(..ROUND_US) + 4 * self.network.delay_us;
+        let delay_us = self.rng.u64(..ROUND_US) + 4 * self.network.delay_us;
         self.after(delay_us, Event::BootstrapStep { id, boot, step });
     }
 

@@ -42,7 +42,8 @@ impl Model for Register {
     fn step(states: &Self::State, access: &Access) -> (bool, Self::State) {
         let next = |&(value, version): &(i64, i32)| {
             let fits = access.expected == -1 || access.expected == version;
-            let (same, written) = ((value, version), (access.value, version + 1));
+            let same = (value, version);
+            let written = (access.value, version + 1);
             match access.effect {
                 Effect::Read => [(fits && value == access.value).then_some(same), None],
                 Effect::Wrote(new) => [(fits && new == version + 1).then_some(written), None],
@@ -72,7 +73,8 @@ pub struct Checks {
 
 impl Checks {
     pub fn note(&mut self, key: usize, op: Access, called_us: u64, returned_us: u64) {
-        let (call_time, return_time) = (called_us as i64, returned_us as i64);
+        let call_time = called_us as i64;
+        let return_time = returned_us as i64;
         self.histories[key].push(Operation {
             client_id: None,
             call_time,
@@ -89,7 +91,8 @@ impl Checks {
     }
 
     pub fn check_agreement(&mut self, replica: &Replica) {
-        let (index, digest) = (replica.applied_index(), replica.store().digest());
+        let index = replica.applied_index();
+        let digest = replica.store().digest();
         assert_eq!(
             *self.digests.entry(index).or_insert(digest),
             digest,

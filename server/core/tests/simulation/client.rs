@@ -48,9 +48,9 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(index: usize, dice: &mut Rng) -> Self {
+    pub fn new(index: usize, rng: &mut Rng) -> Self {
         let diligence = [0.01, 0.3, 0.8][index % 3];
-        Self { index, timeout_ms: dice.u32(4000..8000), diligence, ..Self::default() }
+        Self { index, timeout_ms: rng.u32(4000..8000), diligence, ..Self::default() }
     }
 
     pub fn is_done(&self) -> bool {
@@ -60,7 +60,8 @@ impl Client {
 
 impl World {
     pub fn think(&mut self, index: usize) {
-        let (now_us, pause_us) = (self.now_us, self.dice.u64(..100 * MILLISECOND_US));
+        let now_us = self.now_us;
+        let pause_us = self.rng.u64(..100 * MILLISECOND_US);
         self.after(pause_us, Event::Think(index));
         let client = &mut self.clients[index];
         let third_us = u64::from(client.timeout_ms) * MILLISECOND_US / 3;
@@ -69,7 +70,7 @@ impl World {
             None => {
                 let hello = wire::handshake(&client.grant, client.timeout_ms, client.sight.zxid);
                 client.heard_us = now_us;
-                let server = self.dice.u64(..SERVERS);
+                let server = self.rng.u64(..SERVERS);
                 let pipe = self.connect(index, server);
                 self.clients[index].pipe = Some(pipe);
                 self.send_to_server(pipe, hello);
@@ -89,13 +90,12 @@ impl World {
     }
 
     fn work(&mut self, index: usize) {
-        let (client, key) = (&self.clients[index], self.dice.usize(..KEYS.len()));
-        let (value, version) = (
-            ((client.index as i64) << 32) + i64::from(client.last_xid) + 1,
-            client.sight.versions[key],
-        );
+        let client = &self.clients[index];
+        let key = self.rng.usize(..KEYS.len());
+        let value = ((client.index as i64) << 32) + i64::from(client.last_xid) + 1;
+        let version = client.sight.versions[key];
         let synced = |key, watch| Request::Get { key, watch, synced_us: Some(self.now_us) };
-        let requests = match self.dice.u8(..12) {
+        let requests = match self.rng.u8(..12) {
             _ if client.in_flight.len() > 3
                 || (!client.has_keys && !client.in_flight.is_empty()) =>
             {
@@ -104,17 +104,17 @@ impl World {
             _ if !client.has_keys => (0..KEYS.len()).map(Request::MakeKey).collect(),
             _ if self.is_ending() && (client.is_done() || !client.in_flight.is_empty()) => return,
             _ if self.is_ending() => vec![Request::Sync, synced(client.last_reads, false)],
-            _ if self.dice.f64() > client.diligence => return,
+            _ if self.rng.f64() > client.diligence => return,
             0 | 1 => vec![Request::Set { key, value, expected: -1 }],
             2 => vec![Request::Set { key, value, expected: version }],
-            3 => vec![Request::Sync, synced(key, self.dice.bool())],
+            3 => vec![Request::Sync, synced(key, self.rng.bool())],
             4 => vec![Request::Get { key, watch: true, synced_us: None }],
             5 => {
                 let get = Request::Get { key, watch: false, synced_us: None };
                 vec![get.clone(), Request::Set { key, value, expected: -1 }, get]
             }
             6..10 => {
-                let (op, body) = writes::random_write(&mut self.dice, &client.last_sequential);
+                let (op, body) = writes::random_write(&mut self.rng, &client.last_sequential);
                 vec![Request::Write(op, body)]
             }
             _ => match std::mem::replace(&mut self.clients[index].lock, Lock::Asking) {
@@ -129,16 +129,19 @@ impl World {
 
     fn request(&mut self, index: usize, request: Request) {
         let client = &mut self.clients[index];
-        (client.last_xid, client.spoke_us) = (client.last_xid + 1, self.now_us);
+        client.last_xid += 1;
+        client.spoke_us = self.now_us;
         let xid = if matches!(request, Request::Ping) { -2 } else { client.last_xid };
-        let (pipe, bytes) = (client.pipe.unwrap(), request.encode(xid));
+        let pipe = client.pipe.unwrap();
+        let bytes = request.encode(xid);
         client.in_flight.push_back((xid, request, self.now_us));
         self.send_to_server(pipe, bytes);
     }
 
     fn lose_connection(&mut self, index: usize) {
         let client = &mut self.clients[index];
-        (client.pipe, client.is_attached) = (None, false);
+        client.pipe = None;
+        client.is_attached = false;
         client
             .doubtful
             .extend(client.in_flight.drain(..).map(|(_, request, sent_us)| (request, sent_us)));
@@ -148,16 +151,18 @@ impl World {
     }
 
     pub fn handle_reply(&mut self, pipe: usize, bytes: &[u8]) {
-        let (index, mut frames) = (self.pipes[pipe].client, Reader(bytes));
+        let index = self.pipes[pipe].client;
+        let mut frames = Reader(bytes);
         if self.clients[index].pipe == Some(pipe) && bytes.is_empty() {
             self.lose_connection(index);
         }
         while self.clients[index].pipe == Some(pipe) && !frames.is_empty() {
             let frame = Reader(frames.bytes().unwrap());
             self.clients[index].heard_us = self.now_us;
-            match self.clients[index].is_attached {
-                true => self.handle_frame(index, frame),
-                false => self.handle_grant(index, wire::read_grant(frame)),
+            if self.clients[index].is_attached {
+                self.handle_frame(index, frame)
+            } else {
+                self.handle_grant(index, wire::read_grant(frame))
             }
         }
     }
@@ -193,11 +198,14 @@ impl World {
     }
 
     fn handle_frame(&mut self, index: usize, mut frame: Reader) {
-        let (is_ending, client) = (self.is_ending(), &mut self.clients[index]);
-        let (xid, zxid, error) =
-            (frame.int().unwrap(), frame.long().unwrap(), frame.int().unwrap());
+        let is_ending = self.is_ending();
+        let client = &mut self.clients[index];
+        let xid = frame.int().unwrap();
+        let zxid = frame.long().unwrap();
+        let error = frame.int().unwrap();
         if xid == -1 {
-            let (_kind_and_state, path) = (frame.long(), frame.text().unwrap());
+            let _kind_and_state = frame.long();
+            let path = frame.text().unwrap();
             client.sight.check_event(KEYS.iter().position(|key| *key == path).unwrap());
             return self.count("events");
         }

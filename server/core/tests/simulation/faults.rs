@@ -23,15 +23,15 @@ impl World {
         leaders.max_by_key(|replica| replica.term()).map(Replica::id)
     }
 
-    pub fn strike(&mut self) {
+    pub fn inject_fault(&mut self) {
         let running: Vec<_> = self.replicas().map(Replica::id).collect();
         let is_up = !running.is_empty();
-        let any = self.dice.choice(running).unwrap_or_default();
-        let victim = self.leader().filter(|_| self.dice.bool()).unwrap_or(any);
-        let longest_ms = [100, 1000, 4000, 12_000][self.dice.usize(..4)];
-        let outage_us = self.dice.u64(..longest_ms * MILLISECOND_US);
+        let any = self.rng.choice(running).unwrap_or_default();
+        let victim = self.leader().filter(|_| self.rng.bool()).unwrap_or(any);
+        let longest_ms = [100, 1000, 4000, 12_000][self.rng.usize(..4)];
+        let outage_us = self.rng.u64(..longest_ms * MILLISECOND_US);
         let server = &mut self.servers[victim as usize];
-        match self.dice.u8(..26) {
+        match self.rng.u8(..26) {
             0..3 => self.crash_for(victim, outage_us),
             3 => (0..SERVERS).for_each(|id| self.crash_for(id, outage_us / 8)),
             4..6 if is_up && server.frozen.is_none() => {
@@ -40,10 +40,10 @@ impl World {
             }
             6..9 => self.partition(victim),
             9..12 => self.set_blocked(BTreeSet::new()),
-            12 => self.network.mischief = [0.0, 0.0, 0.002, 0.02][self.dice.usize(..4)],
-            13 => server.sync_us = [2, 50, 400][self.dice.usize(..3)] * MILLISECOND_US,
+            12 => self.network.mischief = [0.0, 0.0, 0.002, 0.02][self.rng.usize(..4)],
+            13 => server.sync_us = [2, 50, 400][self.rng.usize(..3)] * MILLISECOND_US,
             14 => {
-                let jump_us = self.dice.i64(-1 << 34..1 << 34);
+                let jump_us = self.rng.i64(-1 << 34..1 << 34);
                 server.origin.unix_us = server.origin.unix_us.saturating_add_signed(jump_us);
             }
             15 => self.trouble_a_client(outage_us),
@@ -56,22 +56,22 @@ impl World {
                 self.count("hung disks");
             }
             22 => {
-                self.network.delay_us = [300, 300, 25_000, 100_000][self.dice.usize(..4)];
-                self.network.bytes_per_second = [200_000, 1 << 20, 1 << 30][self.dice.usize(..3)];
+                self.network.delay_us = [300, 300, 25_000, 100_000][self.rng.usize(..4)];
+                self.network.bytes_per_second = [200_000, 1 << 20, 1 << 30][self.rng.usize(..3)];
             }
             23 | 24 if self.plan.mixes_versions => self.change_program(victim),
             25 if is_up => self.finalize(any),
             _ => {}
         }
         // Now and then a fault lasts long enough for sessions to expire.
-        let longest_ms = if self.dice.u8(..8) == 0 { 10_000 } else { 800 };
-        let pause_us = self.dice.u64(..longest_ms * MILLISECOND_US);
+        let longest_ms = if self.rng.u8(..8) == 0 { 10_000 } else { 800 };
+        let pause_us = self.rng.u64(..longest_ms * MILLISECOND_US);
         self.after(pause_us, Event::Fault);
     }
 
     fn crash_for(&mut self, id: ServerId, outage_us: u64) {
         if self.servers[id as usize].is_running() {
-            let keeps_power = self.dice.bool();
+            let keeps_power = self.rng.bool();
             self.crash(id, keeps_power);
             self.after(outage_us, Event::Start(id));
             self.count("crashes");
@@ -80,8 +80,8 @@ impl World {
 
     /// Cuts off `victim` and perhaps one more: both ways, or only one.
     fn partition(&mut self, victim: ServerId) {
-        let side = [victim, self.dice.u64(..2 * SERVERS)];
-        let ways = self.dice.u8(1..6).min(3);
+        let side = [victim, self.rng.u64(..2 * SERVERS)];
+        let ways = self.rng.u8(1..6).min(3);
         let mut blocked = BTreeSet::new();
         for inside in side {
             for outside in (0..SERVERS).filter(|id| !side.contains(id)) {
@@ -93,7 +93,7 @@ impl World {
     }
 
     fn trouble_a_client(&mut self, outage_us: u64) {
-        let index = self.dice.usize(..self.clients.len());
+        let index = self.rng.usize(..self.clients.len());
         if let Some(pipe) = self.clients[index].pipe {
             self.pipes[pipe].is_cut = true;
             self.clients[index].offline_until_us = self.now_us + outage_us;
@@ -101,9 +101,9 @@ impl World {
     }
 
     fn change_members(&mut self, asked: ServerId) {
-        let id = self.dice.u64(..SERVERS);
+        let id = self.rng.u64(..SERVERS);
         let mut change = MemberChange::default();
-        match self.dice.u8(..4) {
+        match self.rng.u8(..4) {
             0 => change.leaving.push(id),
             role => {
                 change.joining.push(member(id, role == 1));
@@ -181,7 +181,7 @@ impl World {
 
     /// Upgrades a server, or takes this one back if the cluster's version allows.
     fn change_program(&mut self, id: ServerId) {
-        if self.checks.model.version > ClusterVersion::V1 || self.dice.u8(..4) > 0 {
+        if self.checks.model.version > ClusterVersion::V1 || self.rng.u8(..4) > 0 {
             let is_old = |server: &Server| server.settings.newest_version == ClusterVersion::V1;
             if let Some(old) = self.servers.iter().position(is_old) {
                 self.upgrade(old as ServerId);

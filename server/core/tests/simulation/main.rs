@@ -1,4 +1,4 @@
-//! Whole clusters of the real replica, with clients and faults, on a clock and dice of their own.
+//! Whole clusters of the real replica, with clients and faults, on a simulated clock and seeded randomness.
 //!
 //! `SEEDS=17` replays one run, and `SEEDS=0..10000` makes many.
 
@@ -50,7 +50,8 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn every_guarantee_holds_under_faults() {
-    let (seeds, mut total) = (seeds(), Summary::default());
+    let seeds = seeds();
+    let mut total = Summary::default();
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

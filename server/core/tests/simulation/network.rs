@@ -104,15 +104,15 @@ impl World {
         }
         let bytes = if let Packet::Bytes(bytes) = &packet { bytes.len() as u64 } else { 0 };
         network.carried_bytes += bytes;
-        let is_late = network.mischief > 0.0 && self.dice.f64() < network.mischief;
-        let late_us = if is_late { self.dice.u64(..RETRANSMIT_US) } else { 0 };
+        let is_late = network.mischief > 0.0 && self.rng.f64() < network.mischief;
+        let late_us = if is_late { self.rng.u64(..RETRANSMIT_US) } else { 0 };
         let end = &mut ends[side];
         end.busy_until_us =
             end.busy_until_us.max(self.now_us) + bytes * SECOND_US / network.bytes_per_second;
         end.last_arrival_us =
             end.last_arrival_us.max(end.busy_until_us + network.delay_us + late_us);
         let delay_us = end.last_arrival_us - self.now_us;
-        if is_late && self.dice.u8(..10) == 0 {
+        if is_late && self.rng.u8(..10) == 0 {
             self.after(delay_us, Event::Packet { wire, side, packet: Packet::Close });
             self.after(delay_us, Event::Packet { wire, side: 1 - side, packet: Packet::Close });
         } else {
@@ -153,7 +153,8 @@ impl World {
 
     pub fn handle_packet(&mut self, wire: usize, side: usize, packet: Packet) {
         let ends = &self.network.wires[wire].ends;
-        let (id, peer) = (ends[side].server, ends[1 - side].server);
+        let id = ends[side].server;
+        let peer = ends[1 - side].server;
         if ends[side].is_closed {
             return;
         }
@@ -205,7 +206,8 @@ impl World {
 
     fn offer_link(&mut self, wire: usize, side: usize, peer_newest_version: ClusterVersion) {
         let servers = self.network.wires[wire].ends.each_ref().map(|end| end.server);
-        let (id, peer) = (servers[side], servers[1 - side]);
+        let id = servers[side];
+        let peer = servers[1 - side];
         let link = NewLink { peer, dialled_by: servers[0], peer_newest_version };
         let unwanted = if self.replica(id).handle_new_link(link) {
             self.servers[id as usize].sockets.insert(peer, (wire, side))
@@ -245,7 +247,7 @@ impl World {
     }
 
     pub fn connect(&mut self, client: usize, server: ServerId) -> usize {
-        let delay_us = self.dice.u64(100..3000);
+        let delay_us = self.rng.u64(100..3000);
         self.pipes.push(Pipe {
             client,
             server,

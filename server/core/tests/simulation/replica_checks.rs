@@ -42,7 +42,7 @@ impl World {
         let index = replica.applied_index();
         if self.checks.checked_indexes.insert(id, index) != Some(index) {
             self.checks.check_agreement(replica);
-            if self.dice.u8(..TREE_CHECK_PERIOD) == 0 {
+            if self.rng.u8(..TREE_CHECK_PERIOD) == 0 {
                 self.check_tree(id);
             }
         }

@@ -16,7 +16,7 @@ fn busy_cluster(seed: u64, size: u64, delay_ms: u64) -> World {
         world.replicas().filter(|replica| replica.is_serving()).count() as u64 == size
             && world.clients.iter().all(|client| client.is_attached)
     });
-    let pause_us = world.dice.u64(SECOND_US..2 * SECOND_US);
+    let pause_us = world.rng.u64(SECOND_US..2 * SECOND_US);
     world.run_for(pause_us);
     world
 }
@@ -65,7 +65,7 @@ fn two_of_three_servers_form_a_quorum_within_a_second_of_a_restart() {
             let mut world = busy_cluster(seed, 3, 25);
             world.crash(2, true);
             world.crash(restarted, true);
-            let outage_us = world.dice.u64(..3 * SECOND_US);
+            let outage_us = world.rng.u64(..3 * SECOND_US);
             world.run_for(outage_us);
             world.start(restarted);
             world.run_until(SECOND_US, |world| world.replicas().all(Replica::is_serving));
@@ -116,7 +116,8 @@ fn a_follower_needs_one_snapshot_however_much_is_written_during_the_transfer() {
 fn a_running_server_that_hears_it_once_synced_more_stops_until_it_has_rejoined() {
     let mut world = busy_cluster(0, 3, 0);
     let leader = world.leader().unwrap();
-    let (id, version) = ((leader + 1) % 3, ClusterVersion::NEWEST);
+    let id = (leader + 1) % 3;
+    let version = ClusterVersion::NEWEST;
     let replica = world.replica(id);
     let mut links = Links::new(leader, version);
     links.insert(NewLink { peer: id, dialled_by: id, peer_newest_version: version }, 0);

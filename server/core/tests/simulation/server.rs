@@ -64,7 +64,7 @@ pub fn member(id: ServerId, observer: bool) -> Member {
 
 impl Server {
     /// Its config lists the first members, and itself.
-    pub fn new(id: ServerId, first_members: u64, dice: &mut Rng) -> Self {
+    pub fn new(id: ServerId, first_members: u64, rng: &mut Rng) -> Self {
         let ids = (0..first_members).chain((id >= first_members).then_some(id));
         let settings = ReplicaSettings {
             id,
@@ -74,10 +74,10 @@ impl Server {
             clients: Default::default(),
             shared: Settings { ttl_nodes: true, ..Settings::default() },
             sweep_interval_us: SECOND_US,
-            exports_spans: dice.bool(),
+            exports_spans: rng.bool(),
             audits: false,
-            snapshot_after_bytes: dice.u64(2_000..40_000),
-            retained_log_bytes: dice.usize(5_000..400_000),
+            snapshot_after_bytes: rng.u64(2_000..40_000),
+            retained_log_bytes: rng.usize(5_000..400_000),
         };
         Self {
             replica: None,
@@ -93,7 +93,7 @@ impl Server {
             disk_hangs_until_us: 0,
             syncing_since_us: None,
             frozen: None,
-            origin: Now { steady_us: dice.u64(1 << 30..1 << 40), unix_us: 1 << 50 },
+            origin: Now { steady_us: rng.u64(1 << 30..1 << 40), unix_us: 1 << 50 },
             wake_us: 0,
             saving: Snapshot::default(),
             incoming: Snapshot::default(),
@@ -124,7 +124,7 @@ impl World {
         // An older program refuses these files, and its operator then upgrades it.
         server.settings.newest_version = server.settings.newest_version.max(server.disk.version);
         let (image, log) = server.disk.recover();
-        let secret = std::array::from_fn(|_| self.dice.u8(..));
+        let secret = std::array::from_fn(|_| self.rng.u8(..));
         let now = server.clock(self.now_us);
         server.replica =
             Some(Replica::new(server.settings.clone(), image, log, secret, now).unwrap());
@@ -136,7 +136,7 @@ impl World {
     /// A process that is killed closes its sockets; a machine that loses power says nothing.
     pub fn crash(&mut self, id: ServerId, keeps_power: bool) {
         let server = &mut self.servers[id as usize];
-        server.disk.sync(self.dice.usize(..=server.disk.unsynced.len()) / 2);
+        server.disk.sync(self.rng.usize(..=server.disk.unsynced.len()) / 2);
         server.disk.unsynced.clear();
         server.replica = None;
         server.bootstrap_state = None;
@@ -315,13 +315,13 @@ impl World {
             server.syncing_since_us = Some(self.now_us);
             let tasks = unsynced.len();
             let hang_us = server.disk_hangs_until_us.saturating_sub(self.now_us);
-            let delay_us = hang_us + self.dice.u64(100..server.sync_us);
+            let delay_us = hang_us + self.rng.u64(100..server.sync_us);
             self.tell(id, delay_us, Input::Synced { tasks });
         }
     }
 
     fn transfer(&mut self, from: ServerId, Transfer { to, term }: Transfer) {
-        let delay_us = self.dice.u64(..self.plan.longest_transfer_us) + 4 * self.network.delay_us;
+        let delay_us = self.rng.u64(..self.plan.longest_transfer_us) + 4 * self.network.delay_us;
         let delivered = self.servers[to as usize].replica.is_some() && self.can_talk(from, to);
         if delivered {
             let snapshot = self.servers[from as usize].disk.snapshot.clone();

@@ -52,14 +52,16 @@ pub fn handshake(grant: &Grant, timeout_ms: u32, seen: Zxid) -> Vec<u8> {
 }
 
 pub fn read_grant(mut frame: Reader) -> Grant {
-    let (_version, timeout_ms) = (frame.int().unwrap(), frame.int().unwrap() as u32);
+    let _version = frame.int().unwrap();
+    let timeout_ms = frame.int().unwrap() as u32;
     let session = SessionId(frame.long().unwrap());
     Grant { session, timeout_ms, password: frame.bytes().unwrap().try_into().unwrap() }
 }
 
 /// The version and the ephemeral owner.
 pub fn read_stat(body: &mut Reader) -> (i32, SessionId) {
-    let (_zxids_and_times, version) = (body.array::<32>().unwrap(), body.int().unwrap());
+    let _zxids_and_times = body.array::<32>().unwrap();
+    let version = body.int().unwrap();
     let _other_versions = body.array::<8>().unwrap();
     (version, SessionId(body.long().unwrap()))
 }
@@ -75,7 +77,8 @@ fn put_create(out: &mut Vec<u8>, path: &str, flags: i32) -> Op {
 
 impl Request {
     pub fn encode(&self, xid: i32) -> Vec<u8> {
-        let (mut body, mut out) = (Vec::new(), Vec::new());
+        let mut body = Vec::new();
+        let mut out = Vec::new();
         let op = self.put_body(&mut body);
         out.put_framed(|out| {
             out.put_int(xid);

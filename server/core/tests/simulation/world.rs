@@ -73,7 +73,7 @@ impl Plan {
 
 pub struct World {
     pub plan: Plan,
-    pub dice: Rng,
+    pub rng: Rng,
     pub now_us: u64,
     queue: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
@@ -90,32 +90,30 @@ pub struct World {
 impl World {
     /// With faults from the start.
     pub fn new(seed: u64) -> Self {
-        let mut dice = Rng::with_seed(!seed);
+        let mut rng = Rng::with_seed(!seed);
         let plan = Plan {
-            changes_members: dice.bool(),
-            mixes_versions: dice.u8(..3) == 0,
-            waits_for_all_voters: dice.u8(..4) == 0,
-            ..Plan::calm([1, 3, 3, 3, 5, 5][dice.usize(..6)])
+            changes_members: rng.bool(),
+            mixes_versions: rng.u8(..3) == 0,
+            waits_for_all_voters: rng.u8(..4) == 0,
+            ..Plan::calm([1, 3, 3, 3, 5, 5][rng.usize(..6)])
         };
         let mut world = Self::with_plan(seed, plan);
         for server in &mut world.servers {
-            if world.plan.mixes_versions && dice.bool() {
+            if world.plan.mixes_versions && rng.bool() {
                 server.settings.newest_version = ClusterVersion::V1;
             }
         }
-        world.after(dice.u64(..3 * SECOND_US), Event::Fault);
+        world.after(rng.u64(..3 * SECOND_US), Event::Fault);
         world
     }
 
     pub fn with_plan(seed: u64, plan: Plan) -> Self {
-        let mut dice = Rng::with_seed(seed);
+        let mut rng = Rng::with_seed(seed);
         let mut world = Self {
-            servers: (0..SERVERS)
-                .map(|id| Server::new(id, plan.first_members, &mut dice))
-                .collect(),
-            clients: (0..CLIENTS).map(|index| Client::new(index, &mut dice)).collect(),
+            servers: (0..SERVERS).map(|id| Server::new(id, plan.first_members, &mut rng)).collect(),
+            clients: (0..CLIENTS).map(|index| Client::new(index, &mut rng)).collect(),
             plan,
-            dice,
+            rng,
             now_us: 0,
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -126,7 +124,7 @@ impl World {
             summary: Summary::new(),
         };
         for id in 0..world.plan.first_members {
-            let delay_us = world.dice.u64(..SECOND_US);
+            let delay_us = world.rng.u64(..SECOND_US);
             world.after(delay_us, Event::Start(id));
         }
         (0..CLIENTS).for_each(|index| world.after(0, Event::Think(index)));
@@ -165,7 +163,7 @@ impl World {
             Event::Reply { pipe, bytes } => self.handle_reply(pipe, &bytes),
             Event::Think(index) => self.think(index),
             Event::Fault if self.is_ending() => self.heal(),
-            Event::Fault => self.strike(),
+            Event::Fault => self.inject_fault(),
         }
     }
 

@@ -21,16 +21,16 @@ const ACLS: [&[(i32, &str, &str)]; 6] = [
 ];
 
 /// `created` is the last sequential node that this client made.
-pub fn random_write(dice: &mut Rng, created: &str) -> (Op, Vec<u8>) {
+pub fn random_write(rng: &mut Rng, created: &str) -> (Op, Vec<u8>) {
     let mut body = Vec::new();
-    if dice.u8(..4) > 0 {
-        let kind = dice.u8(..9);
-        return (put_op(dice, kind, created, &mut body), body);
+    if rng.u8(..4) > 0 {
+        let kind = rng.u8(..9);
+        return (put_op(rng, kind, created, &mut body), body);
     }
-    for _ in 0..dice.u8(1..5) {
+    for _ in 0..rng.u8(1..5) {
         let mut part = Vec::new();
-        let kind = dice.u8(1..10);
-        let op = put_op(dice, kind, created, &mut part);
+        let kind = rng.u8(1..10);
+        let op = put_op(rng, kind, created, &mut part);
         body.put_int(op.code());
         body.push(0);
         body.put_int(-1);
@@ -43,22 +43,20 @@ pub fn random_write(dice: &mut Rng, created: &str) -> (Op, Vec<u8>) {
 }
 
 /// Kind 0 is not allowed inside a multi, and kind 9 is allowed only there.
-fn put_op(dice: &mut Rng, kind: u8, created: &str, out: &mut Vec<u8>) -> Op {
-    let path = PATHS[dice.usize(..PATHS.len())];
-    let version = [-1, -1, 0, 1][dice.usize(..4)];
-    let data_bytes = if dice.u8(..60) == 0 { LARGE_BYTES } else { dice.usize(..8) };
-    let data = vec![dice.u8(..); data_bytes];
+fn put_op(rng: &mut Rng, kind: u8, created: &str, out: &mut Vec<u8>) -> Op {
+    let path = PATHS[rng.usize(..PATHS.len())];
+    let version = [-1, -1, 0, 1][rng.usize(..4)];
+    let data_bytes = if rng.u8(..60) == 0 { LARGE_BYTES } else { rng.usize(..8) };
+    let data = vec![rng.u8(..); data_bytes];
     let op = match kind {
         0 => {
             out.put_bytes(path.as_bytes());
-            put_acl(dice, out);
+            put_acl(rng, out);
             Op::SetAcl
         }
-        1..5 => return put_create(dice, path, &data, out),
+        1..5 => return put_create(rng, path, &data, out),
         5..7 => {
-            out.put_bytes(
-                if created.is_empty() || dice.bool() { path } else { created }.as_bytes(),
-            );
+            out.put_bytes(if created.is_empty() || rng.bool() { path } else { created }.as_bytes());
             Op::Delete
         }
         7..9 => {
@@ -75,25 +73,25 @@ fn put_op(dice: &mut Rng, kind: u8, created: &str, out: &mut Vec<u8>) -> Op {
     op
 }
 
-fn put_create(dice: &mut Rng, path: &str, data: &[u8], out: &mut Vec<u8>) -> Op {
-    let flags = dice.i32(0..7);
+fn put_create(rng: &mut Rng, path: &str, data: &[u8], out: &mut Vec<u8>) -> Op {
+    let flags = rng.i32(0..7);
     let is_sequential = [2, 3, 6].contains(&flags);
     out.put_bytes(if is_sequential { format!("{path}/s-") } else { path.into() }.as_bytes());
     out.put_bytes(data);
-    put_acl(dice, out);
+    put_acl(rng, out);
     out.put_int(flags);
     match flags {
         4 => Op::CreateContainer,
         5 | 6 => {
-            out.put_long(dice.i64(1..3000));
+            out.put_long(rng.i64(1..3000));
             Op::CreateTtl
         }
         _ => Op::Create,
     }
 }
 
-fn put_acl(dice: &mut Rng, out: &mut Vec<u8>) {
-    let acl = ACLS[dice.usize(..ACLS.len())];
+fn put_acl(rng: &mut Rng, out: &mut Vec<u8>) {
+    let acl = ACLS[rng.usize(..ACLS.len())];
     out.put_int(acl.len() as i32);
     for (permissions, scheme, id) in acl {
         out.put_int(*permissions);
@@ -107,8 +105,13 @@ pub fn read_answer(op: Op, error: i32, mut body: Reader) -> Answer {
     if error == 0 && op.is_create() {
         answer.created.push(body.text().unwrap().into());
     }
-    while error == 0 && op == Op::Multi {
-        let (code, is_done, _) = (body.int().unwrap(), body.bool().unwrap(), body.int());
+    if error != 0 || op != Op::Multi {
+        return answer;
+    }
+    loop {
+        let code = body.int().unwrap();
+        let is_done = body.bool().unwrap();
+        let _ = body.int();
         if is_done {
             break;
         }
