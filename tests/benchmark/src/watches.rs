@@ -26,7 +26,7 @@ pub fn run(pool: &mut Pool, meter: &mut Meter, path: &str, sessions: usize) -> R
                 watching += 1;
             }
             if watching == sessions {
-                version = version + 1;
+                version += 1;
                 watching = 0;
                 written = pool.now;
                 pool.send(0, Request::SetData { path, data: &[b'v'; VALUE_BYTES] }, 0);
