@@ -1,14 +1,14 @@
 import pytest
 
-from fleet.site import Site
+from fleet.deployment import Deployment
 from harness import Paddock, ZooKeeper
 
 
 @pytest.fixture
-def site(rig, server):
-    return Site(rig, server)
+def deployment(rig, server):
+    return Deployment(rig, server)
 
 
 @pytest.fixture(params=[Paddock, ZooKeeper])
-def either_site(rig, request):
-    return Site(rig, rig.server(request.param).start())
+def either_deployment(rig, request):
+    return Deployment(rig, rig.server(request.param).start())

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from fleet.site import QUICK
+from fleet.deployment import QUICK
 from harness import SOURCE, wait_for
 
 
@@ -19,22 +19,22 @@ def revision(number, poison=b""):
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 15))]
 )
-def test_no_host_reloads_a_mix_and_all_converge(site, seed):
-    dice, proxy = random.Random(seed), site.rig.proxy(site.server)
-    agents, whole, pushes = site.hosts(3, revision(0) | {"note": b"0"}), [revision(0)], []
+def test_no_host_reloads_a_mix_and_all_converge(deployment, seed):
+    dice, proxy = random.Random(seed), deployment.rig.proxy(deployment.server)
+    agents, whole, pushes = deployment.hosts(3, revision(0) | {"note": b"0"}), [revision(0)], []
     for agent in agents:
         agent.stop()
         agent.settings["servers"] = [proxy.address]
         agent.start()
 
     for step in range(1, 25):
-        match dice.choice(["push", "push", "edit", "crash", "reconnect", "kill push", "steer"]):
+        match dice.choice(["push", "push", "edit", "crash", "reconnect", "kill push", "control"]):
             case "push":
                 whole.append(revision(step, dice.choice([b"", b"", b"invalid", b"crash"])))
-                folder = site.folder(whole[-1] | {"note": b"0"})
-                pushes.append(site.spawn("push", folder, SOURCE, *QUICK, "--overwrite-edits"))
+                folder = deployment.folder(whole[-1] | {"note": b"0"})
+                pushes.append(deployment.spawn("push", folder, SOURCE, *QUICK, "--overwrite-edits"))
             case "edit":
-                site.tree["note"] = b"%d" % step
+                deployment.tree["note"] = b"%d" % step
             case "crash":
                 (agent := dice.choice(agents)).kill()
                 agent.launch()
@@ -42,19 +42,22 @@ def test_no_host_reloads_a_mix_and_all_converge(site, seed):
                 proxy.reset()
             case "kill push" if pushes:
                 pushes[-1].kill()
-            case "steer":
-                pushes.append(site.spawn("rollout", dice.choice(["resume", "abort"]), SOURCE))
+            case "control":
+                pushes.append(deployment.spawn("rollout", dice.choice(["resume", "abort"]), SOURCE))
         time.sleep(dice.random() * 0.5)
 
     for push in pushes:
         push.kill()
-    site.spawn("steward")
-    wait_for(lambda: site.json("status")["rollout"]["state"] == "idle" or resume(site))
-    site.wait_for_all(site.tree.leaves())
-    for files in [site.tree.leaves(), *(files for agent in agents for files in agent.reloads)]:
+    deployment.spawn("steward")
+    wait_for(lambda: deployment.json("status")["rollout"]["state"] == "idle" or resume(deployment))
+    deployment.wait_for_all(deployment.tree.leaves())
+    for files in [
+        deployment.tree.leaves(),
+        *(files for agent in agents for files in agent.reloads),
+    ]:
         assert {name: data for name, data in files.items() if name != "note"} in whole
     assert all(agent.reloads[-1] == agent.files for agent in agents)
 
 
-def resume(site):
-    site.rig.cli(site.server, "rollout", "resume", SOURCE, check=False)
+def resume(deployment):
+    deployment.rig.cli(deployment.server, "rollout", "resume", SOURCE, check=False)

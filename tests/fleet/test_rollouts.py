@@ -6,188 +6,190 @@ import threading
 
 import pytest
 
-from fleet.site import QUICK, V1, V2, Site
+from fleet.deployment import QUICK, V1, V2, Deployment
 from harness import SOURCE, holds_for, wait_for
 
 
-def test_a_good_push_goes_wave_by_wave_and_reloads_each_host_once(either_site):
-    site = either_site
-    canary, *others = site.hosts(4)
-    push = site.begin_push(V2, bake="1500ms")
-    assert all(agent.files == V1 for agent in others) and site.tree.leaves() == V1
+def test_a_good_push_goes_wave_by_wave_and_reloads_each_host_once(either_deployment):
+    deployment = either_deployment
+    canary, *others = deployment.hosts(4)
+    push = deployment.begin_push(V2, bake="1500ms")
+    assert all(agent.files == V1 for agent in others) and deployment.tree.leaves() == V1
     assert push.wait() == 0
     assert "wave 1/2  1/1 ok" in push.log and "wave 2/2  3/3 ok" in push.log
-    assert site.tree.leaves() == V2
-    wait_for(lambda: "4 ok on r2" in site.cli("status", SOURCE))
+    assert deployment.tree.leaves() == V2
+    wait_for(lambda: "4 ok on r2" in deployment.cli("status", SOURCE))
     assert all(agent.reloads == [V1, V2] for agent in [canary, *others])
 
 
 @pytest.mark.parametrize("poison", [b"invalid", b"crash"])
-def test_a_bad_push_stops_at_its_canary_and_undoes_itself(either_site, poison):
-    site = either_site
-    canary, *others = site.hosts(3)
-    said = site.push(V2 | {"app.conf": poison}, exits=3)
+def test_a_bad_push_stops_at_its_canary_and_undoes_itself(either_deployment, poison):
+    deployment = either_deployment
+    canary, *others = deployment.hosts(3)
+    said = deployment.push(V2 | {"app.conf": poison}, exits=3)
     assert f"{canary.host}: " in said and poison.decode() in said
-    site.wait_for_all(V1)
-    assert site.tree.leaves() == canary.reloads[-1] == V1
+    deployment.wait_for_all(V1)
+    assert deployment.tree.leaves() == canary.reloads[-1] == V1
     assert all(agent.reloads == [V1] for agent in others)
-    assert [line["result"] for line in site.json("history")] == ["rolled_back", "done"]
-    site.push(V2)
-    site.wait_for_all(V2)
+    assert [line["result"] for line in deployment.json("history")] == ["rolled_back", "done"]
+    deployment.push(V2)
+    deployment.wait_for_all(V2)
 
 
 @pytest.mark.parametrize(("budget", "exits"), [("1", 3), ("25", 0)])
-def test_a_later_wave_has_a_budget(site, budget, exits):
-    *healthy, picky = site.hosts(4)
+def test_a_later_wave_has_a_budget(deployment, budget, exits):
+    *healthy, picky = deployment.hosts(4)
     picky.stop()
     picky.mirror["check"] = ["grep", "-q", "1", "{staged}/app.conf"]
     picky.start()
-    site.push(V2, *QUICK, "--budget", budget, exits=exits)
+    deployment.push(V2, *QUICK, "--budget", budget, exits=exits)
     for agent in healthy:
         agent.wait_for_files(V1 if exits else V2)
     assert picky.reloads == [V1]
 
 
-def test_a_canary_that_sickens_while_it_bakes_fails_its_wave(site):
-    sick = site.rig.directory / "sick"
-    site.hosts(2, health={"command": ["test", "!", "-e", sick], "stable": "0s", "timeout": "1s"})
-    push = site.begin_push(V2)
+def test_a_canary_that_sickens_while_it_bakes_fails_its_wave(deployment):
+    sick = deployment.rig.directory / "sick"
+    deployment.hosts(
+        2, health={"command": ["test", "!", "-e", sick], "stable": "0s", "timeout": "1s"}
+    )
+    push = deployment.begin_push(V2)
     sick.touch()
     wait_for(lambda: "1 failed" in push.log)
     sick.unlink()
-    assert push.wait() == 3 and site.agents[1].reloads == [V1]
-    site.wait_for_all(V1)
+    assert push.wait() == 3 and deployment.agents[1].reloads == [V1]
+    deployment.wait_for_all(V1)
 
 
-def test_a_lost_canary_and_a_silent_one_fail_their_wave(site):
-    canary, other = site.hosts(2)
-    push = site.begin_push(V2)
+def test_a_lost_canary_and_a_silent_one_fail_their_wave(deployment):
+    canary, other = deployment.hosts(2)
+    push = deployment.begin_push(V2)
     canary.kill()
     assert push.wait() == 3 and "went offline" in push.log
     other.freeze()
-    assert "not done after 500ms" in site.push(V2, "--now", "--timeout", "500ms", exits=3)
+    assert "not done after 500ms" in deployment.push(V2, "--now", "--timeout", "500ms", exits=3)
     other.thaw()
     canary.start()
-    site.wait_for_all(V1)
+    deployment.wait_for_all(V1)
 
 
-def test_a_hand_edit_wins_over_a_trial(either_site):
-    site = either_site
-    site.hosts(2)
-    push = site.begin_push(V2)
-    site.tree["app.conf"] = b"by hand"
+def test_a_hand_edit_wins_over_a_trial(either_deployment):
+    deployment = either_deployment
+    deployment.hosts(2)
+    push = deployment.begin_push(V2)
+    deployment.tree["app.conf"] = b"by hand"
     assert push.wait() == 4 and "edited by hand" in push.log
-    site.wait_for_all(V1 | {"app.conf": b"by hand"})
+    deployment.wait_for_all(V1 | {"app.conf": b"by hand"})
 
-    assert "app.conf" in site.push(V2, exits=4)
-    site.push(V2, *QUICK, "--overwrite-edits")
-    site.cli("rollback", SOURCE)
-    site.wait_for_all(V1 | {"app.conf": b"by hand"})
-    kinds = [line["kind"] for line in site.json("history")]
+    assert "app.conf" in deployment.push(V2, exits=4)
+    deployment.push(V2, *QUICK, "--overwrite-edits")
+    deployment.cli("rollback", SOURCE)
+    deployment.wait_for_all(V1 | {"app.conf": b"by hand"})
+    kinds = [line["kind"] for line in deployment.json("history")]
     assert kinds == ["rollback", "push", "edit", "push", "push"]
 
 
-def test_pause_resume_and_abort(either_site):
-    site = either_site
-    _, other = site.hosts(2)
-    push = site.begin_push(V2, bake="2s")
-    site.cli("rollout", "pause", SOURCE)
+def test_pause_resume_and_abort(either_deployment):
+    deployment = either_deployment
+    _, other = deployment.hosts(2)
+    push = deployment.begin_push(V2, bake="2s")
+    deployment.cli("rollout", "pause", SOURCE)
     assert push.wait() == 5
-    site.push(V1 | {"new": b""}, exits=4)
+    deployment.push(V1 | {"new": b""}, exits=4)
     holds_for(lambda: other.files == V1, 2)
-    site.cli("rollout", "resume", SOURCE)
-    site.wait_for_all(V2)
+    deployment.cli("rollout", "resume", SOURCE)
+    deployment.wait_for_all(V2)
 
-    push = site.begin_push(V1)
-    site.cli("rollout", "abort", SOURCE)
+    push = deployment.begin_push(V1)
+    deployment.cli("rollout", "abort", SOURCE)
     assert push.wait() == 3
-    site.wait_for_all(V2)
-    assert "no rollout" in site.cli("rollout", "resume", SOURCE, exits=1)
+    deployment.wait_for_all(V2)
+    assert "no rollout" in deployment.cli("rollout", "resume", SOURCE, exits=1)
 
 
-def test_ctrl_c_pauses(site):
-    site.hosts(2)
-    push = site.begin_push(V2)
+def test_ctrl_c_pauses(deployment):
+    deployment.hosts(2)
+    push = deployment.begin_push(V2)
     push.child.send_signal(signal.SIGINT)
-    assert push.wait() == 5 and site.json("status")["rollout"]["paused"]
+    assert push.wait() == 5 and deployment.json("status")["rollout"]["paused"]
 
 
-def test_a_driver_that_was_cut_off_pauses_instead_of_rolling_back(site):
-    canary, _ = site.hosts(2)
-    proxy = site.rig.proxy(site.server)
-    push = site.begin_push(V2, target=proxy)
-    wait_for(lambda: site.json("status")["hosts"][0]["trial"])
+def test_a_driver_that_was_cut_off_pauses_instead_of_rolling_back(deployment):
+    canary, _ = deployment.hosts(2)
+    proxy = deployment.rig.proxy(deployment.server)
+    push = deployment.begin_push(V2, target=proxy)
+    wait_for(lambda: deployment.json("status")["hosts"][0]["trial"])
     proxy.reset()
     canary.kill()
-    assert push.wait() == 5 and site.json("status")["rollout"]["paused"]
+    assert push.wait() == 5 and deployment.json("status")["rollout"]["paused"]
 
 
 @pytest.mark.parametrize("write", range(7))
-def test_sigkill_of_a_push_at_each_of_its_writes_of_head(site, write):
+def test_sigkill_of_a_push_at_each_of_its_writes_of_head(deployment, write):
     """Before the first, and after each: the trial, two waves, and the multis of the promotion."""
     old, new = ({f"f{n}": bytes([byte + n]) * 300_000 for n in range(4)} for byte in b"aA")
-    site.hosts(2, old)
-    proxy, head = site.rig.proxy(site.server), "/paddock/v1/sets/%2Fconfig%2Fapp/head"
-    reached, start = threading.Event(), site.zk.exists(head).version
+    deployment.hosts(2, old)
+    proxy, head = deployment.rig.proxy(deployment.server), "/paddock/v1/sets/%2Fconfig%2Fapp/head"
+    reached, start = threading.Event(), deployment.zk.exists(head).version
 
-    @site.zk.DataWatch(head)
+    @deployment.zk.DataWatch(head)
     def stall(_, stat):
         if stat.version >= start + write > start:
             proxy.cut()
             reached.set()
 
-    push = site.spawn("push", site.folder(new), SOURCE, *QUICK, target=proxy)
+    push = deployment.spawn("push", deployment.folder(new), SOURCE, *QUICK, target=proxy)
     if write:
         assert reached.wait(60)
     else:
-        wait_for(lambda: site.zk.get_children(head.replace("head", "driver")), interval=0.001)
+        wait_for(lambda: deployment.zk.get_children(head.replace("head", "driver")), interval=0.001)
     push.kill()
     proxy.reset()
-    if site.json("status")["rollout"]["state"] == "idle":
-        site.push(new)
+    if deployment.json("status")["rollout"]["state"] == "idle":
+        deployment.push(new)
     else:
-        site.cli("rollout", "resume", SOURCE)
-    site.wait_for_all(new)
-    assert site.tree.leaves() == new
-    assert all(agent.reloads == [old, new] for agent in site.agents)
+        deployment.cli("rollout", "resume", SOURCE)
+    deployment.wait_for_all(new)
+    assert deployment.tree.leaves() == new
+    assert all(agent.reloads == [old, new] for agent in deployment.agents)
 
 
-def test_the_steward_finishes_a_dead_push_and_records_hand_edits(either_site):
-    site = either_site
-    site.hosts(2)
-    steward = site.spawn("steward")
-    site.begin_push(V2, bake="1s").kill()
+def test_the_steward_finishes_a_dead_push_and_records_hand_edits(either_deployment):
+    deployment = either_deployment
+    deployment.hosts(2)
+    steward = deployment.spawn("steward")
+    deployment.begin_push(V2, bake="1s").kill()
     steward.wait_for_log("r2 done")
-    site.wait_for_all(V2)
-    site.tree["app.conf"] = b"by hand"
+    deployment.wait_for_all(V2)
+    deployment.tree["app.conf"] = b"by hand"
     steward.wait_for_log("recorded a hand edit as r3")
-    wait_for(lambda: "2 ok on r3" in site.cli("status", SOURCE))
+    wait_for(lambda: "2 ok on r3" in deployment.cli("status", SOURCE))
     assert steward.stop() == 0
 
 
 def test_a_push_rides_out_a_failover(rig):
-    site = Site(rig, cluster := rig.cluster())
-    site.hosts(3)
-    push = site.begin_push(V2, bake="1s")
+    deployment = Deployment(rig, cluster := rig.cluster())
+    deployment.hosts(3)
+    push = deployment.begin_push(V2, bake="1s")
     cluster.leader().kill()
     assert push.wait() == 0
-    site.wait_for_all(V2)
+    deployment.wait_for_all(V2)
 
 
-def test_twenty_files_of_five_megabytes_are_one_reload(either_site):
-    [agent] = either_site.hosts(1)
+def test_twenty_files_of_five_megabytes_are_one_reload(either_deployment):
+    [agent] = either_deployment.hosts(1)
     files = {f"big/{n}": bytes([n]) * (256 << 10) for n in range(20)}
-    either_site.push(files, "--now")
-    assert either_site.tree.leaves() == files
+    either_deployment.push(files, "--now")
+    assert either_deployment.tree.leaves() == files
     holds_for(lambda: agent.reloads == [V1, files], 0.5)
 
 
 def test_a_push_is_one_trace(rig):
     collector = rig.collector()
-    site = Site(rig, rig.paddock(env=collector.env))
-    site.env = collector.env
-    site.hosts(2, health={"command": ["true"], "stable": "0s"})
-    trace = json.loads(site.push(V2, *QUICK, "--json"))["trace"]
+    deployment = Deployment(rig, rig.paddock(env=collector.env))
+    deployment.env = collector.env
+    deployment.hosts(2, health={"command": ["true"], "stable": "0s"})
+    trace = json.loads(deployment.push(V2, *QUICK, "--json"))["trace"]
 
     def named(name):
         return [span for span in collector.find(name) if span.trace_id == trace]
@@ -197,7 +199,8 @@ def test_a_push_is_one_trace(rig):
     [push], waves = named("push"), {wave.span_id for wave in named("wave")}
     assert {wave.parent_id for wave in named("wave")} == {push.span_id}
     assert {apply.parent_id for apply in named("apply")} == waves
-    shown = site.cli("trace", SOURCE)
+    shown = deployment.cli("trace", SOURCE)
     assert all(
-        word in shown for word in [trace, "wave 2", "check", "reload", site.agents[0].host[:4]]
+        word in shown
+        for word in [trace, "wave 2", "check", "reload", deployment.agents[0].host[:4]]
     )

@@ -9,7 +9,7 @@ V2 = {"app.conf": b"2", "conf.d/site.conf": b"2"}
 QUICK = ["--waves", "1,100%", "--bake", "0s"]
 
 
-class Site:
+class Deployment:
     def __init__(self, rig, server):
         self.rig, self.server, self.env = rig, server, {}
         self.zk = rig.kazoo(server)
