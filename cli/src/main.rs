@@ -16,7 +16,7 @@ mod signals;
 mod znode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::signal::Signal;
 use options::Options;
 use std::process::ExitCode;
@@ -63,7 +63,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Inspect(command) => return command.run(options).await,
         Command::Admin(command) => command.run(options).await?,
         Command::Init(args) => args.run(options).await?,
-        Command::Manual(command) => command.run()?,
+        Command::Manual(command) => command.run(Cli::command())?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -73,10 +73,15 @@ async fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     match run(command, &options).await {
         Ok(code) => code,
-        Err(error) if output::reader_left(&error) => signals::exit_code(Signal::SIGPIPE),
+        Err(error) if output::is_broken_pipe(&error) => signals::exit_code(Signal::SIGPIPE),
         Err(error) => {
             output::note!("paddock: {error:#}");
             ExitCode::from(error.downcast_ref().map_or(1, fleet::Exit::code))
         }
     }
+}
+
+#[test]
+fn the_command_definitions_are_consistent() {
+    Cli::command().debug_assert();
 }

@@ -1,8 +1,7 @@
 //! Shell completions and man pages, made from the same definitions as `--help`.
 
-use crate::{Cli, output};
+use crate::output;
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -14,21 +13,17 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
+    /// `definition` is that of the whole program.
+    pub fn run(self, mut definition: clap::Command) -> Result<()> {
         match self {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "paddock", &mut script);
+                clap_complete::generate(shell, &mut definition, "paddock", &mut script);
                 output::raw(&script)
             }
             Self::Manpages { dir } => std::fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .and_then(|()| clap_mangen::generate_to(definition, &dir))
                 .with_context(|| format!("cannot write man pages to {}", dir.display())),
         }
     }
-}
-
-#[test]
-fn the_command_definitions_are_consistent() {
-    Cli::command().debug_assert();
 }

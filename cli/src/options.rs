@@ -52,8 +52,12 @@ impl Options {
 
     /// `None` if the client port is plain.
     pub fn tls(&self) -> Option<TlsFiles> {
-        let (ca, cert, key) = (self.tls_ca.clone(), self.tls_cert.clone(), self.tls_key.clone());
-        Some(TlsFiles { ca, cert, key }).filter(|files| *files != TlsFiles::default())
+        let files = TlsFiles {
+            ca: self.tls_ca.clone(),
+            cert: self.tls_cert.clone(),
+            key: self.tls_key.clone(),
+        };
+        if files == TlsFiles::default() { None } else { Some(files) }
     }
 
     /// The secret is never an argument, which other users of the host could read.

@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal, Write};
 macro_rules! say {
     ($($format:tt)*) => { $crate::output::line(&format!($($format)*)) };
 }
-/// The same to stderr, where a failure has nowhere to be reported.
+/// Like `say!`, to stderr. A failure to write is ignored, since there is nowhere to report it.
 macro_rules! note {
     ($($format:tt)*) => { $crate::output::error_line(&format!($($format)*)) };
 }
@@ -20,7 +20,7 @@ pub(crate) use {note, say};
 struct StdoutFailed(#[source] io::Error);
 
 /// Whether the error only means that a pipe's reader, such as `head`, has had enough.
-pub fn reader_left(error: &anyhow::Error) -> bool {
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|StdoutFailed(io)| io.kind() == io::ErrorKind::BrokenPipe)
 }
 
@@ -119,8 +119,9 @@ pub fn bytes(count: u64) -> String {
 
 /// Unix milliseconds as RFC 3339, in UTC.
 pub fn timestamp(unix_ms: u64) -> String {
-    // humantime cannot write a year past 9999.
-    let since_epoch = std::time::Duration::from_millis(unix_ms.min(253_402_300_799_000));
+    // humantime cannot write a later year.
+    const END_OF_YEAR_9999_MS: u64 = 253_402_300_799_000;
+    let since_epoch = std::time::Duration::from_millis(unix_ms.min(END_OF_YEAR_9999_MS));
     humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_epoch).to_string()
 }
 
@@ -128,9 +129,9 @@ pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
-pub fn shorten(text: &str, most_characters: usize) -> String {
-    match text.char_indices().nth(most_characters) {
-        Some(_) => text.chars().take(most_characters.saturating_sub(1)).chain(['…']).collect(),
+pub fn shorten(text: &str, max_characters: usize) -> String {
+    match text.char_indices().nth(max_characters) {
+        Some(_) => text.chars().take(max_characters.saturating_sub(1)).chain(['…']).collect(),
         None => text.to_owned(),
     }
 }

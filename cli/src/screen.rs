@@ -5,6 +5,8 @@ use anyhow::Result;
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use std::io::{Read, stdin, stdout};
 
+/// Rows and columns, for a terminal that does not report its size.
+const DEFAULT_SIZE: (usize, usize) = (24, 80);
 const ENTER: &str = "\x1b[?1049h\x1b[?25l";
 const LEAVE: &str = "\x1b[?25h\x1b[?1049l";
 const HOME: &str = "\x1b[H";
@@ -68,6 +70,6 @@ impl Drop for Screen {
 fn size() -> (usize, usize) {
     match termios::tcgetwinsize(stdout()) {
         Ok(size) if size.ws_row > 0 && size.ws_col > 0 => (size.ws_row.into(), size.ws_col.into()),
-        _ => (24, 80),
+        _ => DEFAULT_SIZE,
     }
 }

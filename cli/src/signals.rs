@@ -5,10 +5,13 @@ use nix::sys::signal::Signal;
 use std::process::ExitCode;
 use tokio::signal::unix::{self, SignalKind};
 
-/// While one of these exists, and after, the signals no longer end the process by themselves.
-pub struct Stops([unix::Signal; 3]);
+const SIGNAL_EXIT_BASE: u8 = 128;
 
-impl Stops {
+/// SIGINT, SIGTERM and SIGHUP. Once this has been created they no longer end the process, even
+/// after it is dropped.
+pub struct StopSignals([unix::Signal; 3]);
+
+impl StopSignals {
     pub fn listen() -> Result<Self> {
         let listen = |kind| unix::signal(kind).context("cannot handle signals");
         let interrupt = listen(SignalKind::interrupt())?;
@@ -27,5 +30,5 @@ impl Stops {
 
 /// The status that a shell gives a process ended by `signal`.
 pub fn exit_code(signal: Signal) -> ExitCode {
-    ExitCode::from(128 + signal as u8)
+    ExitCode::from(SIGNAL_EXIT_BASE + signal as u8)
 }

@@ -25,7 +25,7 @@ pub enum Error {
     BadPath { path: String, reason: &'static str },
     #[error("{path}: {}", explain(cause))]
     Node { path: String, cause: zk::Error },
-    /// The znode was read, and what it holds cannot be used.
+    /// The znode was read, but its content is not valid.
     #[error("{path}: {reason}")]
     Invalid { path: String, reason: String },
     #[error(
@@ -34,7 +34,7 @@ pub enum Error {
     )]
     TooManyChildren { path: String, count: i32 },
     #[error("{0} changes too fast to be read as a whole")]
-    Restless(String),
+    ChangesTooFast(String),
     #[error("cannot keep what was read: {0}")]
     Keep(std::io::Error),
 }

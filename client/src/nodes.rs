@@ -1,7 +1,8 @@
-//! Requests that are made in the same way everywhere.
+//! Helpers for requests that many callers make: pipelining, optional znodes and creating parents.
 
+use crate::error::{AtPath, Error};
 use crate::zk::{self, Acls, CreateMode};
-use crate::{AtPath, Client, Error, path};
+use crate::{Client, path};
 
 /// How many small requests are sent before their replies are awaited.
 pub const IN_FLIGHT: usize = 256;
@@ -14,7 +15,8 @@ pub fn optional<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error>
     }
 }
 
-/// The replies to one request an item, in order. The client sends a request as its future is made.
+/// Makes one request for each item, many at a time, and returns the replies in order. This works
+/// because the client sends a request when its future is created, not when it is awaited.
 pub async fn pipelined<'a, T, F: Future>(
     items: &'a [T],
     request: impl Fn(&'a T) -> F,

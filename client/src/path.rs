@@ -1,6 +1,6 @@
-//! Znode paths as text.
+//! Checks, joins and splits znode paths. Nothing here talks to a server.
 
-use crate::Error;
+use crate::error::Error;
 
 /// Checks a path as someone typed it, and drops a trailing slash.
 pub fn parse(text: &str) -> Result<String, Error> {

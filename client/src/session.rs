@@ -1,16 +1,23 @@
-//! Opening and closing sessions.
+//! Opens and closes sessions, and repeats requests that a lost connection cut off.
+//!
+//! A digest secret never appears in an error or in debug output.
 
+use crate::error::Error;
 use crate::tls::Tls;
-use crate::{Client, Error, TlsFiles, zk};
+use crate::{Client, TlsFiles, zk};
 use std::path::Path;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 pub const DEFAULT_SERVER: &str = "127.0.0.1:2181";
 
+const DEFAULT_PORT: u16 = 2181;
+const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough to ride out an election, short enough for someone who mistyped a port.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_RETRY_DELAY: Duration = Duration::from_millis(20);
+const CONNECT_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -25,7 +32,7 @@ impl Options {
     pub fn new(servers: impl Into<String>) -> Self {
         Self {
             servers: servers.into(),
-            session_timeout: Duration::from_secs(10),
+            session_timeout: DEFAULT_SESSION_TIMEOUT,
             digest: None,
             tls: None,
         }
@@ -38,7 +45,7 @@ impl Options {
             let (host, port) = address.rsplit_once(':').unwrap_or_default();
             !host.is_empty() && port.parse::<std::num::NonZeroU16>().is_ok()
         });
-        valid.then_some(()).ok_or_else(|| Error::BadServers(self.servers.clone()))
+        if valid { Ok(()) } else { Err(Error::BadServers(self.servers.clone())) }
     }
 }
 
@@ -51,7 +58,7 @@ impl Digest {
     pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
         let line = text.trim_start_matches('\u{feff}').trim();
         let valid = line.contains(':') && !line.contains('\n');
-        valid.then(|| Self(line.to_owned())).ok_or_else(|| Error::BadDigest(origin.to_owned()))
+        if valid { Ok(Self(line.to_owned())) } else { Err(Error::BadDigest(origin.to_owned())) }
     }
 
     pub fn read(file: &Path) -> Result<Self, Error> {
@@ -81,7 +88,7 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
     if let Some(tls) = &tls {
         connector = connector.with_tls(tls.options());
     }
-    let give_up = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
     loop {
         let connected = match tls {
             Some(_) => connector.clone().secure_connect(&servers).await,
@@ -89,17 +96,19 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
         };
         match connected {
             Ok(client) => {
-                tls.into_iter().for_each(|tls| tls.keep_fresh(&client));
+                if let Some(tls) = tls {
+                    tls.reload_until(ended(&client));
+                }
                 return Ok(client);
             }
             Err(zk::Error::BadArguments(_)) => return Err(Error::BadServers(servers)),
             Err(zk::Error::AuthFailed) => return Err(Error::AuthFailed(servers)),
-            Err(_) if Instant::now() >= give_up => break,
-            Err(_) => sleep(PAUSE_BETWEEN_ROUNDS).await,
+            Err(_) if Instant::now() >= deadline => break,
+            Err(_) => sleep(CONNECT_RETRY_DELAY).await,
         }
     }
     if let Some(tls) = tls
-        && let Some(error) = tls.diagnose(&servers).await
+        && let Some(error) = tls.diagnose(addresses(&servers)).await
     {
         return Err(error);
     }
@@ -111,7 +120,7 @@ pub fn addresses(servers: &str) -> impl Iterator<Item = String> {
     let without_chroot = servers.split('/').next().unwrap_or_default();
     without_chroot.split(',').map(str::trim).map(|server| match server.rsplit_once(':') {
         Some((_, port)) if !port.ends_with(']') => server.to_owned(),
-        _ => format!("{server}:2181"),
+        _ => format!("{server}:{DEFAULT_PORT}"),
     })
 }
 
@@ -120,7 +129,7 @@ pub fn addresses(servers: &str) -> impl Iterator<Item = String> {
 pub async fn close(client: Client) {
     let closed = ended(&client);
     drop(client);
-    let _ = timeout(PATIENCE, closed).await;
+    let _ = timeout(CLOSE_TIMEOUT, closed).await;
 }
 
 /// Waits until the session is over for good.
@@ -145,7 +154,7 @@ where
 {
     loop {
         match request().await {
-            Err(error) if is_retryable(&error) => sleep(Duration::from_millis(20)).await,
+            Err(error) if is_retryable(&error) => sleep(REQUEST_RETRY_DELAY).await,
             result => return result,
         }
     }

@@ -1,6 +1,8 @@
-//! A session's certificates, which follow their files for as long as it lasts.
+//! A session's certificates. They are loaded again when their files change, so that a reconnect
+//! after a renewal uses the new ones.
 
-use crate::{Client, Error, ended, zk};
+use crate::error::Error;
+use crate::zk;
 use paddock_tls::{Credentials, Files, HostCheck, Pem};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,12 +26,14 @@ impl Tls {
         zk::TlsOptions::new().with_certs(self.certs.clone())
     }
 
-    pub fn keep_fresh(self, client: &Client) {
-        let ended = ended(client);
+    /// Starts a task that follows the files until `ended` completes.
+    pub fn reload_until(self, ended: impl Future<Output = ()> + Send + 'static) {
         let follow = async move {
             loop {
                 self.credentials.changed().await;
-                convert(self.credentials.pem()).into_iter().for_each(|new| self.certs.update(new));
+                if let Some(renewed) = convert(self.credentials.pem()) {
+                    self.certs.update(renewed);
+                }
             }
         };
         tokio::spawn(async {
@@ -41,11 +45,11 @@ impl Tls {
     }
 
     /// `zookeeper-client` does not say why a handshake failed, so this makes one of its own.
-    pub async fn diagnose(&self, servers: &str) -> Option<Error> {
-        for server in crate::addresses(servers) {
+    pub async fn diagnose(&self, servers: impl Iterator<Item = String>) -> Option<Error> {
+        for server in servers {
             let probe = async {
                 let stream = TcpStream::connect(&server).await.ok()?;
-                self.converse(&server, stream).await.err()
+                self.handshake_and_read(&server, stream).await.err()
             };
             if let Ok(Some(cause)) = tokio::time::timeout(PROBE_TIMEOUT, probe).await {
                 return Some(Error::Handshake { server, cause });
@@ -55,7 +59,7 @@ impl Tls {
     }
 
     /// In TLS 1.3 a refused client certificate shows only at the first read.
-    async fn converse(&self, server: &str, stream: TcpStream) -> std::io::Result<()> {
+    async fn handshake_and_read(&self, server: &str, stream: TcpStream) -> std::io::Result<()> {
         let config = self.credentials.client_config(HostCheck::Verify);
         let mut stream = paddock_tls::connect(config, server, stream).await?;
         stream.write_all(b"ruok").await?;

@@ -1,13 +1,17 @@
-//! Recursive watches whose events are folded into a bounded set of paths to read again.
+//! Recursive watches, whose events are folded into a bounded set of paths to read again.
+//!
+//! An event is only a hint that something may have changed. The caller always reads the znode.
 
+use crate::error::{AtPath, Error};
 use crate::zk::{self, AddWatchMode, EventType, PersistentWatcher};
-use crate::{AtPath, Client, Error, path};
+use crate::{Client, path};
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+/// Past this many paths, the hints say only that everything must be read again.
 const MAX_HINTS: usize = 16_384;
 
 /// What may have changed.
@@ -15,7 +19,7 @@ const MAX_HINTS: usize = 16_384;
 pub struct Hints {
     /// Znodes that were set, created or deleted, and the parents of the last two kinds.
     pub paths: BTreeSet<String>,
-    /// There were too many to list, or nobody was listening.
+    /// Anything may have changed: there were too many events, or the watches are new.
     pub everything: bool,
 }
 
@@ -37,7 +41,8 @@ pub struct Watches {
 }
 
 impl Watches {
-    /// Starts with everything in doubt, on a server that has caught up with the leader.
+    /// Sets the watches and waits until the server has caught up with the leader. The first hints
+    /// say to read everything.
     pub async fn open(client: Client, paths: &[&str]) -> Result<Self, Error> {
         let hints = Hints { everything: true, ..Hints::default() };
         let mut watches = Self { client, watchers: BTreeMap::new(), hints, lost: false };
@@ -64,10 +69,12 @@ impl Watches {
         self.watchers.retain(|path, _| keep(path));
     }
 
+    /// Makes the next hints say that everything must be read again.
     pub fn doubt_everything(&mut self) {
         self.hints.everything = true;
     }
 
+    /// Whether the connection has dropped since the watches were set.
     pub fn is_lost(&mut self) -> bool {
         self.collect(&mut Context::from_waker(Waker::noop()));
         self.lost

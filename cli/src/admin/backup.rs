@@ -1,3 +1,5 @@
+//! `paddock backup`: downloads a backup. The target file is replaced only by a verified copy.
+
 use crate::api::{ANSWER_TIMEOUT, Api};
 use crate::options::Options;
 use crate::output::{self, say};

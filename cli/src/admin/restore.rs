@@ -1,3 +1,5 @@
+//! `paddock restore`: fills an empty data directory from a backup. It needs no running server.
+
 use crate::output::{self, say};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -13,8 +15,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, json: bool) -> Result<()> {
         paddock_server::restore(&self.file, &self.data_dir)?;
-        let (file, data_dir) =
-            (self.file.display().to_string(), self.data_dir.display().to_string());
+        let file = self.file.display().to_string();
+        let data_dir = self.data_dir.display().to_string();
         if json {
             return output::json(&serde_json::json!({ "file": file, "data_dir": data_dir }));
         }

@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub struct Tls {
     credentials: Credentials,
@@ -33,17 +33,17 @@ impl Tls {
 }
 
 pub async fn connect(address: &str) -> Result<TcpStream> {
-    let stream = in_time(TcpStream::connect(address)).await;
+    let stream = with_timeout(TcpStream::connect(address)).await;
     stream.with_context(|| format!("no server answers at {address}"))
 }
 
-pub async fn secure(stream: TcpStream, tls: Option<&Tls>) -> Result<Box<dyn Stream>> {
+pub async fn secure(stream: TcpStream, tls: Option<&Tls>) -> Result<Box<dyn Transport>> {
     let Some(tls) = tls else { return Ok(Box::new(stream)) };
     let config = tls.credentials.client_config(HostCheck::Verify);
-    let secured = in_time(paddock_tls::connect(config, &tls.server, stream)).await;
+    let secured = with_timeout(paddock_tls::connect(config, &tls.server, stream)).await;
     Ok(Box::new(secured.map_err(|cause| tls.failure(cause))?))
 }
 
-async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(CONNECT_TIMEOUT, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }

@@ -1,17 +1,16 @@
 //! Finds a server's HTTP port and admin token by asking its client port.
 
-use super::Api;
 use super::dial::{CONNECT_TIMEOUT, Tls, connect, secure};
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
-use hyper::Method;
 use paddock_client::addresses;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-const MOST_ANSWER_BYTES: u64 = 16 * 1024;
+const MAX_ANSWER_BYTES: u64 = 16 * 1024;
+/// The first bytes of the alert with which a TLS port answers plain text.
 const TLS_ALERT: &[u8] = &[0x15, 0x03];
 
 /// The answer to the four-letter word `padk`.
@@ -23,30 +22,11 @@ struct Answer {
     token_file: Option<PathBuf>,
 }
 
-struct Located {
-    http: SocketAddr,
-    tls: bool,
+pub struct Located {
+    pub http: SocketAddr,
+    pub tls: bool,
     server_ip: IpAddr,
     token_file: Option<PathBuf>,
-}
-
-/// Falls back on a server with no quorum, which can still say what is wrong.
-pub async fn first_serving(options: &Options) -> Result<Api> {
-    let mut fallback = None;
-    let mut failures = Vec::new();
-    for server in addresses(&options.server) {
-        match reach(&server, options).await {
-            Ok(api) if is_serving(&api).await => return Ok(api),
-            Ok(api) => fallback = fallback.or(Some(api)),
-            Err(error) => failures.push(format!("{error:#}")),
-        }
-    }
-    fallback.with_context(|| failures.join("; "))
-}
-
-async fn is_serving(api: &Api) -> bool {
-    let ready = api.call(Method::GET, "/readyz", String::new());
-    matches!(timeout(CONNECT_TIMEOUT, ready).await, Ok(Ok(_)))
 }
 
 /// The token file of the server whose HTTP address is `http`. A server chooses this path, so it is
@@ -63,26 +43,16 @@ pub async fn local_token_file(options: &Options, http: &str) -> Option<PathBuf> 
     None
 }
 
-async fn reach(server: &str, options: &Options) -> Result<Api> {
-    let found = ask(server, options).await?;
-    let http = found.http.to_string();
-    connect(&http).await.with_context(|| {
-        format!("cannot reach the HTTP port of {server}; check admin.serverAddress, or give --http")
-    })?;
-    // The certificate must be for the host that the user named, not for what the answer says.
-    let tls = found.tls.then(|| Tls::new(options, server)).transpose()?;
-    Ok(Api { tls, ..Api::at(&http, options)? })
-}
-
-async fn ask(server: &str, options: &Options) -> Result<Located> {
+pub async fn ask(server: &str, options: &Options) -> Result<Located> {
     let stream = connect(server).await?;
-    let (own_ip, server_ip) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+    let own_ip = stream.local_addr()?.ip();
+    let server_ip = stream.peer_addr()?.ip();
     let tls = options.tls().map(|_| Tls::new(options, server)).transpose()?;
     let mut stream = secure(stream, tls.as_ref()).await?;
     let mut text = Vec::new();
     let exchange = async {
         stream.write_all(b"padk").await?;
-        stream.take(MOST_ANSWER_BYTES).read_to_end(&mut text).await
+        stream.take(MAX_ANSWER_BYTES).read_to_end(&mut text).await
     };
     let ended = timeout(CONNECT_TIMEOUT, exchange).await;
     let ended = ended.ok().with_context(|| format!("{server} does not answer"))?;

@@ -5,19 +5,23 @@ mod locate;
 
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
-use dial::{Tls, connect, secure};
+use dial::{CONNECT_TIMEOUT, Tls, connect, secure};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
+use paddock_client::addresses;
 use serde::de::DeserializeOwned;
 use std::path::Path;
 use std::time::Duration;
 use tokio::time::timeout;
 
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_ANSWER_BYTES: usize = 256 << 20;
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+const MAX_REASON_CHARACTERS: usize = 500;
+const HTTP_PORT: u16 = 80;
+const HTTPS_PORT: u16 = 443;
 
 pub struct Api {
     /// `HOST:PORT`
@@ -33,11 +37,11 @@ impl Api {
     pub async fn find(options: &Options) -> Result<Self> {
         match &options.http {
             Some(url) => Self::at(url, options),
-            None => locate::first_serving(options).await,
+            None => first_serving(options).await,
         }
     }
 
-    /// The same, with the admin token.
+    /// Like `find`, with the admin token.
     pub async fn find_as_admin(options: &Options) -> Result<Self> {
         let api = Self::find(options).await?;
         let file = match &options.token_file {
@@ -56,9 +60,9 @@ impl Api {
         let uri: Uri = whole.trim().parse().ok().with_context(bad)?;
         let https = uri.scheme_str() == Some("https");
         ensure!(https || uri.scheme_str() == Some("http"), bad());
-        let port = uri.port_u16().unwrap_or(if https { 443 } else { 80 });
+        let port = uri.port_u16().unwrap_or(if https { HTTPS_PORT } else { HTTP_PORT });
         let address = format!("{}:{port}", uri.host().with_context(bad)?);
-        let tls = https.then(|| Tls::new(options, &address)).transpose()?;
+        let tls = if https { Some(Tls::new(options, &address)?) } else { None };
         Ok(Self { address, prefix: uri.path().trim_end_matches('/').to_owned(), token: None, tls })
     }
 
@@ -96,7 +100,8 @@ impl Api {
             return Ok(response.into_body());
         }
         let body = self.read(response.into_body()).await?;
-        let reason = crate::output::shorten(String::from_utf8_lossy(&body).trim(), 500);
+        let reason =
+            crate::output::shorten(String::from_utf8_lossy(&body).trim(), MAX_REASON_CHARACTERS);
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => bail!(
                 "{} refused the admin token; give --token-file with that server's ({reason})",
@@ -107,11 +112,41 @@ impl Api {
     }
 
     async fn read(&self, body: Incoming) -> Result<Bytes> {
-        match timeout(ANSWER_TIMEOUT, Limited::new(body, MOST_ANSWER_BYTES).collect()).await {
+        match timeout(ANSWER_TIMEOUT, Limited::new(body, MAX_ANSWER_BYTES).collect()).await {
             Ok(Ok(body)) => Ok(body.to_bytes()),
             _ => bail!("the answer from {} was cut short", self.address),
         }
     }
+}
+
+/// The first server that is serving, or else one with no quorum, which can still say what is wrong.
+async fn first_serving(options: &Options) -> Result<Api> {
+    let mut fallback = None;
+    let mut failures = Vec::new();
+    for server in addresses(&options.server) {
+        match reach(&server, options).await {
+            Ok(api) if is_serving(&api).await => return Ok(api),
+            Ok(api) => fallback = fallback.or(Some(api)),
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    fallback.with_context(|| failures.join("; "))
+}
+
+async fn is_serving(api: &Api) -> bool {
+    let ready = api.call(Method::GET, "/readyz", String::new());
+    matches!(timeout(CONNECT_TIMEOUT, ready).await, Ok(Ok(_)))
+}
+
+async fn reach(server: &str, options: &Options) -> Result<Api> {
+    let found = locate::ask(server, options).await?;
+    let http = found.http.to_string();
+    connect(&http).await.with_context(|| {
+        format!("cannot reach the HTTP port of {server}; check admin.serverAddress, or give --http")
+    })?;
+    // The certificate must be for the host that the user named, not for what the answer says.
+    let tls = if found.tls { Some(Tls::new(options, server)?) } else { None };
+    Ok(Api { tls, ..Api::at(&http, options)? })
 }
 
 fn read_token(file: &Path) -> Result<HeaderValue> {

@@ -1,4 +1,6 @@
-//! Simulated clients in simulated trouble. Their paths are under /demo, and their names say "demo".
+//! Simulated clients that contend for locks, deadlock and crash, for `paddock dev --demo`.
+//!
+//! Their paths are under /demo and their names say "demo", so nobody takes them for real ones.
 
 use super::layout::SAMPLE_PATH;
 use crate::lock::queue;
@@ -11,9 +13,9 @@ use std::ops::Range;
 use std::time::Duration;
 use tokio::time::sleep;
 
-const PAUSE_BETWEEN_SCENES: Duration = Duration::from_secs(5);
-const CRASHER_LIFE: Duration = Duration::from_secs(6);
-const CRASHER_TIMEOUT: Duration = Duration::from_secs(12);
+const REPEAT_DELAY: Duration = Duration::from_secs(5);
+const TIME_BEFORE_CRASH: Duration = Duration::from_secs(6);
+const CRASH_SESSION_TIMEOUT: Duration = Duration::from_secs(12);
 const BACKUP_LOCK: &str = "/demo/backup/lock";
 
 /// Each lock, who uses it, how many of them, and for how many milliseconds at a time.
@@ -33,19 +35,19 @@ pub async fn run(options: &Options) {
     tokio::join!(join_all(workers), repeat(|| deadlock(options)), repeat(|| crash(options)));
 }
 
-/// A scene fails when someone evicts its session, which is what it is there for.
-async fn repeat<F: Future<Output = Result<()>>>(scene: impl Fn() -> F) {
+/// Runs a script for ever. Users are invited to evict its session, so a failure is expected.
+async fn repeat<F: Future<Output = Result<()>>>(script: impl Fn() -> F) {
     loop {
-        if let Err(error) = scene().await {
-            tracing::debug!(%error, "a demo scene ended");
+        if let Err(error) = script().await {
+            tracing::debug!(%error, "a demo script ended");
         }
-        sleep(PAUSE_BETWEEN_SCENES).await;
+        sleep(REPEAT_DELAY).await;
     }
 }
 
 async fn take(client: &Client, lock: &str, name: &str) -> Result<String> {
     let node = queue::join(client, lock, name).await?;
-    queue::reach_front(client, &node, None).await?;
+    queue::acquire(client, &node, None).await?;
     Ok(node)
 }
 
@@ -63,7 +65,8 @@ async fn work(options: &Options, lock: &str, name: String, hold_ms: &Range<u64>)
 
 /// Two clients take two locks in opposite orders, and stay so until one is evicted.
 async fn deadlock(options: &Options) -> Result<()> {
-    let (accounts, ledger) = ("/demo/accounts/lock", "/demo/ledger/lock");
+    let accounts = "/demo/accounts/lock";
+    let ledger = "/demo/ledger/lock";
     let (billing, audit) = try_join(options.connect(), options.connect()).await?;
     take(&billing, accounts, "demo: billing").await?;
     take(&audit, ledger, "demo: audit").await?;
@@ -74,14 +77,14 @@ async fn deadlock(options: &Options) -> Result<()> {
 
 /// A client dies holding a lock: its socket closes, and its session is left to expire.
 async fn crash(options: &Options) -> Result<()> {
-    let connector = Client::connector().with_session_timeout(CRASHER_TIMEOUT).with_detached();
+    let connector = Client::connector().with_session_timeout(CRASH_SESSION_TIMEOUT).with_detached();
     let client = connector.connect(&options.server).await?;
     make_path(&client, "/demo/members", Acls::anyone_all()).await?;
     let member = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
     client.create("/demo/members/backup-", b"demo", &member).await?;
     take(&client, BACKUP_LOCK, "demo: backup, about to crash").await?;
-    sleep(CRASHER_LIFE).await;
+    sleep(TIME_BEFORE_CRASH).await;
     drop(client);
-    sleep(2 * CRASHER_TIMEOUT).await;
+    sleep(2 * CRASH_SESSION_TIMEOUT).await;
     Ok(())
 }

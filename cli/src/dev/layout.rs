@@ -1,14 +1,20 @@
 //! The ports, directories and configs of `paddock dev`.
 
-use super::Args;
 use anyhow::{Context, Result};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use toml::{Table, toml};
 
 pub const SAMPLE_PATH: &str = "/config/app";
-/// From 2181 to ZooKeeper's usual 2888.
+/// A server's peer port is its client port plus this, so that 2181 gives ZooKeeper's usual 2888.
 const PEER_PORT_OFFSET: u16 = 707;
+
+/// The ports asked for. Each further server takes the next client port and HTTP port.
+pub struct Ports {
+    pub client: u16,
+    pub http: u16,
+    pub agent: u16,
+}
 
 pub struct Layout {
     dir: PathBuf,
@@ -18,17 +24,17 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(args: &Args) -> Result<Self> {
-        let clients = (0..args.servers).map(|index| bind(args.port + index));
+    pub fn new(dir: &Path, servers: u16, ports: Ports) -> Result<Self> {
+        let clients = (0..servers).map(|index| bind(ports.client + index));
         let clients: Vec<_> =
             clients.collect::<Result<_>>().context("give --port another number")?;
-        let dir = std::fs::create_dir_all(&args.dir)
-            .and_then(|()| args.dir.canonicalize())
-            .with_context(|| format!("cannot make {}; give --dir", args.dir.display()))?;
+        let dir = std::fs::create_dir_all(dir)
+            .and_then(|()| dir.canonicalize())
+            .with_context(|| format!("cannot make {}; give --dir", dir.display()))?;
         let bind_any = |preferred| bind(preferred).or_else(|_| bind(0));
-        let http = (0..args.servers).map(|index| bind_any(args.http_port + index));
+        let http = (0..servers).map(|index| bind_any(ports.http + index));
         let http: Vec<_> = http.collect::<Result<_>>()?;
-        let agent_http = bind_any(args.agent_port)?.local_addr()?;
+        let agent_http = bind_any(ports.agent)?.local_addr()?;
         let addresses = |all: Vec<TcpListener>| {
             all.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()
         };

@@ -5,9 +5,9 @@ mod layout;
 
 use crate::options::Options;
 use crate::output;
-use crate::signals::Stops;
+use crate::signals::StopSignals;
 use anyhow::{Context, Result};
-use layout::{Layout, SAMPLE_PATH};
+use layout::{Layout, Ports, SAMPLE_PATH};
 use paddock_client::zk::{Acls, CreateMode};
 use paddock_client::{AtPath, Client, path};
 use paddock_server::Server;
@@ -15,6 +15,9 @@ use paddock_telemetry::export::{self, Exporter, Settings, Traces};
 use std::path::PathBuf;
 use std::time::Duration;
 
+const DEFAULT_PORT: u16 = 2181;
+/// Leaves room above for the other servers' ports and the peer ports.
+const MAX_FIRST_PORT: i64 = 64000;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const SAMPLE_FILES: [(&str, &str); 2] =
     [("app.conf", "workers = 4\ntimeout = 30s\n"), ("motd", "Welcome to Paddock.\n")];
@@ -31,10 +34,12 @@ pub struct Args {
     #[arg(long, default_value = "paddock-dev")]
     dir: PathBuf,
     /// The first server's client port; the others follow it
-    #[arg(long, default_value_t = 2181, value_parser = clap::value_parser!(u16).range(1..=64000))]
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_FIRST_PORT))]
     port: u16,
     /// The first server's HTTP port; a free one is used if it is taken
-    #[arg(long, default_value_t = 8080, value_parser = clap::value_parser!(u16).range(..=64000))]
+    #[arg(long, default_value_t = 8080)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=MAX_FIRST_PORT))]
     http_port: u16,
     /// The same for the agent
     #[arg(long, default_value_t = 9142)]
@@ -43,12 +48,13 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         let exporter = Exporter::new("paddock-agent", &Settings::default())?;
         let traces = Traces::start(exporter, export::dropped_counter())?;
         paddock_telemetry::logs::init(tracing::Level::WARN, &traces);
 
-        let layout = Layout::new(&self)?;
+        let ports = Ports { client: self.port, http: self.http_port, agent: self.agent_port };
+        let layout = Layout::new(&self.dir, self.servers, ports)?;
         let servers = start_servers(&layout)?;
         let options = Options { server: layout.ensemble(), ..options.clone() };
         let result = self.serve(&layout, &options, &mut stops).await;
@@ -57,7 +63,12 @@ impl Args {
         result
     }
 
-    async fn serve(&self, layout: &Layout, options: &Options, stops: &mut Stops) -> Result<()> {
+    async fn serve(
+        &self,
+        layout: &Layout,
+        options: &Options,
+        stops: &mut StopSignals,
+    ) -> Result<()> {
         let client = options.connect().await?;
         write_samples(&client).await?;
         paddock_client::close(client).await;
@@ -69,19 +80,24 @@ impl Args {
                 () = demo::run(options), if self.demo => {}
             }
         };
-        self.greet(layout, options.json)?;
+        self.print_instructions(layout, options.json)?;
         paddock_agent::run(config, until_stopped).await
     }
 
-    fn greet(&self, layout: &Layout, json: bool) -> Result<()> {
-        let (ensemble, console) = (layout.ensemble(), format!("http://{}", layout.http[0]));
+    fn print_instructions(&self, layout: &Layout, json: bool) -> Result<()> {
+        let ensemble = layout.ensemble();
+        let console = format!("http://{}", layout.http[0]);
         let mirror = self.dir.join("mirror");
         if json {
-            let (http, agent) = (&layout.http, layout.agent_http);
-            let places = serde_json::json!({ "server": ensemble, "http": http, "agent": agent, "mirror": mirror });
-            return output::json(&places);
+            return output::json(&serde_json::json!({
+                "server": ensemble,
+                "http": layout.http,
+                "agent": layout.agent_http,
+                "mirror": mirror,
+            }));
         }
-        let (paddock, mirror) = (own_command(), mirror.display());
+        let paddock = own_command();
+        let mirror = mirror.display();
         let mut lines = vec![
             "Paddock is running. Ctrl-C stops it.".to_owned(),
             String::new(),
@@ -95,7 +111,7 @@ impl Args {
             "Try, in another terminal:".to_owned(),
             String::new(),
         ];
-        if self.port != 2181 {
+        if self.port != DEFAULT_PORT {
             lines.push(format!("  export PADDOCK_SERVER={ensemble}"));
         }
         lines.extend([
@@ -106,11 +122,10 @@ impl Args {
             format!("  {paddock} doctor"),
             String::new(),
         ]);
-        lines.push(match self.demo {
-            true => {
-                "DEMO: the contention, deadlock and expiries under /demo are simulated.".to_owned()
-            }
-            false => "With --demo there is some simulated trouble to look at.".to_owned(),
+        lines.push(if self.demo {
+            "DEMO: the contention, deadlock and expiries under /demo are simulated.".to_owned()
+        } else {
+            "With --demo there is some simulated trouble to look at.".to_owned()
         });
         output::lines(lines)
     }
@@ -131,7 +146,7 @@ fn start_servers(layout: &Layout) -> Result<Vec<Server>> {
     Ok(servers)
 }
 
-/// Only the first time: what has been edited or deleted since stays so.
+/// Writes the samples on the first run only, so that a restart keeps the user's edits.
 async fn write_samples(client: &Client) -> Result<()> {
     if client.check_stat(SAMPLE_PATH).await.at(SAMPLE_PATH)?.is_some() {
         return Ok(());

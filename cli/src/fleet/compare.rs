@@ -1,25 +1,29 @@
-//! `paddock diff` and `paddock pull`: a directory beside the tree.
+//! `paddock diff` and `paddock pull`, which compare a local directory with the tree or a revision.
 
-use super::Exit;
-use super::archive::{self, Origin};
-use super::desk::Desk;
+use super::exit::Exit;
 use super::local::Local;
+use super::report::{self, verbs};
+use super::store::blobs::{self, Origin};
+use super::store::{SetStore, revisions};
 use crate::output::{self, count, say};
 use anyhow::{Context, Result, bail};
 use paddock_client::Client;
-use paddock_client::fleet::{Change, Changes, Entry, Manifest, Set, by_size};
+use paddock_client::fleet::{Entry, Manifest, Set, by_size};
+use paddock_fleet::revision;
 use serde_json::json;
 use similar::TextDiff;
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// After this long on one file, the diff settles for a result that is correct but not the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Diff {
     dir: PathBuf,
     path: Set,
     /// Compare with this revision instead of the tree
-    #[arg(long, value_parser = archive::parse_number)]
+    #[arg(long, value_parser = revision::parse_number)]
     revision: Option<u64>,
 }
 
@@ -28,40 +32,33 @@ pub struct Pull {
     path: Set,
     dir: PathBuf,
     /// [default: the tree as it is]
-    #[arg(long, value_parser = archive::parse_number)]
+    #[arg(long, value_parser = revision::parse_number)]
     revision: Option<u64>,
     /// Replace the files that differ, and remove those that the tree lacks
     #[arg(long)]
     force: bool,
 }
 
-pub fn verbs(changes: &Changes) -> BTreeMap<&String, &'static str> {
-    let verb = |change: &Change| match (change.old, change.new) {
-        (None, _) => "added",
-        (_, None) => "removed",
-        _ => "changed",
-    };
-    changes.0.iter().map(|(name, change)| (name, verb(change))).collect()
-}
-
-async fn remote(desk: &Desk, revision: Option<u64>) -> Result<(Manifest, Origin<'static>)> {
+/// The files of the revision, or else of the tree, and where their bodies are.
+async fn remote(store: &SetStore, revision: Option<u64>) -> Result<(Manifest, Origin<'static>)> {
     Ok(match revision {
-        Some(number) => (desk.manifest_of(number).await?, Origin::Blobs),
-        None => (desk.view.tree.manifest(), Origin::Tree),
+        Some(number) => (revisions::manifest(store, number).await?, Origin::Blobs),
+        None => (store.view.tree.manifest(), Origin::Tree),
     })
 }
 
 impl Diff {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let (local, desk) = (Local::scan(&self.dir)?, Desk::open(client, self.path).await?);
-        let (old, origin) = remote(&desk, self.revision).await?;
+        let local = Local::scan(&self.dir)?;
+        let store = SetStore::open(client, self.path).await?;
+        let (old, origin) = remote(&store, self.revision).await?;
         let changes = old.changes_to(&local.manifest);
         if json {
             return output::json(&json!({ "changes": verbs(&changes) }));
         }
         let bytes = async |origin, name, entry: Option<Entry>| match entry {
             Some(entry) => {
-                anyhow::Ok(desk.bodies(origin, &[(name, &entry)]).await?.remove(0).bytes)
+                anyhow::Ok(blobs::read(&store, origin, &[(name, &entry)]).await?.remove(0).bytes)
             }
             None => Ok(Vec::new()),
         };
@@ -79,7 +76,7 @@ impl Diff {
                 say!("Binary files differ")?;
                 continue;
             };
-            let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
             output::content(diff.unified_diff().to_string().as_bytes())?;
         }
         Ok(())
@@ -88,9 +85,10 @@ impl Diff {
 
 impl Pull {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let (desk, dir) = (Desk::open_existing(client, self.path).await?, self.dir.display());
-        let (wanted, origin) = remote(&desk, self.revision).await?;
-        wanted.check().map_err(anyhow::Error::msg).context(desk.set().source().to_owned())?;
+        let store = SetStore::open_existing(client, self.path).await?;
+        let dir = self.dir.display();
+        let (wanted, origin) = remote(&store, self.revision).await?;
+        wanted.check().map_err(anyhow::Error::msg).context(store.set().source().to_owned())?;
         std::fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {dir}"))?;
         let changes = Local::scan(&self.dir)?.manifest.changes_to(&wanted);
         let displaced = changes.0.iter().filter(|(_, change)| change.old.is_some());
@@ -98,7 +96,7 @@ impl Pull {
         if !self.force && !displaced.is_empty() {
             bail!(Exit::Conflict(format!(
                 "this would replace or remove files in {dir}: {}. Pull into an empty directory, or give --force",
-                output::shorten(&displaced.join(", "), 200)
+                report::file_list(&displaced)
             )));
         }
         for file in displaced
@@ -111,17 +109,17 @@ impl Pull {
         }
         let files: Vec<_> =
             wanted.iter().filter(|(name, _)| changes.0.contains_key(*name)).collect();
-        for run in by_size(&files, |(_, entry)| entry.size) {
-            for ((name, _), body) in run.iter().zip(desk.bodies(origin, run).await?) {
+        for chunk in by_size(&files, |(_, entry)| entry.size) {
+            for ((name, _), body) in chunk.iter().zip(blobs::read(&store, origin, chunk).await?) {
                 let file = self.dir.join(name);
                 (std::fs::create_dir_all(file.parent().unwrap_or(&self.dir)))
                     .and_then(|()| std::fs::write(&file, body.bytes))
                     .with_context(|| format!("cannot write {}", file.display()))?;
             }
         }
-        match json {
-            true => output::json(&json!({ "changes": verbs(&changes) })),
-            false => say!("{dir} has the {}; wrote {}.", count(wanted.len(), "file"), files.len()),
+        if json {
+            return output::json(&json!({ "changes": verbs(&changes) }));
         }
+        say!("{dir} has the {}; wrote {}.", count(wanted.len(), "file"), files.len())
     }
 }

@@ -1,4 +1,4 @@
-//! The ends of a rollout that scripts tell apart.
+//! The errors that have an exit status of their own, so that scripts can tell them apart.
 
 #[derive(Debug, thiserror::Error)]
 pub enum Exit {

@@ -1,11 +1,13 @@
-//! `paddock history` and `paddock trace`.
+//! `paddock history` and `paddock trace`, which print a set's revisions and its log.
 
-use super::archive::{self, Kind, Revision};
-use super::desk::Desk;
+use super::report;
+use super::store::{SetStore, revisions};
 use crate::output::{self, say};
 use anyhow::{Context, Result};
 use paddock_client::Client;
 use paddock_client::fleet::Set;
+use paddock_fleet::head::has_unrecorded_edits;
+use paddock_fleet::revision::{self, Kind, Revision};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -17,7 +19,7 @@ pub struct History {
 pub struct Trace {
     path: Set,
     /// [default: the last rollout that ended]
-    #[arg(value_parser = archive::parse_number)]
+    #[arg(value_parser = revision::parse_number)]
     revision: Option<u64>,
 }
 
@@ -33,11 +35,12 @@ struct Line {
 
 impl History {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let desk = Desk::open_existing(client, self.path).await?;
-        let (outcomes, is_edited) = (desk.outcomes().await?, desk.has_unrecorded_edits());
-        let current = desk.head().current.filter(|_| !is_edited).map(|current| current.revision);
+        let store = SetStore::open_existing(client, self.path).await?;
+        let outcomes = revisions::outcomes(&store).await?;
+        let is_edited = has_unrecorded_edits(store.head(), &store.view.tree.manifest());
+        let current = store.head().current.filter(|_| !is_edited).map(|current| current.revision);
         let line = |(revision, about): (u64, Revision)| {
-            let result = match (outcomes.get(&revision), desk.head().phase.rollout()) {
+            let result = match (outcomes.get(&revision), store.head().phase.rollout()) {
                 (Some(outcome), _) => outcome.result.name(),
                 (_, Some(rollout)) if rollout.revision == revision => "under way",
                 _ if about.kind == Kind::Edit => "done",
@@ -50,7 +53,7 @@ impl History {
                 about,
             }
         };
-        let lines: Vec<_> = desk.revisions().await?.into_iter().rev().map(line).collect();
+        let lines: Vec<_> = revisions::list(&store).await?.into_iter().rev().map(line).collect();
         if json {
             return output::json(&lines);
         }
@@ -67,22 +70,29 @@ impl History {
         };
         let header = ["REV", "WHEN", "KIND", "RESULT", "FILES", "AUTHOR", "MESSAGE"];
         output::lines(output::table(header, lines.into_iter().map(row)))?;
-        output::lines(is_edited.then_some("The tree has hand edits that are not yet a revision."))
+        if is_edited {
+            say!("The tree has hand edits that are not yet a revision.")?;
+        }
+        Ok(())
     }
 }
 
 impl Trace {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let mut outcomes = Desk::open_existing(client, self.path).await?.outcomes().await?;
+        let store = SetStore::open_existing(client, self.path).await?;
+        let mut outcomes = revisions::outcomes(&store).await?;
         let number = self.revision.or(outcomes.keys().last().copied());
         let outcome = (number.and_then(|number| outcomes.remove(&number)))
             .context("no such rollout has ended; see `paddock history`")?;
         if json {
             return output::json(&outcome);
         }
-        let (result, took) = (outcome.result.name(), output::seconds(outcome.seconds()));
+        let result = outcome.result.name();
+        let took = output::seconds(outcome.seconds());
         say!("r{}: {result} after {took}. Trace {}", outcome.revision, outcome.trace)?;
-        output::lines(outcome.wave_lines().into_iter().chain(outcome.failure_lines()))?;
-        output::lines(outcome.step_lines())
+        output::lines(
+            report::wave_lines(&outcome).into_iter().chain(report::failure_lines(&outcome)),
+        )?;
+        output::lines(report::step_lines(&outcome))
     }
 }

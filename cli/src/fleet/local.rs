@@ -1,4 +1,6 @@
 //! A directory on this machine, as a push sees it.
+//!
+//! It is hashed once, when it is scanned. A file that changes before it is uploaded is an error.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use paddock_client::fleet::{Body, Entry, MAX_DEPTH, MAX_FILE_BYTES, MAX_NODES, Manifest};
@@ -9,8 +11,8 @@ pub struct Local {
     pub manifest: Manifest,
 }
 
-/// What editors and version control leave about.
-fn is_clutter(name: &str) -> bool {
+/// Whether the name is that of a backup or of version control, which a push leaves out.
+fn is_ignored(name: &str) -> bool {
     [".git", ".hg", ".svn", ".DS_Store"].contains(&name)
         || ["~", ".swp", ".swo", ".bak", ".orig", ".rej"].iter().any(|end| name.ends_with(end))
         || name.starts_with(".#")
@@ -31,9 +33,10 @@ impl Local {
         ensure!(depth < MAX_DEPTH, "{} is over {MAX_DEPTH} levels deep", directory.display());
         for entry in directory.read_dir().with_context(|| unreadable(&directory))? {
             let path = entry.with_context(|| unreadable(&directory))?.path();
-            let (shown, name) = (path.display(), path.file_name().unwrap_or_default().to_str());
+            let shown = path.display();
+            let name = path.file_name().unwrap_or_default().to_str();
             let name = name.with_context(|| format!("{shown} is not named in UTF-8; rename it"))?;
-            if is_clutter(name) {
+            if is_ignored(name) {
                 continue;
             }
             let found = path.symlink_metadata().with_context(|| unreadable(&path))?;

@@ -1,31 +1,20 @@
-//! Pushing config to a fleet. A module imports only those listed above it.
-
-mod exit;
-
-mod local;
-
-mod desk;
-
-mod roster;
-
-mod archive;
-
-mod outcome;
-
-mod plan;
-
-mod promote;
-
-mod trial;
-
-mod rollout;
+//! The commands that push config to a fleet and show how that went.
+//!
+//! The rules of a rollout are in the `paddock-fleet` crate. Here `store` reads and writes znodes,
+//! `runner` performs the controller's actions through it, and the other modules parse and print.
 
 mod compare;
+mod control;
+mod exit;
+mod foreground;
 mod history;
+mod local;
 mod push;
+mod report;
+mod runner;
 mod status;
-mod steer;
 mod steward;
+mod store;
 
 pub use exit::Exit;
 
@@ -49,15 +38,15 @@ pub enum Command {
     Trace(history::Trace),
     /// Pause, resume or abort a rollout
     #[command(subcommand)]
-    Rollout(steer::Steer),
+    Rollout(control::RolloutCommand),
     /// Show which hosts run what, and why not
     Status(status::Status),
     /// List the hosts whose agents are running
     Hosts,
     /// Have hosts try again what they rejected or reverted
-    Retry(steer::Retry),
+    Retry(control::Retry),
     /// Tell hosts that hold their files that the tree is meant as it is
-    Accept(steer::Accept),
+    Accept(control::Accept),
     /// Keep running, to finish rollouts whose push has died and to record hand edits
     Steward(steward::Steward),
 }
@@ -78,7 +67,7 @@ impl Command {
             Self::Pull(pull) => pull.run(&client, options.json).await,
             Self::History(history) => history.run(&client, options.json).await,
             Self::Trace(trace) => trace.run(&client, options.json).await,
-            Self::Rollout(steer) => steer.run(&client, options).await,
+            Self::Rollout(command) => command.run(&client, options).await,
             Self::Status(status) => status.run(&client, options.json).await,
             Self::Hosts => status::hosts(&client, options.json).await,
             Self::Retry(retry) => retry.run(&client, options.json).await,

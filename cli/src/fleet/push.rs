@@ -1,26 +1,29 @@
-//! `paddock push` and `paddock rollback`: from files to a rollout in head.
+//! `paddock push` and `paddock rollback`: they store a revision and run its rollout.
+//!
+//! Hosts see nothing until the one write of head that starts the rollout.
 
-use super::archive::{self, Kind, Origin, Revision};
-use super::desk::{self, Desk, MAX_TRIES};
+use super::exit::Exit;
 use super::local::Local;
-use super::outcome::Ending;
-use super::plan::{Candidate, Plan, Reach};
-use super::roster::Roster;
-use super::{Exit, compare, rollout};
+use super::store::blobs::{self, Origin};
+use super::store::{self, HostWatcher, SetStore, garbage, revisions};
+use super::{foreground, report};
 use crate::options::Options;
-use crate::output::{self, count, say};
+use crate::output::{self, say};
 use anyhow::{Context, Result, bail, ensure};
-use humantime::{format_duration, parse_duration};
+use humantime::parse_duration;
 use paddock_client::Client;
-use paddock_client::fleet::{Manifest, Phase, Rollout, Set, State, unix_ms};
+use paddock_client::fleet::{Manifest, Phase, Rollout, Set, unix_ms};
+use paddock_fleet::revision::{self, Kind, Revision};
+use paddock_fleet::{MAX_CONFLICTS, Plan, Strategy, WaveSize};
 use serde_json::json;
 use std::path::PathBuf;
 use std::time::Duration;
 use tracing::{Instrument, info_span};
 
-const DEFAULT_WAVES: [Reach; 3] = [Reach::Hosts(1), Reach::Percent(10.0), Reach::Percent(50.0)];
-const DEFAULT_BAKE: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
+/// A push waits for the lock for two session timeouts and this margin, which is long enough for the
+/// session of a push that has died to expire.
+const LOCK_TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 when done, 3 when rolled back, 4 on a conflict and 5 when paused.")]
@@ -31,7 +34,7 @@ pub struct Push {
     #[arg(long)]
     overwrite_edits: bool,
     #[command(flatten)]
-    pace: Pace,
+    flags: RolloutFlags,
 }
 
 #[derive(clap::Args)]
@@ -39,20 +42,20 @@ pub struct Push {
 pub struct Rollback {
     path: Set,
     /// [default: the one that the tree held before]
-    #[arg(value_parser = archive::parse_number)]
+    #[arg(value_parser = revision::parse_number)]
     revision: Option<u64>,
     #[command(flatten)]
-    pace: Pace,
+    flags: RolloutFlags,
 }
 
 #[derive(clap::Args)]
-struct Pace {
+struct RolloutFlags {
     /// Why, for the history
     #[arg(short, long, default_value = "", hide_default_value = true)]
     message: String,
     /// How many hosts have it after each wave [default: 1,10%,50%,100%]
     #[arg(long, value_delimiter = ',', value_name = "N|N%")]
-    waves: Vec<Reach>,
+    waves: Vec<WaveSize>,
     /// How long a wave must stay healthy [default: 30s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     bake: Option<Duration>,
@@ -73,12 +76,27 @@ struct Pace {
     dry_run: bool,
 }
 
+impl RolloutFlags {
+    fn strategy(&self) -> Strategy {
+        Strategy {
+            waves: self.waves.clone(),
+            canaries: self.canary.clone(),
+            bake: self.bake,
+            all_at_once: self.now,
+            host_timeout: self.timeout,
+            budget_percent: self.budget,
+        }
+    }
+}
+
+/// The files that a push or a rollback wants in the tree, and how they should get there.
 struct Proposal<'a> {
     kind: Kind,
     manifest: &'a Manifest,
     origin: Origin<'a>,
     overwrites_edits: bool,
-    pace: Pace,
+    strategy: Strategy,
+    flags: RolloutFlags,
     options: &'a Options,
 }
 
@@ -92,230 +110,203 @@ impl Push {
             manifest: &local.manifest,
             origin: Origin::Local(&local),
             overwrites_edits: self.overwrite_edits,
-            pace: self.pace,
+            strategy: self.flags.strategy(),
+            flags: self.flags,
             options,
         };
-        proposal.run(Desk::open(client, self.path).await?).await
+        proposal.run(SetStore::open(client, self.path).await?).await
     }
 }
 
 impl Rollback {
-    pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
-        let (desk, mut pace) = (Desk::open_existing(client, self.path).await?, self.pace);
-        refuse_beside_rollout(&desk)?;
-        let (outcomes, tree) = (desk.outcomes().await?, desk.view.tree.manifest().digest());
-        let was_in_tree = |(number, revision): &(u64, Revision)| {
-            let passed = outcomes.get(number).is_some_and(|outcome| outcome.result == Ending::Done);
-            revision.digest != tree && (passed || revision.kind == Kind::Edit)
-        };
-        let before =
-            desk.revisions().await?.into_iter().rfind(was_in_tree).map(|(number, _)| number);
+    pub async fn run(mut self, client: &Client, options: &Options) -> Result<()> {
+        let store = SetStore::open_existing(client, self.path).await?;
+        ensure_no_rollout(&store)?;
+        let outcomes = revisions::outcomes(&store).await?;
+        let history = revisions::list(&store).await?;
+        let tree_digest = store.view.tree.manifest().digest();
+        let previous = revision::rollback_target(&history, &outcomes, tree_digest);
         let number =
-            self.revision.or(before).context("there is no earlier revision to go back to")?;
-        pace.now |= pace.waves.is_empty() && pace.canary.is_empty() && pace.bake.is_none();
-        if pace.message.is_empty() {
-            pace.message = format!("back to r{number}");
+            self.revision.or(previous).context("there is no earlier revision to go back to")?;
+        if self.flags.message.is_empty() {
+            self.flags.message = format!("back to r{number}");
         }
-        let (manifest, origin) = (&desk.manifest_of(number).await?, Origin::Blobs);
-        Proposal { kind: Kind::Rollback, manifest, origin, overwrites_edits: true, pace, options }
-            .run(desk)
-            .await
+        let proposal = Proposal {
+            kind: Kind::Rollback,
+            manifest: &revisions::manifest(&store, number).await?,
+            origin: Origin::Blobs,
+            overwrites_edits: true,
+            strategy: self.flags.strategy().for_rollback(),
+            flags: self.flags,
+            options,
+        };
+        proposal.run(store).await
     }
 }
 
-fn refuse_beside_rollout(desk: &Desk) -> Result<()> {
-    let Some(Rollout { revision, .. }) = desk.head().phase.rollout() else { return Ok(()) };
-    let source = desk.set().source();
+fn ensure_no_rollout(store: &SetStore) -> Result<()> {
+    let Some(Rollout { revision, .. }) = store.head().phase.rollout() else { return Ok(()) };
+    let source = store.set().source();
     bail!(Exit::Conflict(format!(
         "r{revision} is being rolled out; wait for it, or run `paddock rollout resume {source}` or \
          `paddock rollout abort {source}`"
     )))
 }
 
-impl Pace {
-    fn bake(&self) -> Duration {
-        self.bake.unwrap_or(if self.now { Duration::ZERO } else { DEFAULT_BAKE })
-    }
-
-    fn plan(&self, roster: &Roster) -> Result<Plan> {
-        let hosts = roster.live().map(|(name, host)| {
-            let is_telling =
-                roster.statuses.get(name).is_some_and(|status| status.state == State::Ok);
-            Candidate { name, labels: &host.labels, is_telling }
-        });
-        let by_default = self.waves.is_empty() && !self.now;
-        let plan = Plan::new(
-            hosts.collect(),
-            if by_default { &DEFAULT_WAVES } else { &self.waves },
-            &self.canary,
-        )?;
-        ensure!(
-            plan.waves() > 0 || self.now || roster.statuses.is_empty(),
-            "every host that mirrors this is offline, so none can try it; --now writes it untried"
-        );
-        Ok(plan)
-    }
-
-    fn describe(&self, plan: &Plan, roster: &Roster) -> String {
-        if plan.waves() == 0 {
-            return "No live host mirrors this, so it goes straight into the tree.".into();
-        }
-        let sizes = (1..=plan.waves()).map(|wave| plan.hosts_of(wave).count().to_string());
-        let first: Vec<_> = plan.hosts_of(1).map(String::as_str).collect();
-        format!(
-            "{} live, {} offline. Waves of {}, starting with {}; each bakes for {}, and a failure rolls back.",
-            count(plan.0.len(), "host"),
-            roster.offline().count(),
-            sizes.collect::<Vec<_>>().join(", "),
-            output::shorten(&first.join(", "), 60),
-            format_duration(self.bake()),
-        )
-    }
+/// The result of one attempt to start a rollout.
+enum Attempt {
+    /// The tree has these files already.
+    Unchanged,
+    /// Head was written, or another writer came first. Reading head tells which.
+    CheckHead,
 }
 
 impl Proposal<'_> {
-    async fn run(self, mut desk: Desk) -> Result<()> {
-        self.check(&desk).await?;
-        let roster = Roster::open(&desk.client, desk.set()).await?;
-        let plan = self.pace.plan(&roster)?;
-        if self.pace.dry_run {
-            return self.rehearse(&desk, &plan, &roster);
+    async fn run(self, mut store: SetStore) -> Result<()> {
+        self.ensure_no_conflict(&store).await?;
+        let hosts = HostWatcher::open(&store.client, store.set()).await?.hosts;
+        let plan = self.strategy.plan(&hosts)?;
+        let plan_text = report::plan(&plan, &hosts, self.strategy.bake());
+        if self.flags.dry_run {
+            return self.print_dry_run(&store, &plan, &plan_text);
         }
-        let span = info_span!("push", paddock.path = desk.set().source());
+        let span = info_span!("push", paddock.path = store.set().source());
         let push = async {
-            desk.prepare().await?;
-            // Long enough for the lock of a push that has died to expire.
-            desk.lock(Some(2 * self.options.session_timeout + Duration::from_secs(5))).await?;
-            desk.forget_hosts(roster.offline().collect()).await;
-            let about_hosts = self.pace.describe(&plan, &roster);
-            drop(roster);
-            match self.begin(&mut desk, &plan, &about_hosts).await? {
-                Some(begun) => rollout::attend(&mut desk, begun, self.options.json).await,
+            store.prepare().await?;
+            store.lock(Some(2 * self.options.session_timeout + LOCK_TIMEOUT_MARGIN)).await?;
+            garbage::forget_long_offline_hosts(&store, &hosts).await;
+            drop(hosts);
+            match self.start(&mut store, &plan, &plan_text).await? {
+                Some(rollout) => foreground::run(&mut store, rollout, self.options.json).await,
                 None if self.options.json => output::json(
-                    &json!({ "result": "unchanged", "revision": desk.head().baseline }),
+                    &json!({ "result": "unchanged", "revision": store.head().baseline }),
                 ),
-                None => say!("Nothing to push: {} has these files already.", desk.set().source()),
+                None => say!("Nothing to push: {} has these files already.", store.set().source()),
             }
         };
         push.instrument(span).await
     }
 
-    async fn check(&self, desk: &Desk) -> Result<()> {
-        refuse_beside_rollout(desk)?;
-        let Some(baseline) = desk.head().baseline.filter(|_| !self.overwrites_edits) else {
+    /// Refuses to start beside another rollout, or to undo a hand edit without being told to.
+    async fn ensure_no_conflict(&self, store: &SetStore) -> Result<()> {
+        ensure_no_rollout(store)?;
+        if self.overwrites_edits {
             return Ok(());
-        };
-        let edits = desk.manifest_of(baseline).await?.changes_to(&desk.view.tree.manifest()).0;
-        let undone =
-            edits.iter().filter(|(name, edit)| self.manifest.get(*name) != edit.new.as_ref());
-        let undone: Vec<_> = undone.map(|(name, _)| name.as_str()).collect();
+        }
+        let Some(baseline) = store.head().baseline else { return Ok(()) };
+        let pushed = revisions::manifest(store, baseline).await?;
+        let undone = revision::undone_edits(&pushed, &store.view.tree.manifest(), self.manifest);
         if !undone.is_empty() {
             bail!(Exit::Conflict(format!(
                 "this would undo what was edited by hand since r{baseline}: {}. See `paddock diff` \
                  and `paddock pull`, or give --overwrite-edits",
-                output::shorten(&undone.join(", "), 200)
+                report::file_list(&undone)
             )));
         }
         Ok(())
     }
 
-    fn rehearse(&self, desk: &Desk, plan: &Plan, roster: &Roster) -> Result<()> {
-        let tree = desk.view.tree.manifest();
+    fn print_dry_run(&self, store: &SetStore, plan: &Plan, plan_text: &str) -> Result<()> {
+        let tree = store.view.tree.manifest();
         let changes = tree.changes_to(self.manifest);
+        let changes = report::verbs(&changes);
         if self.options.json {
             let waves: Vec<Vec<_>> =
                 (1..=plan.waves()).map(|wave| plan.hosts_of(wave).collect()).collect();
-            let (changes, bake_seconds) =
-                (compare::verbs(&changes), self.pace.bake().as_secs_f64());
-            return output::json(
-                &json!({ "result": "dry_run", "changes": changes, "waves": waves, "bake_seconds": bake_seconds }),
-            );
+            let bake_seconds = self.strategy.bake().as_secs_f64();
+            return output::json(&json!({
+                "result": "dry_run",
+                "changes": changes,
+                "waves": waves,
+                "bake_seconds": bake_seconds,
+            }));
         }
-        output::lines(
-            compare::verbs(&changes).iter().map(|(name, verb)| format!("{verb:8} {name}")),
-        )?;
-        say!("{}", self.pace.describe(plan, roster))?;
-        say!("Dry run: {}. Nothing was written.", archive::summarize(&tree, self.manifest))
+        output::lines(changes.iter().map(|(name, verb)| format!("{verb:8} {name}")))?;
+        say!("{plan_text}")?;
+        say!("Dry run: {}. Nothing was written.", revision::summarize(&tree, self.manifest))
     }
 
     /// Stores the revision and puts its rollout in head. `None` if the tree has these files.
-    async fn begin(
+    async fn start(
         &self,
-        desk: &mut Desk,
+        store: &mut SetStore,
         plan: &Plan,
-        about_hosts: &str,
+        plan_text: &str,
     ) -> Result<Option<Rollout>> {
+        // The start time also identifies this push's rollout in head.
         let started_ms = unix_ms();
-        for _ in 0..MAX_TRIES {
-            desk.read().await?;
-            if let Some(begun) = desk.head().phase.rollout().filter(|r| r.started_ms == started_ms)
+        for _ in 0..MAX_CONFLICTS {
+            store.read().await?;
+            if let Some(rollout) = store.head().phase.rollout()
+                && rollout.started_ms == started_ms
             {
-                return Ok(Some(begun.clone()));
+                return Ok(Some(rollout.clone()));
             }
-            match self.try_to_begin(desk, plan, started_ms, about_hosts).await {
-                Ok(false) => return Ok(None),
-                Err(error) if !desk::is_passing(&error) => return Err(error),
+            match self.try_to_start(store, plan, started_ms, plan_text).await {
+                Ok(Attempt::Unchanged) => return Ok(None),
+                Ok(Attempt::CheckHead) => {}
                 // After a lost connection only head can say whether it was written.
-                _ => {}
+                Err(error) if store::is_transient(&error) => {}
+                Err(error) => return Err(error),
             }
         }
-        Err(desk.restless())
+        Err(store.too_many_conflicts())
     }
 
-    /// False if there is nothing to begin.
-    async fn try_to_begin(
+    async fn try_to_start(
         &self,
-        desk: &mut Desk,
+        store: &mut SetStore,
         plan: &Plan,
         started_ms: u64,
-        about_hosts: &str,
-    ) -> Result<bool> {
-        refuse_beside_rollout(desk)?;
-        desk.record_edits().await?;
-        self.check(desk).await?;
-        let (tree, mut head) = (desk.view.tree.manifest(), desk.head().clone());
-        let (changes, parent) = (tree.changes_to(self.manifest), head.current.map(|c| c.revision));
+        plan_text: &str,
+    ) -> Result<Attempt> {
+        ensure_no_rollout(store)?;
+        revisions::record_edits(store).await?;
+        self.ensure_no_conflict(store).await?;
+        let tree = store.view.tree.manifest();
+        let mut head = store.head().clone();
+        let changes = tree.changes_to(self.manifest);
+        let parent = head.current.map(|current| current.revision);
         if changes.0.is_empty() {
-            let is_agreed = std::mem::replace(&mut head.baseline, parent) == parent;
-            return Ok(!is_agreed && !desk.commit(head, |_| Ok(())).await?);
+            // Pushing what the tree holds adopts its hand edits, so later pushes may change them.
+            if head.baseline != parent {
+                head.baseline = parent;
+                if !store.commit(head, |_| Ok(())).await? {
+                    return Ok(Attempt::CheckHead);
+                }
+            }
+            return Ok(Attempt::Unchanged);
         }
-        let manifest =
-            desk.store(self.manifest, self.origin).instrument(info_span!("upload")).await?;
+        let upload = blobs::upload_files(store, self.manifest, self.origin);
         let revision = Revision {
             kind: self.kind,
-            manifest,
+            manifest: upload.instrument(info_span!("upload")).await?,
             digest: self.manifest.digest(),
             parent,
-            author: desk::author(),
-            message: output::shorten(&self.pace.message, MAX_MESSAGE_CHARACTERS),
+            author: store::author(),
+            message: output::shorten(&self.flags.message, MAX_MESSAGE_CHARACTERS),
             created_ms: started_ms,
-            summary: archive::summarize(&tree, self.manifest),
+            summary: revision::summarize(&tree, self.manifest),
         };
-        let rollout = Rollout {
-            revision: desk.next_number().await?,
+        let number = revisions::next_number(store).await?;
+        head.phase = Phase::Trial(Rollout {
+            revision: number,
             digest: revision.digest,
             base: tree.digest(),
-            changes: desk.store_table(&changes.0).await?,
-            plan: desk.store_table(&plan.0).await?,
-            waves: plan.waves(),
-            started_ms,
-            bake_ms: self.pace.bake().as_millis() as u64,
-            deadline_ms: self.pace.timeout.as_millis() as u64,
-            budget_percent: self.pace.budget.into(),
-            ..Rollout::default()
-        };
-        let number = rollout.revision;
-        head.phase = Phase::Trial(rollout);
-        if desk.commit(head, desk.creation(desk.set().revision(number), &revision)).await? {
-            let bytes =
-                changes.0.values().filter_map(|change| change.new).map(|new| new.size).sum();
-            let trace = desk::trace_context().trace_id();
+            changes: blobs::upload_table(store, &changes.0).await?,
+            plan: blobs::upload_table(store, &plan.0).await?,
+            ..self.strategy.rollout(plan, started_ms)
+        });
+        if store.commit(head, store.create_json(store.set().revision(number), &revision)).await? {
             if !self.options.json {
-                say!("r{number}: {} ({}). Trace {trace}", revision.summary, output::bytes(bytes))?;
-                say!("{about_hosts}")?;
+                let new_files = changes.0.values().filter_map(|change| change.new);
+                let size = output::bytes(new_files.map(|file| file.size).sum());
+                let trace = store::trace_context().trace_id();
+                say!("r{number}: {} ({size}). Trace {trace}", revision.summary)?;
+                say!("{plan_text}")?;
             }
-            desk.collect_garbage().await?;
+            garbage::collect(store).await?;
         }
-        Ok(true)
+        Ok(Attempt::CheckHead)
     }
 }

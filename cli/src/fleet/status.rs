@@ -1,7 +1,7 @@
-//! `paddock status` and `paddock hosts`.
+//! `paddock status` and `paddock hosts`, which print what the agents report. They write nothing.
 
-use super::desk::Desk;
-use super::roster::{Roster, read_all};
+use super::store::children::read_all;
+use super::store::{HostWatcher, SetStore};
 use crate::output::{self, count, say};
 use anyhow::Result;
 use paddock_client::fleet::{self, HOSTS, Host, Label, Phase, Set};
@@ -35,53 +35,55 @@ impl Line<'_> {
     }
 }
 
-fn shown(label: Option<Label>) -> String {
+fn label_text(label: Option<Label>) -> String {
     label.map_or("-".into(), |label| label.to_string())
 }
 
 impl Status {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let roster = Roster::open(client, &self.path).await?;
+        let hosts = HostWatcher::open(client, &self.path).await?.hosts;
         let names: BTreeSet<_> =
-            roster.live().map(|(name, _)| name).chain(roster.offline()).collect();
+            hosts.live().map(|(name, _)| name).chain(hosts.offline()).collect();
         let lines = names.into_iter().map(|host| {
-            let status = roster.statuses.get(host).cloned().unwrap_or_default();
-            Line { host, live: roster.is_live(host), status }
+            let status = hosts.statuses.get(host).cloned().unwrap_or_default();
+            Line { host, live: hosts.is_live(host), status }
         });
-        let (lines, source): (Vec<_>, _) = (lines.collect(), self.path.source());
-        let desk = match Desk::open_existing(client, self.path.clone()).await {
+        let lines: Vec<_> = lines.collect();
+        let source = self.path.source();
+        let store = match SetStore::open_existing(client, self.path.clone()).await {
             Err(error) if lines.is_empty() => return Err(error),
-            // A tree that is missing or unreadable is when the hosts matter most.
-            desk => desk,
+            // The hosts' states are still shown when the tree is missing or unreadable.
+            store => store,
         };
-        let tree = desk.as_ref().ok().map(|desk| {
-            let digest = desk.view.tree.manifest().digest();
-            let current = desk.head().current.filter(|current| current.digest == digest);
+        let tree = store.as_ref().ok().map(|store| {
+            let digest = store.view.tree.manifest().digest();
+            let current = store.head().current.filter(|current| current.digest == digest);
             Label { revision: current.map(|current| current.revision), digest }
         });
         if json {
-            let rollout = desk.as_ref().ok().map(|desk| &desk.head().phase);
+            let rollout = store.as_ref().ok().map(|store| &store.head().phase);
             return output::json(
                 &json!({ "path": source, "tree": tree, "rollout": rollout, "hosts": lines }),
             );
         }
-        match &desk {
+        match &store {
             Err(error) => say!("{error}.")?,
-            Ok(desk) => {
+            Ok(store) => {
                 let is_revision = tree.is_some_and(|tree| tree.revision.is_some());
                 say!(
                     "{source} is {}{}.",
-                    shown(tree),
+                    label_text(tree),
                     if is_revision { "" } else { ", not yet a revision" }
                 )?;
-                output::lines(describe_rollout(desk).await?.iter().chain(&desk.view.distrust))?;
+                output::lines(describe_rollout(store).await?.iter().chain(&store.view.distrust))?;
             }
         }
         let mut groups = BTreeMap::<_, usize>::new();
         for line in &lines {
             *groups.entry((line.state(), line.status.on_disk)).or_default() += 1;
         }
-        let group = |((state, on_disk), hosts)| format!("{hosts} {state} on {}", shown(on_disk));
+        let group =
+            |((state, on_disk), hosts)| format!("{hosts} {state} on {}", label_text(on_disk));
         let groups: Vec<_> = groups.into_iter().map(group).collect();
         say!(
             "{}{}{}",
@@ -100,9 +102,9 @@ impl Status {
             [
                 line.host.into(),
                 line.state().into(),
-                shown(*wanted),
-                shown(*on_disk),
-                shown(*running),
+                label_text(*wanted),
+                label_text(*on_disk),
+                label_text(*running),
                 why,
             ]
         };
@@ -114,20 +116,23 @@ impl Status {
     }
 }
 
-async fn describe_rollout(desk: &Desk) -> Result<Option<String>> {
-    let (phase, lock, source) = (&desk.head().phase, desk.set().driver(), desk.set().source());
+async fn describe_rollout(store: &SetStore) -> Result<Option<String>> {
+    let phase = &store.head().phase;
+    let lock = store.set().controller_lock();
+    let source = store.set().source();
     let Some(rollout) = phase.rollout() else { return Ok(None) };
-    let drivers = optional(desk.client.list_children(&lock).await).at(&lock)?.unwrap_or_default();
+    let lock_queue =
+        optional(store.client.list_children(&lock).await).at(&lock)?.unwrap_or_default();
     let stage = match phase {
         Phase::Trial(_) => format!("on trial, in wave {} of {}", rollout.admitted, rollout.waves),
         _ => "being written into the tree".into(),
     };
-    let trouble = match rollout.paused {
-        true => format!(", and paused; see `paddock rollout resume {source}`"),
-        false if drivers.is_empty() => {
-            format!(", with no driver; run `paddock rollout resume {source}`")
-        }
-        false => ".".into(),
+    let trouble = if rollout.paused {
+        format!(", and paused; see `paddock rollout resume {source}`")
+    } else if lock_queue.is_empty() {
+        format!(", with no driver; run `paddock rollout resume {source}`")
+    } else {
+        ".".into()
     };
     Ok(Some(format!("r{} is {stage}{trouble}", rollout.revision)))
 }
@@ -135,7 +140,10 @@ async fn describe_rollout(desk: &Desk) -> Result<Option<String>> {
 pub async fn hosts(client: &Client, json: bool) -> Result<()> {
     let hosts: BTreeMap<String, Host> = read_all(client, HOSTS).await?;
     if json {
-        let line = |(name, host): (&String, &Host)| json!({ "host": name, "labels": host.labels, "version": host.version, "mirrors": host.mirrors });
+        let line = |(name, host): (&String, &Host)| {
+            let Host { labels, version, mirrors, .. } = host;
+            json!({ "host": name, "labels": labels, "version": version, "mirrors": mirrors })
+        };
         return output::json(&hosts.iter().map(line).collect::<Vec<_>>());
     }
     let row = |(name, host): (String, Host)| {

@@ -1,25 +1,30 @@
-//! `paddock steward`: a driver that is always there.
+//! `paddock steward`: a service that finishes rollouts whose push has died, and records hand edits.
+//!
+//! It takes the same lock as a push, so it never runs a rollout that a live push is running.
 
-use super::desk::Desk;
-use super::rollout::Driver;
+use super::runner::Runner;
+use super::store::{SetStore, garbage, revisions};
 use crate::options::Options;
 use crate::output::note;
-use crate::signals::Stops;
+use crate::signals::StopSignals;
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use paddock_client::fleet::{Phase, SETS, Set};
+use paddock_client::fleet::{Phase, Rollout, SETS, Set};
 use paddock_client::{AtPath, Client, optional, retry};
+use paddock_fleet::head;
 use sd_notify::{NotifyState, notify};
 use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{interval, sleep};
 use tracing::{Instrument, info_span};
 
-const ROUND: Duration = Duration::from_secs(2);
-/// Edits that come together make one revision.
-const SETTLE: Duration = Duration::from_secs(1);
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// How often it looks for new sets, or for a server when none answers.
+const SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// How long it waits after a change, so that edits made together become one revision.
+const DEBOUNCE: Duration = Duration::from_secs(1);
+/// How long it leaves a set alone after an error.
+const ERROR_BACKOFF: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Steward {
@@ -30,7 +35,7 @@ pub struct Steward {
 
 impl Steward {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         let _ = notify(false, &[NotifyState::Ready]);
         loop {
             let connected = tokio::select! {
@@ -55,25 +60,27 @@ impl Steward {
             note!("{error:#}");
             let _ =
                 notify(false, &[NotifyState::Status("No server answers"), NotifyState::Watchdog]);
-            sleep(ROUND).await;
+            sleep(SCAN_INTERVAL).await;
         }
     }
 
-    /// Until the session ends.
+    /// Watches every set until the session ends.
     async fn serve(&self, client: &Client) -> Result<()> {
-        let (mut tended, mut work, mut rounds) =
-            (BTreeSet::new(), FuturesUnordered::new(), interval(ROUND));
+        let mut watched = BTreeSet::new();
+        let mut work = FuturesUnordered::new();
+        let mut scans = interval(SCAN_INTERVAL);
         note!("The steward is at work.");
         loop {
             tokio::select! {
-                Some(set) = work.next() => drop(tended.remove(&set)),
-                _ = rounds.tick() => {
+                Some(set) = work.next() => drop(watched.remove(&set)),
+                _ = scans.tick() => {
                     let names = optional(retry(|| client.list_children(SETS)).await).at(SETS)?;
                     let found = names.iter().flatten().filter_map(|name| Set::from_name(name));
-                    let sets = if self.paths.is_empty() { found.collect() } else { self.paths.clone() };
-                    let new = sets.into_iter().filter(|set| tended.insert(set.clone()));
-                    work.extend(new.map(|set| tend(client, set)));
-                    let status = format!("Tending {} sets", tended.len());
+                    let sets =
+                        if self.paths.is_empty() { found.collect() } else { self.paths.clone() };
+                    let new = sets.into_iter().filter(|set| watched.insert(set.clone()));
+                    work.extend(new.map(|set| watch_set(client, set)));
+                    let status = format!("Watching {} sets", watched.len());
                     let _ = notify(false, &[NotifyState::Status(&status), NotifyState::Watchdog]);
                 }
             }
@@ -81,50 +88,54 @@ impl Steward {
     }
 }
 
-/// Returns the set after a failure, to be taken up again.
-async fn tend(client: &Client, set: Set) -> Set {
+/// Returns only after an error. It gives the set back, so that the next scan watches it again.
+async fn watch_set(client: &Client, set: Set) -> Set {
     let watch = async {
-        let mut desk = Desk::open(client, set.clone()).await?;
+        let mut store = SetStore::open(client, set.clone()).await?;
         loop {
-            if needs_driver(&desk) {
-                let done = work_on(&mut desk).await;
-                desk.unlock().await;
+            if runnable_rollout(&store).is_some() || has_edits_to_record(&store) {
+                let done = reconcile(&mut store).await;
+                store.unlock().await;
                 done?;
             }
-            desk.changed().await;
-            sleep(SETTLE).await;
-            desk.read().await?;
+            store.changed().await;
+            sleep(DEBOUNCE).await;
+            store.read().await?;
         }
     };
     let Err::<std::convert::Infallible, anyhow::Error>(error) = watch.await;
     note!("{}: {error:#}", set.source());
-    sleep(AFTER_FAILURE).await;
+    sleep(ERROR_BACKOFF).await;
     set
 }
 
-fn needs_driver(desk: &Desk) -> bool {
-    match &desk.head().phase {
-        Phase::Idle => desk.view.tree.root_stat().is_some() && desk.has_unrecorded_edits(),
-        Phase::Trial(trial) => !trial.paused || desk.view.tree.manifest().digest() != trial.base,
-        Phase::Promoting(_) => true,
-    }
+fn runnable_rollout(store: &SetStore) -> Option<Rollout> {
+    head::runnable_rollout(store.head(), &store.view.tree.manifest()).cloned()
 }
 
-async fn work_on(desk: &mut Desk) -> Result<()> {
-    let source = desk.set().source().to_owned();
-    desk.prepare().await?;
-    desk.lock(None).await?;
-    if let Some(rollout) = desk.head().phase.rollout().cloned().filter(|_| needs_driver(desk)) {
+fn has_edits_to_record(store: &SetStore) -> bool {
+    let tree = &store.view.tree;
+    store.head().phase == Phase::Idle
+        && tree.root_stat().is_some()
+        && head::has_unrecorded_edits(store.head(), &tree.manifest())
+}
+
+/// Takes the lock, and does whatever is still needed once it is held.
+async fn reconcile(store: &mut SetStore) -> Result<()> {
+    let source = store.set().source().to_owned();
+    store.prepare().await?;
+    store.lock(None).await?;
+    if let Some(rollout) = runnable_rollout(store) {
         note!("{source}: taking over r{}", rollout.revision);
         let span = info_span!("push", paddock.path = source);
-        let outcome =
-            async { Driver::new(desk, rollout, false).drive().await }.instrument(span).await?;
+        let run = async { Runner::new(store, rollout).run(|_| Ok(())).await };
+        let outcome = run.instrument(span).await?;
         note!("{source}: r{} {} {}", outcome.revision, outcome.result.name(), outcome.reason);
     }
-    if desk.head().phase == Phase::Idle && needs_driver(desk) {
-        desk.record_edits().await?;
-        desk.collect_garbage().await?;
-        let revision = desk.head().current.map_or(0, |current| current.revision);
+    if has_edits_to_record(store) {
+        revisions::record_edits(store).await?;
+        garbage::collect(store).await?;
+        let revision = store.head().current.map_or(0, |current| current.revision);
         note!("{source}: recorded a hand edit as r{revision}");
     }
     Ok(())

@@ -25,7 +25,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Gives the number of znodes that it covered.
+    /// Sets the ACLs, and returns the number of znodes that it set them on.
     pub async fn apply(
         &self,
         client: &Client,
@@ -74,9 +74,10 @@ impl Layout {
         vec![self.admin_alone(), Acl::new(permission, self.agent.0.clone())]
     }
 
-    /// Anyone else would lock themselves out with the first change.
+    /// Refuses a session that is not the admin, which would lock itself out with its first change.
     async fn require_admin(&self, client: &Client) -> Result<()> {
-        let (probe, acl) = ("/paddock-init-", self.with_agents(Permission::NONE));
+        let probe = "/paddock-init-";
+        let acl = self.with_agents(Permission::NONE);
         let mode = CreateMode::EphemeralSequential.with_acls(Acls::new(&acl));
         let tried = async {
             let (_, number) = client.create(probe, b"", &mode).await?;
@@ -95,7 +96,8 @@ impl Layout {
 
 /// `top`, whether or not it exists, and everything below it.
 async fn subtree(client: &Client, top: &str) -> Result<Vec<String>> {
-    let (mut found, mut visited) = (vec![top.to_owned()], 0);
+    let mut found = vec![top.to_owned()];
+    let mut visited = 0;
     while let Some(node) = found.get(visited).cloned() {
         let children = optional(client.list_children(&node).await).at(&node)?;
         found.extend(children.iter().flatten().map(|name| path::join(&node, name)));

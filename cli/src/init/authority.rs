@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_DAYS: u32 = 20 * 365;
 /// Apple's systems refuse a server certificate that lasts longer.
-const HOLDER_DAYS: u32 = 820;
+const LEAF_DAYS: u32 = 820;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -17,7 +17,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// A new one's certificate and key, as one PEM text.
+    /// Makes a new authority, and returns its certificate and key as one PEM text.
     pub fn generate() -> Result<String> {
         let mut params = params("Paddock authority", Vec::new(), AUTHORITY_DAYS)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -34,11 +34,12 @@ impl Authority {
 
     /// A certificate and its key. Only one that names hosts can serve, or pass for a peer.
     pub fn issue(&self, name: &str, hosts: &[&str]) -> Result<String> {
-        let mut params =
-            params(name, hosts.iter().map(|&host| host.into()).collect(), HOLDER_DAYS)?;
+        let mut params = params(name, hosts.iter().map(|&host| host.into()).collect(), LEAF_DAYS)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ClientAuth];
-        params.extended_key_usages.extend(hosts.first().map(|_| ServerAuth));
+        if !hosts.is_empty() {
+            params.extended_key_usages.push(ServerAuth);
+        }
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         Ok(params.signed_by(&key, &self.issuer)?.pem() + &key.serialize_pem())
@@ -51,6 +52,7 @@ fn params(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams
     params.distinguished_name.push(DnType::CommonName, name);
     let now = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed()?;
     // A day early, for hosts whose clocks are behind.
-    (params.not_before, params.not_after) = (now - DAY, now + DAY * days);
+    params.not_before = now - DAY;
+    params.not_after = now + DAY * days;
     Ok(params)
 }

@@ -1,7 +1,8 @@
-//! One directory for each server, one for the agents and one for the admin: what each must hold.
+//! Writes one directory of files for each server, one for the agents and one for the admin.
+//!
+//! Running it again keeps existing keys, tokens and configs, and adds what is missing.
 
 use super::authority::Authority;
-use super::{ADMIN, AGENT};
 use anyhow::{Context, Result, ensure};
 use std::fs::DirBuilder;
 use std::io::Write;
@@ -9,11 +10,18 @@ use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+/// The common names in the admin's and the agents' certificates.
+pub const ADMIN: &str = "paddock-admin";
+pub const AGENT: &str = "paddock-agent";
+
+const MAX_DNS_NAME_BYTES: usize = 253;
+const TOKEN_BYTES: usize = 32;
+const OWNER_ONLY: u32 = 0o700;
 const CLIENT_PORT: u16 = 2281;
 const PEER_PORT: u16 = 2888;
 const HTTP_PORT: u16 = 8080;
 
-/// Safe as it stands in a file name, a TOML string, a shell word and a certificate.
+/// A name that needs no quoting in a file name, a TOML string, a shell word and a certificate.
 #[derive(Clone, PartialEq)]
 pub struct Name(String);
 
@@ -24,20 +32,27 @@ impl std::str::FromStr for Name {
         let text = text.trim().to_ascii_lowercase();
         let plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-        let sound = (plain && text.len() <= 253) || text.parse::<IpAddr>().is_ok();
-        sound.then_some(Self(text)).ok_or("give a plain name or an IP address, with no port")
+        let is_valid =
+            (plain && text.len() <= MAX_DNS_NAME_BYTES) || text.parse::<IpAddr>().is_ok();
+        if is_valid {
+            Ok(Self(text))
+        } else {
+            Err("give a plain name or an IP address, with no port")
+        }
     }
 }
 
 impl Name {
     fn at(&self, port: u16) -> String {
-        match self.0.contains(':') {
-            true => format!("[{}]:{port}", self.0),
-            false => format!("{}:{port}", self.0),
+        if self.0.contains(':') {
+            format!("[{}]:{port}", self.0)
+        } else {
+            format!("{}:{port}", self.0)
         }
     }
 
-    /// On its own host a name often stands for a loopback address, which nobody else reaches.
+    /// A server known by name listens on every address, because on its own host the name often
+    /// resolves to loopback.
     fn listening_at(&self, port: u16) -> String {
         self.0.parse::<IpAddr>().map_or(format!("0.0.0.0:{port}"), |_| self.at(port))
     }
@@ -57,7 +72,7 @@ impl<'a> Bundles<'a> {
             ensure!(!hosts[..index].contains(host), "{} is listed twice", host.0);
         }
         let list: String = hosts.iter().map(|host| format!("{}\n", host.0)).collect();
-        let before = keep(&dir.join("hosts"), || Ok(list.clone()))?;
+        let before = read_or_create(&dir.join("hosts"), || Ok(list.clone()))?;
         let before: Vec<_> = before.split_whitespace().collect();
         ensure!(
             list.lines().take(before.len()).eq(before.iter().copied()),
@@ -68,10 +83,10 @@ impl<'a> Bundles<'a> {
         replace(&dir.join("hosts"), &list)?;
 
         let file = dir.join("authority.pem");
-        let authority = Authority::parse(&keep(&file, Authority::generate)?)
+        let authority = Authority::parse(&read_or_create(&file, Authority::generate)?)
             .with_context(|| format!("{} must hold a certificate and its key", file.display()))?;
-        let token = keep(&dir.join("admin/admin-token"), || {
-            let mut secret = [0; 32];
+        let token = read_or_create(&dir.join("admin/admin-token"), || {
+            let mut secret = [0; TOKEN_BYTES];
             getrandom::fill(&mut secret).map_err(std::io::Error::other)?;
             Ok(hex::encode(secret) + "\n")
         })?;
@@ -94,12 +109,12 @@ impl<'a> Bundles<'a> {
                 &host.0,
                 &[&host.0, "localhost"],
             )?;
-            keep(&dir.join("admin-token"), || Ok(self.token.clone()))?;
-            keep(&dir.join("server.toml"), || Ok(self.server_config(id, host)))?;
-            keep(&dir.join("backup.env"), || Ok(backup_environment(host)))?;
+            read_or_create(&dir.join("admin-token"), || Ok(self.token.clone()))?;
+            read_or_create(&dir.join("server.toml"), || Ok(self.server_config(id, host)))?;
+            read_or_create(&dir.join("backup.env"), || Ok(backup_environment(host)))?;
         }
         self.certify(&self.dir.join("agent/agent.pem"), "ca.pem", AGENT, &[])?;
-        keep(&self.dir.join("agent/agent.toml"), || Ok(self.agent_config()))?;
+        read_or_create(&self.dir.join("agent/agent.toml"), || Ok(self.agent_config()))?;
         self.certify(&self.dir.join("admin/admin.pem"), "ca.pem", ADMIN, &[])?;
         replace(&self.dir.join("admin/env"), &self.admin_environment())?;
         clients.iter().try_for_each(|Name(name)| {
@@ -109,7 +124,7 @@ impl<'a> Bundles<'a> {
     }
 
     fn certify(&self, file: &Path, ca: &str, name: &str, hosts: &[&str]) -> Result<()> {
-        keep(&file.with_file_name(ca), || Ok(self.authority.certificate.clone()))?;
+        read_or_create(&file.with_file_name(ca), || Ok(self.authority.certificate.clone()))?;
         if self.renew || !file.exists() {
             replace(file, &self.authority.issue(name, hosts)?)?;
         }
@@ -120,7 +135,8 @@ impl<'a> Bundles<'a> {
         let [clients, peers, http] =
             [CLIENT_PORT, PEER_PORT, HTTP_PORT].map(|port| host.listening_at(port));
         let member = |(id, host): (usize, &Name)| {
-            let (peer, client) = (host.at(PEER_PORT), host.at(CLIENT_PORT));
+            let peer = host.at(PEER_PORT);
+            let client = host.at(CLIENT_PORT);
             format!("\n[[server]]\nid = {id}\npeer = {peer:?}\nclient = {client:?}\n")
         };
         let members: String = (1..).zip(self.hosts).map(member).collect();
@@ -189,18 +205,18 @@ PADDOCK_TOKEN_FILE=/etc/paddock/admin-token
 }
 
 /// What the file holds, after making it if it was missing.
-fn keep(file: &Path, make: impl FnOnce() -> Result<String>) -> Result<String> {
+fn read_or_create(file: &Path, make: impl FnOnce() -> Result<String>) -> Result<String> {
     if !file.exists() {
         replace(file, &make()?)?;
     }
     std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// Whole or not at all, and for its owner alone.
+/// Writes the file atomically, readable only by its owner.
 fn replace(file: &Path, text: &str) -> Result<()> {
     let write = || {
         let dir = file.parent().unwrap_or(file);
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(dir)?;
         let mut new = tempfile::NamedTempFile::new_in(dir)?;
         new.write_all(text.as_bytes())?;
         new.as_file().sync_all()?;

@@ -7,13 +7,10 @@ mod bundles;
 use crate::options::Options;
 use crate::output;
 use anyhow::Result;
-use bundles::{Bundles, Name};
+use bundles::{ADMIN, AGENT, Bundles, Name};
 use paddock_client::fleet::Set;
 use paddock_client::path;
 use std::path::PathBuf;
-
-const ADMIN: &str = "paddock-admin";
-const AGENT: &str = "paddock-agent";
 
 #[derive(clap::Args)]
 #[command(after_help = "\

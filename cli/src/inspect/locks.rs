@@ -1,8 +1,12 @@
-use super::Listing;
+//! `paddock locks`: each lock's holders and waiters, or the holds that have ended.
+
+use super::listing::Listing;
 use crate::api::Api;
 use crate::output::{self, say, seconds};
 use anyhow::Result;
 use paddock_core::view::{ContenderView, DeadlockView, HandoffView, LockKind, LockView};
+
+const MAX_IDENTIFIER_CHARACTERS: usize = 48;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,11 +22,11 @@ impl Args {
         let query = self.listing.query();
         if self.history {
             let holds: Vec<HandoffView> = api.get(&format!("/api/handoffs?{query}")).await?;
-            self.listing.note_if_cut(holds.len());
+            self.listing.note_if_truncated(holds.len());
             return if json { output::json(&holds) } else { output::lines(history(&holds)) };
         }
         let locks: Vec<LockView> = api.get(&format!("/api/locks?{query}")).await?;
-        self.listing.note_if_cut(locks.len());
+        self.listing.note_if_truncated(locks.len());
         if json {
             return output::json(&locks);
         }
@@ -41,7 +45,8 @@ impl Args {
 
 fn cycle(deadlock: &DeadlockView) -> Vec<String> {
     let steps = deadlock.cycle.iter().map(|step| {
-        let (who, time) = (format!("{} ({})", step.session, step.address), seconds(step.seconds));
+        let who = format!("{} ({})", step.session, step.address);
+        let time = seconds(step.seconds);
         format!("  {who} has waited {time} for {}, held by {}", step.waits_for, step.held_by)
     });
     std::iter::once("Suspected deadlock:".to_owned()).chain(steps).collect()
@@ -86,7 +91,7 @@ fn contender(verb: &str, contender: &ContenderView) -> [String; 7] {
         contender.session.clone(),
         contender.address.clone(),
         if contender.token == 0 { String::new() } else { format!("token {}", contender.token) },
-        output::shorten(&contender.identifier, 48),
+        short_identifier(&contender.identifier),
         remarks.join("; "),
     ]
 }
@@ -104,10 +109,15 @@ fn history(holds: &[HandoffView]) -> Vec<String> {
             hold.token.to_string(),
             hold.session.clone(),
             hold.address.clone(),
-            output::shorten(&hold.identifier, 48),
+            short_identifier(&hold.identifier),
         ]
     };
     output::table(header, holds.iter().map(row))
+}
+
+/// What a client wrote into its lock node, cut to fit a column.
+pub fn short_identifier(identifier: &str) -> String {
+    output::shorten(identifier, MAX_IDENTIFIER_CHARACTERS)
 }
 
 pub fn kind(kind: LockKind) -> &'static str {

@@ -1,16 +1,16 @@
 //! Commands that show who holds, waits, watches and expires.
 
 mod doctor;
+mod listing;
 mod locks;
 mod session;
 mod sessions;
-mod survey;
+mod snapshot;
 mod top;
 mod watches;
 
 use crate::api::Api;
 use crate::options::Options;
-use crate::output::note;
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -42,28 +42,5 @@ impl Command {
             Self::Doctor => return doctor::run(options).await,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-#[derive(clap::Args)]
-struct Listing {
-    /// Show only entries that contain this text
-    filter: Option<String>,
-    /// Show at most this many
-    #[arg(short = 'n', long, default_value_t = 1000)]
-    limit: usize,
-}
-
-impl Listing {
-    fn query(&self) -> String {
-        let filter = self.filter.as_deref().unwrap_or_default().as_bytes();
-        let filter: String = form_urlencoded::byte_serialize(filter).collect();
-        format!("filter={filter}&limit={}", self.limit)
-    }
-
-    fn note_if_cut(&self, shown: usize) {
-        if shown >= self.limit {
-            note!("Only the first {shown} are shown; give a filter or a larger --limit.");
-        }
     }
 }

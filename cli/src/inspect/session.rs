@@ -1,3 +1,5 @@
+//! `paddock session`: shows or evicts one session.
+
 use super::sessions::{ending, state};
 use crate::api::Api;
 use crate::options::Options;

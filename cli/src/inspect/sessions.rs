@@ -1,4 +1,6 @@
-use super::Listing;
+//! `paddock sessions`: the table of live or ended sessions.
+
+use super::listing::Listing;
 use crate::api::Api;
 use crate::output::{self, count, seconds};
 use anyhow::Result;
@@ -17,11 +19,13 @@ impl Args {
     pub async fn run(self, api: &Api, json: bool) -> Result<()> {
         let route = format!("/api/sessions?ended={}&{}", self.ended, self.listing.query());
         let sessions: Vec<SessionView> = api.get(&route).await?;
-        self.listing.note_if_cut(sessions.len());
-        match (json, self.ended) {
-            (true, _) => output::json(&sessions),
-            (false, true) => output::lines(ended(&sessions)),
-            (false, false) => output::lines(live(&sessions)),
+        self.listing.note_if_truncated(sessions.len());
+        if json {
+            output::json(&sessions)
+        } else if self.ended {
+            output::lines(ended(&sessions))
+        } else {
+            output::lines(live(&sessions))
         }
     }
 }
@@ -38,7 +42,7 @@ pub fn live(sessions: &[SessionView]) -> Vec<String> {
             seconds(now_ms.saturating_sub(session.opened_ms) as f64 / 1000.0),
             state(session).to_owned(),
             format!("{left} of {}", seconds(session.timeout_seconds)),
-            possessions(session),
+            owned_summary(session),
             session.identities.join(","),
         ]
     };
@@ -52,7 +56,7 @@ fn ended(sessions: &[SessionView]) -> Vec<String> {
             session.id.clone(),
             session.address.clone(),
             ending(session),
-            possessions(session),
+            owned_summary(session),
             session.identities.join(","),
         ]
     };
@@ -63,14 +67,17 @@ fn ended(sessions: &[SessionView]) -> Vec<String> {
 }
 
 pub fn state(session: &SessionView) -> &'static str {
-    match (session.connected, session.near_expiry) {
-        (false, _) => "disconnected",
-        (true, true) => "near expiry",
-        (true, false) => "connected",
+    if !session.connected {
+        "disconnected"
+    } else if session.near_expiry {
+        "near expiry"
+    } else {
+        "connected"
     }
 }
 
-/// A closed socket points at a dead process, an open one at a pause or the network.
+/// Why the session ended. For an expiry it says whether the socket had closed: a closed socket
+/// suggests that the process died, and an open one a pause or a network fault.
 pub fn ending(session: &SessionView) -> String {
     let reason = session.end_reason.as_deref().unwrap_or_default();
     match (reason, session.disconnected_ms, session.ended_ms) {
@@ -83,7 +90,7 @@ pub fn ending(session: &SessionView) -> String {
     }
 }
 
-fn possessions(session: &SessionView) -> String {
+fn owned_summary(session: &SessionView) -> String {
     let all = [
         (session.locks_held, "lock"),
         (session.ephemerals, "ephemeral"),

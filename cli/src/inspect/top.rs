@@ -1,18 +1,24 @@
-use super::survey::Survey;
+//! `paddock top`: a summary of the cluster that redraws itself on a terminal.
+
+use super::snapshot::Snapshot;
 use super::{doctor, locks, sessions};
 use crate::admin::cluster::members;
 use crate::api::Api;
 use crate::options::Options;
 use crate::output::{self, count, seconds};
 use crate::screen::Screen;
-use crate::signals::Stops;
+use crate::signals::StopSignals;
 use anyhow::Result;
 use paddock_core::view::{ClusterView, LockView};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-const SURVEY_LIMIT: usize = 100;
-const MOST_FINDINGS: usize = 4;
+const LISTING_LIMIT: usize = 100;
+const MAX_FINDINGS: usize = 4;
+/// The height of the summary when it is printed once.
+const ROWS_WITHOUT_SCREEN: usize = 50;
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+const BLANK_LINES_BETWEEN_BLOCKS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,14 +34,14 @@ impl Args {
     pub async fn run(self, options: &Options) -> Result<()> {
         let api = Api::find(options).await?;
         if self.once || options.json || !std::io::stdout().is_terminal() {
-            let survey = Survey::take(&api, SURVEY_LIMIT).await?;
+            let snapshot = Snapshot::take(&api, LISTING_LIMIT).await?;
             return if options.json {
-                output::json(&survey)
+                output::json(&snapshot)
             } else {
-                output::lines(frame(&survey, None, 50))
+                output::lines(frame(&snapshot, None, ROWS_WITHOUT_SCREEN))
             };
         }
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         let screen = Screen::enter()?;
         tokio::select! {
             _ = stops.next() => Ok(()),
@@ -47,20 +53,21 @@ impl Args {
     async fn refresh(&self, mut api: Api, options: &Options, screen: &Screen) -> Result<()> {
         let mut last: Option<(Instant, ClusterView)> = None;
         loop {
-            match Survey::take(&api, SURVEY_LIMIT).await {
-                Ok(survey) => {
+            match Snapshot::take(&api, LISTING_LIMIT).await {
+                Ok(snapshot) => {
                     let rate = last.map(|(at, before)| {
-                        requests_since(&before, &survey.cluster) as f64 / at.elapsed().as_secs_f64()
+                        requests_since(&before, &snapshot.cluster) as f64
+                            / at.elapsed().as_secs_f64()
                     });
-                    screen.draw(frame(&survey, rate, screen.rows()))?;
-                    last = Some((Instant::now(), survey.cluster));
+                    screen.draw(frame(&snapshot, rate, screen.rows()))?;
+                    last = Some((Instant::now(), snapshot.cluster));
                 }
                 Err(error) => {
                     screen.draw(vec![format!("{error:#}; trying again")])?;
                     api = Api::find(options).await.unwrap_or(api);
                 }
             }
-            tokio::time::sleep(self.interval.max(Duration::from_millis(100))).await;
+            tokio::time::sleep(self.interval.max(MIN_INTERVAL)).await;
         }
     }
 }
@@ -73,21 +80,21 @@ fn requests_since(before: &ClusterView, now: &ClusterView) -> u64 {
     now.members.iter().filter_map(|member| served(member.id)).sum()
 }
 
-fn frame(survey: &Survey, requests_per_second: Option<f64>, rows: usize) -> Vec<String> {
+fn frame(snapshot: &Snapshot, requests_per_second: Option<f64>, rows: usize) -> Vec<String> {
     let rate =
         requests_per_second.map(|rate| format!(", {rate:.0} requests/s")).unwrap_or_default();
-    let watches = count(survey.watches.total, "watch");
+    let watches = count(snapshot.watches.total, "watch");
     let mut summary =
-        vec![format!("Paddock: {}, {watches}{rate}", doctor::census(&survey.cluster))];
+        vec![format!("Paddock: {}, {watches}{rate}", doctor::totals(&snapshot.cluster))];
     summary
-        .extend(doctor::examine(survey).iter().take(MOST_FINDINGS).map(doctor::Finding::headline));
-    let servers = members(&survey.cluster);
+        .extend(doctor::examine(snapshot).iter().take(MAX_FINDINGS).map(doctor::Finding::headline));
+    let servers = members(&snapshot.cluster);
 
-    // Three blank lines part the blocks, and the two tables share what is left.
-    let left = rows.saturating_sub(summary.len() + servers.len() + 3);
+    // The two tables share the rows that are left.
+    let left = rows.saturating_sub(summary.len() + servers.len() + BLANK_LINES_BETWEEN_BLOCKS);
     let header = ["LOCK", "KIND", "WAITING", "HELD FOR", "HOLDER"];
-    let mut locks = output::table(header, survey.locks.iter().map(lock_row));
-    let mut sessions = sessions::live(&survey.sessions);
+    let mut locks = output::table(header, snapshot.locks.iter().map(lock_row));
+    let mut sessions = sessions::live(&snapshot.sessions);
     locks.truncate(left - sessions.len().min(left / 2));
     sessions.truncate(left - locks.len());
     [summary, servers, locks, sessions].join(&String::new())
@@ -101,7 +108,7 @@ fn lock_row(lock: &LockView) -> [String; 5] {
         lock.waiter_count.to_string(),
         holder.map(|holder| seconds(holder.seconds)).unwrap_or_default(),
         holder
-            .map(|one| format!("{} {}", one.session, output::shorten(&one.identifier, 48)))
+            .map(|one| format!("{} {}", one.session, locks::short_identifier(&one.identifier)))
             .unwrap_or_default(),
     ]
 }

@@ -1,4 +1,6 @@
-use super::Listing;
+//! `paddock watches`: the sessions and paths with the most watches.
+
+use super::listing::Listing;
 use crate::api::Api;
 use crate::output::{self, count, seconds};
 use anyhow::Result;

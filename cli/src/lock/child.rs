@@ -4,7 +4,7 @@
 //! orphans instead, which makes all that it started findable as descendants.
 
 use crate::output::note;
-use crate::signals::{self, Stops};
+use crate::signals::{self, StopSignals};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::prctl;
@@ -19,8 +19,12 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-/// A process may fork between being listed and being killed.
+/// SIGKILL is repeated, because a process may fork between being listed and being killed.
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(20);
+
+/// The statuses that a shell gives for a command that it cannot run.
+const EXIT_NOT_EXECUTABLE: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
 
 pub struct Child {
     pid: Pid,
@@ -44,7 +48,7 @@ impl Child {
     }
 
     /// Passes signals on to the command until it ends.
-    pub async fn wait(&mut self, stops: &mut Stops) -> ExitCode {
+    pub async fn wait(&mut self, stops: &mut StopSignals) -> ExitCode {
         loop {
             let signal = tokio::select! {
                 status = self.ended.recv() => return status.unwrap_or(ExitCode::FAILURE),
@@ -109,6 +113,10 @@ impl Guarded {
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its lock")?;
         let error = Command::new(&self.command[0]).args(&self.command[1..]).exec();
         note!("paddock: cannot run {}: {error}", self.command[0].display());
-        Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+        Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
+            EXIT_NOT_FOUND
+        } else {
+            EXIT_NOT_EXECUTABLE
+        }))
     }
 }

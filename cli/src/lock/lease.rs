@@ -8,11 +8,12 @@ use anyhow::{Context, Result};
 use paddock_client::{AtPath, Client, retry, zk};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Shares of the session timeout. The client tries another server after 0.45 of silence.
+// These are fractions of the session timeout. The client tries another server after 0.45 of it
+// in silence, so the command is stopped only if that attempt has failed too.
 const SYNC_EVERY: f32 = 0.1;
 const TERMINATE_AFTER: f32 = 0.6;
 const KILL_AFTER: f32 = 0.75;
-/// Once the node is gone another may hold already, so there is little time to clean up.
+/// Once the node is gone someone else may hold the lock, so the command gets little time to end.
 const GRACE_ONCE_GONE: f32 = 0.05;
 
 pub struct Lease<'a> {
@@ -37,7 +38,7 @@ impl<'a> Lease<'a> {
     }
 
     /// Returns only when the lock is lost, or may soon be.
-    pub async fn keep(&mut self) -> Loss {
+    pub async fn renew_until_lost(&mut self) -> Loss {
         let share = |share| self.client.session_timeout().mul_f32(share);
         let renew = async {
             while let Ok(Ok(sent)) =

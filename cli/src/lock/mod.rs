@@ -8,7 +8,7 @@ pub use child::Guarded;
 
 use crate::options::Options;
 use crate::output::note;
-use crate::signals::{self, Stops};
+use crate::signals::{self, StopSignals};
 use anyhow::Result;
 use child::Child;
 use lease::Lease;
@@ -49,7 +49,7 @@ impl Args {
     }
 
     async fn run_locked(&self, client: &Client) -> Result<ExitCode> {
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         let lease = tokio::select! {
             signal = stops.next() => return Ok(signals::exit_code(signal)),
             lease = self.acquire(client) => lease?,
@@ -61,7 +61,7 @@ impl Args {
         let mut child = Child::start(&self.command, lease.token)?;
         let loss = tokio::select! {
             status = child.wait(&mut stops) => return Ok(status),
-            loss = lease.keep() => loss,
+            loss = lease.renew_until_lost() => loss,
         };
         child.stop_all(loss.kill_at).await;
         note!("paddock: lost the lock {}: {}; the command was stopped", self.path, loss.reason);
@@ -75,7 +75,7 @@ impl Args {
             format!("{} {}[{}]", host.display(), self.command[0].display(), std::process::id())
         });
         let node = queue::join(client, &self.path, &identifier).await?;
-        if !queue::reach_front(client, &node, self.wait).await? {
+        if !queue::acquire(client, &node, self.wait).await? {
             return Ok(None);
         }
         Lease::begin(client, node).await.map(Some)

@@ -30,11 +30,12 @@ pub async fn join(client: &Client, lock: &str, identifier: &str) -> Result<Strin
     }
 }
 
-/// Waits until `node` holds the lock. False if `patience` runs out first.
-pub async fn reach_front(client: &Client, node: &str, patience: Option<Duration>) -> Result<bool> {
-    let (began, patience) = (Instant::now(), patience.unwrap_or(Duration::MAX));
+/// Waits until `node` holds the lock. False if `longest_wait` runs out first.
+pub async fn acquire(client: &Client, node: &str, longest_wait: Option<Duration>) -> Result<bool> {
+    let began = Instant::now();
+    let longest_wait = longest_wait.unwrap_or(Duration::MAX);
     while let Some(blocker) = watch_blocker(client, node).await? {
-        if timeout(patience.saturating_sub(began.elapsed()), blocker.changed()).await.is_err() {
+        if timeout(longest_wait.saturating_sub(began.elapsed()), blocker.changed()).await.is_err() {
             return Ok(false);
         }
     }

@@ -1,3 +1,5 @@
+//! `paddock acl`: prints or replaces an ACL, in the notation of zkCli.
+
 use crate::output;
 use anyhow::{Result, bail};
 use paddock_client::zk::{self, Acl, AuthId, Permission};

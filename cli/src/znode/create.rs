@@ -1,6 +1,8 @@
+//! `paddock create`. An ephemeral znode keeps the command running, since it ends with the session.
+
 use super::{acl::AclList, data, stat::StatView};
 use crate::output::{self, note};
-use crate::signals::Stops;
+use crate::signals::StopSignals;
 use anyhow::{Result, bail};
 use paddock_client::zk::{self, Acls, CreateMode};
 use paddock_client::{Client, path};
@@ -55,7 +57,7 @@ impl Args {
         if self.parents && !parent.is_empty() {
             paddock_client::make_path(client, parent, Acls::anyone_all()).await?;
         }
-        let mut stops = self.ephemeral.then(Stops::listen).transpose()?;
+        let mut stops = if self.ephemeral { Some(StopSignals::listen()?) } else { None };
         let mut options = self.mode().with_acls(Acls::new(&self.acl.0));
         if let Some(ttl) = self.ttl {
             options = options.with_ttl(ttl);

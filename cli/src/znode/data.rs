@@ -1,6 +1,6 @@
-//! Znode data on its way in from arguments and out to JSON.
+//! Reads znode data from an argument, a file or stdin, and encodes it for JSON output.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use paddock_client::{AtPath, zk};
 use serde::Serialize;
@@ -9,8 +9,8 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-/// Far above what servers are set to take; it keeps a wrong file out of memory.
-const MOST_READ_BYTES: u64 = 64 << 20;
+/// Far more than any server accepts. It only stops a wrongly named file from filling memory.
+const MAX_READ_BYTES: u64 = 64 << 20;
 const USUAL_LIMIT_BYTES: usize = 1_000_000;
 
 /// The bytes of `file`, of stdin if either is `-`, or else of the argument.
@@ -33,22 +33,28 @@ fn read_file(file: &Path) -> Result<Vec<u8>> {
         _ => Box::new(std::fs::File::open(file)?),
     };
     let mut data = Vec::new();
-    let length = source.take(MOST_READ_BYTES).read_to_end(&mut data)?;
-    ensure!((length as u64) < MOST_READ_BYTES, "it is too large for a znode");
+    let length = source.take(MAX_READ_BYTES).read_to_end(&mut data)?;
+    ensure!((length as u64) < MAX_READ_BYTES, "it is too large for a znode");
     Ok(data)
 }
 
 /// The result of writing `data`. Servers answer an oversized write by closing the connection.
 pub fn written<T>(result: Result<T, zk::Error>, path: &str, data: &[u8]) -> Result<T> {
-    result.at(path).map_err(|error| match error.is_disconnect() {
-        true if data.len() > USUAL_LIMIT_BYTES => anyhow::anyhow!(
+    let error = match result.at(path) {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    if !error.is_disconnect() {
+        return Err(error.into());
+    }
+    if data.len() > USUAL_LIMIT_BYTES {
+        bail!(
             "{error}; {} bytes is probably too large: a server takes under 1 MiB unless \
              jute.maxbuffer is raised",
             data.len()
-        ),
-        true => anyhow::anyhow!("{error}; the write may or may not have happened"),
-        false => error.into(),
-    })
+        );
+    }
+    bail!("{error}; the write may or may not have happened")
 }
 
 /// Flattens to `"data"` for UTF-8 and to `"data_base64"` for anything else.

@@ -1,3 +1,5 @@
+//! `paddock get`: prints a znode's data, byte for byte unless the output is a terminal.
+
 use super::{data, stat::StatView};
 use crate::output;
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `paddock id`: unique, rising ids from the sequence numbers of a znode's children.
+
 use crate::output::{self, say};
 use anyhow::{Result, ensure};
 use paddock_client::zk::{Acls, CreateMode};

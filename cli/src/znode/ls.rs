@@ -1,3 +1,5 @@
+//! `paddock ls`: lists children or a whole subtree, sorted by name.
+
 use super::walk;
 use crate::output::{self, note};
 use anyhow::Result;

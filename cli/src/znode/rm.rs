@@ -1,3 +1,5 @@
+//! `paddock rm`: deletes a znode or a subtree. A subtree is not deleted atomically.
+
 use super::walk;
 use crate::output;
 use anyhow::{Result, bail, ensure};
@@ -42,7 +44,7 @@ impl Args {
 
 async fn delete_subtree(client: &Client, root: &str) -> Result<usize> {
     let nodes = walk::subtree(client, root, usize::MAX).await?;
-    // A session's requests run in order, so children are gone before their parent's turn.
+    // A session's requests run in order, so each znode is deleted after its children.
     for batch in nodes.rchunks(DELETES_IN_FLIGHT) {
         let results =
             join_all(batch.iter().rev().map(|node| client.delete(&node.path, None))).await;

@@ -1,3 +1,5 @@
+//! `paddock set`: replaces a znode's data.
+
 use super::{data, stat::StatView};
 use crate::output;
 use anyhow::Result;

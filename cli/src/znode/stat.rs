@@ -1,3 +1,5 @@
+//! `paddock stat`, and the form in which the other commands print a Stat.
+
 use crate::output;
 use anyhow::Result;
 use paddock_client::{AtPath, Client, Stat, path, zk};
@@ -47,7 +49,7 @@ impl<'a> StatView<'a> {
             version: stat.version,
             cversion: stat.cversion,
             aversion: stat.aversion,
-            ephemeral_owner: (owner != 0).then(|| format!("{owner:#x}")),
+            ephemeral_owner: if owner == 0 { None } else { Some(format!("{owner:#x}")) },
             data_length: stat.data_length,
             num_children: stat.num_children,
         }

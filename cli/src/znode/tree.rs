@@ -1,3 +1,5 @@
+//! `paddock tree`: draws a subtree with the size of each znode.
+
 use super::walk::{self, Node};
 use crate::output;
 use anyhow::Result;

@@ -1,6 +1,9 @@
+//! `paddock watch`: prints changes as they happen. Changes during a reconnect are missed, so the
+//! reconnect is printed too.
+
 use super::data;
 use crate::output::{self, note, say};
-use crate::signals::Stops;
+use crate::signals::StopSignals;
 use anyhow::{Result, bail};
 use paddock_client::zk::{AddWatchMode, EventType, SessionState};
 use paddock_client::{AtPath, Client, path, retry};
@@ -32,7 +35,7 @@ struct Event<'a> {
 
 impl Args {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         tokio::select! {
             _ = stops.next() => Ok(()),
             result = self.follow(client, json) => result,

@@ -1,29 +1,53 @@
 //! Immutable znodes named by the hash of their data, and tables too large for one of them.
+//!
+//! Every blob is checked against its name when it is read.
 
-use super::{Body, Entry, Hash, Set, from_json, to_json};
-use crate::{AtPath, Client, Error, IN_FLIGHT, pipelined};
+use super::json::{from_json, to_json};
+use super::layout::Set;
+use super::manifest::{Entry, Hash, MAX_NODES};
+use crate::Client;
+use crate::error::{AtPath, Error};
+use crate::nodes::{IN_FLIGHT, pipelined};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 
+/// The most data that is requested before its replies are awaited.
 const BYTES_IN_FLIGHT: u64 = 2 << 20;
+/// The size that a table's parts are meant to have, on average.
 const PART_BYTES: usize = 16 * 1024;
 const MAX_PARTS: usize = 8192;
+const PARTS_IN_FLIGHT: usize = 16;
+/// A table of changes can remove one whole tree and add another.
+const MAX_ROWS: usize = 2 * MAX_NODES;
 
-/// Cuts `items` into runs that are small enough to have in flight together.
+/// The data of a file or a blob, with its hash and size.
+#[derive(Clone)]
+pub struct Body {
+    pub entry: Entry,
+    pub bytes: Vec<u8>,
+}
+
+impl Body {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { entry: Entry::of(&bytes), bytes }
+    }
+}
+
+/// Cuts `items` into chunks that are small enough to have in flight together.
 pub fn by_size<T>(mut items: &[T], size: impl Fn(&T) -> u64) -> Vec<&[T]> {
-    let mut runs = Vec::new();
+    let mut chunks = Vec::new();
     while !items.is_empty() {
         let mut bytes = 0;
         let fitting = items.iter().take(IN_FLIGHT).take_while(|item| {
             bytes += size(item);
             bytes <= BYTES_IN_FLIGHT
         });
-        let (run, rest) = items.split_at(fitting.count().max(1));
-        runs.push(run);
+        let (chunk, rest) = items.split_at(fitting.count().max(1));
+        chunks.push(chunk);
         items = rest;
     }
-    runs
+    chunks
 }
 
 impl Set {
@@ -86,11 +110,9 @@ impl<'a> Table<'a> {
     }
 
     pub async fn rows<V: DeserializeOwned>(&self) -> Result<BTreeMap<String, V>, Error> {
-        // A change table can remove one whole tree and add another.
-        const MAX_ROWS: usize = 2 * super::MAX_NODES;
         let mut rows = BTreeMap::new();
-        for run in self.parts.chunks(16) {
-            for part in self.set.read_blobs(self.client, run).await? {
+        for chunk in self.parts.chunks(PARTS_IN_FLIGHT) {
+            for part in self.set.read_blobs(self.client, chunk).await? {
                 let path = self.set.blob(part.entry.hash);
                 rows.extend(from_json::<BTreeMap<String, V>>(&path, &part.bytes)?);
                 if rows.len() > MAX_ROWS {
@@ -120,7 +142,8 @@ mod tests {
     #[test]
     fn runs_are_bounded_and_an_oversized_item_goes_alone() {
         let sizes = [1 << 20, 1 << 20, 1, 9 << 20, 1];
-        let lengths: Vec<_> = by_size(&sizes, |size| *size).iter().map(|run| run.len()).collect();
+        let lengths: Vec<_> =
+            by_size(&sizes, |size| *size).iter().map(|chunk| chunk.len()).collect();
         assert_eq!(lengths, [2, 1, 1, 1]);
     }
 }

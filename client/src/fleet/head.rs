@@ -1,11 +1,13 @@
 //! A set's head: the one small znode that says whether a rollout is under way.
+//!
+//! It is changed only by compare-and-set. Head and the tree together decide what each host runs.
 
-use super::{Changes, Hash, Manifest};
+use super::manifest::{Changes, Hash, Manifest};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
-    /// First, where a server looks for it.
+    /// Must be the first field, because a server looks for it at the start of a znode's data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     #[serde(flatten)]
@@ -24,7 +26,9 @@ pub struct Head {
 pub enum Phase {
     #[default]
     Idle,
+    /// The admitted hosts run the revision, and the tree is unchanged.
     Trial(Rollout),
+    /// The revision has passed and is being written into the tree.
     Promoting(Rollout),
 }
 
@@ -53,8 +57,11 @@ pub struct Rollout {
     pub cursor: usize,
     pub paused: bool,
     pub started_ms: u64,
+    /// How long each wave must stay healthy.
     pub bake_ms: u64,
+    /// How long a host may take before it counts as failed.
     pub deadline_ms: u64,
+    /// The share of admitted hosts that may fail after the first wave.
     pub budget_percent: f64,
 }
 
@@ -94,7 +101,7 @@ impl Phase {
             Self::Idle => None,
             Self::Trial(rollout) => {
                 let admitted = wave.is_some_and(|wave| wave <= rollout.admitted);
-                (admitted && tree == rollout.base).then_some(rollout)
+                if admitted && tree == rollout.base { Some(rollout) } else { None }
             }
             Self::Promoting(rollout) => Some(rollout),
         }
@@ -102,8 +109,8 @@ impl Phase {
 }
 
 impl Rollout {
-    /// What its followers run: the tree, with each change past the cursor that no hand edit
-    /// has overtaken.
+    /// The files that a host in this rollout runs: the tree, plus the changes not yet in it.
+    /// A file that was edited by hand keeps its edit.
     pub fn overlay(&self, mut tree: Manifest, changes: &Changes) -> Manifest {
         for (name, change) in changes.ordered().skip(self.cursor) {
             tree.apply(name, change);
@@ -143,7 +150,7 @@ mod tests {
     fn a_head_begins_with_its_traceparent() {
         let phase = Phase::Trial(Rollout::default());
         let head = Head { traceparent: Some("00-".into()), phase, ..Head::default() };
-        let json = super::super::to_json(&head);
+        let json = crate::fleet::json::to_json(&head);
         assert!(json.starts_with(br#"{"traceparent":"00-","state":"trial""#));
         assert_eq!(serde_json::from_slice::<Head>(&json).unwrap(), head);
     }

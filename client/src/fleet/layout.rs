@@ -1,7 +1,8 @@
-//! Where each thing lives under `/paddock/v1`.
+//! The paths of the znodes under `/paddock/v1`. Released agents depend on them, so they are fixed.
 
-use super::Hash;
-use crate::{Error, path};
+use super::manifest::Hash;
+use crate::error::Error;
+use crate::path;
 
 /// One ephemeral [`Host`](super::Host) for each running agent.
 pub const HOSTS: &str = "/paddock/v1/hosts";
@@ -40,6 +41,7 @@ impl Set {
         &self.source
     }
 
+    /// The parent of all the set's own znodes.
     pub fn base(&self) -> &str {
         &self.base
     }
@@ -72,7 +74,8 @@ impl Set {
         format!("{}/{revision}", self.log())
     }
 
-    pub fn driver(&self) -> String {
+    /// The lock that whoever runs a rollout or collects garbage must hold.
+    pub fn controller_lock(&self) -> String {
         path::join(&self.base, "driver")
     }
 

@@ -10,6 +10,8 @@ pub const MAX_TREE_BYTES: u64 = 1 << 30;
 pub const MAX_NODES: usize = 100_000;
 pub const MAX_DEPTH: usize = 32;
 
+const SHORT_HASH_BYTES: usize = 6;
+
 /// SHA-256.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Hash(#[serde(with = "hex")] [u8; 32]);
@@ -23,9 +25,9 @@ impl Hash {
         hex::FromHex::from_hex(text).ok().map(Self)
     }
 
-    /// Enough to tell apart by eye.
+    /// The first few bytes in hex, for people to compare.
     pub fn short(self) -> String {
-        hex::encode(&self.0[..6])
+        hex::encode(&self.0[..SHORT_HASH_BYTES])
     }
 
     pub(super) fn bucket(self, buckets: usize) -> usize {
@@ -89,20 +91,21 @@ impl Manifest {
         let added = new.keys().filter(|name| !self.contains_key(*name));
         let changes = self.keys().chain(added).filter_map(|name| {
             let change = Change { old: self.get(name).copied(), new: new.get(name).copied() };
-            (change.old != change.new).then(|| (name.clone(), change))
+            if change.old == change.new { None } else { Some((name.clone(), change)) }
         });
         Changes(changes.collect())
     }
 
     /// Makes `change`, unless a hand edit got there first, and says whether it did.
     pub fn apply(&mut self, name: &str, change: &Change) -> bool {
-        let applies = self.get(name) == change.old.as_ref() && !self.collides(name);
+        if self.get(name) != change.old.as_ref() || self.collides(name) {
+            return false;
+        }
         match change.new {
-            _ if !applies => None,
             Some(entry) => self.0.insert(name.to_owned(), entry),
             None => self.0.remove(name),
         };
-        applies
+        true
     }
 
     /// Whether `name` would have to be both a file and a directory.

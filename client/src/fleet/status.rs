@@ -1,6 +1,6 @@
 //! What an agent says about its host and about each of its mirrors.
 
-use super::Hash;
+use super::manifest::Hash;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -26,13 +26,13 @@ pub enum State {
     Rejected,
     /// The wanted content broke the service, and the last good content is back.
     Reverted,
-    /// A passing fault; the agent keeps trying.
+    /// A transient fault; the agent keeps trying.
     Failed,
     /// The source looks wrong, so nothing is changed.
     Held,
     /// The files are in place and the unit is not running.
     Stopped,
-    /// The service passed its probe and failed it later in the trial.
+    /// The service passed its probe and failed it later in the rollout.
     Unhealthy,
 }
 
@@ -113,7 +113,7 @@ pub struct Status {
     pub on_disk: Option<Label>,
     /// What the service last loaded and passed its probe with.
     pub running: Option<Label>,
-    /// The revision on trial, if this host is admitted to it.
+    /// The revision being rolled out, if this host is admitted to it.
     pub trial: Option<u64>,
     pub error: Option<String>,
     /// Something that was ignored, such as a head that cannot be trusted.

@@ -1,23 +1,23 @@
 //! A source tree as last read: every znode's Stat and every file's hash, but no bodies.
+//!
+//! A name that may have changed is marked stale, and stays so until it has been read successfully.
+//! A read that fails halfway therefore loses nothing.
 
-use super::{Entry, MAX_NODES, MAX_TREE_BYTES, Manifest, by_size};
+use super::blobs::{Body, by_size};
+use super::manifest::{Entry, MAX_NODES, MAX_TREE_BYTES, Manifest};
+use crate::error::{AtPath, Error};
+use crate::nodes::{IN_FLIGHT, optional, pipelined};
 use crate::zk::MultiReadResult;
-use crate::{AtPath, Client, Error, IN_FLIGHT, Stat, optional, path, pipelined};
+use crate::{Client, Stat, path};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Enough of a znode's data for the trace context that may start it.
+const TRACE_PREFIX_BYTES: usize = 80;
+/// A read gives up at this multiple of a tree's limits. The limits themselves apply to a manifest;
+/// this only keeps a huge tree from using all memory.
+const READ_LIMIT_FACTOR: usize = 2;
+
 type DataReply = Result<(Vec<u8>, Stat), crate::zk::Error>;
-
-#[derive(Clone)]
-pub struct Body {
-    pub entry: Entry,
-    pub bytes: Vec<u8>,
-}
-
-impl Body {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self { entry: Entry::of(&bytes), bytes }
-    }
-}
 
 /// Where bodies go as they are read, so that a tree need not fit in memory.
 pub trait Bodies: Send {
@@ -37,19 +37,19 @@ pub struct Node {
     pub kind: Kind,
 }
 
-/// A write that a reader noticed.
+/// A write that a read came across. The newest one tells an agent what caused its update.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub zxid: i64,
-    /// A deletion leaves no time behind.
+    /// `None` for a deletion, whose time the server does not keep.
     pub unix_ms: Option<u64>,
-    /// Enough of the data to hold a trace context.
+    /// The first bytes of the data, where a writer may have put a trace context.
     pub opening: Vec<u8>,
 }
 
 impl Write {
     pub fn of(stat: &Stat, data: &[u8]) -> Self {
-        let opening = data[..data.len().min(80)].to_vec();
+        let opening = data[..data.len().min(TRACE_PREFIX_BYTES)].to_vec();
         Self { zxid: stat.mzxid, unix_ms: stat.mtime.try_into().ok(), opening }
     }
 
@@ -57,7 +57,7 @@ impl Write {
         Self { zxid: parent.pzxid, unix_ms: None, opening: Vec::new() }
     }
 
-    /// Keeps the later write; of one transaction, the part that says more.
+    /// Replaces `newest` if this write is later. Within one transaction, a write with a time wins.
     pub fn supersede(self, newest: &mut Option<Self>) {
         let rank = |write: &Self| (write.zxid, write.unix_ms.is_some());
         if newest.as_ref().is_none_or(|newest| rank(&self) >= rank(newest)) {
@@ -70,15 +70,15 @@ pub struct Tree {
     root: String,
     /// By name relative to the root, which is "".
     nodes: BTreeMap<String, Node>,
-    /// Names to read again. One leaves only once it was read, so a failed read loses nothing.
-    doubted: BTreeSet<String>,
+    /// The names to read again.
+    stale: BTreeSet<String>,
     newest: Option<Write>,
 }
 
 impl Tree {
     pub fn new(root: &str) -> Self {
-        let doubted = BTreeSet::from([String::new()]);
-        Self { root: root.to_owned(), nodes: BTreeMap::new(), doubted, newest: None }
+        let stale = BTreeSet::from([String::new()]);
+        Self { root: root.to_owned(), nodes: BTreeMap::new(), stale, newest: None }
     }
 
     pub fn nodes(&self) -> &BTreeMap<String, Node> {
@@ -100,7 +100,7 @@ impl Tree {
         Manifest(self.files().map(|(name, entry)| (name.clone(), entry)).collect())
     }
 
-    /// The last change to a file or a listing. In one history it never falls.
+    /// The zxid of the last change to a file or directory. It falls only if the servers lose data.
     pub fn zxid(&self) -> i64 {
         let last = |node: &Node| match node.kind {
             Kind::File(_) => node.stat.mzxid.max(node.stat.pzxid),
@@ -123,46 +123,49 @@ impl Tree {
         self.newest.take()
     }
 
-    pub(super) fn doubt(&mut self, path: &str) {
-        self.doubted.extend(path::relative(&self.root, path).map(str::to_owned));
+    pub(super) fn mark_stale(&mut self, path: &str) {
+        self.stale.extend(path::relative(&self.root, path).map(str::to_owned));
     }
 
-    pub(super) fn doubt_everything(&mut self) {
-        self.doubted.extend(self.nodes.keys().cloned().chain([String::new()]));
+    pub(super) fn mark_all_stale(&mut self) {
+        self.stale.extend(self.nodes.keys().cloned().chain([String::new()]));
     }
 
-    /// Reads what is in doubt, fetching only the bodies that moved.
+    /// Reads the stale names again, and fetches only the bodies whose Stat has changed.
     pub(super) async fn read(
         &mut self,
         client: &Client,
         out: &mut impl Bodies,
     ) -> Result<(), Error> {
         let mut fetched_bytes = 0;
-        while !self.doubted.is_empty() {
-            let names: Vec<String> = self.doubted.iter().take(IN_FLIGHT).cloned().collect();
+        while !self.stale.is_empty() {
+            let names: Vec<String> = self.stale.iter().take(IN_FLIGHT).cloned().collect();
             let stats = pipelined(&names, |name| client.check_stat(&self.path(name))).await;
-            let (mut directories, mut files) = (Vec::new(), Vec::new());
+            let mut directories = Vec::new();
+            let mut files = Vec::new();
             for (name, stat) in names.into_iter().zip(stats) {
                 match stat.at(&self.path(&name))? {
-                    None => self.forget(&name),
+                    None => self.remove(&name),
                     Some(stat) if self.nodes.get(&name).is_some_and(|node| node.stat == stat) => {
-                        self.doubted.remove(&name);
+                        self.stale.remove(&name);
                     }
                     Some(stat) if is_ephemeral(&stat) => {
-                        self.learn(name, stat, Kind::Ephemeral);
+                        self.insert(name, stat, Kind::Ephemeral);
                     }
                     Some(stat) if is_directory(&name, &stat) => directories.push(name),
                     Some(stat) => files.push((name, stat.data_length.max(0) as u64)),
                 }
             }
             self.list(client, directories).await?;
-            for run in by_size(&files, |(_, size)| *size) {
-                let replies = pipelined(run, |(name, _)| client.get_data(&self.path(name))).await;
-                let names = run.iter().map(|(name, _)| name.clone());
-                self.learn_files(names.zip(replies).collect(), out).await?;
+            for chunk in by_size(&files, |(_, size)| *size) {
+                let replies = pipelined(chunk, |(name, _)| client.get_data(&self.path(name))).await;
+                let names = chunk.iter().map(|(name, _)| name.clone());
+                self.insert_files(names.zip(replies).collect(), out).await?;
             }
             fetched_bytes += files.iter().map(|(_, size)| size).sum::<u64>();
-            if self.nodes.len() > 2 * MAX_NODES || fetched_bytes > 2 * MAX_TREE_BYTES {
+            if self.nodes.len() > READ_LIMIT_FACTOR * MAX_NODES
+                || fetched_bytes > READ_LIMIT_FACTOR as u64 * MAX_TREE_BYTES
+            {
                 let reason = format!("the limit is {MAX_NODES} files and {MAX_TREE_BYTES} bytes");
                 return Err(Error::invalid(&self.root, reason));
             }
@@ -170,9 +173,9 @@ impl Tree {
         Ok(())
     }
 
-    /// Reads a few known files at one instant. `false` if `paths` are not such, or one of them
-    /// has stopped being a file.
-    pub(super) async fn read_at_once(
+    /// Reads a few known files in one atomic request. Returns false if `paths` are too many or too
+    /// large for that, or if one of them is not a file.
+    pub(super) async fn read_atomically(
         &mut self,
         client: &Client,
         paths: &BTreeSet<String>,
@@ -194,14 +197,14 @@ impl Tree {
             let MultiReadResult::Data { data, stat } = result else { return Ok(false) };
             replies.push((name, Ok((data, stat))));
         }
-        self.learn_files(replies, out).await?;
-        Ok(self.doubted.is_empty())
+        self.insert_files(replies, out).await?;
+        Ok(self.stale.is_empty())
     }
 
     async fn list(&mut self, client: &Client, directories: Vec<String>) -> Result<(), Error> {
         let replies = pipelined(&directories, |name| client.get_children(&self.path(name))).await;
         for (name, reply) in directories.into_iter().zip(replies) {
-            // Whatever changed kind since its Stat was read stays in doubt.
+            // Whatever changed kind since its Stat was read stays stale.
             let listing = optional(reply).at(&self.path(&name))?;
             let Some((children, stat)) = listing.filter(|(_, stat)| is_directory(&name, stat))
             else {
@@ -216,20 +219,21 @@ impl Tree {
             let known = self.below(&name).map(|(known, _)| known);
             let direct = known.filter(|known| !known[prefix.len()..].contains('/'));
             let gone: Vec<String> = direct.filter(|known| !new.remove(*known)).cloned().collect();
-            gone.iter().for_each(|gone| self.forget(gone));
-            self.doubted.extend(new);
+            gone.iter().for_each(|gone| self.remove(gone));
+            self.stale.extend(new);
             Write::deletion(&stat).supersede(&mut self.newest);
-            self.learn(name, stat, Kind::Directory);
+            self.insert(name, stat, Kind::Directory);
         }
         Ok(())
     }
 
-    async fn learn_files(
+    async fn insert_files(
         &mut self,
         replies: Vec<(String, DataReply)>,
         out: &mut impl Bodies,
     ) -> Result<(), Error> {
-        let (mut files, mut bodies) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut bodies = Vec::new();
         for (name, reply) in replies {
             let reply = optional(reply).at(&self.path(&name))?;
             if let Some((bytes, stat)) = reply
@@ -241,29 +245,29 @@ impl Tree {
                 files.push((name, stat, Kind::File(body.entry)));
                 bodies.push(body);
             } else {
-                self.doubted.insert(name);
+                self.stale.insert(name);
             }
         }
         out.keep(bodies).await.map_err(Error::Keep)?;
-        files.into_iter().for_each(|(name, stat, kind)| self.learn(name, stat, kind));
+        files.into_iter().for_each(|(name, stat, kind)| self.insert(name, stat, kind));
         Ok(())
     }
 
-    fn learn(&mut self, name: String, stat: Stat, kind: Kind) {
+    fn insert(&mut self, name: String, stat: Stat, kind: Kind) {
         if kind != Kind::Directory {
-            self.forget(&name);
+            self.remove(&name);
         }
-        self.doubted.remove(&name);
+        self.stale.remove(&name);
         self.nodes.insert(name, Node { stat, kind });
     }
 
-    fn forget(&mut self, name: &str) {
+    fn remove(&mut self, name: &str) {
         let below: Vec<String> = self.below(name).map(|(name, _)| name.clone()).collect();
         for name in below {
             self.nodes.remove(&name);
         }
         self.nodes.remove(name);
-        self.doubted.remove(name);
+        self.stale.remove(name);
     }
 
     fn path(&self, name: &str) -> String {

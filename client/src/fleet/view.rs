@@ -1,9 +1,19 @@
 //! One moment of a set: its tree and its head, kept current by two watches.
+//!
+//! After a successful read, the tree and head are as they both were at a single instant.
 
-use super::{Bodies, Head, Set, Tree, Write, acl, from_json};
+use super::acl;
+use super::head::Head;
+use super::json::from_json;
+use super::layout::Set;
+use super::tree::{Bodies, Tree, Write};
+use crate::error::{AtPath, Error};
+use crate::nodes::{IN_FLIGHT, optional};
+use crate::watches::Watches;
 use crate::zk::Acl;
-use crate::{AtPath, Client, Error, IN_FLIGHT, Stat, Watches, optional};
+use crate::{Client, Stat};
 
+/// How often a read starts again because something changed during it, before it gives up.
 const MAX_PASSES: usize = 200;
 
 pub struct View {
@@ -16,10 +26,11 @@ pub struct View {
     pub distrust: Option<String>,
     /// Empty if the source is missing.
     pub source_acl: Vec<Acl>,
-    /// The last write noticed since this was taken.
+    /// The newest write seen since the caller last took this value.
     pub newest: Option<Write>,
-    /// The source's Stat when head was last judged; `None` if head is in doubt.
-    judged: Option<Option<Stat>>,
+    /// The source's Stat when head was last validated against it, or `Some(None)` if the source was
+    /// missing. `None` if head must be read again.
+    validated_with: Option<Option<Stat>>,
 }
 
 impl View {
@@ -32,7 +43,7 @@ impl View {
             distrust: None,
             source_acl: Vec::new(),
             newest: None,
-            judged: None,
+            validated_with: None,
         }
     }
 
@@ -47,72 +58,85 @@ impl View {
         out: &mut impl Bodies,
     ) -> Result<(), Error> {
         let client = watches.client().clone();
-        // A server sends no event for a znode we may not read, nor for a new ACL. Where looking
-        // at every Stat takes one round trip, that is done too.
-        let mut thorough = self.tree.nodes().len() <= IN_FLIGHT;
+        // A server sends no event for a znode that we may not read, nor for a new ACL. So if the
+        // tree is small enough for one round trip, any hint makes the first pass check every Stat.
+        let mut checks_every_stat = self.tree.nodes().len() <= IN_FLIGHT;
         for _ in 0..MAX_PASSES {
             let hints = watches.take()?;
             if hints.everything || hints.paths.contains(&self.set.head()) {
-                self.judged = None;
+                self.validated_with = None;
             }
-            if hints.everything || (thorough && !hints.is_empty()) {
-                self.tree.doubt_everything();
+            if hints.everything || (checks_every_stat && !hints.is_empty()) {
+                self.tree.mark_all_stale();
             }
-            hints.paths.iter().for_each(|path| self.tree.doubt(path));
-            thorough = false;
+            hints.paths.iter().for_each(|path| self.tree.mark_stale(path));
+            checks_every_stat = false;
             self.tree.read(&client, out).await?;
-            self.tree.take_newest().into_iter().for_each(|w| w.supersede(&mut self.newest));
+            self.update_newest();
             self.read_head(&client).await?;
-            if watches.peek()?.is_empty() || self.outrun_writer(watches, out).await? {
+            if watches.peek()?.is_empty() || self.read_busy_files(watches, out).await? {
                 return Ok(());
             }
         }
-        Err(Error::Restless(self.set.source().to_owned()))
+        Err(Error::ChangesTooFast(self.set.source().to_owned()))
     }
 
-    /// A steady writer leaves no quiet pass. If it keeps to a few files, reading those at one
-    /// instant is just as good. The hints stay, for the next read.
-    async fn outrun_writer(
+    /// A writer that never stops would spoil every pass. If it changes only a few files, one atomic
+    /// read of those completes a consistent view. The hints are left in place for the next read.
+    async fn read_busy_files(
         &mut self,
         watches: &mut Watches,
         out: &mut impl Bodies,
     ) -> Result<bool, Error> {
         let busy = watches.peek()?.paths.clone();
-        let read = self.tree.read_at_once(watches.client(), &busy, out).await?;
-        self.tree.take_newest().into_iter().for_each(|write| write.supersede(&mut self.newest));
+        let read = self.tree.read_atomically(watches.client(), &busy, out).await?;
+        self.update_newest();
         let after = watches.peek()?;
         Ok(read && !after.everything && after.paths == busy)
     }
 
+    fn update_newest(&mut self) {
+        if let Some(write) = self.tree.take_newest() {
+            write.supersede(&mut self.newest);
+        }
+    }
+
     async fn read_head(&mut self, client: &Client) -> Result<(), Error> {
         let root = self.tree.root_stat().copied();
-        let seal = |stat: Option<Stat>| stat.map(|stat| (stat.mzxid, stat.aversion));
-        if self.judged.is_some_and(|judged| seal(judged) == seal(root)) {
+        let versions = |stat: Option<Stat>| stat.map(|stat| (stat.mzxid, stat.aversion));
+        if self
+            .validated_with
+            .is_some_and(|validated_with| versions(validated_with) == versions(root))
+        {
             return Ok(());
         }
-        let (path, source) = (self.set.head(), self.set.source());
-        let (data, head_acl, source_acl) =
-            (client.get_data(&path), client.get_acl(&path), client.get_acl(source));
-        let (data, head_acl) = (optional(data.await), optional(head_acl.await));
+        let path = self.set.head();
+        let source = self.set.source();
+        // All three requests are sent before the first reply is awaited.
+        let data = client.get_data(&path);
+        let head_acl = client.get_acl(&path);
+        let source_acl = client.get_acl(source);
+        let data = optional(data.await);
+        let head_acl = optional(head_acl.await);
         let source_acl = optional(source_acl.await).at(source)?;
         let found = data.and_then(|data| Ok(data.zip(head_acl?))).at(&path)?;
 
         self.head_stat = found.as_ref().map(|((_, stat), _)| *stat);
-        let verdict = match (&found, &source_acl) {
+        let head = match (&found, &source_acl) {
             (None, _) => Ok(Head::default()),
             (Some(_), None) => Err(Error::invalid(&path, "the source is missing")),
             (Some(((data, stat), (head_acl, _))), Some((source_acl, source_stat))) => {
                 Write::of(stat, data).supersede(&mut self.newest);
-                match acl::distrust((head_acl, stat), (source_acl, source_stat)) {
+                match acl::reason_to_ignore((head_acl, stat), (source_acl, source_stat)) {
                     Some(reason) => Err(Error::invalid(&path, reason)),
                     None => from_json(&path, data),
                 }
             }
         };
-        self.distrust = verdict.as_ref().err().map(|error| format!("ignoring {error}"));
-        self.head = verdict.unwrap_or_default();
+        self.distrust = head.as_ref().err().map(|error| format!("ignoring {error}"));
+        self.head = head.unwrap_or_default();
         self.source_acl = source_acl.map(|(acl, _)| acl).unwrap_or_default();
-        self.judged = Some(root);
+        self.validated_with = Some(root);
         Ok(())
     }
 }

@@ -1,22 +1,26 @@
 //! What can be wrong with locks, sessions and watches.
 
-use super::{Finding, problem, warning};
-use crate::inspect::survey::Survey;
+use super::finding::{Finding, problem, warning};
+use crate::inspect::snapshot::Snapshot;
 use crate::output::{count, seconds};
 use paddock_core::view::{DeadlockView, LockKind, LockView, SessionView};
 
 const STUCK_HOLD_SECONDS: f64 = 300.0;
 const LONG_HOLD_SECONDS: f64 = 60.0;
 const RECENT_MS: u64 = 5 * 60 * 1000;
-const WAVE_OF_EXPIRIES: usize = 5;
+/// Expiries have a common cause if there are more than this many, and more than one for every
+/// `SESSIONS_PER_MASS_EXPIRY` live sessions.
+const MASS_EXPIRY_COUNT: usize = 5;
+const SESSIONS_PER_MASS_EXPIRY: usize = 20;
+const SELF_WAIT_SECONDS: f64 = 1.0;
 const MANY_WATCHES: usize = 10_000;
 
-pub fn examine(survey: &Survey, now_ms: u64) -> Vec<Finding> {
-    let mut findings: Vec<_> = survey.deadlocks.iter().filter_map(deadlock).collect();
-    findings.extend(survey.locks.iter().flat_map(lock));
-    findings.extend(near_expiry(&survey.sessions));
-    findings.extend(expiries(survey, now_ms));
-    let watchers = survey.watches.top_sessions.iter();
+pub fn examine(snapshot: &Snapshot, now_ms: u64) -> Vec<Finding> {
+    let mut findings: Vec<_> = snapshot.deadlocks.iter().filter_map(deadlock).collect();
+    findings.extend(snapshot.locks.iter().flat_map(lock));
+    findings.extend(near_expiry(&snapshot.sessions));
+    findings.extend(expiries(snapshot, now_ms));
+    let watchers = snapshot.watches.top_sessions.iter();
     findings.extend(watchers.filter(|one| one.total >= MANY_WATCHES).map(|one| {
         warning(
             format!(
@@ -44,9 +48,11 @@ fn deadlock(deadlock: &DeadlockView) -> Option<Finding> {
 }
 
 fn lock(lock: &LockView) -> Vec<Finding> {
-    let (path, mut findings) = (&lock.path, Vec::new());
+    let path = &lock.path;
+    let mut findings = Vec::new();
     for holder in &lock.holders {
-        let (session, who) = (&holder.session, format!("{} ({})", holder.session, holder.address));
+        let session = &holder.session;
+        let who = format!("{session} ({})", holder.address);
         let blocks_others =
             lock.waiter_count > 0 && lock.kind != LockKind::Election && !lock.deadlocked;
         if !holder.connected {
@@ -57,16 +63,19 @@ fn lock(lock: &LockView) -> Vec<Finding> {
             ));
         } else if blocks_others && holder.seconds > LONG_HOLD_SECONDS {
             let finding = if holder.seconds > STUCK_HOLD_SECONDS { problem } else { warning };
-            let (time, waiting) = (seconds(holder.seconds), count(lock.waiter_count, "waiter"));
+            let time = seconds(holder.seconds);
+            let waiting = count(lock.waiter_count, "waiter");
             findings.push(finding(
                 format!("{path} has been held for {time} by {who}, with {waiting}."),
                 format!("If the holder is stuck, `paddock session evict {session}` frees the lock safely."),
             ));
         }
     }
-    // Threads that share a session queue behind it all day; only a lasting wait is suspect.
-    if let Some(waiter) =
-        lock.waiters.iter().find(|waiter| waiter.behind_itself && waiter.seconds > 1.0)
+    // Threads that share a session often wait for each other briefly, so only a long wait counts.
+    if let Some(waiter) = lock
+        .waiters
+        .iter()
+        .find(|waiter| waiter.behind_itself && waiter.seconds > SELF_WAIT_SECONDS)
     {
         findings.push(warning(
             format!("Session {} is queued behind itself for {path}.", waiter.session),
@@ -96,17 +105,19 @@ fn near_expiry(sessions: &[SessionView]) -> Option<Finding> {
     ))
 }
 
-fn expiries(survey: &Survey, now_ms: u64) -> Option<Finding> {
+fn expiries(snapshot: &Snapshot, now_ms: u64) -> Option<Finding> {
     let is_recent_expiry = |session: &&SessionView| {
         session.end_reason.as_deref() == Some("expired")
             && session.ended_ms.is_some_and(|ended_ms| ended_ms + RECENT_MS > now_ms)
     };
-    let expired: Vec<_> = survey.ended.iter().filter(is_recent_expiry).collect();
+    let expired: Vec<_> = snapshot.ended.iter().filter(is_recent_expiry).collect();
     let last = expired.first()?;
-    let is_wave = expired.len() > WAVE_OF_EXPIRIES.max(survey.cluster.sessions / 20);
-    let (finding, cause): (fn(_, String) -> _, _) = match is_wave {
-        true => (problem, "So many point at the network, or at hosts that restarted together."),
-        false => (warning, "A client died, paused or was cut off."),
+    let is_mass_expiry =
+        expired.len() > MASS_EXPIRY_COUNT.max(snapshot.cluster.sessions / SESSIONS_PER_MASS_EXPIRY);
+    let (finding, cause): (fn(_, String) -> _, _) = if is_mass_expiry {
+        (problem, "So many point at the network, or at hosts that restarted together.")
+    } else {
+        (warning, "A client died, paused or was cut off.")
     };
     Some(finding(
         format!(
@@ -122,7 +133,7 @@ fn expiries(survey: &Survey, now_ms: u64) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inspect::doctor::Severity;
+    use crate::inspect::doctor::finding::Severity;
     use serde_json::json;
 
     fn severities(kind: &str, held_seconds: f64, waiter_count: usize) -> Vec<Severity> {

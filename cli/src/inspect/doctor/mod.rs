@@ -1,68 +1,49 @@
 //! Says what is wrong now, and what to do about it.
 
 mod clients;
+mod finding;
 mod servers;
 
-use super::survey::Survey;
+pub use finding::Finding;
+
+use super::snapshot::Snapshot;
 use crate::api::Api;
 use crate::options::Options;
 use crate::output::{self, count};
 use anyhow::Result;
+use finding::{Severity, problem, warning};
 use paddock_core::view::ClusterView;
-use serde::Serialize;
 use std::process::ExitCode;
 
-const SURVEY_LIMIT: usize = 1000;
-const MOST_SHOWN: usize = 25;
+const LISTING_LIMIT: usize = 1000;
+const MAX_SHOWN: usize = 25;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Problem,
-    Warning,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub what: String,
-    pub fix: String,
-}
-
-fn problem(what: String, fix: impl Into<String>) -> Finding {
-    Finding { severity: Severity::Problem, what, fix: fix.into() }
-}
-
-fn warning(what: String, fix: impl Into<String>) -> Finding {
-    Finding { severity: Severity::Warning, ..problem(what, fix) }
-}
-
-/// The worst come first.
-pub fn examine(survey: &Survey) -> Vec<Finding> {
-    let mut findings = servers::examine(&survey.cluster);
-    findings.extend(clients::examine(survey, output::now_ms()));
+/// Everything that is wrong, with the problems before the warnings.
+pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut findings = servers::examine(&snapshot.cluster);
+    findings.extend(clients::examine(snapshot, output::now_ms()));
     findings.sort_by_key(|finding| finding.severity);
     findings
 }
 
 pub async fn run(options: &Options) -> Result<ExitCode> {
-    let survey = async { Survey::take(&Api::find(options).await?, SURVEY_LIMIT).await }.await;
-    let findings = survey.as_ref().map(examine).unwrap_or_else(|error| {
+    let snapshot = async { Snapshot::take(&Api::find(options).await?, LISTING_LIMIT).await }.await;
+    let findings = snapshot.as_ref().map(examine).unwrap_or_else(|error| {
         let fix = "Check --server, and on the server's host `systemctl status paddock-server`.";
         vec![problem(format!("Cannot examine the cluster: {error:#}."), fix)]
     });
-    match &survey {
+    match &snapshot {
         _ if options.json => output::json(&findings)?,
-        Ok(survey) if findings.is_empty() => {
-            output::say!("Nothing is wrong: {}.", census(&survey.cluster))?;
+        Ok(snapshot) if findings.is_empty() => {
+            output::say!("Nothing is wrong: {}.", totals(&snapshot.cluster))?;
         }
-        _ => output::lines(report(&findings))?,
+        _ => output::lines(finding_lines(&findings))?,
     }
-    let sick = findings.iter().any(|finding| finding.severity == Severity::Problem);
-    Ok(ExitCode::from(u8::from(sick)))
+    let has_problem = findings.iter().any(|finding| finding.severity == Severity::Problem);
+    Ok(ExitCode::from(u8::from(has_problem)))
 }
 
-pub fn census(cluster: &ClusterView) -> String {
+pub fn totals(cluster: &ClusterView) -> String {
     format!(
         "{}, {}, {}, {} held, {} waiting",
         count(cluster.members.len(), "server"),
@@ -73,18 +54,12 @@ pub fn census(cluster: &ClusterView) -> String {
     )
 }
 
-impl Finding {
-    pub fn headline(&self) -> String {
-        format!("{:?}: {}", self.severity, self.what)
-    }
-}
-
-fn report(findings: &[Finding]) -> Vec<String> {
-    let shown = findings.iter().take(MOST_SHOWN);
+fn finding_lines(findings: &[Finding]) -> Vec<String> {
+    let shown = findings.iter().take(MAX_SHOWN);
     let mut blocks: Vec<_> =
         shown.map(|one| vec![one.headline(), format!("      -> {}", one.fix)]).collect();
-    if findings.len() > MOST_SHOWN {
-        blocks.push(vec![format!("--json lists {} more.", findings.len() - MOST_SHOWN)]);
+    if findings.len() > MAX_SHOWN {
+        blocks.push(vec![format!("--json lists {} more.", findings.len() - MAX_SHOWN)]);
     }
     blocks.join(&String::new())
 }

@@ -1,11 +1,13 @@
-//! One look at everything, for `top` and `doctor`.
+//! Fetches all of a server's listings, for `top` and `doctor`.
+//!
+//! They are separate requests, so they may be of slightly different moments.
 
 use crate::api::Api;
 use anyhow::Result;
 use paddock_core::view::{ClusterView, DeadlockView, LockView, SessionView, WatchesView};
 
 #[derive(Default, serde::Serialize)]
-pub struct Survey {
+pub struct Snapshot {
     pub cluster: ClusterView,
     pub locks: Vec<LockView>,
     pub deadlocks: Vec<DeadlockView>,
@@ -14,7 +16,7 @@ pub struct Survey {
     pub watches: WatchesView,
 }
 
-impl Survey {
+impl Snapshot {
     /// Each listing gives its `limit` most pressing entries. A server that is not serving knows
     /// only the cluster's members.
     pub async fn take(api: &Api, limit: usize) -> Result<Self> {

@@ -1,0 +1,137 @@
+//! `paddock rollout`, `paddock retry` and `paddock accept`: an operator's changes to head.
+//!
+//! Only `rollout resume` takes the controller's lock. The others work while a push is running.
+
+use super::exit::Exit;
+use super::foreground;
+use super::store::{HostWatcher, SetStore, author, commit, trace_context};
+use crate::options::Options;
+use crate::output;
+use anyhow::{Result, ensure};
+use paddock_client::Client;
+use paddock_client::fleet::{self, Head, Rollout, Set, View, unix_ms};
+use paddock_fleet::{Commit, Ending, Error, MAX_CONFLICTS, Outcome, head};
+use std::time::Duration;
+use tracing::{Instrument, info_span};
+
+/// How long `resume` waits for the lock. A push that died holds it until its session expires, and
+/// by default a server grants sessions of up to 40 seconds.
+const RESUME_LOCK_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(clap::Subcommand)]
+pub enum RolloutCommand {
+    /// Admit no more hosts; those admitted keep the revision
+    Pause { path: Set },
+    /// Drive a rollout that is paused, or whose push has died, to its end; exits as push does
+    Resume { path: Set },
+    /// Send the admitted hosts back to the tree
+    Abort { path: Set },
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    path: Set,
+    /// [default: all]
+    #[arg(value_name = "HOST")]
+    hosts: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Accept {
+    path: Set,
+}
+
+fn confirm(json: bool, result: &str, text: String) -> Result<()> {
+    if json { output::json(&serde_json::json!({ "result": result })) } else { output::line(&text) }
+}
+
+/// A rollout that is past stopping is a conflict, which has its own exit status.
+fn with_exit_status(error: Error) -> anyhow::Error {
+    match error {
+        Error::AlreadyPromoting(_) => Exit::Conflict(error.to_string()).into(),
+        other => other.into(),
+    }
+}
+
+impl RolloutCommand {
+    pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
+        let (Self::Pause { path } | Self::Resume { path } | Self::Abort { path }) = &self;
+        let mut store = SetStore::open_existing(client, path.clone()).await?;
+        let rollout = store.head().phase.rollout().ok_or(Error::NoRollout)?.clone();
+        let revision = rollout.revision;
+        match self {
+            Self::Pause { .. } => {
+                store.update_head(|_, head| head::pause(head).map_err(with_exit_status)).await?;
+                confirm(options.json, "paused", format!("r{revision} is paused."))
+            }
+            Self::Resume { .. } => {
+                let span = info_span!("push", paddock.path = path.source());
+                resume(&mut store, rollout, options.json).instrument(span).await
+            }
+            Self::Abort { .. } => {
+                abort(&mut store).await?;
+                let text = format!("r{revision} is aborted; its hosts are going back to the tree.");
+                confirm(options.json, "aborted", text)
+            }
+        }
+    }
+}
+
+async fn resume(store: &mut SetStore, rollout: Rollout, json: bool) -> Result<()> {
+    store.lock(Some(RESUME_LOCK_TIMEOUT)).await?;
+    if store.head().phase.rollout().is_some_and(|rollout| rollout.paused) {
+        let unpause = |_: &View, head: &mut Head| {
+            head::set_paused(head, false);
+            Ok(())
+        };
+        store.update_head(unpause).await?;
+    }
+    foreground::run(store, rollout, json).await
+}
+
+async fn abort(store: &mut SetStore) -> Result<()> {
+    for _ in 0..MAX_CONFLICTS {
+        let mut head = store.head().clone();
+        let rollout = head::abort(&mut head).map_err(with_exit_status)?;
+        let reason = format!("{} aborted it", author());
+        let outcome = Outcome::new(&rollout, trace_context().trace_id().to_string());
+        let outcome = Some(outcome.ended(Ending::Aborted, reason, unix_ms()));
+        if commit::write(store, Commit { head, outcome, batch: None }).await? {
+            return Ok(());
+        }
+    }
+    Err(store.too_many_conflicts())
+}
+
+impl Retry {
+    pub async fn run(self, client: &Client, json: bool) -> Result<()> {
+        let known = HostWatcher::open(client, &self.path).await?.hosts.statuses;
+        for host in &self.hosts {
+            ensure!(known.contains_key(host), "{host:?} does not mirror this; see `paddock hosts`");
+        }
+        let mut store = SetStore::open_existing(client, self.path).await?;
+        store.prepare().await?;
+        let ask = |_: &View, head: &mut Head| {
+            head::request_retry(head, &self.hosts, unix_ms());
+            Ok(())
+        };
+        store.update_head(ask).await?;
+        confirm(json, "asked", format!("Asked. See `paddock status {}`.", store.set().source()))
+    }
+}
+
+impl Accept {
+    pub async fn run(self, client: &Client, json: bool) -> Result<()> {
+        let mut store = SetStore::open_existing(client, self.path).await?;
+        store.prepare().await?;
+        let accept = |view: &View, head: &mut Head| {
+            let digest = view.tree.manifest().digest();
+            head.accept = Some(fleet::Accept { digest, zxid: view.tree.zxid() });
+            Ok(())
+        };
+        store.update_head(accept).await?;
+        let source = store.set().source();
+        let files = output::count(store.view.tree.files().count(), "file");
+        confirm(json, "accepted", format!("Hosts will take {source} as it is now, with {files}."))
+    }
+}

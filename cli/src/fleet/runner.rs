@@ -1,0 +1,200 @@
+//! Runs a [`Controller`] against real servers: it supplies the clock and the reads, and performs
+//! each action. Push, resume and the steward all use it, and must hold the set's lock.
+
+use super::store::{self, HostWatcher, RETRY_DELAY, SetStore, commit, revisions};
+use anyhow::Result;
+use opentelemetry::trace::Status;
+use paddock_client::fleet::{Changes, Hash, Head, Manifest, Rollout, Table, View, unix_ms};
+use paddock_fleet::{Action, Controller, Ending, Hosts, Now, Outcome, Plan, Progress};
+use paddock_fleet::{Snapshot, Stage, head};
+use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, Span, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+/// The wait after a host reports, so that the many reports of a large wave are read together.
+const REPORT_DEBOUNCE: Duration = Duration::from_millis(10);
+/// How often the wait for hosts to revert checks its timeout.
+const REVERT_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Runner<'a> {
+    store: &'a mut SetStore,
+    controller: Controller,
+    /// The store's tree and its digest, which are computed again only when the store is read.
+    tree: Manifest,
+    tree_digest: Hash,
+    /// Present from the loading of the plan until the last wave is over.
+    host_watcher: Option<HostWatcher>,
+    stage: Stage,
+    /// The span of `stage`. Head names it, which makes each host's apply a child of its wave.
+    stage_span: Span,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(store: &'a mut SetStore, rollout: Rollout) -> Self {
+        let trace_id = store::trace_context().trace_id().to_string();
+        Self {
+            store,
+            controller: Controller::new(rollout, trace_id),
+            tree: Manifest::default(),
+            tree_digest: Hash::default(),
+            host_watcher: None,
+            stage: Stage::Transition,
+            stage_span: Span::none(),
+        }
+    }
+
+    /// Runs until the rollout ends or is paused, and rides out lost connections on the way.
+    pub async fn run(&mut self, show: impl Fn(&Progress) -> Result<()>) -> Result<Outcome> {
+        loop {
+            match self.run_while_connected(&show).await {
+                Err(error) if store::is_transient(&error) => {
+                    self.controller.handle_disconnect();
+                    sleep(RETRY_DELAY).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn run_while_connected(
+        &mut self,
+        show: impl Fn(&Progress) -> Result<()>,
+    ) -> Result<Outcome> {
+        let no_hosts = Hosts::new(self.store.set().source());
+        self.host_watcher = None;
+        self.read_store().await?;
+        loop {
+            if let Some(watcher) = &mut self.host_watcher
+                && matches!(self.controller.stage(), Stage::Wave(_))
+            {
+                watcher.read().await?;
+            }
+            let snapshot = Snapshot {
+                head: self.store.head(),
+                tree: &self.tree,
+                tree_digest: self.tree_digest,
+                hosts: self.host_watcher.as_ref().map_or(&no_hosts, |watcher| &watcher.hosts),
+            };
+            let action = self.controller.poll(now(), snapshot);
+            if let Some(progress) = self.controller.take_progress() {
+                show(&progress)?;
+            }
+            self.follow_stage();
+            let span = self.stage_span.clone();
+            if let Some(outcome) = self.perform(action).instrument(span).await? {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// Returns the outcome if the action is to stop.
+    async fn perform(&mut self, action: Action) -> Result<Option<Outcome>> {
+        let client = &self.store.client;
+        let set = self.store.set();
+        match action {
+            Action::LoadPlan(hash) => {
+                let plan = Plan(Table::open(client, set, hash).await?.rows().await?);
+                self.host_watcher = Some(HostWatcher::open(client, set).await?);
+                self.controller.handle_plan(plan);
+            }
+            Action::LoadChanges(hash) => {
+                let changes = Changes(Table::open(client, set, hash).await?.rows().await?);
+                self.controller.handle_changes(changes);
+            }
+            Action::Commit(commit) => {
+                if let Some(outcome) = &commit.outcome
+                    && outcome.result == Ending::RolledBack
+                {
+                    Span::current().set_status(Status::error(outcome.reason.clone()));
+                }
+                let is_written = commit::write(self.store, *commit).await?;
+                self.read_store().await?;
+                self.controller.handle_commit(is_written);
+            }
+            Action::Wait(longest) => self.wait(longest).await?,
+            Action::Paused(outcome) => return Ok(Some(outcome)),
+            Action::Ended { if_not_logged } => {
+                let mut log = revisions::outcomes(self.store).await?;
+                return Ok(Some(log.remove(&if_not_logged.revision).unwrap_or(if_not_logged)));
+            }
+            Action::GiveUp => return Err(self.store.too_many_conflicts()),
+        }
+        Ok(None)
+    }
+
+    async fn wait(&mut self, longest: Duration) -> Result<()> {
+        let host_reported = async {
+            match &mut self.host_watcher {
+                Some(watcher) => watcher.changed().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = host_reported => sleep(REPORT_DEBOUNCE).await,
+            () = sleep(longest) => {}
+            () = self.store.changed() => self.read_store().await?,
+        }
+        Ok(())
+    }
+
+    async fn read_store(&mut self) -> Result<()> {
+        self.store.read().await?;
+        self.tree = self.store.view.tree.manifest();
+        self.tree_digest = self.tree.digest();
+        Ok(())
+    }
+
+    /// When the controller moves to another stage, ends what belonged to the last one.
+    fn follow_stage(&mut self) {
+        if self.stage == self.controller.stage() {
+            return;
+        }
+        self.stage = self.controller.stage();
+        self.stage_span = match self.stage {
+            Stage::Wave(number) => {
+                info_span!("wave", number, hosts = self.controller.plan().hosts_of(number).count())
+            }
+            Stage::Promotion => info_span!("promote"),
+            Stage::Transition => Span::none(),
+        };
+        if !matches!(self.stage, Stage::Wave(_)) {
+            self.host_watcher = None;
+        }
+    }
+
+    /// Marks the rollout as paused in head, for a caller that has stopped running it.
+    pub async fn pause(&mut self) -> Result<()> {
+        self.store.read().await?;
+        let pause = |_: &View, head: &mut Head| {
+            head::set_paused(head, true);
+            Ok(())
+        };
+        self.store.update_head(pause).await
+    }
+
+    /// What to report when the rollout is left unfinished for this reason.
+    pub fn paused_outcome(&self, reason: &str) -> Outcome {
+        self.controller.outcome(Ending::Paused, reason, now())
+    }
+
+    /// After a rollback, waits for the admitted hosts to be back on the tree. Returns how many are
+    /// not back when the rollout's timeout for a host runs out.
+    pub async fn wait_for_hosts_to_revert(&mut self) -> Result<usize> {
+        let mut watcher = HostWatcher::open(&self.store.client, self.store.set()).await?;
+        let started = Instant::now();
+        let longest = Duration::from_millis(self.controller.rollout().deadline_ms);
+        loop {
+            let reverting = self.controller.hosts_still_reverting(&watcher.hosts);
+            if reverting == 0 || started.elapsed() > longest {
+                return Ok(reverting);
+            }
+            let _ = timeout(REVERT_POLL_INTERVAL, watcher.changed()).await;
+            watcher.read().await?;
+        }
+    }
+}
+
+fn now() -> Now {
+    Now { monotonic: Instant::now(), unix_ms: unix_ms() }
+}

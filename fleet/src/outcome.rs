@@ -1,0 +1,124 @@
+//! How a rollout ended and where its time went: the content of the znode `log/N`.
+//!
+//! An outcome has a bounded size however many hosts fail, so that it always fits in a znode.
+
+use crate::hosts::Hosts;
+use paddock_client::fleet::{Rollout, Step};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const MAX_LISTED_FAILURES: usize = 20;
+const MAX_FAILURE_CHARACTERS: usize = 500;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    #[default]
+    Done,
+    RolledBack,
+    Aborted,
+    /// A hand edit of the tree overtook the rollout.
+    Cancelled,
+    /// Shown but never logged, because the rollout goes on later.
+    Paused,
+}
+
+impl Ending {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::RolledBack => "rolled back",
+            Self::Aborted => "aborted",
+            Self::Cancelled => "cancelled",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub revision: u64,
+    pub result: Ending,
+    pub reason: String,
+    /// The trace id of the command that ended the rollout.
+    pub trace: String,
+    pub started_ms: u64,
+    pub ended_ms: u64,
+    /// The waves that the last controller judged. Those of an earlier controller are not kept.
+    pub waves: Vec<WaveResult>,
+    /// The first few hosts that failed, each with its reason.
+    pub failures: BTreeMap<String, String>,
+    pub steps: BTreeMap<Step, StepTimes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WaveResult {
+    pub number: usize,
+    pub hosts: usize,
+    pub ok: usize,
+    pub failed: usize,
+    /// The time until every host had answered.
+    pub seconds: f64,
+    pub baked_seconds: f64,
+}
+
+/// How long the hosts took over one step of applying the revision.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepTimes {
+    pub median_us: u64,
+    pub slowest_us: u64,
+    pub slowest_host: String,
+}
+
+impl Outcome {
+    /// An outcome with nothing recorded yet.
+    pub fn new(rollout: &Rollout, trace_id: String) -> Self {
+        Self {
+            revision: rollout.revision,
+            started_ms: rollout.started_ms,
+            trace: trace_id,
+            ..Self::default()
+        }
+    }
+
+    /// A copy of what has been recorded so far, with this ending.
+    pub fn ended(&self, result: Ending, reason: impl ToString, ended_ms: u64) -> Self {
+        Self { result, reason: reason.to_string(), ended_ms, ..self.clone() }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.ended_ms.saturating_sub(self.started_ms) as f64 / 1e3
+    }
+
+    pub(crate) fn record_failures(&mut self, failures: &BTreeMap<String, String>) {
+        let listed = failures.iter().take(MAX_LISTED_FAILURES);
+        self.failures = listed.map(|(host, why)| (host.clone(), truncate(why))).collect();
+    }
+
+    pub(crate) fn record_step_times(&mut self, hosts: &Hosts) {
+        let mut by_step = BTreeMap::<Step, Vec<_>>::new();
+        for (host, status) in &hosts.statuses {
+            if status.trial != Some(self.revision) {
+                continue;
+            }
+            for (step, &micros) in &status.timings_us {
+                by_step.entry(*step).or_default().push((micros, host));
+            }
+        }
+        for (step, mut times) in by_step {
+            times.sort_unstable();
+            let (median_us, _) = times[times.len() / 2];
+            let (slowest_us, host) = times[times.len() - 1];
+            let slowest_host = host.clone();
+            self.steps.insert(step, StepTimes { median_us, slowest_us, slowest_host });
+        }
+    }
+}
+
+fn truncate(reason: &str) -> String {
+    if reason.chars().count() <= MAX_FAILURE_CHARACTERS {
+        return reason.to_owned();
+    }
+    reason.chars().take(MAX_FAILURE_CHARACTERS - 1).chain(['…']).collect()
+}

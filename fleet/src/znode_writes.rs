@@ -1,0 +1,108 @@
+//! Turns a batch of file changes into the znode operations of one multi.
+//!
+//! Directories are created and deleted as their files need. Every operation on an existing znode
+//! names the version that was read, so the multi fails if a hand edit got there first.
+
+use crate::error::Error;
+use crate::promotion::Batch;
+use paddock_client::fleet::{Kind, Node, Tree, directories};
+use paddock_client::zk::Acl;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+pub enum ZnodeWrite {
+    Delete { version: i32 },
+    Set { data: Vec<u8>, version: i32 },
+    Create { data: Vec<u8>, acl: Vec<Acl> },
+}
+
+pub struct NewFile {
+    pub data: Vec<u8>,
+    /// Given to the file and the directories above it, where those have to be created.
+    pub acl: Vec<Acl>,
+}
+
+/// The operations in order, by name relative to the source. `files` holds each file that the batch
+/// adds or changes.
+pub fn znode_writes(
+    tree: &Tree,
+    batch: &Batch,
+    mut files: BTreeMap<String, NewFile>,
+) -> Result<Vec<(String, ZnodeWrite)>, Error> {
+    let mut builder = Builder {
+        tree,
+        needed_directories: batch.final_tree.keys().flat_map(|name| directories(name)).collect(),
+        writes: Vec::new(),
+        created: BTreeSet::new(),
+        deleted: BTreeSet::new(),
+    };
+    for (name, _) in &batch.changes {
+        match files.remove(name) {
+            Some(file) => builder.write_file(name, file)?,
+            None => builder.remove_file(name),
+        }
+    }
+    Ok(builder.writes)
+}
+
+struct Builder<'a> {
+    tree: &'a Tree,
+    /// The directories that have files in them when the whole promotion is over.
+    needed_directories: HashSet<&'a str>,
+    writes: Vec<(String, ZnodeWrite)>,
+    created: BTreeSet<String>,
+    deleted: BTreeSet<String>,
+}
+
+impl<'a> Builder<'a> {
+    /// The znode, if the tree has it and no earlier operation deletes it.
+    fn existing(&self, name: &str) -> Option<&'a Node> {
+        if self.deleted.contains(name) { None } else { self.tree.nodes().get(name) }
+    }
+
+    fn delete(&mut self, name: &str) {
+        if let Some(node) = self.existing(name) {
+            self.deleted.insert(name.into());
+            self.writes.push((name.into(), ZnodeWrite::Delete { version: node.stat.version }));
+        }
+    }
+
+    fn remove_file(&mut self, name: &str) {
+        self.delete(name);
+        for directory in directories(name).rev() {
+            if !self.needed_directories.contains(directory)
+                && self.tree.below(directory).all(|(child, _)| self.deleted.contains(child))
+            {
+                self.delete(directory);
+            }
+        }
+    }
+
+    fn write_file(&mut self, name: &str, NewFile { data, acl }: NewFile) -> Result<(), Error> {
+        let below: Vec<&str> = self.tree.below(name).map(|(child, _)| child.as_str()).collect();
+        for related in directories(name).chain([name]).chain(below.iter().copied()) {
+            if self.existing(related).is_some_and(|node| node.kind == Kind::Ephemeral) {
+                return Err(Error::EphemeralInTheWay(related.to_owned()));
+            }
+        }
+        if let Some(node) = self.existing(name) {
+            // An empty znode that has had children reads as a directory, so it is created anew.
+            let would_read_as_directory = data.is_empty() && node.stat.cversion != 0;
+            if node.kind != Kind::Directory && !would_read_as_directory {
+                let version = node.stat.version;
+                self.writes.push((name.into(), ZnodeWrite::Set { data, version }));
+                return Ok(());
+            }
+        }
+        for directory in directories(name) {
+            if self.existing(directory).is_none() && self.created.insert(directory.into()) {
+                let create = ZnodeWrite::Create { data: Vec::new(), acl: acl.clone() };
+                self.writes.push((directory.into(), create));
+            }
+        }
+        for replaced in below.into_iter().rev().chain([name]) {
+            self.delete(replaced);
+        }
+        self.writes.push((name.into(), ZnodeWrite::Create { data, acl }));
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! A model of one host and its agent. It knows the truth about itself, which the checker uses.
+
+use paddock_client::fleet::{Label, Rollout, State, Status};
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Behaviour {
+    Healthy,
+    /// Installs the files, but its service is not running.
+    Stopped,
+    /// Its check refuses the revision.
+    Rejects,
+    /// Runs the revision, and fails its probe this long afterwards.
+    BreaksAfterMs(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub name: String,
+    pub rack: usize,
+    pub behaviour: Behaviour,
+    /// How long it takes to apply the revision.
+    pub apply_ms: u64,
+    /// When its agent is down.
+    pub offline_ms: Range<u64>,
+
+    pub is_online: bool,
+    pub state: State,
+    /// When it learnt that it is to run the revision.
+    pub admitted_ms: Option<u64>,
+    /// When its service began to run the revision.
+    pub running_since_ms: Option<u64>,
+    pub was_ever_offline: bool,
+    /// It was offline before it learnt of the revision, so a controller may pass it by.
+    pub was_offline_before_admission: bool,
+}
+
+impl Host {
+    pub fn healthy(number: usize) -> Self {
+        Self {
+            name: format!("host-{number:02}"),
+            rack: number % 3,
+            behaviour: Behaviour::Healthy,
+            apply_ms: 300,
+            offline_ms: 0..0,
+            is_online: true,
+            state: State::Ok,
+            admitted_ms: None,
+            running_since_ms: None,
+            was_ever_offline: false,
+            was_offline_before_admission: false,
+        }
+    }
+
+    /// Moves on to `now_ms`. `is_admitted` says whether head tells this host to run the revision.
+    pub fn tick(&mut self, now_ms: u64, is_admitted: bool) {
+        self.is_online = !self.offline_ms.contains(&now_ms);
+        if !self.is_online {
+            self.was_ever_offline = true;
+            self.was_offline_before_admission |= self.admitted_ms.is_none();
+            return;
+        }
+        let normal = if self.behaviour == Behaviour::Stopped { State::Stopped } else { State::Ok };
+        if !is_admitted {
+            self.admitted_ms = None;
+            self.state = normal;
+            return;
+        }
+        let applied_ms = *self.admitted_ms.get_or_insert(now_ms) + self.apply_ms;
+        self.state = match self.behaviour {
+            _ if now_ms < applied_ms => State::Applying,
+            Behaviour::Rejects => State::Rejected,
+            Behaviour::BreaksAfterMs(delay) if now_ms >= applied_ms + delay => State::Unhealthy,
+            _ => normal,
+        };
+        if self.state == State::Ok {
+            self.running_since_ms.get_or_insert(now_ms);
+        }
+    }
+
+    pub fn has_reported_failure(&self) -> bool {
+        matches!(self.state, State::Rejected | State::Unhealthy)
+    }
+
+    /// What its agent writes to its status znode.
+    pub fn status(&self, rollout: &Rollout) -> Status {
+        let is_admitted = self.admitted_ms.is_some();
+        let is_installed = is_admitted && !matches!(self.state, State::Applying | State::Rejected);
+        let digest = if is_installed { rollout.digest } else { rollout.base };
+        Status {
+            state: self.state,
+            on_disk: Some(Label { revision: None, digest }),
+            trial: if is_admitted { Some(rollout.revision) } else { None },
+            ..Status::default()
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a simulation starts from: the hosts, the pace of the rollout, and the faults to inject.
+
+use crate::host::{Behaviour, Host};
+use fastrand::Rng;
+use paddock_fleet::{Strategy, WaveSize};
+use std::time::Duration;
+
+pub const HOST_TIMEOUT_MS: u64 = 5_000;
+/// Random faults stop at this time, after which the rollout has to end.
+pub const FAULTS_END_MS: u64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// A controller's process dies. Another takes over.
+    Crash,
+    /// A controller loses its connection. A write in flight may or may not be applied.
+    Disconnect,
+    /// A second controller starts while the first is still running.
+    SecondController,
+    Pause,
+    Abort,
+    /// `paddock retry`, which changes head without changing the rollout.
+    Retry,
+    HandEdit,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub hosts: Vec<Host>,
+    pub strategy: Strategy,
+    /// Each fault with the number of the controllers' step that it comes before.
+    pub faults: Vec<(usize, Fault)>,
+    /// Whether the lock refuses the writes of all but the newest controller. The rules must hold
+    /// without it too, on compare-and-set alone.
+    pub is_fenced: bool,
+}
+
+impl Scenario {
+    /// Ten healthy hosts in waves of 1, 4 and 5, with a budget of 20% and no faults.
+    pub fn calm() -> Self {
+        let strategy = Strategy {
+            waves: vec![WaveSize::Hosts(1), WaveSize::Percent(50.0)],
+            canaries: Vec::new(),
+            bake: Some(Duration::from_secs(1)),
+            all_at_once: false,
+            host_timeout: Duration::from_millis(HOST_TIMEOUT_MS),
+            budget_percent: 20,
+        };
+        let hosts = (0..10).map(Host::healthy).collect();
+        Self { seed: 0, hosts, strategy, faults: Vec::new(), is_fenced: true }
+    }
+
+    pub fn random(seed: u64) -> Self {
+        use Fault::*;
+        let rng = &mut Rng::with_seed(seed);
+        let mut scenario = Self { seed, is_fenced: rng.bool(), ..Self::calm() };
+        let trouble_percent = pick(rng, &[0, 10, 20, 50]);
+        scenario.hosts = (0..rng.usize(1..14)).map(Host::healthy).collect();
+        for host in &mut scenario.hosts {
+            host.apply_ms = rng.u64(0..1_000);
+            if rng.u8(0..100) < trouble_percent {
+                give_trouble(host, rng);
+            }
+        }
+        let strategy = &mut scenario.strategy;
+        strategy.bake = Some(Duration::from_millis(pick(rng, &[0, 500, 2_000])));
+        strategy.budget_percent = pick(rng, &[0, 10, 25, 50, 100]);
+        strategy.waves = vec![WaveSize::Hosts(rng.usize(1..4)), WaveSize::Percent(60.0)];
+        if rng.u8(0..5) == 0 {
+            strategy.canaries = vec!["rack=0".to_owned()];
+        }
+        let common = [Crash, Disconnect, SecondController, Pause, Retry];
+        for _ in 0..rng.usize(0..6) {
+            let kinds: &[Fault] = if rng.u8(0..8) == 0 { &[Abort, HandEdit] } else { &common };
+            scenario.faults.push((rng.usize(0..60), pick(rng, kinds)));
+        }
+        scenario
+    }
+}
+
+fn give_trouble(host: &mut Host, rng: &mut Rng) {
+    let start_ms = rng.u64(1..8_000);
+    match rng.u8(0..7) {
+        0 => host.behaviour = Behaviour::Stopped,
+        1 => host.behaviour = Behaviour::Rejects,
+        2 => host.behaviour = Behaviour::BreaksAfterMs(rng.u64(0..4_000)),
+        3 => host.apply_ms = HOST_TIMEOUT_MS / 2,
+        4 => host.apply_ms = HOST_TIMEOUT_MS * 2,
+        5 => host.offline_ms = start_ms..start_ms + rng.u64(100..5_000),
+        _ => host.offline_ms = start_ms..u64::MAX,
+    }
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
