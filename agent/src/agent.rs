@@ -1,12 +1,16 @@
 //! Starts, replaces and stops the agent's tasks.
+//!
+//! No task ends by itself: if one does, the agent has failed. A new config replaces the jobs and
+//! registrations but keeps the session, so that the host's ephemeral znodes stay.
 
 use crate::config::{Config, Target};
 use crate::ephemerals::{self, Ephemerals};
-use crate::job::{self, Report};
+use crate::job::{self, JobStatus};
 use crate::metrics::Metrics;
+use crate::mode::Mode;
+use crate::register;
 use crate::service::{Service, Systemd};
-use crate::session::{self, Link};
-use crate::{Mode, register};
+use crate::session::{self, SessionHandle};
 use anyhow::{Context, Result, anyhow};
 use paddock_client::fleet::{HOSTS, Host, State, to_json};
 use paddock_client::path;
@@ -20,29 +24,30 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-/// How long a stop waits for an apply. One that is cut short finishes at the next start.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long a stop waits for applies in progress. An interrupted apply finishes at the next start.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     config: Config,
     mode: Mode,
-    link: Link,
+    session: SessionHandle,
     metrics: Metrics,
     ephemerals: Ephemerals,
-    /// The session, its ephemerals and HTTP, which outlive a new config.
-    lasting: JoinSet<()>,
-    /// Jobs and registrations.
-    working: JoinSet<()>,
+    /// The session, its ephemerals and the HTTP server. They keep running when the config changes.
+    session_tasks: JoinSet<()>,
+    /// Jobs and registrations. They are replaced when the config changes.
+    config_tasks: JoinSet<()>,
     /// One for each of the config's jobs.
-    reports: Vec<watch::Receiver<Report>>,
+    statuses: Vec<watch::Receiver<JobStatus>>,
 }
 
 impl Agent {
-    /// Needs a tokio runtime, and no server.
+    /// Must be called in a tokio runtime. It does not wait for a server to answer.
     pub fn start(config: Config, mode: Mode) -> Result<Self> {
-        let (metrics, ephemerals, mut lasting) =
-            (Metrics::new(), Ephemerals::default(), JoinSet::new());
-        let (sender, link) = session::link();
+        let metrics = Metrics::new();
+        let ephemerals = Ephemerals::default();
+        let mut session_tasks = JoinSet::new();
+        let (sender, session) = session::channel();
         if !config.jobs.is_empty() {
             std::fs::create_dir_all(&config.state_dir).with_context(|| {
                 format!("cannot make {}; set state_dir", config.state_dir.display())
@@ -50,19 +55,31 @@ impl Agent {
         }
         if mode == Mode::Daemon {
             if let Some(address) = &config.http {
-                lasting.spawn(serve(
+                session_tasks.spawn(serve_http(
                     listen(address)?,
                     config.http_tls.clone(),
                     metrics.registry.clone(),
-                    link.clone(),
+                    session.clone(),
                 ));
             }
-            lasting.spawn(ephemerals::keep(ephemerals.subscribe(), link.clone()));
+            session_tasks.spawn(ephemerals::maintain(ephemerals.subscribe(), session.clone()));
         }
-        lasting.spawn(session::keep(config.session.clone(), sender, metrics.connected.clone()));
-        let (working, reports) = Default::default();
-        let mut agent = Self { config, mode, link, metrics, ephemerals, lasting, working, reports };
-        agent.start_work();
+        session_tasks.spawn(session::maintain(
+            config.session.clone(),
+            sender,
+            metrics.connected.clone(),
+        ));
+        let mut agent = Self {
+            config,
+            mode,
+            session,
+            metrics,
+            ephemerals,
+            session_tasks,
+            config_tasks: JoinSet::new(),
+            statuses: Vec::new(),
+        };
+        agent.start_config_tasks();
         Ok(agent)
     }
 
@@ -70,26 +87,31 @@ impl Agent {
         &self.metrics.registry
     }
 
-    /// Whether [`Self::reconfigure`] can take `config`, which otherwise needs a new agent.
-    pub fn can_become(&self, config: &Config) -> bool {
+    /// Whether [`Self::reconfigure`] can switch to `config`. If not, start a new agent.
+    pub fn can_reconfigure(&self, config: &Config) -> bool {
         self.config.session == config.session
-            && (&self.config.http, &self.config.http_tls) == (&config.http, &config.http_tls)
+            && self.config.http == config.http
+            && self.config.http_tls == config.http_tls
     }
 
     /// Keeps the session, so that the host and its services stay registered.
     pub async fn reconfigure(&mut self, config: Config) {
-        self.stop_work().await;
-        let stays = |name: &str| config.jobs.iter().any(|job| job.name == name);
-        let gone = self.config.jobs.iter().filter(|job| !stays(&job.name));
-        gone.for_each(|job| self.metrics.forget(&job.name));
+        self.stop_config_tasks().await;
+        for old in &self.config.jobs {
+            if !config.jobs.iter().any(|new| new.name == old.name) {
+                self.metrics.remove_job(&old.name);
+            }
+        }
         self.config = config;
-        self.start_work();
+        self.start_config_tasks();
     }
 
-    fn start_work(&mut self) {
-        let (config, systemd) = (&self.config, Arc::new(Systemd::default()));
+    fn start_config_tasks(&mut self) {
+        let config = &self.config;
+        let systemd = Arc::new(Systemd::default());
+        // Jobs that name the same unit or command share one service, and so share reloads.
         let mut shared: BTreeMap<Target, Arc<Service>> = BTreeMap::new();
-        self.reports.clear();
+        self.statuses.clear();
         for job in &config.jobs {
             let new = |target| Arc::new(Service::new(target, systemd.clone(), self.mode));
             let service = match job.reload.as_ref().map(|reload| &reload.target) {
@@ -100,21 +122,28 @@ impl Agent {
                 None => new(None),
             };
             let metrics = self.metrics.job(&job.name);
-            let (work, reports) =
-                job::start(config, job.clone(), service, self.link.clone(), metrics);
-            self.working.spawn(work);
-            if let Some(set) = job.set().filter(|_| self.mode == Mode::Daemon) {
-                let (set, host) = (set.clone(), config.host.clone());
-                self.working.spawn(job::publish(set, host, reports.clone(), self.link.clone()));
+            let (work, statuses) =
+                job::start(config, job.clone(), service, self.session.clone(), metrics);
+            self.config_tasks.spawn(work);
+            if self.mode == Mode::Daemon
+                && let Some(set) = job.set()
+            {
+                let publish = job::publish(
+                    set.clone(),
+                    config.host.clone(),
+                    statuses.clone(),
+                    self.session.clone(),
+                );
+                self.config_tasks.spawn(publish);
             }
-            self.reports.push(reports);
+            self.statuses.push(statuses);
         }
         if self.mode == Mode::Daemon {
-            self.announce(&systemd);
+            self.register_host(&systemd);
         }
     }
 
-    fn announce(&mut self, systemd: &Arc<Systemd>) {
+    fn register_host(&mut self, systemd: &Arc<Systemd>) {
         let config = &self.config;
         let nodes: Vec<_> =
             config.registrations.iter().map(|r| path::join(&r.path, &config.host)).collect();
@@ -124,71 +153,73 @@ impl Agent {
         });
         for (registration, node) in config.registrations.iter().cloned().zip(nodes) {
             let ephemerals = self.ephemerals.clone();
-            self.working.spawn(register::keep(registration, node, systemd.clone(), ephemerals));
+            self.config_tasks.spawn(register::run(registration, node, systemd.clone(), ephemerals));
         }
     }
 
-    /// Returns if a task ends, which none should.
-    pub async fn broken(&mut self) -> anyhow::Error {
+    /// Returns only if a task ends or panics, which should never happen.
+    pub async fn wait_for_failure(&mut self) -> anyhow::Error {
         let ended = tokio::select! {
-            Some(ended) = self.lasting.join_next() => ended,
-            Some(ended) = self.working.join_next() => ended,
+            Some(ended) = self.session_tasks.join_next() => ended,
+            Some(ended) = self.config_tasks.join_next() => ended,
         };
         ended.map_or_else(Into::into, |()| anyhow!("a task of the agent ended"))
     }
 
-    fn jobs(&self) -> impl Iterator<Item = (&str, Report)> {
+    fn jobs(&self) -> impl Iterator<Item = (&str, JobStatus)> {
         let names = self.config.jobs.iter().map(|job| job.name.as_str());
-        names.zip(self.reports.iter().map(|report| report.borrow().clone()))
+        names.zip(self.statuses.iter().map(|job| job.borrow().clone()))
     }
 
-    /// Whether every job is idle, or has been busy for no longer than its work can take.
+    /// False if a job has been busy for longer than its timeouts allow.
     pub fn is_alive(&self) -> bool {
-        self.jobs().all(|(_, report)| report.due.is_none_or(|due| Instant::now() < due))
+        self.jobs().all(|(_, job)| job.deadline.is_none_or(|deadline| Instant::now() < deadline))
     }
 
-    /// One line, with the first thing that is wrong.
+    /// One line of status. It names the first job that is not in sync.
     pub fn summary(&self) -> String {
-        let behind: Vec<_> = self.jobs().filter(|(_, report)| !report.status.in_sync()).collect();
-        let (all, servers) = (self.reports.len(), &self.config.session.servers);
-        let link = if self.link.client().is_some() { "connected to" } else { "no answer from" };
-        let trouble = behind.first().map(|(name, Report { status, .. })| {
-            let why = status.error.as_ref().map(|error| format!(": {error}"));
-            format!("; {name} is {}{}", status.state.name(), why.unwrap_or_default())
-        });
-        format!(
-            "{} of {all} in sync, {link} {servers}{}",
-            all - behind.len(),
-            trouble.unwrap_or_default()
-        )
+        let behind: Vec<_> = self.jobs().filter(|(_, job)| !job.status.in_sync()).collect();
+        let total = self.statuses.len();
+        let in_sync = total - behind.len();
+        let servers = &self.config.session.servers;
+        let connection =
+            if self.session.client().is_some() { "connected to" } else { "no answer from" };
+        let mut summary = format!("{in_sync} of {total} in sync, {connection} {servers}");
+        if let Some((name, JobStatus { status, .. })) = behind.first() {
+            summary += &format!("; {name} is {}", status.state.name());
+            if let Some(error) = &status.error {
+                summary += &format!(": {error}");
+            }
+        }
+        summary
     }
 
-    /// Waits until each job is in sync or has refused its content, and says whether all are in sync.
+    /// Waits until every job is in sync, rejected or reverted. Returns whether all are in sync.
     pub async fn settled(&mut self) -> bool {
         let mut in_sync = true;
-        for reports in &mut self.reports {
-            let settled = reports.wait_for(|Report { status, .. }| {
+        for statuses in &mut self.statuses {
+            let settled = statuses.wait_for(|JobStatus { status, .. }| {
                 status.in_sync() || matches!(status.state, State::Rejected | State::Reverted)
             });
-            in_sync &= settled.await.is_ok_and(|report| report.status.in_sync());
+            in_sync &= settled.await.is_ok_and(|job| job.status.in_sync());
         }
         in_sync
     }
 
-    async fn stop_work(&mut self) {
+    async fn stop_config_tasks(&mut self) {
         let idle = async {
-            for reports in &mut self.reports {
-                let _ = reports.wait_for(|report| report.status.state != State::Applying).await;
+            for statuses in &mut self.statuses {
+                let _ = statuses.wait_for(|job| job.status.state != State::Applying).await;
             }
         };
-        let _ = timeout(GRACE, idle).await;
-        self.working.shutdown().await;
+        let _ = timeout(STOP_TIMEOUT, idle).await;
+        self.config_tasks.shutdown().await;
     }
 
     pub async fn stop(mut self) {
-        self.stop_work().await;
-        self.lasting.shutdown().await;
-        let client = self.link.client();
+        self.stop_config_tasks().await;
+        self.session_tasks.shutdown().await;
+        let client = self.session.client();
         drop(self);
         if let Some(client) = client {
             paddock_client::close(client).await;
@@ -215,17 +246,17 @@ fn listen(address: &str) -> Result<tokio::net::TcpListener> {
     listener.with_context(|| format!("cannot listen on {address}; change http"))
 }
 
-async fn serve(
+async fn serve_http(
     listener: tokio::net::TcpListener,
     tls: Option<Credentials>,
     registry: Registry,
-    link: Link,
+    session: SessionHandle,
 ) {
     let answer = move |request: http::Request| {
         std::future::ready(match request.uri().path() {
             "/metrics" => http::metrics(&registry),
             "/healthz" => http::text(StatusCode::OK, "ok"),
-            "/readyz" if link.client().is_some() => http::text(StatusCode::OK, "ok"),
+            "/readyz" if session.client().is_some() => http::text(StatusCode::OK, "ok"),
             "/readyz" => http::text(StatusCode::SERVICE_UNAVAILABLE, "no server answers"),
             _ => http::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
         })

@@ -1,6 +1,8 @@
-//! Keeps the agent's ephemeral znodes in being, through deletions and new sessions.
+//! Creates the agent's ephemeral znodes, and creates them again after a deletion or a new session.
+//!
+//! It never replaces a persistent znode, and removes only znodes that its own session owns.
 
-use crate::session::{Link, PAUSE_AFTER_LOSS};
+use crate::session::{DISCONNECT_DELAY, SessionHandle};
 use paddock_client::zk::{Acls, CreateMode};
 use paddock_client::{AtPath, Client, Error, Watches, make_parents, optional};
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,34 +11,37 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
 
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// How long to wait before trying a failed write again.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// The znodes that should exist, and their data.
 pub type Ephemerals = watch::Sender<Nodes>;
 type Nodes = BTreeMap<String, Vec<u8>>;
 
+/// What is known about the znodes of one session.
 #[derive(Default)]
-struct Keeper {
-    session: i64,
-    /// What this session has made, or may have.
-    made: BTreeSet<String>,
-    complaint: Option<String>,
+struct SessionNodes {
+    session_id: i64,
+    /// The znodes that this session created, including those whose create got no reply.
+    created: BTreeSet<String>,
+    /// Kept so that an error that repeats is logged once.
+    last_error: Option<String>,
 }
 
-pub async fn keep(mut wanted: watch::Receiver<Nodes>, mut link: Link) {
-    let mut keeper = Keeper::default();
+pub async fn maintain(mut wanted: watch::Receiver<Nodes>, mut session: SessionHandle) {
+    let mut owned = SessionNodes::default();
     loop {
-        let client = link.connected().await;
-        if keeper.session != client.session_id().0 {
-            keeper = Keeper { session: client.session_id().0, ..Keeper::default() };
+        let client = session.connected().await;
+        if owned.session_id != client.session_id().0 {
+            owned = SessionNodes { session_id: client.session_id().0, ..SessionNodes::default() };
         }
-        let _disconnected = keeper.serve(client, &mut wanted).await;
-        sleep(PAUSE_AFTER_LOSS).await;
+        let _disconnected = owned.sync_until_disconnected(client, &mut wanted).await;
+        sleep(DISCONNECT_DELAY).await;
     }
 }
 
-impl Keeper {
-    async fn serve(
+impl SessionNodes {
+    async fn sync_until_disconnected(
         &mut self,
         client: Client,
         wanted: &mut watch::Receiver<Nodes>,
@@ -46,46 +51,55 @@ impl Keeper {
             watches.take()?;
             let nodes = wanted.borrow_and_update().clone();
             watches.retain(|path| nodes.contains_key(path));
-            let mut complaint = None;
-            for path in &self.made | &nodes.keys().cloned().collect() {
-                let settled = match nodes.get(&path) {
-                    Some(data) => self.make(&mut watches, &path, data).await,
+            let mut first_error = None;
+            for path in &self.created | &nodes.keys().cloned().collect() {
+                let result = match nodes.get(&path) {
+                    Some(data) => self.ensure_exists(&mut watches, &path, data).await,
                     None => self.remove(watches.client(), &path).await,
                 };
-                match settled {
+                match result {
+                    Ok(()) => {}
                     Err(error) if error.is_disconnect() => return Err(error),
-                    settled => {
-                        complaint = complaint.or(settled.err().map(|error| error.to_string()))
+                    Err(error) => {
+                        first_error.get_or_insert(error.to_string());
                     }
                 }
             }
-            if let Some(error) = complaint.as_ref().filter(|_| complaint != self.complaint) {
+            if first_error != self.last_error
+                && let Some(error) = &first_error
+            {
                 warn!("cannot register {error}");
             }
-            self.complaint = complaint;
+            self.last_error = first_error;
             tokio::select! {
                 () = watches.changed() => {}
                 Ok(()) = wanted.changed() => {}
-                () = sleep(PAUSE_AFTER_REFUSAL), if self.complaint.is_some() => {}
+                () = sleep(RETRY_DELAY), if self.last_error.is_some() => {}
             }
         }
     }
 
-    /// A node left by an earlier session would go with it, so it is replaced, in one step. That
-    /// is done only once, or two agents with one name would fight for ever.
-    async fn make(&mut self, watches: &mut Watches, path: &str, data: &[u8]) -> Result<(), Error> {
+    /// A znode left by an earlier session would vanish when that session expires, so it is replaced
+    /// in one transaction. This happens once a session. Otherwise two agents with the same host
+    /// name would take the znode from each other for ever.
+    async fn ensure_exists(
+        &mut self,
+        watches: &mut Watches,
+        path: &str,
+        data: &[u8],
+    ) -> Result<(), Error> {
         watches.add(path).await?;
         let client = watches.client();
         let mut writer = client.new_multi_writer();
         match optional(client.get_data(path).await).at(path)? {
             None => make_parents(client, path).await?,
             Some((found, stat)) => {
-                let ours = stat.ephemeral_owner == self.session;
+                let ours = stat.ephemeral_owner == self.session_id;
                 if ours && found == data {
-                    self.made.insert(path.to_owned());
+                    self.created.insert(path.to_owned());
                     return Ok(());
                 }
-                if !ours && (stat.ephemeral_owner == 0 || self.made.contains(path)) {
+                if !ours && (stat.ephemeral_owner == 0 || self.created.contains(path)) {
                     return Err(Error::invalid(
                         path,
                         "it is someone else's; give each host its own name",
@@ -96,19 +110,19 @@ impl Keeper {
         }
         let options = CreateMode::Ephemeral.with_acls(Acls::anyone_read());
         writer.add_create(path, data, &options).at(path)?;
-        let made = writer.commit().await.at(path);
-        if made.as_ref().err().is_none_or(Error::is_disconnect) {
-            self.made.insert(path.to_owned());
+        let created = writer.commit().await.at(path);
+        if created.as_ref().err().is_none_or(Error::is_disconnect) {
+            self.created.insert(path.to_owned());
         }
-        made.map(drop)
+        created.map(drop)
     }
 
     async fn remove(&mut self, client: &Client, path: &str) -> Result<(), Error> {
         let stat = client.check_stat(path).await.at(path)?;
-        if stat.is_some_and(|stat| stat.ephemeral_owner == self.session) {
+        if stat.is_some_and(|stat| stat.ephemeral_owner == self.session_id) {
             optional(client.delete(path, None).await).at(path)?;
         }
-        self.made.remove(path);
+        self.created.remove(path);
         Ok(())
     }
 }

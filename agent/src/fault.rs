@@ -1,4 +1,7 @@
-//! The ways in which a job falls short of what is wanted.
+//! Why a job does not have the wanted content in place.
+//!
+//! The variant decides the state that the job reports and whether it retries. Only `Rejected` and
+//! `ServiceFailed` blame the content.
 
 use paddock_client::fleet::{State, Step};
 use paddock_client::{Error, zk};
@@ -7,42 +10,45 @@ use paddock_client::{Error, zk};
 pub enum Fault {
     /// There is no connection. Nothing new is known, so nothing changes.
     Offline,
-    /// The source looks wrong; a change to it will say so.
+    /// The source looks wrong. There is no retry, because a watch fires when it changes.
     Held(String),
-    /// The source cannot be read. A new ACL sends no event, so it is tried again.
+    /// The source cannot be read. This is retried, because a change of ACL fires no watch.
     Unreadable(String),
-    /// No fault of the content, and tried again.
-    Passing(String),
+    /// A failure that is not caused by the content, such as a timeout. It is retried.
+    Transient(String),
     /// The check refused the content.
     Rejected(String),
-    /// The service failed on the content.
-    Broken(String),
+    /// The reload or the health probe failed with this content.
+    ServiceFailed(String),
 }
 
 impl Fault {
+    /// The state and the error to report. `None` for `Offline`, which has no state of its own.
     pub fn state(&self) -> Option<(State, &str)> {
         Some(match self {
             Self::Offline => return None,
             Self::Held(why) | Self::Unreadable(why) => (State::Held, why),
-            Self::Passing(why) => (State::Failed, why),
+            Self::Transient(why) => (State::Failed, why),
             Self::Rejected(why) => (State::Rejected, why),
-            Self::Broken(why) => (State::Reverted, why),
+            Self::ServiceFailed(why) => (State::Reverted, why),
         })
     }
 
-    /// Whether it may go away with no event to say so.
-    pub fn is_worth_retrying(&self) -> bool {
-        matches!(self, Self::Unreadable(_) | Self::Passing(_))
+    /// Whether the fault can end without a watch firing, so that only a retry would notice.
+    pub fn needs_retry(&self) -> bool {
+        matches!(self, Self::Unreadable(_) | Self::Transient(_))
     }
 
-    /// Names the step in the reason, where it is one that a user configures.
+    /// Puts the step's name before the reason, if it is a step that the user configures.
     pub fn during(self, step: Step) -> Self {
-        let placed = |why| format!("{}: {why}", step.name());
+        if !matches!(step, Step::Check | Step::Reload | Step::Health) {
+            return self;
+        }
+        let with_step = |why| format!("{}: {why}", step.name());
         match self {
-            _ if !matches!(step, Step::Check | Step::Reload | Step::Health) => self,
-            Self::Passing(why) => Self::Passing(placed(why)),
-            Self::Rejected(why) => Self::Rejected(placed(why)),
-            Self::Broken(why) => Self::Broken(placed(why)),
+            Self::Transient(why) => Self::Transient(with_step(why)),
+            Self::Rejected(why) => Self::Rejected(with_step(why)),
+            Self::ServiceFailed(why) => Self::ServiceFailed(with_step(why)),
             other => other,
         }
     }
@@ -54,18 +60,20 @@ impl Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
+        if error.is_disconnect() {
+            return Self::Offline;
+        }
         match &error {
-            _ if error.is_disconnect() => Self::Offline,
             Error::Invalid { .. } | Error::Node { cause: zk::Error::NoAuth, .. } => {
                 Self::Unreadable(format!("cannot read {error}"))
             }
-            _ => Self::Passing(error.to_string()),
+            _ => Self::Transient(error.to_string()),
         }
     }
 }
 
 impl From<anyhow::Error> for Fault {
     fn from(error: anyhow::Error) -> Self {
-        Self::Passing(format!("{error:#}"))
+        Self::Transient(format!("{error:#}"))
     }
 }

@@ -1,54 +1,62 @@
-//! The host agent: mirrors znodes to files, reloads the services that read them, and announces
+//! The host agent: mirrors znodes to files, reloads the services that read them, and registers
 //! its host.
 //!
-//! Each `[[mirror]]` or `[[template]]` is a job, with a task of its own. A job asks its `source`
-//! what is wanted, has `disk` make it so, and has `service` load it.
+//! Each `[[mirror]]` or `[[template]]` in the config is a *job*, with a task of its own. A job
+//! reads the wanted content from its `source`, installs it with `disk`, and has `service` load it.
+//!
+//! Words used throughout the crate:
+//! - *dest*: the directory that a job writes to.
+//! - *generation*: one complete content of dest. The *good* generation is the last one that the
+//!   service loaded successfully.
+//! - *apply*: stage, check and install a generation, then reload the service and probe its health.
+//! - *body*: the bytes of one file.
+//! - *hand edit*: a write to the znodes that did not come from `paddock push`.
+//! - *trial*: the part of a push in which only some hosts run the new revision.
+//! - *hold*: a refusal to change anything, because the source looks wrong.
+//! - *drift*: a local change to a file that the agent manages.
+//!
+//! A module may import only the modules listed above it. The same rule holds in each directory.
 
-mod agent;
+// Helpers that know nothing about the rest.
+mod blocking;
+mod delay;
+mod fault;
+mod jinja;
+mod mode;
+
+// What every task is given.
 mod config;
+mod metrics;
+mod session;
+
+// What the agent acts on: files, its own znodes, and services.
 mod disk;
 mod ephemerals;
-mod fault;
-mod job;
-mod metrics;
-mod register;
 mod service;
-mod session;
+
+// Reads the wanted content into the store on disk.
 mod source;
+
+// One task for each table of the config.
+mod job;
+mod register;
+
+// Starts and stops the tasks.
+mod agent;
 
 pub use agent::Agent;
 pub use config::Config;
+pub use mode::Mode;
 
 use anyhow::Result;
-use fault::Fault;
-use std::time::Duration;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    Daemon,
-    /// Only installs: it serves no HTTP, and writes no znode.
-    Once,
-}
 
 /// Runs an agent until `shutdown` is ready, and then closes its session.
 pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {
     let mut agent = Agent::start(config, Mode::Daemon)?;
     let result = tokio::select! {
         () = shutdown => Ok(()),
-        error = agent.broken() => Err(error),
+        error = agent.wait_for_failure() => Err(error),
     };
     agent.stop().await;
     result
-}
-
-/// Tokio's timer would round a wait of zero up to its next tick.
-async fn pause(duration: Duration) {
-    if !duration.is_zero() {
-        tokio::time::sleep(duration).await;
-    }
-}
-
-/// From half of `duration` to all of it, so that a fleet does not act in step.
-fn jittered(duration: Duration) -> Duration {
-    duration.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

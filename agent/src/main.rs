@@ -1,4 +1,7 @@
-//! `paddock-agent`: the command line, signals, and what systemd is told.
+//! `paddock-agent`: parses the command line, handles signals, and notifies systemd.
+//!
+//! An invalid config at SIGHUP never replaces the running one. The watchdog is notified only while
+//! no job is stuck, so that systemd restarts a stuck agent.
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -13,7 +16,8 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How often systemd gets the status line and the watchdog's keep-alive.
+const NOTIFY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Mirrors znodes to files and reloads services. SIGHUP makes it read its config again.
 #[derive(Parser)]
@@ -59,9 +63,10 @@ async fn run(cli: Cli) -> Result<()> {
     let dropped = export::dropped_counter();
     let traces = Traces::start(exporter, dropped.clone())?;
     logs::init_queued(tracing::Level::INFO, &traces).context("cannot start the log")?;
-    let result = match cli.once {
-        true => once(config, cli.timeout).await,
-        false => serve(config, &cli.config, dropped).await,
+    let result = if cli.once {
+        once(config, cli.timeout).await
+    } else {
+        serve(config, &cli.config, dropped).await
     };
     traces.flush();
     result
@@ -79,8 +84,8 @@ async fn once(config: Config, timeout: Duration) -> Result<()> {
 
 async fn serve(config: Config, file: &Path, dropped: IntCounter) -> Result<()> {
     let listen = |kind| signal(kind).context("cannot handle signals");
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     let mut hangup = listen(SignalKind::hangup())?;
     let start = |config| -> Result<Agent> {
         let agent = Agent::start(config, Mode::Daemon)?;
@@ -89,37 +94,37 @@ async fn serve(config: Config, file: &Path, dropped: IntCounter) -> Result<()> {
         Ok(agent)
     };
     let mut agent = start(config)?;
-    tell(&[NotifyState::Ready]);
+    notify_systemd(&[NotifyState::Ready]);
     let result = loop {
         tokio::select! {
             _ = terminate.recv() => break Ok(()),
             _ = interrupt.recv() => break Ok(()),
-            error = agent.broken() => break Err(error),
+            error = agent.wait_for_failure() => break Err(error),
             _ = hangup.recv() => {
-                tell(&[NotifyState::Reloading]);
+                notify_systemd(&[NotifyState::Reloading]);
                 info!("reading {} again", file.display());
                 match Config::load(file) {
                     Err(error) => error!("keeping the old config: {error:#}"),
-                    Ok(config) if agent.can_become(&config) => agent.reconfigure(config).await,
+                    Ok(config) if agent.can_reconfigure(&config) => agent.reconfigure(config).await,
                     Ok(config) => {
                         agent.stop().await;
                         agent = start(config)?;
                     }
                 }
-                tell(&[NotifyState::Ready]);
+                notify_systemd(&[NotifyState::Ready]);
             }
-            () = tokio::time::sleep(HEARTBEAT) => {}
+            () = tokio::time::sleep(NOTIFY_INTERVAL) => {}
         }
-        tell(&[NotifyState::Status(&agent.summary())]);
+        notify_systemd(&[NotifyState::Status(&agent.summary())]);
         if agent.is_alive() {
-            tell(&[NotifyState::Watchdog]);
+            notify_systemd(&[NotifyState::Watchdog]);
         }
     };
-    tell(&[NotifyState::Stopping]);
+    notify_systemd(&[NotifyState::Stopping]);
     agent.stop().await;
     result
 }
 
-fn tell(states: &[NotifyState]) {
+fn notify_systemd(states: &[NotifyState]) {
     let _ = sd_notify::notify(false, states);
 }

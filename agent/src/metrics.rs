@@ -1,5 +1,9 @@
-//! The agent's metrics. A job's series exist, at zero, from its start.
+//! The agent's Prometheus metrics.
+//!
+//! Every series of a job exists from the job's start, so that `rate` and `increase` see its first
+//! event.
 
+use crate::fault::Fault;
 use paddock_client::fleet::{State, Status};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
@@ -32,8 +36,8 @@ pub struct JobMetrics {
     pub fetches: IntCounter,
     pub propagation: Histogram,
     pub rollout_revision: IntGauge,
-    applies: [IntCounter; 4],
-    reloads: [IntCounter; 2],
+    applies: [IntCounter; APPLY_RESULTS.len()],
+    reloads: [IntCounter; RELOAD_RESULTS.len()],
     states: [IntGauge; State::ALL.len()],
     in_sync: IntGauge,
     revision: IntGauge,
@@ -61,7 +65,8 @@ impl Metrics {
         let connected = opts("connected", "1 while a server answers.");
         let propagation = opts("propagation_seconds", "From a commit to its files being in place.");
         let propagation = HistogramOpts::from(propagation).buckets(PROPAGATION_BUCKETS.into());
-        let (mirror, result): (&[&str], &[&str]) = (&["mirror"], &["mirror", "result"]);
+        let mirror: &[&str] = &["mirror"];
+        let result: &[&str] = &["mirror", "result"];
         Self {
             connected: register(&registry, IntGauge::with_opts(connected)),
             applies: counters("applies_total", "Attempts to install new content.", result),
@@ -99,12 +104,13 @@ impl Metrics {
             revision: self.revision.with_label_values(&[name]),
             in_trial: self.in_trial.with_label_values(&[name]),
         };
-        metrics.show(&Status::default());
+        metrics.set_status(&Status::default());
         metrics
     }
 
-    /// Drops the gauges of a job that has left the config, which would otherwise stay as they are.
-    pub fn forget(&self, name: &str) {
+    /// Removes the gauges of a job that has left the config. They would otherwise keep their last
+    /// values for ever.
+    pub fn remove_job(&self, name: &str) {
         for gauges in [&self.in_sync, &self.revision, &self.rollout_revision, &self.in_trial] {
             let _ = gauges.remove_label_values(&[name]);
         }
@@ -115,7 +121,7 @@ impl Metrics {
 }
 
 impl JobMetrics {
-    pub fn show(&self, status: &Status) {
+    pub fn set_status(&self, status: &Status) {
         for (state, gauge) in State::ALL.into_iter().zip(&self.states) {
             gauge.set((state == status.state).into());
         }
@@ -124,12 +130,12 @@ impl JobMetrics {
         self.in_trial.set(status.trial.is_some().into());
     }
 
-    pub fn count_apply(&self, result: &Result<(), crate::Fault>) {
+    pub fn count_apply(&self, result: &Result<(), Fault>) {
         let [applied, rejected, reverted, failed] = &self.applies;
         match result {
             Ok(()) => applied.inc(),
-            Err(crate::Fault::Rejected(_)) => rejected.inc(),
-            Err(crate::Fault::Broken(_)) => reverted.inc(),
+            Err(Fault::Rejected(_)) => rejected.inc(),
+            Err(Fault::ServiceFailed(_)) => reverted.inc(),
             Err(_) => failed.inc(),
         }
     }

@@ -1,4 +1,7 @@
-//! A `[[register]]`: says that its ephemeral should exist for as long as its service is well.
+//! Runs one `[[register]]` table: asks for an ephemeral znode while the service is healthy.
+//!
+//! The znode is added once the service has been healthy for `stable`. It is removed as soon as the
+//! unit is down, or after two failed probes in a row. `ephemerals` does the writing.
 
 use crate::config::Registration;
 use crate::ephemerals::Ephemerals;
@@ -8,58 +11,74 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-enum Finding {
-    Well,
+enum Condition {
+    Healthy,
+    /// systemd says that the unit is not running.
     Down(String),
-    /// One of these may be chance, so it takes two in a row.
-    Doubtful(String),
+    /// The probe failed, or systemd did not answer. One such failure is tolerated.
+    ProbeFailed(String),
 }
 
-pub async fn keep(wanted: Registration, node: String, systemd: Arc<Systemd>, all: Ephemerals) {
-    let stable = wanted.health.as_ref().map_or(Duration::ZERO, |health| health.stable);
-    let (mut well_since, mut doubted, mut present) = (None, false, None);
+pub async fn run(
+    registration: Registration,
+    node: String,
+    systemd: Arc<Systemd>,
+    ephemerals: Ephemerals,
+) {
+    let stable = registration.health.as_ref().map_or(Duration::ZERO, |health| health.stable);
+    let mut healthy_since = None;
+    let mut last_probe_failed = false;
+    // `None` until the first decision, so that either outcome is logged.
+    let mut registered = None;
     loop {
-        let finding = look(&wanted, &systemd).await;
-        let doubtful = matches!(finding, Finding::Doubtful(_));
-        match finding {
-            Finding::Well => {
-                let proven = well_since.get_or_insert_with(Instant::now).elapsed() >= stable;
-                if proven && present.replace(true) != Some(true) {
+        let condition = check(&registration, &systemd).await;
+        let probe_failed = matches!(condition, Condition::ProbeFailed(_));
+        match condition {
+            Condition::Healthy => {
+                let is_stable = healthy_since.get_or_insert_with(Instant::now).elapsed() >= stable;
+                if is_stable && registered != Some(true) {
+                    registered = Some(true);
                     info!("registering {node}");
-                    all.send_modify(|all| {
-                        drop(all.insert(node.clone(), wanted.data.clone().into()))
+                    ephemerals.send_modify(|nodes| {
+                        nodes.insert(node.clone(), registration.data.clone().into());
                     });
                 }
             }
-            Finding::Doubtful(_) if !doubted => well_since = None,
-            Finding::Down(reason) | Finding::Doubtful(reason) => {
-                well_since = None;
-                if present.replace(false) != Some(false) {
+            Condition::ProbeFailed(_) if !last_probe_failed => healthy_since = None,
+            Condition::Down(reason) | Condition::ProbeFailed(reason) => {
+                healthy_since = None;
+                if registered != Some(false) {
+                    registered = Some(false);
                     warn!("not registering {node}: {reason}");
-                    all.send_modify(|all| drop(all.remove(&node)));
+                    ephemerals.send_modify(|nodes| {
+                        nodes.remove(&node);
+                    });
                 }
             }
         }
-        doubted = doubtful;
-        if wanted.unit.is_none() && wanted.health.is_none() {
+        last_probe_failed = probe_failed;
+        if registration.unit.is_none() && registration.health.is_none() {
+            // There is nothing to poll, but the agent treats the end of a task as a failure.
             std::future::pending().await
         }
-        sleep(LOOK_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn look(wanted: &Registration, systemd: &Systemd) -> Finding {
-    if let Some(unit) = &wanted.unit {
+async fn check(registration: &Registration, systemd: &Systemd) -> Condition {
+    if let Some(unit) = &registration.unit {
         match systemd.state(unit).await {
             Ok(state) if state.is_up() => {}
-            Ok(state) => return Finding::Down(format!("{unit} is {}", state.active)),
-            Err(fault) => return Finding::Doubtful(fault.reason().to_owned()),
+            Ok(state) => return Condition::Down(format!("{unit} is {}", state.active)),
+            Err(fault) => return Condition::ProbeFailed(fault.reason().to_owned()),
         }
     }
-    match &wanted.health {
-        Some(health) => probe(health).await.map_or_else(Finding::Doubtful, |()| Finding::Well),
-        None => Finding::Well,
+    match &registration.health {
+        Some(health) => {
+            probe(health).await.map_or_else(Condition::ProbeFailed, |()| Condition::Healthy)
+        }
+        None => Condition::Healthy,
     }
 }

@@ -1,5 +1,8 @@
-//! Keeps a session open, and a new one once that has expired.
+//! Keeps one ZooKeeper session open, and opens a new one when it expires.
+//!
+//! Other tasks get the client through a [`SessionHandle`], which has one only while connected.
 
+use crate::delay::jittered;
 use paddock_client::zk::SessionState;
 use paddock_client::{Client, Options};
 use prometheus::IntGauge;
@@ -8,20 +11,23 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(1);
-/// A failed request is heard of a moment before the loss of its connection.
-pub const PAUSE_AFTER_LOSS: Duration = Duration::from_millis(50);
+/// Between attempts to open a session.
+const CONNECT_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Between the end of a session and the first attempt to open the next.
+const REOPEN_DELAY: Duration = Duration::from_millis(250);
+/// How long a task waits after a request failed with a lost connection. The [`SessionHandle`]
+/// learns of the loss a moment later, and until then would return the same disconnected client.
+pub const DISCONNECT_DELAY: Duration = Duration::from_millis(50);
 
-/// Has the client while it is connected.
 #[derive(Clone)]
-pub struct Link(watch::Receiver<Option<Client>>);
+pub struct SessionHandle(watch::Receiver<Option<Client>>);
 
-pub fn link() -> (watch::Sender<Option<Client>>, Link) {
+pub fn channel() -> (watch::Sender<Option<Client>>, SessionHandle) {
     let (sender, receiver) = watch::channel(None);
-    (sender, Link(receiver))
+    (sender, SessionHandle(receiver))
 }
 
-impl Link {
+impl SessionHandle {
     pub fn client(&self) -> Option<Client> {
         self.0.borrow().clone()
     }
@@ -36,7 +42,7 @@ impl Link {
         }
     }
 
-    /// Waits until the connection is another than [`Self::connected`] last gave.
+    /// Waits until the connection that [`Self::connected`] last returned is lost or replaced.
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {
             std::future::pending().await
@@ -44,39 +50,46 @@ impl Link {
     }
 }
 
-pub async fn keep(options: Options, link: watch::Sender<Option<Client>>, connected: IntGauge) {
+pub async fn maintain(
+    options: Options,
+    sender: watch::Sender<Option<Client>>,
+    connected: IntGauge,
+) {
     loop {
         let client = open(&options).await;
-        let (session, mut states) = (client.session_id(), client.state_watcher());
+        let session = client.session_id();
+        let mut states = client.state_watcher();
         let mut state = states.state();
         while !state.is_terminated() {
-            let up = state == SessionState::SyncConnected;
-            link.send_replace(up.then(|| client.clone()));
-            connected.set(up.into());
-            match up {
-                true => info!(%session, "connected to {}", options.servers),
-                false => warn!(%session, "the connection was lost; files stay as they are"),
+            let is_connected = state == SessionState::SyncConnected;
+            sender.send_replace(if is_connected { Some(client.clone()) } else { None });
+            connected.set(is_connected.into());
+            if is_connected {
+                info!(%session, "connected to {}", options.servers);
+            } else {
+                warn!(%session, "the connection was lost; files stay as they are");
             }
             state = states.changed().await;
         }
-        link.send_replace(None);
+        sender.send_replace(None);
         connected.set(0);
         warn!(%session, "the session is over ({state}); opening another");
-        sleep(crate::jittered(PAUSE_BETWEEN_TRIES / 4)).await;
+        sleep(jittered(REOPEN_DELAY)).await;
     }
 }
 
+/// Tries until it succeeds. An error that repeats is logged once.
 async fn open(options: &Options) -> Client {
-    let mut said = String::new();
+    let mut last_error = String::new();
     loop {
         match paddock_client::connect(options).await.map_err(|error| error.to_string()) {
             Ok(client) => return client,
-            Err(error) if error == said => {}
+            Err(error) if error == last_error => {}
             Err(error) => {
                 warn!("{error}");
-                said = error;
+                last_error = error;
             }
         }
-        sleep(crate::jittered(PAUSE_BETWEEN_TRIES)).await;
+        sleep(jittered(CONNECT_RETRY_DELAY)).await;
     }
 }

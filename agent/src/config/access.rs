@@ -1,4 +1,7 @@
-//! Who owns installed files, with which modes, and the patterns that choose among files.
+//! The owner and mode of installed files, and the patterns that select files.
+//!
+//! Both come only from the local config, never from a znode. A configured mode cannot have the
+//! setuid, setgid or sticky bit.
 
 use globset::{GlobBuilder, GlobMatcher};
 use nix::unistd::{Group, Uid, User};
@@ -6,7 +9,12 @@ use paddock_client::fleet::directories;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// `None` leaves the id as the agent's own.
+const DEFAULT_FILE_MODE: u32 = 0o644;
+const MAX_MODE: u32 = 0o777;
+const READ_BITS: u32 = 0o444;
+const OWNER_BITS: u32 = 0o700;
+
+/// An owner and a mode. An id of `None` means the agent's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Access {
     pub uid: Option<u32>,
@@ -38,20 +46,26 @@ impl Permissions {
         let modes = modes.iter().map(|(pattern, mode)| Ok((glob(pattern)?, mode.0)));
         let mut modes = modes.collect::<Result<Vec<_>, _>>()?;
         modes.sort_by_key(|(matcher, _)| std::cmp::Reverse(matcher.glob().glob().len()));
-        Ok(Self { base: Access { uid, gid, mode: mode.map_or(0o644, |mode| mode.0) }, modes })
+        Ok(Self {
+            base: Access { uid, gid, mode: mode.map_or(DEFAULT_FILE_MODE, |mode| mode.0) },
+            modes,
+        })
     }
 
-    /// A pattern that matches a directory covers all below it, or `tls/*` would miss `tls/old/key`.
+    /// A pattern that matches a directory applies to everything below it. Otherwise `tls/*` would
+    /// miss `tls/old/key`.
     pub fn file(&self, name: &str) -> Access {
         let matching = |name: &str| self.modes.iter().find(|(matcher, _)| matcher.is_match(name));
         let chosen = matching(name).or_else(|| directories(name).rev().find_map(matching));
         Access { mode: chosen.map_or(self.base.mode, |(_, mode)| *mode), ..self.base }
     }
 
-    /// Open to whoever may read some file.
+    /// Directories can be listed and entered by anyone who may read at least one kind of file.
     pub fn directory(&self) -> Access {
-        let read = self.modes.iter().fold(self.base.mode, |all, (_, mode)| all | mode) & 0o444;
-        Access { mode: 0o700 | read | read >> 2, ..self.base }
+        let read = self.modes.iter().fold(self.base.mode, |all, (_, mode)| all | mode) & READ_BITS;
+        // In each octal digit, the execute bit is two places below the read bit.
+        let search = read >> 2;
+        Access { mode: OWNER_BITS | read | search, ..self.base }
     }
 }
 
@@ -63,7 +77,7 @@ impl TryFrom<String> for Mode {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let mode = u32::from_str_radix(text.trim(), 8).ok().filter(|mode| *mode <= 0o777);
+        let mode = u32::from_str_radix(text.trim(), 8).ok().filter(|mode| *mode <= MAX_MODE);
         mode.map(Self).ok_or(format!(r#"{text:?} is not a mode from "0000" to "0777""#))
     }
 }
@@ -78,11 +92,12 @@ pub struct Owner {
 impl TryFrom<String> for Owner {
     type Error = String;
 
-    /// `USER`, `USER:GROUP` or `:GROUP`, by name or number. A user alone brings its own group.
+    /// `USER`, `USER:GROUP` or `:GROUP`, by name or number. `USER` alone means that user's
+    /// primary group too.
     fn try_from(text: String) -> Result<Self, String> {
         let (user, group) = text.split_once(':').unwrap_or((&text, ""));
         let unknown = |kind, name| format!("unknown {kind} {name:?} in owner; create it first");
-        // chown takes the largest id to mean "leave it", which would leave root.
+        // chown reads the largest id as "do not change", which would leave the file to root.
         let number = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
         let mut owner = match (user.trim(), number(user.trim())) {
             ("", _) => Self::default(),
@@ -95,9 +110,8 @@ impl TryFrom<String> for Owner {
                 Self { uid: Some(user.uid.as_raw()), gid: Some(user.gid.as_raw()) }
             }
         };
-        if let name = group.trim()
-            && !name.is_empty()
-        {
+        let name = group.trim();
+        if !name.is_empty() {
             let named = || Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
             owner.gid = Some(number(name).or_else(named).ok_or(unknown("group", name))?);
         }

@@ -1,5 +1,7 @@
-//! The shape of one TOML file. Values that can be judged alone are judged here, where an error
-//! still has its line.
+//! The keys and types of one TOML file.
+//!
+//! A value that can be validated alone is validated while it is parsed, so that the error has a
+//! line number. Rules that involve several keys are checked later.
 
 use super::access::{Mode, Owner};
 use paddock_client::fleet::Set;
@@ -8,6 +10,9 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+const DEFAULT_HEALTH_STABLE: Duration = Duration::from_secs(3);
+const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +34,7 @@ pub struct File {
 }
 
 impl File {
+    /// Adds a drop-in: its settings replace ours, and its tables are appended to ours.
     pub fn merge(&mut self, later: Self) {
         self.servers = later.servers.or(self.servers.take());
         self.host = later.host.or(self.host.take());
@@ -94,14 +100,14 @@ pub struct Register {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Install {
-    /// One file at a time, beside other owners' files.
+    /// Replaces one file at a time, and leaves other files in dest alone.
     #[default]
     Files,
-    /// The whole directory at once.
+    /// Replaces the whole directory in one atomic exchange.
     Swap,
 }
 
-/// Each does all that the ones before it do.
+/// Ordered from weakest to strongest: a job that asked for a reload is also served by a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
@@ -116,18 +122,22 @@ pub enum Action {
 pub struct Health {
     pub http: Option<Url>,
     pub command: Option<Argv>,
-    /// How long the service must stay well.
+    /// How long the service must stay healthy.
     #[serde(with = "humantime_serde")]
     pub stable: Duration,
-    /// How long it may take to become so.
+    /// How long the service may take to become healthy.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
 }
 
 impl Default for Health {
     fn default() -> Self {
-        let (stable, timeout) = (Duration::from_secs(3), Duration::from_secs(60));
-        Self { http: None, command: None, stable, timeout }
+        Self {
+            http: None,
+            command: None,
+            stable: DEFAULT_HEALTH_STABLE,
+            timeout: DEFAULT_HEALTH_TIMEOUT,
+        }
     }
 }
 
@@ -171,14 +181,15 @@ impl TryFrom<String> for Unit {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        const KINDS: [&str; 6] = [".service", ".socket", ".target", ".timer", ".mount", ".path"];
+        const SUFFIXES: [&str; 6] = [".service", ".socket", ".target", ".timer", ".mount", ".path"];
         let name = text.trim();
         let valid = |c: char| c.is_ascii_alphanumeric() || r":-_.\@".contains(c);
         if name.is_empty() || !name.chars().all(valid) {
             return Err(format!("{text:?} is not the name of a unit, such as nginx.service"));
         }
-        let kind = if KINDS.iter().any(|kind| name.ends_with(kind)) { "" } else { KINDS[0] };
-        Ok(Self(format!("{name}{kind}")))
+        let suffix =
+            if SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) { "" } else { ".service" };
+        Ok(Self(format!("{name}{suffix}")))
     }
 }
 

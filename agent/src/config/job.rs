@@ -1,14 +1,25 @@
-//! One `[[mirror]]` or `[[template]]`, with its defaults filled in.
+//! One `[[mirror]]` or `[[template]]` table, validated and with its defaults filled in.
+//!
+//! No duration is longer than a day, so adding durations to an `Instant` cannot overflow.
 
-use super::access::glob;
-use super::{Action, Argv, Health, Install, Permissions, file};
+use super::access::{Permissions, glob};
+use super::file::{self, Action, Argv, Health, Install};
+use crate::jinja;
 use anyhow::{Context, Result, bail, ensure};
 use globset::GlobMatcher;
 use paddock_client::fleet::Set;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_SETTLE: Duration = Duration::from_millis(50);
+const DEFAULT_MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// The time allowed for fetching and writing files, which have no timeout of their own.
+const TRANSFER_ALLOWANCE: Duration = Duration::from_secs(600);
+/// How many times a job may use each configured wait: in an apply, in the two tries of a revert,
+/// and once to spare.
+const USES_OF_EACH_WAIT: u32 = 4;
 
 #[derive(Debug)]
 pub struct JobConfig {
@@ -22,7 +33,7 @@ pub struct JobConfig {
     pub check: Option<Argv>,
     pub reload: Option<Reload>,
     pub health: Option<Health>,
-    /// For the check, and for the reload.
+    /// Applies to the check and to the reload separately.
     pub timeout: Duration,
     pub settle: Duration,
     pub splay: Duration,
@@ -69,7 +80,7 @@ impl JobConfig {
             let mirror_keys =
                 entry.source.is_some() || entry.install.is_some() || entry.allow.is_some();
             ensure!(!mirror_keys, "source, install and allow belong in a [[mirror]]");
-            crate::source::compile(&file)?;
+            jinja::compile(&file)?;
             let path = directory.join(&entry.dest);
             let (dest, output) = path.parent().zip(path.file_name()).context("dest is no file")?;
             let output = output.to_string_lossy().into_owned();
@@ -86,19 +97,20 @@ impl JobConfig {
         let health = entry.health.iter().flat_map(|health| [health.stable, health.timeout]);
         let waits = [entry.timeout, entry.settle, entry.min_interval, entry.splay];
         let longest = waits.into_iter().flatten().chain(health).max().unwrap_or_default();
-        ensure!(longest <= LONGEST_WAIT, "a duration is over a day; shorten it");
+        ensure!(longest <= MAX_DURATION, "a duration is over a day; shorten it");
         let target = match (entry.unit, entry.command) {
             (Some(_), Some(_)) => bail!("give unit or command, not both"),
-            (unit, command) => {
-                unit.map(|unit| Target::Unit(unit.0)).or(command.map(Target::Command))
-            }
+            (Some(unit), None) => Some(Target::Unit(unit.0)),
+            (None, Some(command)) => Some(Target::Command(command)),
+            (None, None) => None,
         };
-        // A reload that succeeds proves little, so a unit is always watched for a while.
-        let watched = matches!(target, Some(Target::Unit(_))).then(Health::default);
+        // A service can die just after a successful reload, so a unit always gets a health check.
+        let has_unit = matches!(target, Some(Target::Unit(_)));
+        let default_health = if has_unit { Some(Health::default()) } else { None };
         let reload = target.map(|target| Reload {
             target,
             action: entry.action.unwrap_or_default(),
-            min_interval: entry.min_interval.unwrap_or(Duration::from_secs(1)),
+            min_interval: entry.min_interval.unwrap_or(DEFAULT_MIN_INTERVAL),
         });
         Ok(Self {
             name,
@@ -108,9 +120,9 @@ impl JobConfig {
             permissions: Permissions::new(entry.owner, entry.mode, &entry.modes)?,
             check: entry.check,
             reload,
-            health: entry.health.or(watched),
-            timeout: entry.timeout.unwrap_or(Duration::from_secs(30)),
-            settle: entry.settle.unwrap_or(Duration::from_millis(50)),
+            health: entry.health.or(default_health),
+            timeout: entry.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            settle: entry.settle.unwrap_or(DEFAULT_SETTLE),
             splay: entry.splay.unwrap_or_default(),
         })
     }
@@ -122,30 +134,30 @@ impl JobConfig {
         }
     }
 
-    /// No pass of a job that still works takes longer.
-    pub fn longest_pass(&self) -> Duration {
-        const TRANSFER: Duration = Duration::from_secs(600);
+    /// A job that is busy for longer than this is taken to be stuck.
+    pub fn max_reconcile_time(&self) -> Duration {
         let health = self.health.iter().flat_map(|health| [health.stable, health.timeout]);
         let waits = health.chain([self.timeout, self.settle, self.splay, self.min_interval()]);
-        TRANSFER + 4 * waits.sum::<Duration>()
+        TRANSFER_ALLOWANCE + USES_OF_EACH_WAIT * waits.sum::<Duration>()
     }
 
     pub fn min_interval(&self) -> Duration {
         self.reload.as_ref().map_or(Duration::ZERO, |reload| reload.min_interval)
     }
 
-    /// Whether `path` would be swept away by a swap.
-    pub(super) fn owns(&self, path: &Path) -> bool {
+    /// Whether `path` is in a directory that this job replaces whole.
+    pub(super) fn swap_replaces(&self, path: &Path) -> bool {
         self.install == Install::Swap && path.starts_with(&self.dest)
     }
 
-    pub(super) fn check_beside(&self, other: &Self) -> Result<()> {
-        let (this, that) = (&self.name, &other.name);
+    pub(super) fn check_no_overlap(&self, other: &Self) -> Result<()> {
+        let this = &self.name;
+        let that = &other.name;
         ensure!(this != that, "{this} is in two tables; keep one");
         let nested = self.set().zip(other.set()).is_some_and(|(a, b)| a.overlaps(b.source()));
         ensure!(!nested, "the sources {that} and {this} nest; mirror only the outer one");
         ensure!(
-            !self.owns(&other.dest) && !other.owns(&self.dest),
+            !self.swap_replaces(&other.dest) && !other.swap_replaces(&self.dest),
             r#"{that} and {this} share a directory; that needs install = "files""#
         );
         Ok(())

@@ -1,12 +1,16 @@
-//! `agent.toml` and its drop-ins, read and checked.
+//! Reads `agent.toml` and its drop-ins, and validates them.
+//!
+//! A [`Config`] has its defaults filled in and its paths made absolute. No two of its sources nest,
+//! and no job's swap can remove another job's dest or the state directory.
 
 mod access;
 mod file;
 mod job;
+
 #[cfg(test)]
 mod tests;
 
-pub use access::{Access, Permissions};
+pub use access::Access;
 pub use file::{Action, Argv, Health, Install};
 pub use job::{JobConfig, Origin, Target};
 
@@ -15,10 +19,12 @@ use paddock_client::{Digest, path};
 use paddock_telemetry::{export, toml_file};
 use paddock_tls::Credentials;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/paddock-agent";
+const SESSION_TIMEOUT_SECONDS: RangeInclusive<u64> = 1..=3600;
 
 #[derive(Debug)]
 pub struct Config {
@@ -35,7 +41,7 @@ pub struct Config {
 
 #[derive(Clone, Debug)]
 pub struct Registration {
-    /// The ephemeral's parent.
+    /// The parent of the ephemeral znode, which is named after the host.
     pub path: String,
     pub data: String,
     pub unit: Option<String>,
@@ -55,7 +61,7 @@ impl Config {
         Self::check(merged, directory).with_context(|| path.display().to_string())
     }
 
-    /// `name` stands for the text in errors. Relative paths start from the working directory.
+    /// Errors use `name` as the file name. Relative paths start from the working directory.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let file = toml_file::parse(name, text)?;
         Self::check(file, &std::env::current_dir()?).with_context(|| name.to_owned())
@@ -69,7 +75,10 @@ impl Config {
         session.check()?;
         session.session_timeout = file.session_timeout.unwrap_or(session.session_timeout);
         let seconds = session.session_timeout.as_secs();
-        ensure!((1..=3600).contains(&seconds), "session_timeout must be from 1s to 1h");
+        ensure!(
+            SESSION_TIMEOUT_SECONDS.contains(&seconds),
+            "session_timeout must be from 1s to 1h"
+        );
         let digest_file = file.auth.map(|auth| directory.join(auth.digest_file));
         session.digest = digest_file.as_deref().map(Digest::read).transpose()?;
 
@@ -107,15 +116,16 @@ impl Config {
     fn check_overlaps(&self) -> Result<()> {
         for (index, job) in self.jobs.iter().enumerate() {
             ensure!(
-                !job.owns(&self.state_dir),
+                !job.swap_replaces(&self.state_dir),
                 "state_dir is inside {}, which is replaced whole; move one of them",
                 job.dest.display()
             );
-            self.jobs[..index].iter().try_for_each(|earlier| job.check_beside(earlier))?;
+            self.jobs[..index].iter().try_for_each(|earlier| job.check_no_overlap(earlier))?;
         }
         for (index, Registration { path, .. }) in self.registrations.iter().enumerate() {
-            let again = self.registrations[..index].iter().any(|earlier| earlier.path == *path);
-            ensure!(!again, "{path} is in two [[register]] tables; keep one");
+            let is_duplicate =
+                self.registrations[..index].iter().any(|earlier| earlier.path == *path);
+            ensure!(!is_duplicate, "{path} is in two [[register]] tables; keep one");
         }
         Ok(())
     }

@@ -2,7 +2,7 @@ use super::*;
 
 const MIRROR: &str = "servers = ['zk:2181']\n[[mirror]]\nsource = '/a'\ndest = '/etc/a'\n";
 
-fn refusal(more: &str) -> String {
+fn error_for(more: &str) -> String {
     format!("{:#}", Config::parse("agent.toml", &format!("{MIRROR}{more}")).unwrap_err())
 }
 
@@ -19,7 +19,7 @@ fn a_mistake_is_named_with_its_place() {
         ("install = 'swap'\n[[mirror]]\nsource = '/b'\ndest = '/etc/a/b'", "share a directory"),
         ("[[register]]\npath = '/s'\ndata = '{labels.ip}'", "a label that is not set"),
     ] {
-        assert!(refusal(more).contains(expected), "{more}: {}", refusal(more));
+        assert!(error_for(more).contains(expected), "{more}: {}", error_for(more));
     }
 }
 

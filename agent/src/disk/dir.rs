@@ -1,5 +1,7 @@
-//! An open directory. Names below it are resolved one step at a time and never through a
-//! symlink, so no name and no local user can lead the agent outside it.
+//! File operations relative to an open directory.
+//!
+//! A name is resolved one component at a time and never through a symlink. So neither a znode's
+//! name nor a local user can lead the agent outside the directory.
 
 use crate::config::Access;
 use nix::errno::Errno;
@@ -14,6 +16,12 @@ use std::path::Path;
 
 /// Larger than anything the agent writes.
 const MAX_READ_BYTES: u64 = 64 << 20;
+/// Above this many files, one sync of the whole filesystem is quicker than a sync of each.
+pub const MAX_SINGLE_SYNCS: usize = 128;
+/// The part of `st_mode` that chmod sets.
+pub const MODE_BITS: u32 = 0o7777;
+/// For directories that only the agent may enter.
+pub const PRIVATE_MODE: u32 = 0o700;
 
 pub struct Dir(File);
 
@@ -26,7 +34,7 @@ pub enum Found {
     Directory,
     /// A symlink, a device, or a file too large to keep a copy of.
     Other,
-    /// This name above it is not a directory.
+    /// A parent of the name, given here, is not a directory.
     Blocked(String),
 }
 
@@ -48,23 +56,23 @@ impl Dir {
         Ok(Self(openat(self, name, flags, Mode::empty())?.into()))
     }
 
-    /// The directory that holds `name`, and the last step of `name`.
+    /// The directory that holds `name`, and the last component of `name`.
     pub fn parent<'a>(&self, name: &'a str) -> Result<(Self, &'a str)> {
         let (above, leaf) = name.rsplit_once('/').unwrap_or((".", name));
-        Ok((self.below(above)?, leaf))
+        Ok((self.open_subdir(above)?, leaf))
     }
 
-    pub fn below(&self, name: &str) -> Result<Self> {
-        Ok(name.split('/').try_fold(self.child(".")?, |dir, step| dir.child(step))?)
+    pub fn open_subdir(&self, name: &str) -> Result<Self> {
+        Ok(name.split('/').try_fold(self.child(".")?, |dir, component| dir.child(component))?)
     }
 
     pub fn find(&self, name: &str) -> Result<Found> {
-        let Some((step, rest)) = name.split_once('/') else { return self.find_here(name) };
-        Ok(match self.child(step) {
+        let Some((component, rest)) = name.split_once('/') else { return self.find_here(name) };
+        Ok(match self.child(component) {
             Err(Errno::ENOENT) => Found::Nothing,
-            Err(Errno::ENOTDIR | Errno::ELOOP) => Found::Blocked(step.to_owned()),
+            Err(Errno::ENOTDIR | Errno::ELOOP) => Found::Blocked(component.to_owned()),
             child => match child?.find(rest)? {
-                Found::Blocked(name) => Found::Blocked(format!("{step}/{name}")),
+                Found::Blocked(name) => Found::Blocked(format!("{component}/{name}")),
                 found => found,
             },
         })
@@ -87,8 +95,12 @@ impl Dir {
         };
         let mut bytes = Vec::with_capacity(stat.st_size as usize);
         file.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;
-        let (uid, gid, mode) = (Some(stat.st_uid), Some(stat.st_gid), stat.st_mode & 0o7777);
-        Ok(Found::File { bytes, access: Access { uid, gid, mode } })
+        let access = Access {
+            uid: Some(stat.st_uid),
+            gid: Some(stat.st_gid),
+            mode: stat.st_mode & MODE_BITS,
+        };
+        Ok(Found::File { bytes, access })
     }
 
     /// Makes a new file, which nobody else can open until it has its owner and mode.
@@ -97,18 +109,18 @@ impl Dir {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mut file = File::from(openat(&parent, leaf, flags, Mode::empty())?);
         file.write_all(bytes)?;
-        grant(&file, access)?;
+        set_access(&file, access)?;
         Ok(file)
     }
 
     /// Makes `name` and the directories above it, where they are missing.
     pub fn make(&self, name: &str, access: Access) -> Result<Self> {
-        name.split('/').try_fold(self.child(".")?, |dir, step| match dir.child(step) {
+        name.split('/').try_fold(self.child(".")?, |dir, component| match dir.child(component) {
             Err(Errno::ENOENT) => {
                 // With its mode from the start, in case the agent dies before the next call.
-                mkdirat(&dir, step, Mode::from_bits_truncate(access.mode))?;
-                let child = dir.child(step)?;
-                grant(&child.0, access)?;
+                mkdirat(&dir, component, Mode::from_bits_truncate(access.mode))?;
+                let child = dir.child(component)?;
+                set_access(&child.0, access)?;
                 Ok(child)
             }
             child => Ok(child?),
@@ -119,7 +131,7 @@ impl Dir {
         self.remove(name, UnlinkatFlags::NoRemoveDir)
     }
 
-    /// A directory in which someone else keeps something stays.
+    /// A directory that still holds something is left in place, and that is not an error.
     pub fn remove_if_empty(&self, name: &str) -> Result<()> {
         self.remove(name, UnlinkatFlags::RemoveDir)
     }
@@ -134,8 +146,8 @@ impl Dir {
         }
     }
 
-    pub fn grant(&self, access: Access) -> Result<()> {
-        grant(&self.0, access)
+    pub fn set_access(&self, access: Access) -> Result<()> {
+        set_access(&self.0, access)
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -147,8 +159,8 @@ impl Dir {
     }
 }
 
-fn grant(file: &File, access: Access) -> Result<()> {
-    if access.uid.or(access.gid).is_some() {
+fn set_access(file: &File, access: Access) -> Result<()> {
+    if access.uid.is_some() || access.gid.is_some() {
         fchown(file, access.uid, access.gid)?;
     }
     file.set_permissions(Permissions::from_mode(access.mode))

@@ -1,4 +1,7 @@
-//! Hears of local changes to managed files. An event only says where to compare hashes.
+//! Watches dest for local changes, with inotify.
+//!
+//! An event is only a hint: it names a *suspect*, a file or directory whose hashes the job should
+//! compare. When events were lost or there are too many, everything is suspect.
 
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,9 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use tokio::sync::Notify;
 
+/// The suspect that stands for all of dest.
+pub const EVERYTHING: &str = "";
 const MAX_SUSPECTS: usize = 4096;
 
-/// One watcher serves the process: each costs a thread, and a user may have only 128 by default.
+/// All jobs share one watcher. Each watcher costs a thread and an inotify instance, and by default
+/// a user may have only 128 instances.
 static WATCHER: LazyLock<Mutex<notify::Result<RecommendedWatcher>>> = LazyLock::new(|| {
     let config = Config::default().with_event_kinds(EventKindMask::CORE);
     Mutex::new(RecommendedWatcher::new(deliver, config.with_follow_symlinks(false)))
@@ -18,7 +24,7 @@ static WATCHER: LazyLock<Mutex<notify::Result<RecommendedWatcher>>> = LazyLock::
 /// while calling the watcher.
 static LISTENERS: Mutex<BTreeMap<PathBuf, Vec<Weak<Inbox>>>> = Mutex::new(BTreeMap::new());
 
-/// Names relative to dest, of files or directories. The empty name stands for everything.
+/// The suspects of one job, as names relative to dest.
 #[derive(Default)]
 struct Inbox {
     dest: Mutex<PathBuf>,
@@ -27,12 +33,13 @@ struct Inbox {
 }
 
 #[derive(Clone, Default)]
-pub struct Drift {
+pub struct DriftWatcher {
     inbox: Arc<Inbox>,
 }
 
-impl Drift {
-    /// Watches `dest` and these directories in it, afresh, since any may have been replaced. It
+impl DriftWatcher {
+    /// Replaces the watches with new ones on `dest` and on the directories `names` in it. Call it
+    /// whenever a directory may have been replaced, since a watch stays with the old one. It
     /// blocks.
     pub fn watch(&self, dest: &Path, names: &BTreeSet<&str>) -> Result<(), String> {
         let dest = dest.canonicalize().map_err(|error| error.to_string())?;
@@ -44,11 +51,11 @@ impl Drift {
 
         let own = Arc::downgrade(&self.inbox);
         let mut listeners = lock(&LISTENERS);
-        let mut unheard = Vec::new();
+        let mut unused = Vec::new();
         listeners.retain(|directory, inboxes| {
             inboxes.retain(|inbox| inbox.strong_count() > 0 && !inbox.ptr_eq(&own));
             if inboxes.is_empty() {
-                unheard.push(directory.clone());
+                unused.push(directory.clone());
             }
             !inboxes.is_empty()
         });
@@ -57,16 +64,17 @@ impl Drift {
         }
         drop(listeners);
 
-        for directory in &unheard {
+        for directory in &unused {
             let _ = watcher.unwatch(directory);
         }
-        let mut real = directories.iter().filter(|path| !path.is_symlink());
-        let watched = real.try_for_each(|path| watcher.watch(path, RecursiveMode::NonRecursive));
+        let mut not_symlinks = directories.iter().filter(|path| !path.is_symlink());
+        let watched =
+            not_symlinks.try_for_each(|path| watcher.watch(path, RecursiveMode::NonRecursive));
         watched.map_err(|error| error.to_string())
     }
 
     pub fn suspect_everything(&self) {
-        self.inbox.add("");
+        self.inbox.add(EVERYTHING);
     }
 
     pub async fn changed(&self) {
@@ -83,23 +91,32 @@ impl Drift {
 impl Inbox {
     fn add(&self, name: &str) {
         let mut suspects = lock(&self.suspects);
-        let room = suspects.len() < MAX_SUSPECTS;
-        suspects.insert(if room { name.to_owned() } else { String::new() });
+        let has_room = suspects.len() < MAX_SUSPECTS;
+        suspects.insert(if has_room { name.to_owned() } else { EVERYTHING.to_owned() });
         self.arrived.notify_one();
     }
 }
 
 fn deliver(event: notify::Result<Event>) {
     let listeners = lock(&LISTENERS);
-    let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
-        listeners.values().flatten().filter_map(Weak::upgrade).for_each(|inbox| inbox.add(""));
-        return;
+    let event = match event {
+        Ok(event) if !event.need_rescan() => event,
+        _ => {
+            for inbox in listeners.values().flatten().filter_map(Weak::upgrade) {
+                inbox.add(EVERYTHING);
+            }
+            return;
+        }
     };
     for path in &event.paths {
-        let inboxes = path.ancestors().take(2).filter_map(|directory| listeners.get(directory));
+        // The event is about a watched directory itself, or about an entry in one.
+        let directories = [path.as_path()].into_iter().chain(path.parent());
+        let inboxes = directories.filter_map(|directory| listeners.get(directory));
         for inbox in inboxes.flatten().filter_map(Weak::upgrade) {
-            let name = path.strip_prefix(&*lock(&inbox.dest)).ok();
-            name.into_iter().for_each(|name| inbox.add(&name.to_string_lossy()));
+            let name = path.strip_prefix(&*lock(&inbox.dest));
+            if let Ok(name) = name {
+                inbox.add(&name.to_string_lossy());
+            }
         }
     }
 }

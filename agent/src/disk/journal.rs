@@ -1,12 +1,17 @@
-//! What a job remembers across a crash.
+//! The files in which a job remembers its state across a crash. Each is replaced atomically.
 //!
-//! `good.json` is the generation that the service last took. `next.json` exists from before the
-//! first change to dest until the verdict, and then becomes `good.json` or is removed.
+//! - `good.json`: the last generation that the service loaded successfully.
+//! - `next.json`: an apply in progress. It is written before dest is first changed. It becomes
+//!   `good.json` if the apply succeeds, and is removed after a revert.
+//! - `reverted.json`: content that made the service fail.
+//! - `held.json`: a hold that must survive a restart.
+//!
+//! The names of fields and variants here are the format of those files, so they must not change.
 
 use super::dir::Dir;
 use crate::config::Access;
 use anyhow::{Context, Result};
-use paddock_client::fleet::{Entry, Hash, Label, Manifest, to_json};
+use paddock_client::fleet::{Entry, Hash, Label, Manifest, directories, to_json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +22,7 @@ use std::sync::Arc;
 
 const GOOD: &str = "good.json";
 const NEXT: &str = "next.json";
-const REFUSAL: &str = "reverted.json";
+const REVERTED: &str = "reverted.json";
 const HOLD: &str = "held.json";
 
 /// One whole content of dest.
@@ -30,17 +35,18 @@ pub struct Generation {
     pub trial: Option<Trial>,
     /// The source's last change when this was read.
     pub zxid: i64,
-    /// Files that hand edits removed lately, and when, in Unix milliseconds.
+    /// Files that hand edits removed recently, and when, in Unix milliseconds.
     pub lost: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub revision: u64,
-    /// Files that the tree never had, so that their going is no loss.
+    /// Files that only the trial has. The guard does not count their removal as a loss.
     pub added: BTreeSet<String>,
 }
 
+/// A generation, and what the agent did to dest to install it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub generation: Generation,
@@ -50,39 +56,56 @@ pub struct Record {
     pub undo: Undo,
 }
 
+impl Record {
+    pub(super) fn has_file(&self, name: &str) -> bool {
+        self.generation.files.contains_key(name) || self.undo.displaced.contains_key(name)
+    }
+
+    pub fn directories(&self) -> BTreeSet<&str> {
+        let generation = &self.generation;
+        let names = generation.files.keys().chain(self.undo.displaced.keys());
+        let above = names.chain(&generation.empty_dirs).flat_map(|name| directories(name));
+        above.chain(generation.empty_dirs.iter().map(String::as_str)).collect()
+    }
+}
+
+/// What is needed to take an apply back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Undo {
     /// Every name at which dest may differ from the good generation.
     pub touched: BTreeSet<String>,
     /// Files that were there before the agent first wrote their name.
     pub displaced: BTreeMap<String, (Entry, Access)>,
-    /// If the unit is down later, then it was not stopped on purpose.
+    /// Whether the unit ran before the apply. If so and it is down later, nobody stopped it on
+    /// purpose, and the agent starts it again.
     pub was_running: bool,
 }
 
-/// Content that broke the service. It is not tried again while it stays wanted and no later
-/// retry is asked for.
+/// Content that the check rejected or that made the service fail. It is not tried again until a
+/// retry is requested, or other content has been wanted in between.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct BadContent {
     pub digest: Hash,
+    /// The latest request to retry at the time of the failure, in Unix milliseconds.
     pub retry: u64,
     pub error: String,
 }
 
-/// A hold that neither time nor a restart may lift.
+/// A hold that does not end with time or with a restart of the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Hold {
     /// The source's zxid was seen below the good generation's.
     Rewound,
+    /// Hand edits removed too many files.
     Loss,
 }
 
-/// All of the journal.
+/// The content of all the journal's files.
 #[derive(Clone, Default)]
-pub struct Memory {
+pub struct JournalState {
     pub good: Option<Arc<Record>>,
     pub next: Option<Arc<Record>>,
-    pub refusal: Option<Refusal>,
+    pub reverted: Option<BadContent>,
     pub hold: Option<Hold>,
 }
 
@@ -95,11 +118,11 @@ impl Journal {
         Self { directory }
     }
 
-    pub fn load(&self) -> Result<Memory> {
-        Ok(Memory {
+    pub fn load(&self) -> Result<JournalState> {
+        Ok(JournalState {
             good: self.read(GOOD)?,
             next: self.read(NEXT)?,
-            refusal: self.read(REFUSAL)?,
+            reverted: self.read(REVERTED)?,
             hold: self.read(HOLD)?,
         })
     }
@@ -108,7 +131,7 @@ impl Journal {
         self.write(NEXT, Some(next))
     }
 
-    /// Not synced: if the rename is lost with the power, the apply is only finished once more.
+    /// The rename is not synced. If a power cut loses it, the apply is repeated, which is harmless.
     pub fn commit(&self) -> Result<()> {
         let renamed = fs::rename(self.directory.join(NEXT), self.directory.join(GOOD));
         renamed.with_context(|| format!("cannot write in {}", self.directory.display()))
@@ -118,12 +141,12 @@ impl Journal {
         self.write(NEXT, None::<&Record>)
     }
 
-    pub fn relabel(&self, good: &Record) -> Result<()> {
+    pub fn set_good(&self, good: &Record) -> Result<()> {
         self.write(GOOD, Some(good))
     }
 
-    pub fn set_refusal(&self, refusal: Option<&Refusal>) -> Result<()> {
-        self.write(REFUSAL, refusal)
+    pub fn set_reverted(&self, reverted: Option<&BadContent>) -> Result<()> {
+        self.write(REVERTED, reverted)
     }
 
     pub fn set_hold(&self, hold: Option<Hold>) -> Result<()> {
@@ -143,7 +166,8 @@ impl Journal {
 
     /// `None` removes the file.
     fn write(&self, name: &str, value: Option<&impl Serialize>) -> Result<()> {
-        let (path, part) = (self.directory.join(name), self.directory.join("part"));
+        let path = self.directory.join(name);
+        let part = self.directory.join("part");
         let changed = match value {
             None if !path.exists() => return Ok(()),
             None => fs::remove_file(&path),

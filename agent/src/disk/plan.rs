@@ -1,8 +1,11 @@
-//! Compares dest with a goal and lists what must change. Whatever stands in the way is found
-//! here, before anything is touched.
+//! Compares dest with a goal and lists what must change.
+//!
+//! Planning changes no file in dest, so an obstacle fails the apply before anything is installed.
+//! It copies every file that would be overwritten into the store, for a revert.
 
 use super::dir::{Dir, Found};
-use super::{Disk, Record};
+use super::handle::{Disk, WORK_PREFIX};
+use super::journal::Record;
 use crate::config::{Access, Install};
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::fleet::{Body, Entry, directories};
@@ -15,11 +18,12 @@ pub struct Plan {
     pub removals: BTreeSet<String>,
     pub new_dirs: BTreeSet<String>,
     pub old_dirs: BTreeSet<String>,
-    /// Someone else's files that the goal takes over. Their bodies are in the store.
+    /// Files that the agent did not write and now takes over. Their bodies are in the store.
     pub displaced: BTreeMap<String, (Entry, Access)>,
-    /// Whether a reader would notice: more changes than owners, modes and empty directories.
+    /// Whether the content of a file changes, so that a reload is needed. False if only owners,
+    /// modes or empty directories change.
     pub changes_bytes: bool,
-    /// In a swap, everything now in dest that has no place in the goal.
+    /// For a swap, how many entries in dest are not part of the goal and will be lost.
     pub strays: usize,
 }
 
@@ -30,27 +34,14 @@ impl Plan {
     }
 }
 
-impl Record {
-    pub(super) fn has_file(&self, name: &str) -> bool {
-        self.generation.files.contains_key(name) || self.undo.displaced.contains_key(name)
-    }
-
-    pub fn directories(&self) -> BTreeSet<&str> {
-        let generation = &self.generation;
-        let names = generation.files.keys().chain(self.undo.displaced.keys());
-        let above = names.chain(&generation.empty_dirs).flat_map(|name| directories(name));
-        above.chain(generation.empty_dirs.iter().map(String::as_str)).collect()
-    }
-}
-
 impl Disk {
-    /// Looks at `names` only: at every other, dest is known to match `goal`. Of the files found
-    /// there, `ours` says which the agent wrote.
+    /// Compares only `names`: the caller knows that dest matches `goal` everywhere else. `is_ours`
+    /// says whether the agent wrote the file of that name.
     pub fn plan(
         &self,
         goal: &Record,
         names: &BTreeSet<String>,
-        ours: impl Fn(&str) -> bool,
+        is_ours: impl Fn(&str) -> bool,
     ) -> Result<Plan> {
         let dest = self.open_dest()?;
         let mut plan = Plan::default();
@@ -62,7 +53,7 @@ impl Disk {
                 None => goal.undo.displaced.get(name).copied(),
             };
             let Some((entry, access)) = wanted else {
-                if ours(name) && matches!(found, Found::File { .. } | Found::Other) {
+                if is_ours(name) && matches!(found, Found::File { .. } | Found::Other) {
                     plan.removals.insert(name.clone());
                 }
                 continue;
@@ -72,9 +63,9 @@ impl Disk {
                 Found::File { bytes, access: found } => {
                     let body = Body::new(bytes);
                     same_bytes = body.entry == entry;
-                    // Also where it is ours, so that a revert never lacks a body.
+                    // The agent's own files are saved too, in case the store has lost them.
                     self.store.put(&body)?;
-                    if !ours(name) {
+                    if !is_ours(name) {
                         plan.displaced.insert(name.clone(), (body.entry, found));
                     }
                     if same_bytes && access.is_met_by(found) {
@@ -90,7 +81,9 @@ impl Disk {
         }
         self.plan_directories(&dest, goal, &mut plan)?;
         match self.config.install {
-            Install::Files => obstacles.iter().try_for_each(|name| self.check_way(name, &plan))?,
+            Install::Files => {
+                obstacles.iter().try_for_each(|name| self.check_obstacle(name, &plan))?
+            }
             Install::Swap => plan.strays = self.count_strays(goal, &plan)?,
         }
         plan.changes_bytes |= !plan.removals.is_empty() || plan.strays > 0;
@@ -104,31 +97,32 @@ impl Disk {
             if !written.contains(name) && !goal.generation.empty_dirs.contains(*name) {
                 continue;
             }
-            let room = match dest.find(name).with_context(|| self.cannot("read", name))? {
+            let can_create = match dest.find(name).with_context(|| self.cannot("read", name))? {
                 Found::Directory => continue,
                 Found::Nothing => true,
                 _ => written.contains(name) || plan.removals.contains(*name),
             };
-            if room {
-                let missing = directories(name).filter(|above| dest.below(above).is_err());
+            if can_create {
+                let missing = directories(name).filter(|above| dest.open_subdir(above).is_err());
                 plan.new_dirs.extend(missing.chain([*name]).map(str::to_owned));
             }
         }
-        let spare = goal.made_dirs.iter().filter(|name| !needed.contains(name.as_str()));
-        plan.old_dirs = spare.filter(|name| dest.below(name).is_ok()).cloned().collect();
+        let unneeded = goal.made_dirs.iter().filter(|name| !needed.contains(name.as_str()));
+        plan.old_dirs = unneeded.filter(|name| dest.open_subdir(name).is_ok()).cloned().collect();
         Ok(())
     }
 
-    /// Fails unless the plan itself clears `name` away.
-    fn check_way(&self, name: &str, plan: &Plan) -> Result<()> {
-        let goes = |name: &str| plan.removals.contains(name) || plan.old_dirs.contains(name);
+    /// `name` is a file where a directory is needed, or the reverse. Fails unless the plan removes
+    /// it anyway.
+    fn check_obstacle(&self, name: &str, plan: &Plan) -> Result<()> {
+        let is_removed = |name: &str| plan.removals.contains(name) || plan.old_dirs.contains(name);
         let path = self.config.dest.join(name);
-        let mut clear = goes(name);
+        let mut clear = is_removed(name);
         if path.symlink_metadata()?.is_dir() {
             let inside = walk(&path).with_context(|| self.cannot("read", name))?;
-            let all_go =
-                inside.iter().all(|(below, _)| goes(&format!("{name}/{}", below.display())));
-            clear = all_go && (clear || inside.is_empty());
+            let all_removed =
+                inside.iter().all(|(below, _)| is_removed(&format!("{name}/{}", below.display())));
+            clear = all_removed && (clear || inside.is_empty());
         }
         ensure!(clear, "{path:?} is in the way and the agent did not write it; move it");
         Ok(())
@@ -148,7 +142,8 @@ impl Disk {
             .count())
     }
 
-    /// A swap throws away all that is in dest, so it takes over only what it would have written.
+    /// A swap discards everything in dest. So the first one is refused unless dest holds only files
+    /// that the agent would have written itself.
     pub fn check_takeover(&self, plan: &Plan) -> Result<()> {
         let differs = |(name, (found, _)): (&String, &(Entry, Access))| {
             plan.writes.get(name).is_some_and(|(entry, _)| entry != found)
@@ -163,44 +158,27 @@ impl Disk {
         }
         Ok(())
     }
-
-    /// Makes dest if it is missing.
-    pub(super) fn open_dest(&self) -> Result<Dir> {
-        let (dest, access) = (&self.config.dest, self.config.permissions.directory());
-        let opened = match (Dir::open(dest), dest.parent()) {
-            (Err(error), Some(parent)) if error.kind() == std::io::ErrorKind::NotFound => {
-                let mut builder = std::fs::DirBuilder::new();
-                std::os::unix::fs::DirBuilderExt::mode(builder.recursive(true), 0o755);
-                let leaf = dest.file_name().unwrap_or_default().to_string_lossy();
-                builder.create(parent).and_then(|()| Dir::open(parent)?.make(&leaf, access))
-            }
-            (opened, _) => opened,
-        };
-        opened.with_context(|| self.cannot("open", ""))
-    }
-
-    pub(super) fn cannot(&self, verb: &str, name: &str) -> String {
-        format!("cannot {verb} {:?}", self.config.dest.join(name))
-    }
 }
 
 /// Everything below `root`, parents first, and whether each is a directory. It follows no symlink
-/// and passes over directories that the agent may not read.
+/// and skips directories that the agent may not read.
 pub(super) fn walk(root: &Path) -> std::io::Result<Vec<(PathBuf, bool)>> {
-    let (mut found, mut waiting) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(directory) = waiting.pop() {
+    let mut found = Vec::new();
+    let mut to_visit = vec![PathBuf::new()];
+    while let Some(directory) = to_visit.pop() {
         let entries = match std::fs::read_dir(root.join(&directory)) {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => continue,
             entries => entries?,
         };
         for entry in entries {
             let entry = entry?;
-            let (name, is_dir) = (directory.join(entry.file_name()), entry.file_type()?.is_dir());
-            if entry.file_name().to_string_lossy().starts_with(super::stage::WORK_PREFIX) {
+            let name = directory.join(entry.file_name());
+            let is_dir = entry.file_type()?.is_dir();
+            if entry.file_name().to_string_lossy().starts_with(WORK_PREFIX) {
                 continue;
             }
             if is_dir {
-                waiting.push(name.clone());
+                to_visit.push(name.clone());
             }
             found.push((name, is_dir));
         }

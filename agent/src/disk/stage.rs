@@ -1,8 +1,12 @@
-//! Builds a plan's files out of sight on dest's filesystem, then renames them into place.
+//! Writes a plan's files in a private directory on dest's filesystem, then renames them into place.
+//!
+//! A file has its bytes, owner and mode, and is synced, before it is renamed. So a reader of dest
+//! never sees a partly written file.
 
-use super::dir::Dir;
-use super::plan::walk;
-use super::{Disk, Plan, Record, SYNCS_ONE_BY_ONE};
+use super::dir::{Dir, MAX_SINGLE_SYNCS, MODE_BITS, PRIVATE_MODE};
+use super::handle::Disk;
+use super::journal::Record;
+use super::plan::{Plan, walk};
 use crate::config::{Access, Install};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -13,21 +17,19 @@ use std::fs;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-/// No mirrored name may start with this.
-pub const WORK_PREFIX: &str = ".paddock-";
-
 /// A private directory that holds the candidate. It is removed on drop, which blocks.
 pub struct Staged {
     work: PathBuf,
-    /// Stands in for dest.
+    /// The new files, laid out as they will be in dest.
     pub candidate: PathBuf,
-    /// Left for the next apply, since making directories is much of a small one's cost.
-    is_kept: bool,
+    /// Whether the directory is kept, if empty, for the next apply. Creating directories is much of
+    /// the cost of a small apply.
+    is_reusable: bool,
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if !(self.is_kept && is_empty(&self.candidate)) {
+        if !(self.is_reusable && is_empty(&self.candidate)) {
             let _ = fs::remove_dir_all(&self.work);
         }
     }
@@ -38,23 +40,24 @@ fn is_empty(directory: &Path) -> bool {
 }
 
 impl Disk {
-    /// With `whole`, the candidate also has what the plan leaves alone, as a check needs.
+    /// With `whole`, the candidate also gets the files that do not change, which a check needs.
     pub fn stage(&self, goal: &Record, plan: &Plan, whole: bool) -> Result<Staged> {
         let work = self.work_directory()?;
-        let is_kept = work == self.state.join("work") && self.config.install == Install::Files;
-        let staged = Staged { candidate: work.join("candidate"), work, is_kept };
+        let is_reusable = work == self.state.join("work") && self.config.install == Install::Files;
+        let staged = Staged { candidate: work.join("candidate"), work, is_reusable };
         let access = self.config.permissions.directory();
-        let candidate = match is_kept && is_empty(&staged.candidate) {
-            true => Dir::open(&staged.candidate),
-            // Never one that exists: near dest, someone else could have made it.
-            false => (fs::DirBuilder::new().mode(0o700).create(&staged.work))
-                .and_then(|()| Dir::open(&staged.work)?.make("candidate", access)),
+        let candidate = if is_reusable && is_empty(&staged.candidate) {
+            Dir::open(&staged.candidate)
+        } else {
+            // This fails if the directory exists. Near dest, another user could have created it.
+            let created = fs::DirBuilder::new().mode(PRIVATE_MODE).create(&staged.work);
+            created.and_then(|()| Dir::open(&staged.work)?.make("candidate", access))
         };
         let candidate =
             candidate.with_context(|| format!("cannot stage in {}", staged.work.display()))?;
 
         let swap = self.config.install == Install::Swap;
-        let one_by_one = plan.writes.len() <= SYNCS_ONE_BY_ONE;
+        let one_by_one = plan.writes.len() <= MAX_SINGLE_SYNCS;
         for (name, (entry, file_access)) in &plan.writes {
             let bytes = self.store.get(*entry)?;
             let above = directories(name).next_back().unwrap_or(".");
@@ -65,7 +68,7 @@ impl Disk {
             written.with_context(|| self.cannot("stage", name))?;
         }
         if whole || swap {
-            let linked = self.link_the_rest(goal, plan, &candidate, &staged.candidate);
+            let linked = self.link_unchanged(goal, plan, &candidate, &staged.candidate);
             linked.with_context(|| self.cannot("stage a copy of", ""))?;
         }
         if !one_by_one {
@@ -77,36 +80,34 @@ impl Disk {
         Ok(staged)
     }
 
-    fn link_the_rest(&self, goal: &Record, plan: &Plan, to: &Dir, path: &Path) -> Result<()> {
-        let (dest, access) = (&self.config.dest, self.config.permissions.directory());
+    fn link_unchanged(&self, goal: &Record, plan: &Plan, to: &Dir, path: &Path) -> Result<()> {
+        let dest = &self.config.dest;
+        let access = self.config.permissions.directory();
         let swap = self.config.install == Install::Swap;
         for name in &goal.generation.empty_dirs {
             to.make(name, access)?;
         }
         for (name, is_dir) in walk(dest)? {
             let text = name.to_string_lossy();
-            let stays = match (swap, is_dir) {
-                (true, _) => !is_dir && goal.has_file(&text),
-                (false, true) => !plan.old_dirs.contains(&*text),
-                (false, false) => !plan.removals.contains(&*text),
+            let stays = if swap {
+                !is_dir && goal.has_file(&text)
+            } else if is_dir {
+                !plan.old_dirs.contains(&*text)
+            } else {
+                !plan.removals.contains(&*text)
             };
             if !stays || plan.writes.contains_key(&*text) {
                 continue;
             }
             let above = directories(&text).next_back().unwrap_or(".");
             to.make(if is_dir { &text } else { above }, access)?;
-            let (from, link) = (dest.join(&name), path.join(&name));
-            // Another mount cannot be linked to. A neighbour that cannot be copied either is left
-            // for the check to miss.
-            let copy = |error| match from.symlink_metadata()?.is_file() {
-                true => fs::copy(&from, &link).map(drop),
-                false => Err(error),
-            };
-            if !is_dir
-                && let Err(error) = fs::hard_link(&from, &link).or_else(copy)
-                && swap
-            {
-                return Err(error.into());
+            if is_dir {
+                continue;
+            }
+            let linked = link_or_copy(&dest.join(&name), &path.join(&name));
+            // A swap would lose the file. Otherwise it is only missing from what the check sees.
+            if swap {
+                linked?;
             }
         }
         Ok(())
@@ -120,7 +121,8 @@ impl Disk {
     }
 
     fn install_files(&self, plan: &Plan, staged: &Staged) -> Result<()> {
-        let (dest, candidate) = (self.open_dest()?, Dir::open(&staged.candidate)?);
+        let dest = self.open_dest()?;
+        let candidate = Dir::open(&staged.candidate)?;
         for name in &plan.removals {
             dest.remove_file(name).with_context(|| self.cannot("remove", name))?;
         }
@@ -151,49 +153,30 @@ impl Disk {
         // The directory itself keeps the owner and mode that it was given.
         let old = dest.metadata()?;
         let access =
-            Access { uid: Some(old.uid()), gid: Some(old.gid()), mode: old.mode() & 0o7777 };
-        Dir::open(&staged.candidate)?.grant(access)?;
+            Access { uid: Some(old.uid()), gid: Some(old.gid()), mode: old.mode() & MODE_BITS };
+        Dir::open(&staged.candidate)?.set_access(access)?;
         renameat2(AT_FDCWD, &staged.candidate, AT_FDCWD, &dest, RenameFlags::RENAME_EXCHANGE)?;
         Ok(Dir::open(dest.parent().unwrap_or(&dest))?.sync()?)
     }
+}
 
-    /// In the state directory if a rename reaches dest from there; else hidden in or beside dest.
-    fn work_directory(&self) -> Result<PathBuf> {
-        let near = self.work_near_dest().with_context(|| self.cannot("open", ""))?;
-        // The kernel compares the mounts before it looks for the file.
-        let same_mount = fs::rename(self.state.join("absent"), &near)
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
-        // A file takes its SELinux label from the directory it is made in.
-        let labelled = Path::new("/sys/fs/selinux/enforce").exists();
-        Ok(if same_mount && !labelled { self.state.join("work") } else { near })
+/// Copies a regular file if it cannot be hard-linked, as when it is on another mount.
+fn link_or_copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    let Err(error) = fs::hard_link(from, to) else { return Ok(()) };
+    if !from.symlink_metadata()?.is_file() {
+        return Err(error);
     }
-
-    fn work_near_dest(&self) -> std::io::Result<PathBuf> {
-        let mut place = self.config.dest.canonicalize()?;
-        if self.config.install == Install::Swap {
-            place.pop();
-        }
-        Ok(place.join(format!("{WORK_PREFIX}{}", self.tag)))
-    }
-
-    /// Removes what a crash left.
-    pub(super) fn clear_work(&self) {
-        for work in [self.state.join("work")].into_iter().chain(self.work_near_dest()) {
-            let _ = fs::remove_dir_all(work);
-        }
-    }
-
-    /// An empty directory over which a candidate can be mounted.
-    pub fn mount_point(&self) -> PathBuf {
-        self.state.join("staged")
-    }
+    fs::copy(from, to).map(drop)
 }
 
 /// Syncs `root`, and those of `names` that still exist.
 fn sync_directories(root: &Dir, names: BTreeSet<&str>) -> std::io::Result<()> {
-    if names.len() > SYNCS_ONE_BY_ONE {
+    if names.len() > MAX_SINGLE_SYNCS {
         return root.sync_filesystem();
     }
-    names.into_iter().filter_map(|name| root.below(name).ok()).try_for_each(|dir| dir.sync())?;
+    names
+        .into_iter()
+        .filter_map(|name| root.open_subdir(name).ok())
+        .try_for_each(|dir| dir.sync())?;
     root.sync()
 }

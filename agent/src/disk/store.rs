@@ -1,7 +1,10 @@
-//! File bodies by hash, in the state directory. Repairs, reverts and recovery need no server.
+//! Keeps file bodies in the state directory, named by their hash, so that a repair, a revert or a
+//! recovery needs no server.
+//!
+//! A body is verified against its hash at every read. It is durable only after [`Store::sync`].
 
-use super::dir::Dir;
-use super::{SYNCS_ONE_BY_ONE, blocking};
+use super::dir::{Dir, MAX_SINGLE_SYNCS};
+use crate::blocking::blocking;
 use anyhow::{Context, Result, ensure};
 use paddock_client::fleet::{Bodies, Body, Entry, Hash};
 use std::collections::HashSet;
@@ -33,8 +36,8 @@ impl Store {
             return Ok(());
         }
         let path = self.path(body.entry.hash);
-        let placed = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
-        fs::write(&path, &body.bytes).map_err(placed)
+        let with_path = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+        fs::write(&path, &body.bytes).map_err(with_path)
     }
 
     /// A damaged body is removed, so that it is fetched again.
@@ -54,7 +57,7 @@ impl Store {
             return Ok(());
         }
         let directory = Dir::open(&self.directory)?;
-        if hashes.len() > SYNCS_ONE_BY_ONE {
+        if hashes.len() > MAX_SINGLE_SYNCS {
             return directory.sync_filesystem();
         }
         hashes.iter().try_for_each(|hash| File::open(self.path(*hash))?.sync_all())?;

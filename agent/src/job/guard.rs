@@ -1,55 +1,69 @@
-//! Decides whether the source looks so wrong that nothing may change.
+//! Decides whether the source looks so wrong that nothing may change. It does no I/O.
+//!
+//! The job is held if the source's zxids went backwards, or if hand edits left no files or removed
+//! most of them in a short time. Content confirmed with `paddock accept` is always allowed.
 
-use crate::disk::{Generation, Hold, Memory};
+use crate::disk::{Generation, Hold, JournalState};
 use crate::source::Provenance;
 use std::collections::BTreeMap;
 
+/// Removals within this time add up, so that a slow recursive delete is caught too.
 const LOSS_WINDOW_MS: u64 = 10 * 60 * 1000;
-const LEAST_LOSS: usize = 3;
+/// Removing fewer files than this is allowed, even if they are most of a small tree.
+const MIN_LOST_FILES: usize = 3;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// With the files that hand edits have removed lately, this change included.
-    Pass(BTreeMap<String, u64>),
+    /// Carries the files that hand edits removed recently, this change included, and when.
+    Allow(BTreeMap<String, u64>),
+    /// Carries the hold to write in the journal, if any, and the reason to report.
     Hold(Option<Hold>, String),
 }
 
-pub fn judge(wanted: &Generation, provenance: Provenance, memory: &Memory, now_ms: u64) -> Verdict {
+pub fn evaluate(
+    wanted: &Generation,
+    provenance: Provenance,
+    journal: &JournalState,
+    now_ms: u64,
+) -> Verdict {
     let nothing = Generation::default();
-    let good = memory.good.as_ref().map_or(&nothing, |record| &record.generation);
-    let unchanged = memory.good.is_some() && wanted.files == good.files;
+    let good = journal.good.as_ref().map_or(&nothing, |record| &record.generation);
+    let unchanged = journal.good.is_some() && wanted.files == good.files;
     if provenance == Provenance::Accepted {
-        return Verdict::Pass(BTreeMap::new());
+        return Verdict::Allow(BTreeMap::new());
     }
-    if !unchanged && (wanted.zxid < good.zxid || memory.hold == Some(Hold::Rewound)) {
+    if !unchanged && (wanted.zxid < good.zxid || journal.hold == Some(Hold::Rewound)) {
         let reason = "the source's zxids went backwards, as after a restore; see paddock accept";
         return Verdict::Hold(Some(Hold::Rewound), reason.into());
     }
     if provenance == Provenance::Pushed {
-        return Verdict::Pass(BTreeMap::new());
+        return Verdict::Allow(BTreeMap::new());
     }
 
     let on_trial = |name: &String| good.trial.as_ref().is_some_and(|t| t.added.contains(name));
     let had: Vec<&String> = good.files.keys().filter(|name| !on_trial(name)).collect();
+    // Rolling back the first push to an empty tree rightly leaves no files.
     let leaves_first_trial = had.is_empty() && !good.files.is_empty();
     if wanted.files.is_empty() && !leaves_first_trial && !unchanged {
-        return Verdict::Hold(memory.hold, "the source has no files for this host".into());
+        return Verdict::Hold(journal.hold, "the source has no files for this host".into());
     }
 
-    let counts =
-        |at_ms: u64| memory.hold.is_some() || now_ms.saturating_sub(at_ms) < LOSS_WINDOW_MS;
+    // During a hold, old removals keep counting, so that waiting does not end it.
+    let is_recent =
+        |at_ms: u64| journal.hold.is_some() || now_ms.saturating_sub(at_ms) < LOSS_WINDOW_MS;
     let earlier =
-        good.lost.iter().map(|(name, at_ms)| (name, *at_ms)).filter(|(_, at)| counts(*at));
+        good.lost.iter().map(|(name, at_ms)| (name, *at_ms)).filter(|(_, at)| is_recent(*at));
     let mut lost: BTreeMap<&String, u64> =
         earlier.chain(had.into_iter().map(|n| (n, now_ms))).collect();
     let before = lost.len();
     lost.retain(|name, _| !wanted.files.contains_key(*name));
-    if !unchanged && lost.len() >= LEAST_LOSS && 2 * lost.len() > before {
+    let lost_most = 2 * lost.len() > before;
+    if !unchanged && lost.len() >= MIN_LOST_FILES && lost_most {
         let gone = lost.len();
         let reason = format!("hand edits removed {gone} of {before} files; see paddock accept");
         return Verdict::Hold(Some(Hold::Loss), reason);
     }
-    Verdict::Pass(lost.into_iter().map(|(name, at_ms)| (name.clone(), at_ms)).collect())
+    Verdict::Allow(lost.into_iter().map(|(name, at_ms)| (name.clone(), at_ms)).collect())
 }
 
 #[cfg(test)]
@@ -66,20 +80,20 @@ mod tests {
         Generation { files: Arc::new(Manifest(files.collect())), ..Generation::default() }
     }
 
-    /// Edits the source down to each count at each time, and says which edits passed.
-    fn passes(edits: &[(usize, u64)]) -> Vec<bool> {
-        let mut memory = Memory::default();
+    /// Edits the source down to each count at each time, and says which edits were allowed.
+    fn allowed(edits: &[(usize, u64)]) -> Vec<bool> {
+        let mut journal = JournalState::default();
         let edit = |&(files, now_ms): &(usize, u64)| {
             let wanted = generation(files);
-            match judge(&wanted, Provenance::HandEdit, &memory, now_ms) {
-                Verdict::Pass(lost) => {
+            match evaluate(&wanted, Provenance::HandEdit, &journal, now_ms) {
+                Verdict::Allow(lost) => {
                     let generation = Generation { lost, ..wanted };
-                    memory.good = Some(Arc::new(Record { generation, ..Record::default() }));
-                    memory.hold = None;
+                    journal.good = Some(Arc::new(Record { generation, ..Record::default() }));
+                    journal.hold = None;
                     true
                 }
                 Verdict::Hold(hold, _) => {
-                    memory.hold = hold;
+                    journal.hold = hold;
                     false
                 }
             }
@@ -89,18 +103,18 @@ mod tests {
 
     #[test]
     fn losses_add_up_over_ten_minutes_and_no_longer() {
-        assert_eq!(passes(&[(10, 0), (5, 0), (4, 9 * MINUTE)]), [true, true, false]);
-        assert_eq!(passes(&[(10, 0), (5, 0), (4, 11 * MINUTE)]), [true, true, true]);
+        assert_eq!(allowed(&[(10, 0), (5, 0), (4, 9 * MINUTE)]), [true, true, false]);
+        assert_eq!(allowed(&[(10, 0), (5, 0), (4, 11 * MINUTE)]), [true, true, true]);
     }
 
     #[test]
     fn a_hold_is_lifted_by_putting_files_back_and_not_by_time() {
         let edits = [(10, 0), (5, 0), (4, MINUTE), (4, 99 * MINUTE), (6, 99 * MINUTE)];
-        assert_eq!(passes(&edits), [true, true, false, false, true]);
+        assert_eq!(allowed(&edits), [true, true, false, false, true]);
     }
 
     #[test]
     fn two_files_of_three_may_go_but_never_the_last() {
-        assert_eq!(passes(&[(3, 0), (1, 0), (0, 99 * MINUTE)]), [true, true, false]);
+        assert_eq!(allowed(&[(3, 0), (1, 0), (0, 99 * MINUTE)]), [true, true, false]);
     }
 }

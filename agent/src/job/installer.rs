@@ -1,15 +1,17 @@
-//! Takes dest and its service from the good generation to another, or back.
+//! Takes dest and its service from the good generation to a new one, or back after a failure.
 //!
-//! The journal is written before dest is touched and cleared only once the service has the
-//! result. So after a crash at any point, applying the journal's generation again finishes the job.
+//! The journal's `next` record is written before dest is touched, and cleared only once the service
+//! has loaded the result. So after a crash at any point, applying that record again finishes the
+//! work.
 
-use super::attempt::Attempt;
-use super::loader::Loader;
-use crate::Fault;
+use super::reloader::Reloader;
+use super::trace::ApplyTrace;
+use crate::blocking::blocking;
 use crate::config::{Install, JobConfig, Origin};
-use crate::disk::{Disk, Generation, Hold, Memory, Plan, Record, Refusal, Staged, Undo, blocking};
+use crate::disk::{BadContent, Disk, Generation, Hold, JournalState, Plan, Record, Staged, Undo};
+use crate::fault::Fault;
 use crate::service::process::{self, Candidate, Failure};
-use crate::service::{Activity, Preparing};
+use crate::service::{Activity, PendingInstall};
 use anyhow::Result;
 use paddock_client::fleet::{Hash, Step};
 use std::collections::BTreeSet;
@@ -18,36 +20,51 @@ use std::sync::Arc;
 pub struct Installer {
     config: Arc<JobConfig>,
     pub disk: Arc<Disk>,
-    pub loader: Loader,
-    /// What the journal holds.
-    pub memory: Memory,
-    /// Directories may have been made or replaced since this was last cleared.
-    pub moved: bool,
-    /// The service fails with none of our files too, so its failures say nothing about them.
-    failing_anyway: bool,
+    pub reloader: Reloader,
+    /// A copy of what the journal's files hold. It is changed only after they are.
+    pub journal: JournalState,
+    /// Set when directories in dest may have been created or replaced, so that the watches on them
+    /// must be renewed.
+    pub needs_rewatch: bool,
+    /// The first apply was reverted and the service still failed. So its failures are not blamed on
+    /// the content until one apply has succeeded.
+    fails_without_our_files: bool,
 }
 
-pub struct Order {
+pub struct ApplyRequest {
     pub generation: Generation,
     /// Files of the good generation that may have been edited locally.
     pub suspects: BTreeSet<String>,
-    /// Kept with a refusal.
+    /// The latest request to retry. It is recorded if this content fails.
     pub retry: u64,
     /// Dropped once the files are in place.
-    pub preparing: Option<Preparing>,
+    pub pending_install: Option<PendingInstall>,
 }
 
-impl Order {
-    pub fn of(generation: Generation) -> Self {
-        Self { generation, suspects: BTreeSet::new(), retry: 0, preparing: None }
+impl ApplyRequest {
+    pub fn new(generation: Generation) -> Self {
+        Self { generation, suspects: BTreeSet::new(), retry: 0, pending_install: None }
     }
 }
 
 impl Installer {
-    pub fn new(config: Arc<JobConfig>, disk: Disk, memory: Memory, loader: Loader) -> Self {
-        Self { config, disk: Arc::new(disk), loader, memory, moved: true, failing_anyway: false }
+    pub fn new(
+        config: Arc<JobConfig>,
+        disk: Disk,
+        journal: JournalState,
+        reloader: Reloader,
+    ) -> Self {
+        Self {
+            config,
+            disk: Arc::new(disk),
+            reloader,
+            journal,
+            needs_rewatch: true,
+            fails_without_our_files: false,
+        }
     }
 
+    /// Runs `work` on a thread that may block. Its error becomes a transient fault.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Disk) -> Result<T> + Send + 'static,
@@ -57,52 +74,63 @@ impl Installer {
     }
 
     pub async fn set_hold(&mut self, hold: Option<Hold>) -> Result<(), Fault> {
-        if self.memory.hold != hold {
+        if self.journal.hold != hold {
             self.on_disk(move |disk| disk.journal.set_hold(hold)).await?;
-            self.memory.hold = hold;
+            self.journal.hold = hold;
         }
         Ok(())
     }
 
-    pub async fn set_refusal(&mut self, refusal: Option<Refusal>) -> Result<(), Fault> {
-        let written = refusal.clone();
-        self.on_disk(move |disk| disk.journal.set_refusal(written.as_ref())).await?;
-        self.memory.refusal = refusal;
+    pub async fn set_reverted(&mut self, reverted: Option<BadContent>) -> Result<(), Fault> {
+        let written = reverted.clone();
+        self.on_disk(move |disk| disk.journal.set_reverted(written.as_ref())).await?;
+        self.journal.reverted = reverted;
         Ok(())
     }
 
-    /// The unfinished apply, if it was being undone.
-    fn refused_next(&self) -> Option<(Arc<Record>, String)> {
-        let (next, refusal) = self.memory.next.clone().zip(self.memory.refusal.as_ref())?;
-        (next.generation.label.digest == refusal.digest).then(|| (next, refusal.error.clone()))
+    /// The unfinished apply and its error, if it had failed and was being reverted.
+    fn unfinished_revert(&self) -> Option<(Arc<Record>, String)> {
+        let next = self.journal.next.as_ref()?;
+        let reverted = self.journal.reverted.as_ref()?;
+        if next.generation.label.digest != reverted.digest {
+            return None;
+        }
+        Some((next.clone(), reverted.error.clone()))
     }
 
-    /// Makes dest whole after a crash, and leaves the service for [`Self::finish`].
-    pub async fn mend(&self) -> Result<(), Fault> {
-        match (self.refused_next(), self.memory.next.clone()) {
-            (Some((next, _)), _) => self.converge(self.way_back(&next)).await,
+    /// After a crash, makes dest hold one complete generation. [`Self::resume`] reloads later.
+    pub async fn recover(&self) -> Result<(), Fault> {
+        match (self.unfinished_revert(), self.journal.next.clone()) {
+            (Some((next, _)), _) => self.converge(self.revert_target(&next)).await,
             (None, Some(next)) => self.converge(next).await,
             (None, None) => Ok(()),
         }
     }
 
-    /// Ends the apply, or the revert, that the journal shows unfinished.
-    pub async fn finish(&mut self, attempt: &mut Attempt) -> Result<(), Fault> {
-        match (self.refused_next(), self.memory.next.clone()) {
-            (Some((next, error)), _) => Err(self.revert(&next, error, attempt).await),
-            (None, Some(next)) => self.apply(Order::of(next.generation.clone()), attempt).await,
+    /// Finishes the apply or the revert that the journal shows as unfinished.
+    pub async fn resume(&mut self, trace: &mut ApplyTrace) -> Result<(), Fault> {
+        match (self.unfinished_revert(), self.journal.next.clone()) {
+            (Some((next, error)), _) => Err(self.revert(&next, error, trace).await),
+            (None, Some(next)) => {
+                self.apply(ApplyRequest::new(next.generation.clone()), trace).await
+            }
             (None, None) => Ok(()),
         }
     }
 
-    /// What must change for `order`, and the record of that, but for the service's state.
-    pub async fn plan(&self, order: &Order) -> Result<(Record, Plan), Fault> {
-        let (Memory { good, next: unfinished, .. }, first) = (self.memory.clone(), self.is_first());
-        let (generation, suspects) = (order.generation.clone(), order.suspects.clone());
+    /// Returns the journal record for `request` and the changes that dest needs. The caller sets
+    /// the record's `was_running`.
+    pub async fn plan(&self, request: &ApplyRequest) -> Result<(Record, Plan), Fault> {
+        let good = self.journal.good.clone();
+        let unfinished = self.journal.next.clone();
+        let is_first = self.is_first();
+        let generation = request.generation.clone();
+        let suspects = request.suspects.clone();
         self.on_disk(move |disk| {
             let good = good.unwrap_or_default();
             let mut undo = match &unfinished {
                 Some(unfinished) => unfinished.undo.clone(),
+                // A rollback of the trial must put back the files that the trial displaced.
                 None if good.generation.trial.is_some() => {
                     Undo { touched: [].into(), ..good.undo.clone() }
                 }
@@ -113,14 +141,15 @@ impl Installer {
             undo.touched.extend(suspects);
             let made_dirs = unfinished.as_ref().unwrap_or(&good).made_dirs.clone();
             let mut next = Record { generation, made_dirs, undo };
-            let ours =
+            let is_ours =
                 |name: &str| good.generation.files.contains_key(name) || written.contains(name);
-            let plan = disk.plan(&next, &next.undo.touched, ours)?;
-            if first {
+            let plan = disk.plan(&next, &next.undo.touched, is_ours)?;
+            if is_first {
                 disk.check_takeover(&plan)?;
             }
             next.undo.displaced.extend(plan.displaced.clone());
-            // One that this plan removes is remembered until the next, in case of a revert.
+            // A directory that this plan removes stays listed until the next plan, in case a revert
+            // creates it again.
             let needed = next.directories().into_iter().map(str::to_owned).collect::<BTreeSet<_>>();
             next.made_dirs.retain(|name| needed.contains(name) || plan.old_dirs.contains(name));
             next.made_dirs.extend(plan.new_dirs.iter().cloned());
@@ -129,9 +158,10 @@ impl Installer {
         .await
     }
 
-    /// Records a generation whose files are those of the good one.
+    /// Records a generation that has the same files as the good one, as when a trial is promoted.
+    /// Dest is not touched and nothing is reloaded.
     pub async fn relabel(&mut self, generation: Generation) -> Result<(), Fault> {
-        let good = self.memory.good.clone().unwrap_or_default();
+        let good = self.journal.good.clone().unwrap_or_default();
         let same_trial = generation.trial.is_some() && generation.trial == good.generation.trial;
         let undo = if same_trial { good.undo.clone() } else { Undo::default() };
         let record = Record { generation, made_dirs: good.made_dirs.clone(), undo };
@@ -139,50 +169,64 @@ impl Installer {
     }
 
     fn is_first(&self) -> bool {
-        self.memory.good.is_none() && self.memory.next.is_none()
+        self.journal.good.is_none() && self.journal.next.is_none()
     }
 
-    pub async fn apply(&mut self, mut order: Order, attempt: &mut Attempt) -> Result<(), Fault> {
-        let (mut next, plan) = self.plan(&order).await?;
-        let unfinished = self.memory.next.is_some();
+    /// Installs the generation and reloads the service. If the service fails, reverts both.
+    pub async fn apply(
+        &mut self,
+        mut request: ApplyRequest,
+        trace: &mut ApplyTrace,
+    ) -> Result<(), Fault> {
+        let (mut next, plan) = self.plan(&request).await?;
+        let unfinished = self.journal.next.is_some();
         if plan.changes() == 0 && !unfinished {
             return self.record_as_good(Arc::new(next), false).await;
         }
-        next.undo.was_running = match self.loader.service.activity().await {
+        next.undo.was_running = match self.reloader.service.activity().await {
             Ok(Activity::Running) => true,
             Ok(Activity::Crashed) => next.undo.was_running,
             Ok(Activity::Stopped) | Err(_) => next.undo.was_running && unfinished,
         };
-        let (next, needs_reload) = (Arc::new(next), plan.changes_bytes || unfinished);
+        let next = Arc::new(next);
+        let needs_reload = plan.changes_bytes || unfinished;
+        // The good generation's own files need no check, and are not reverted if they fail.
         let known_good = self
-            .memory
+            .journal
             .good
             .as_ref()
             .is_some_and(|good| good.generation.files == next.generation.files);
-        let installed = self.install(&next, plan, known_good, attempt).await;
-        order.preparing.take();
-        match (installed, self.memory.next.clone()) {
-            (Err(Fault::Rejected(reason)), Some(earlier)) => {
-                self.revert(&earlier, reason.clone(), attempt).await;
-                return Err(Fault::Rejected(reason));
-            }
-            (installed, _) => installed?,
+        let installed = self.install(&next, plan, known_good, trace).await;
+        request.pending_install.take();
+        if let Err(Fault::Rejected(reason)) = &installed
+            && let Some(earlier) = self.journal.next.clone()
+        {
+            // An earlier, unfinished apply is in dest, and its content is no longer wanted.
+            self.revert(&earlier, reason.clone(), trace).await;
         }
-        let loaded = match needs_reload {
-            true => self.loader.load(next.undo.was_running, attempt).await,
-            false => Ok(()),
+        installed?;
+        let loaded = if needs_reload {
+            self.reloader.reload_after_install(next.undo.was_running, trace).await
+        } else {
+            Ok(())
         };
         match loaded {
-            Err(Fault::Broken(reason)) if self.failing_anyway && self.memory.good.is_none() => {
-                Err(Fault::Passing(reason))
+            Err(Fault::ServiceFailed(reason))
+                if self.fails_without_our_files && self.journal.good.is_none() =>
+            {
+                Err(Fault::Transient(reason))
             }
-            Err(Fault::Broken(error)) if !known_good => {
-                let (digest, retry) = (next.generation.label.digest, order.retry);
-                self.set_refusal(Some(Refusal { digest, retry, error: error.clone() })).await?;
-                Err(self.revert(&next, error, attempt).await)
+            Err(Fault::ServiceFailed(error)) if !known_good => {
+                let digest = next.generation.label.digest;
+                let retry = request.retry;
+                self.set_reverted(Some(BadContent { digest, retry, error: error.clone() })).await?;
+                Err(self.revert(&next, error, trace).await)
             }
-            Ok(()) | Err(Fault::Broken(_)) => self.record_as_good(next, true).await.and(loaded),
-            Err(passing) => Err(passing),
+            Ok(()) | Err(Fault::ServiceFailed(_)) => {
+                self.record_as_good(next, true).await.and(loaded)
+            }
+            // The journal keeps `next`, so the retry resumes this apply.
+            Err(transient) => Err(transient),
         }
     }
 
@@ -191,22 +235,23 @@ impl Installer {
         next: &Arc<Record>,
         plan: Plan,
         known_good: bool,
-        attempt: &mut Attempt,
+        trace: &mut ApplyTrace,
     ) -> Result<(), Fault> {
-        let (record, plan) = (next.clone(), Arc::new(plan));
-        let checked = self.config.check.is_some() && plan.changes_bytes && !known_good;
+        let record = next.clone();
+        let plan = Arc::new(plan);
+        let needs_check = self.config.check.is_some() && plan.changes_bytes && !known_good;
         let staging = plan.clone();
-        let staged = attempt
-            .step(Step::Stage, self.on_disk(move |disk| disk.stage(&record, &staging, checked)))
+        let staged = trace
+            .step(Step::Stage, self.on_disk(move |disk| disk.stage(&record, &staging, needs_check)))
             .await?;
-        if checked && let Err(fault) = attempt.step(Step::Check, self.check(&staged)).await {
+        if needs_check && let Err(fault) = trace.step(Step::Check, self.check(&staged)).await {
             blocking(move || drop(staged)).await;
             return Err(fault);
         }
-        self.moved |= self.config.install == Install::Swap || !plan.new_dirs.is_empty();
-        let service = self.loader.service.clone();
+        self.needs_rewatch |= self.config.install == Install::Swap || !plan.new_dirs.is_empty();
+        let service = self.reloader.service.clone();
         let install = async {
-            let _between_reloads = service.between_reloads().await;
+            let _reloads_blocked = service.block_reloads().await;
             let record = next.clone();
             self.on_disk(move |disk| {
                 let displaced: Vec<Hash> =
@@ -215,16 +260,16 @@ impl Installer {
                 disk.journal.begin(&record)
             })
             .await?;
-            self.memory.next = Some(next.clone());
+            self.journal.next = Some(next.clone());
             let installed = self.on_disk(move |disk| disk.install(&plan, staged)).await;
             if installed.is_err() {
-                // Half of each generation must not wait there for someone else's reload.
-                let _ = self.converge(self.way_back(next)).await;
+                // Dest may now mix two generations. Undo that before another job can reload.
+                let _ = self.converge(self.revert_target(next)).await;
             }
             installed
         };
-        attempt.step(Step::Install, install).await?;
-        attempt.note_installed();
+        trace.step(Step::Install, install).await?;
+        trace.record_installed();
         Ok(())
     }
 
@@ -242,7 +287,7 @@ impl Installer {
         process::check(argv, candidate, self.config.timeout).await.map_err(
             |failure| match failure {
                 Failure::Exit(reason) => Fault::Rejected(reason),
-                Failure::NoAnswer(reason) => Fault::Passing(reason),
+                Failure::Unfinished(reason) => Fault::Transient(reason),
             },
         )
     }
@@ -253,16 +298,18 @@ impl Installer {
             let touched =
                 record.undo.touched.iter().filter_map(|name| record.generation.files.get(name));
             disk.store.sync(&touched.map(|entry| entry.hash).collect::<Vec<_>>())?;
-            if journalled { disk.journal.commit() } else { disk.journal.relabel(&record) }
+            if journalled { disk.journal.commit() } else { disk.journal.set_good(&record) }
         })
         .await?;
-        (self.memory.good, self.memory.next) = (Some(next), None);
+        self.journal.good = Some(next);
+        self.journal.next = None;
         Ok(())
     }
 
-    /// The good generation, with whatever `next` displaced.
-    fn way_back(&self, next: &Record) -> Arc<Record> {
-        let good = self.memory.good.as_ref().map(|good| good.generation.clone());
+    /// What dest must hold to undo `next`: the good generation, and the files that `next`
+    /// displaced.
+    fn revert_target(&self, next: &Record) -> Arc<Record> {
+        let good = self.journal.good.as_ref().map(|good| good.generation.clone());
         Arc::new(Record {
             generation: good.unwrap_or_default(),
             made_dirs: next.made_dirs.clone(),
@@ -270,38 +317,43 @@ impl Installer {
         })
     }
 
+    /// Makes dest match `goal`, with no check, no reload and no change to the journal.
     async fn converge(&self, goal: Arc<Record>) -> Result<(), Fault> {
-        self.on_disk(move |disk| match disk.plan(&goal, &goal.undo.touched, |_| true)? {
-            plan if plan.changes() == 0 => Ok(()),
-            plan => disk.install(&plan, disk.stage(&goal, &plan, false)?),
+        self.on_disk(move |disk| {
+            let plan = disk.plan(&goal, &goal.undo.touched, |_| true)?;
+            if plan.changes() == 0 {
+                return Ok(());
+            }
+            disk.install(&plan, disk.stage(&goal, &plan, false)?)
         })
         .await
     }
 
-    /// Returns the fault to report: `error`, and whatever kept the service from coming back.
-    async fn revert(&mut self, next: &Record, error: String, attempt: &mut Attempt) -> Fault {
-        self.moved = true;
+    /// Undoes `next` and restores the service. Returns the fault to report: `error`, and anything
+    /// that kept the service from coming back.
+    async fn revert(&mut self, next: &Record, error: String, trace: &mut ApplyTrace) -> Fault {
+        self.needs_rewatch = true;
         let restore = async {
-            let between_reloads = self.loader.service.between_reloads().await;
-            self.converge(self.way_back(next)).await?;
-            drop(between_reloads);
-            self.loader.bring_back(next.undo.was_running).await
+            let reloads_blocked = self.reloader.service.block_reloads().await;
+            self.converge(self.revert_target(next)).await?;
+            drop(reloads_blocked);
+            self.reloader.restore_service(next.undo.was_running).await
         };
-        let error = match attempt.step(Step::Revert, restore).await {
+        let error = match trace.step(Step::Revert, restore).await {
             Ok(()) => error,
-            Err(Fault::Broken(_))
-                if self.memory.good.is_none() && next.generation.trial.is_none() =>
+            Err(Fault::ServiceFailed(_))
+                if self.journal.good.is_none() && next.generation.trial.is_none() =>
             {
-                self.failing_anyway = true;
-                return self.set_refusal(None).await.err().unwrap_or(Fault::Passing(error));
+                self.fails_without_our_files = true;
+                return self.set_reverted(None).await.err().unwrap_or(Fault::Transient(error));
             }
-            Err(Fault::Broken(also)) => format!("{error}; the old files fail too: {also}"),
-            Err(fault) => return Fault::Passing(format!("{error}; {}", fault.reason())),
+            Err(Fault::ServiceFailed(also)) => format!("{error}; the old files fail too: {also}"),
+            Err(fault) => return Fault::Transient(format!("{error}; {}", fault.reason())),
         };
         if let Err(fault) = self.on_disk(|disk| disk.journal.abandon()).await {
             return fault;
         }
-        self.memory.next = None;
-        Fault::Broken(error)
+        self.journal.next = None;
+        Fault::ServiceFailed(error)
     }
 }

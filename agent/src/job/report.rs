@@ -1,7 +1,10 @@
-//! What a job says about itself: to the agent, in metrics, in the log and in its status znode.
+//! Reports a job's status: to the agent, in the metrics, in the log and in the host's status znode.
+//!
+//! The log and the znode are written only when the status changes. The znode gets an ACL that makes
+//! it no more readable than the source, because an error can quote a file.
 
 use crate::metrics::JobMetrics;
-use crate::session::{Link, PAUSE_AFTER_LOSS};
+use crate::session::{DISCONNECT_DELAY, SessionHandle};
 use paddock_client::fleet::{SETS, Set, State, Status, acl, to_json};
 use paddock_client::zk::{Acl, Acls, CreateMode, Permission};
 use paddock_client::{AtPath, Client, Error, make_path, optional};
@@ -10,25 +13,42 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
-/// A quick apply costs the servers one write, not two.
+/// `applying` is published only after this long, so that a quick apply costs one write, not two.
 const QUICK_APPLY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Report {
+pub struct JobStatus {
     pub status: Status,
     /// While the job is busy, the time by which it must be done.
-    pub due: Option<Instant>,
+    pub deadline: Option<Instant>,
     /// `None` until the source was read; empty if it is missing.
     pub source_acl: Option<Vec<Acl>>,
 }
 
-pub struct Reporter {
-    pub name: String,
-    pub metrics: JobMetrics,
-    pub sender: watch::Sender<Report>,
+pub struct StatusReporter {
+    name: String,
+    metrics: JobMetrics,
+    sender: watch::Sender<JobStatus>,
 }
 
-impl Reporter {
+impl StatusReporter {
+    pub fn new(name: String, metrics: JobMetrics) -> (Self, watch::Receiver<JobStatus>) {
+        let (sender, statuses) = watch::channel(JobStatus::default());
+        (Self { name, metrics, sender }, statuses)
+    }
+
+    /// Wakes no receiver, because the deadline is only ever polled.
+    pub fn set_deadline(&self, deadline: Option<Instant>) {
+        self.sender.send_if_modified(|job| {
+            job.deadline = deadline;
+            false
+        });
+    }
+
+    pub fn set_source_acl(&self, acl: Vec<Acl>) {
+        self.sender.send_modify(|job| job.source_acl = Some(acl));
+    }
+
     pub fn state(&self) -> State {
         self.sender.borrow().status.state
     }
@@ -38,17 +58,22 @@ impl Reporter {
         let mut new = old.clone();
         change(&mut new);
         self.log(&old, &new);
-        self.metrics.show(&new);
-        self.sender.send_modify(|report| report.status = new);
+        self.metrics.set_status(&new);
+        self.sender.send_modify(|job| job.status = new);
     }
 
     fn log(&self, old: &Status, new: &Status) {
-        let (mirror, state) = (self.name.as_str(), new.state.name());
-        if let Some(warning) = new.warning.as_ref().filter(|_| new.warning != old.warning) {
+        let mirror = self.name.as_str();
+        let state = new.state.name();
+        if new.warning != old.warning
+            && let Some(warning) = &new.warning
+        {
             warn!(mirror, "{warning}");
         }
+        if old.state == new.state && old.error == new.error {
+            return;
+        }
         match (&new.error, new.on_disk) {
-            _ if (old.state, &old.error) == (new.state, &new.error) => {}
             (Some(error), _) => warn!(mirror, "{mirror}: {state}: {error}"),
             (None, Some(label)) if new.in_sync() => {
                 info!(mirror, trace = new.trace, "{mirror}: {state} at {label}")
@@ -58,50 +83,59 @@ impl Reporter {
     }
 }
 
-/// Keeps the host's status znode equal to the job's report, and writes only on a change.
-pub async fn publish(set: Set, host: String, mut reports: watch::Receiver<Report>, mut link: Link) {
+/// Keeps the host's status znode equal to the job's status, and writes only on a change.
+pub async fn publish(
+    set: Set,
+    host: String,
+    mut statuses: watch::Receiver<JobStatus>,
+    mut session: SessionHandle,
+) {
     let mut written: Option<(Status, Vec<Acl>)> = None;
     loop {
-        let client = link.connected().await;
-        let Report { status, source_acl, .. } = reports.borrow_and_update().clone();
+        let client = session.connected().await;
+        let JobStatus { status, source_acl, .. } = statuses.borrow_and_update().clone();
         if status.state == State::Applying
-            && matches!(timeout(QUICK_APPLY, reports.changed()).await, Ok(Ok(())))
+            && matches!(timeout(QUICK_APPLY, statuses.changed()).await, Ok(Ok(())))
         {
             continue;
         }
         let wanted = source_acl.map(|acl| (status, acl));
-        if let Some((status, acl)) = wanted.as_ref().filter(|_| wanted != written) {
-            let checked = written.as_ref().is_some_and(|(_, known)| known == acl);
-            let result = write(&client, &set, &host, status, acl, checked).await;
-            written = wanted.filter(|_| result.is_ok());
+        if wanted != written
+            && let Some((status, acl)) = &wanted
+        {
+            let acl_is_current = written.as_ref().is_some_and(|(_, known)| known == acl);
+            let result = write(&client, &set, &host, status, acl, acl_is_current).await;
+            written = if result.is_ok() { wanted } else { None };
             match result {
                 Err(error) if error.is_disconnect() => {
-                    sleep(PAUSE_AFTER_LOSS).await;
+                    sleep(DISCONNECT_DELAY).await;
                     continue;
                 }
-                // Where agents may not make a set's znodes, the first push does, and wakes the job.
+                // The ACL may forbid agents to create the set's znodes. The first push creates
+                // them and wakes the job, which leads to another try.
                 Err(error) => debug!("cannot write the status: {error}"),
                 Ok(()) => {}
             }
         }
         tokio::select! {
-            Ok(()) = reports.changed() => {}
-            () = link.changed() => written = None,
+            Ok(()) = statuses.changed() => {}
+            () = session.changed() => written = None,
         }
     }
 }
 
-/// With `checked`, the znode is known to have had the right ACL and other data.
+/// With `acl_is_current`, an earlier write has set the ACL, so only the data is written.
 async fn write(
     client: &Client,
     set: &Set,
     host: &str,
     status: &Status,
     source_acl: &[Acl],
-    checked: bool,
+    acl_is_current: bool,
 ) -> Result<(), Error> {
-    let (path, data) = (set.status(host), to_json(status));
-    if checked && optional(client.set_data(&path, &data, None).await).at(&path)?.is_some() {
+    let path = set.status(host);
+    let data = to_json(status);
+    if acl_is_current && optional(client.set_data(&path, &data, None).await).at(&path)?.is_some() {
         return Ok(());
     }
     let Some((found, _)) = optional(client.get_data(&path).await).at(&path)? else {
@@ -123,18 +157,20 @@ async fn write(
     Ok(())
 }
 
-/// An agent that cannot see all of the source's ACL copies what a push gave the status directory.
+/// The ACL for the status znode, derived from the source's. If the server hides part of that from
+/// the agent, the ACL that a push gave the status directory is used instead.
 async fn status_acl(client: &Client, set: &Set, source_acl: &[Acl]) -> Result<Vec<Acl>, Error> {
-    let (directory, public) = (set.statuses(), |acl| acl::allows_anyone(acl, Permission::READ));
+    let directory = set.statuses();
+    let is_public = |acl: &[Acl]| acl::allows_anyone(acl, Permission::READ);
     if source_acl.is_empty() {
         return Err(Error::invalid(set.source(), "it is missing"));
     }
-    if public(source_acl) || !source_acl.iter().any(acl::is_masked) {
+    if is_public(source_acl) || !source_acl.iter().any(acl::is_masked) {
         return Ok(acl::for_status(source_acl));
     }
     let (acl, _) = client.get_acl(&directory).await.at(&directory)?;
-    match acl::allows_anyone(&acl, Permission::READ) {
-        true => Err(Error::invalid(&directory, "it is more readable than the source")),
-        false => Ok(acl),
+    if is_public(&acl) {
+        return Err(Error::invalid(&directory, "it is more readable than the source"));
     }
+    Ok(acl)
 }

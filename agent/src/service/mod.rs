@@ -1,41 +1,50 @@
-//! The service behind a job: reloading it and judging its health. Jobs that name the same unit or
-//! command share one [`Service`], and so share reloads.
+//! Reloads the service behind a job and checks its health.
+//!
+//! Jobs that name the same unit or command share one [`Service`]. Its reloads never overlap each
+//! other or an install, and one reload serves every job that installed before it began.
 
-mod probe;
 pub mod process;
 mod systemd;
+
+mod probe;
 
 pub use probe::probe;
 pub use systemd::{Systemd, UnitState};
 
 use crate::config::{Action, Health, Target};
-use crate::{Fault, Mode};
+use crate::delay::sleep_unless_zero;
+use crate::fault::Fault;
+use crate::mode::Mode;
 use process::{Failure, Leftovers};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
 use tokio::time::{Instant, sleep};
 
-/// How long a reload waits for other jobs that are about to need one.
-const WAIT_FOR_OTHERS: Duration = Duration::from_secs(1);
+/// How long a reload waits for other jobs to finish installing, so that they can share it.
+const PENDING_INSTALL_TIMEOUT: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// A `stable` shorter than [`PROBE_INTERVAL`] shortens the interval, but not below this.
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Service {
-    /// `None` if it finds new files by itself.
+    /// `None` if the service notices new files by itself.
     target: Option<Target>,
     systemd: Arc<Systemd>,
     mode: Mode,
-    /// A reload writes; installs and probes read. So a reload never meets half an install.
-    last: RwLock<Option<Reloaded>>,
-    /// Each receiver is a job that has heard of a change and not yet installed it.
-    preparing: watch::Sender<()>,
+    /// A reload takes this lock to write, and installs and probes take it to read. So the service
+    /// never loads a half-finished install.
+    last_reload: RwLock<Option<LastReload>>,
+    /// Only counts its receivers, each of which is a [`PendingInstall`].
+    pending_installs: watch::Sender<()>,
 }
 
-pub struct Reloaded {
+pub struct LastReload {
     started: Instant,
     ended: Instant,
     action: Action,
     result: Result<(), Fault>,
+    /// The unit's `InvocationID` just after the reload.
     invocation: Option<Vec<u8>>,
 }
 
@@ -46,10 +55,11 @@ pub enum Activity {
     Crashed,
 }
 
-pub type Preparing = watch::Receiver<()>;
+/// Held by a job from hearing of a change until it has installed it.
+pub type PendingInstall = watch::Receiver<()>;
 
 /// A request to load files that were in place by `installed`.
-pub struct Request {
+pub struct ReloadRequest {
     pub installed: Instant,
     pub action: Action,
     pub min_interval: Duration,
@@ -58,7 +68,13 @@ pub struct Request {
 
 impl Service {
     pub fn new(target: Option<Target>, systemd: Arc<Systemd>, mode: Mode) -> Self {
-        Self { target, systemd, mode, last: RwLock::default(), preparing: watch::Sender::new(()) }
+        Self {
+            target,
+            systemd,
+            mode,
+            last_reload: RwLock::default(),
+            pending_installs: watch::Sender::new(()),
+        }
     }
 
     pub fn unit(&self) -> Option<&str> {
@@ -68,9 +84,9 @@ impl Service {
         }
     }
 
-    /// What is no unit counts as running.
+    /// A service that is not a systemd unit always counts as running.
     pub async fn activity(&self) -> Result<Activity, Fault> {
-        let _between_reloads = self.between_reloads().await;
+        let _reloads_blocked = self.block_reloads().await;
         Ok(match (self.unit_state().await, self.mode) {
             (Ok(None), _) => Activity::Running,
             (Ok(Some(unit)), _) if unit.is_up() => Activity::Running,
@@ -88,79 +104,89 @@ impl Service {
         self.systemd.state(unit).await.map(Some)
     }
 
-    pub fn prepare(&self) -> Preparing {
-        self.preparing.subscribe()
+    pub fn announce_install(&self) -> PendingInstall {
+        self.pending_installs.subscribe()
     }
 
-    pub async fn between_reloads(&self) -> RwLockReadGuard<'_, Option<Reloaded>> {
-        self.last.read().await
+    /// Waits for a reload in progress. No other starts until the guard is dropped.
+    pub async fn block_reloads(&self) -> RwLockReadGuard<'_, Option<LastReload>> {
+        self.last_reload.read().await
     }
 
     /// What is left of `min_interval` since the last reload.
-    pub async fn rest(&self, min_interval: Duration) -> Duration {
-        rest(&*self.last.read().await, min_interval)
+    pub async fn time_until_next_reload(&self, min_interval: Duration) -> Duration {
+        time_until_next_reload(&*self.last_reload.read().await, min_interval)
     }
 
     /// Reloads, unless a reload that began after the install has done so already.
-    pub async fn reload(&self, request: Request) -> Result<(), Fault> {
-        let Request { installed, action, min_interval, timeout } = request;
-        let _ = tokio::time::timeout(WAIT_FOR_OTHERS, self.preparing.closed()).await;
-        let mut last = self.last.write().await;
-        if let Some(last) = last.as_ref().filter(|l| l.started > installed && l.action >= action) {
+    pub async fn reload(&self, request: ReloadRequest) -> Result<(), Fault> {
+        let ReloadRequest { installed, action, min_interval, timeout } = request;
+        let _ = tokio::time::timeout(PENDING_INSTALL_TIMEOUT, self.pending_installs.closed()).await;
+        let mut last = self.last_reload.write().await;
+        if let Some(last) = &*last
+            && last.started > installed
+            && last.action >= action
+        {
             return last.result.clone();
         }
-        crate::pause(rest(&last, min_interval)).await;
+        sleep_unless_zero(time_until_next_reload(&last, min_interval)).await;
         let started = Instant::now();
         let result = match &self.target {
             None => Ok(()),
-            Some(Target::Unit(unit)) => self.systemd.act(unit, action, timeout).await,
+            Some(Target::Unit(unit)) => self.systemd.reload_or_restart(unit, action, timeout).await,
             Some(Target::Command(argv)) => match process::run(argv, timeout, Leftovers::Keep).await
             {
                 Ok(()) => Ok(()),
-                Err(Failure::Exit(reason)) => Err(Fault::Broken(reason)),
-                Err(Failure::NoAnswer(reason)) => Err(Fault::Passing(reason)),
+                Err(Failure::Exit(reason)) => Err(Fault::ServiceFailed(reason)),
+                Err(Failure::Unfinished(reason)) => Err(Fault::Transient(reason)),
             },
         };
-        let invocation = self.unit_state().await.ok().flatten().and_then(|unit| unit.invocation);
+        let invocation = match self.unit_state().await {
+            Ok(Some(unit)) => unit.invocation,
+            _ => None,
+        };
         let ended = Instant::now();
-        last.insert(Reloaded { started, ended, action, result, invocation }).result.clone()
+        last.insert(LastReload { started, ended, action, result, invocation }).result.clone()
     }
 
-    /// Passes once every probe has passed for `stable`. A unit that dies fails at once.
-    pub async fn await_health(&self, health: &Health) -> Result<(), Fault> {
-        let (began, mut well_since) = (Instant::now(), None);
+    /// Succeeds once every probe has passed for `stable`. Fails at once if the unit dies.
+    pub async fn wait_until_healthy(&self, health: &Health) -> Result<(), Fault> {
+        let began = Instant::now();
+        let mut healthy_since = None;
         loop {
-            match self.look(health).await? {
-                Ok(())
-                    if well_since.get_or_insert_with(Instant::now).elapsed() >= health.stable =>
-                {
-                    return Ok(());
+            match self.check_health(health).await? {
+                Ok(()) => {
+                    if healthy_since.get_or_insert_with(Instant::now).elapsed() >= health.stable {
+                        return Ok(());
+                    }
                 }
-                Ok(()) => {}
                 Err(reason) if began.elapsed() >= health.timeout => {
-                    return Err(Fault::Broken(reason));
+                    return Err(Fault::ServiceFailed(reason));
                 }
-                Err(_) => well_since = None,
+                Err(_) => healthy_since = None,
             }
-            sleep(PROBE_INTERVAL.min(health.stable.max(PROBE_INTERVAL / 5))).await;
+            sleep(health.stable.clamp(MIN_PROBE_INTERVAL, PROBE_INTERVAL)).await;
         }
     }
 
-    /// The outer error is the unit's, and final; the inner one is the probe's.
-    pub async fn look(&self, health: &Health) -> Result<Result<(), String>, Fault> {
-        let last = self.between_reloads().await;
+    /// The outer error means that the unit went down or that systemd did not answer. The inner
+    /// error is a failed probe, which may pass next time.
+    pub async fn check_health(&self, health: &Health) -> Result<Result<(), String>, Fault> {
+        let last = self.block_reloads().await;
         if let Some((unit, state)) = self.unit().zip(self.unit_state().await?) {
             let reloaded = last.as_ref().and_then(|last| last.invocation.as_ref());
             let restarted = reloaded.zip(state.invocation.as_ref()).is_some_and(|(a, b)| a != b);
             if !state.is_up() || restarted {
                 let now = if state.is_up() { "restarted" } else { &state.active };
-                return Err(Fault::Broken(format!("{unit} went down after the reload ({now})")));
+                return Err(Fault::ServiceFailed(format!(
+                    "{unit} went down after the reload ({now})"
+                )));
             }
         }
         Ok(probe(health).await)
     }
 }
 
-fn rest(last: &Option<Reloaded>, min_interval: Duration) -> Duration {
+fn time_until_next_reload(last: &Option<LastReload>, min_interval: Duration) -> Duration {
     last.as_ref().map_or(Duration::ZERO, |last| min_interval.saturating_sub(last.ended.elapsed()))
 }

@@ -1,4 +1,4 @@
-//! One look at a service's health, by HTTP or by a command.
+//! Probes a service's health once, by HTTP, by a command, or both. Each has a timeout.
 
 use super::process::{self, Failure, Leftovers};
 use crate::config::Health;
@@ -9,10 +9,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use std::time::Duration;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// One probe may take the configured health timeout, kept within these bounds.
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn probe(health: &Health) -> Result<(), String> {
-    let timeout = PROBE_TIMEOUT.min(health.timeout.max(Duration::from_secs(1)));
+    let timeout = health.timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT);
     if let Some(url) = &health.http {
         let answer = tokio::time::timeout(timeout, get(url.0.clone())).await;
         let answer = answer.unwrap_or_else(|elapsed| Err(elapsed.into()));
@@ -24,7 +26,7 @@ pub async fn probe(health: &Health) -> Result<(), String> {
     Ok(())
 }
 
-/// On a new connection, since an old one may lead to a worker with the old config.
+/// Uses a new connection, because an old one may lead to a worker that still has the old config.
 async fn get(url: Uri) -> Result<()> {
     let client = Client::builder(TokioExecutor::new())
         .pool_max_idle_per_host(0)

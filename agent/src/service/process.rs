@@ -1,4 +1,6 @@
-//! Runs a configured command with a deadline, in a process group of its own.
+//! Runs a configured command, with a timeout and without a shell.
+//!
+//! Each command gets its own process group. A timeout or a cancelled task kills the whole group.
 
 use crate::config::Argv;
 use nix::mount::{MsFlags, mount};
@@ -15,18 +17,20 @@ use tokio::process::{Child, Command};
 
 /// How much of the end of the output goes into an error.
 const OUTPUT_BYTES: usize = 1000;
+/// The default capacity of a Linux pipe, so that one read empties it.
+const PIPE_BYTES: usize = 64 * 1024;
 
 #[derive(Debug)]
 pub enum Failure {
-    /// It ran, and said no.
+    /// It ended with a status other than zero.
     Exit(String),
     /// It could not start, or did not end in time.
-    NoAnswer(String),
+    Unfinished(String),
 }
 
 impl Failure {
     pub fn into_reason(self) -> String {
-        let (Self::Exit(reason) | Self::NoAnswer(reason)) = self;
+        let (Self::Exit(reason) | Self::Unfinished(reason)) = self;
         reason
     }
 }
@@ -44,9 +48,9 @@ pub enum Leftovers {
 pub struct Candidate {
     pub staged: PathBuf,
     pub dest: PathBuf,
-    /// Where the check finds `staged` once dest, which may hold it, is covered.
+    /// A second path to `staged`. Mounting over dest hides `staged` if it is inside dest.
     pub mount_point: PathBuf,
-    /// A template's file, for which `{staged}` then stands.
+    /// For a template, the name of its file. `{staged}` then means that file, not the directory.
     pub file: Option<String>,
 }
 
@@ -62,31 +66,34 @@ pub async fn run(argv: &Argv, timeout: Duration, leftovers: Leftovers) -> Result
     Process::start(argv)?.finish(timeout, leftovers).await
 }
 
-/// Where it may, the check runs in a mount namespace with the candidate over dest, so that
-/// absolute includes are checked too. A namespace belongs to a thread, hence a new one.
+/// Runs the check. If the agent has the privilege, the check runs in a mount namespace where the
+/// candidate is mounted over dest, so that includes by absolute path are checked too. Entering a
+/// namespace changes the calling thread, so a new thread starts the process.
 pub async fn check(argv: &Argv, candidate: Candidate, timeout: Duration) -> Result<(), Failure> {
-    let (argv, runtime) = (argv.clone(), tokio::runtime::Handle::current());
+    let argv = argv.clone();
+    let runtime = tokio::runtime::Handle::current();
     let (started, process) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().spawn(move || {
         let _runtime = runtime.enter();
-        let covered = candidate.cover_dest().is_ok();
-        let staged = if covered { &candidate.mount_point } else { &candidate.staged };
+        let is_mounted = candidate.mount_over_dest().is_ok();
+        let staged = if is_mounted { &candidate.mount_point } else { &candidate.staged };
         let _ = started.send(Process::start(&candidate.fill_in(&argv, staged)));
     });
-    let unstarted = |error: String| Failure::NoAnswer(format!("cannot start a thread: {error}"));
-    thread.map_err(|error| unstarted(error.to_string()))?;
-    let process = process.await.map_err(|error| unstarted(error.to_string()))?;
+    let cannot_start =
+        |error: String| Failure::Unfinished(format!("cannot start a thread: {error}"));
+    thread.map_err(|error| cannot_start(error.to_string()))?;
+    let process = process.await.map_err(|error| cannot_start(error.to_string()))?;
     process?.finish(timeout, Leftovers::Kill).await
 }
 
 impl Candidate {
-    fn cover_dest(&self) -> nix::Result<()> {
+    fn mount_over_dest(&self) -> nix::Result<()> {
         const NONE: Option<&str> = None;
         unshare(CloneFlags::CLONE_NEWNS)?;
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
         let bind = |to: &Path| mount(Some(&self.staged), to, NONE, MsFlags::MS_BIND, NONE);
         bind(&self.mount_point)?;
-        // Covering dest must not hide the other way to the candidate.
+        // If the mount point is inside dest, mounting over dest would hide it.
         if self.mount_point.starts_with(&self.dest) { Ok(()) } else { bind(&self.dest) }
     }
 
@@ -108,20 +115,23 @@ impl Process {
             let mut command = Command::new(&argv.program);
             command.args(&argv.arguments).process_group(0);
             command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-            for agents_own in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
-                command.env_remove(agents_own);
+            // The command must not be able to notify systemd in the agent's name.
+            for variable in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
+                command.env_remove(variable);
             }
             let output = pipe::Receiver::from_owned_fd(reader.into())?;
             let child = command.spawn()?;
             let group = child.id().map(|id| Pid::from_raw(id as i32));
             Ok(Self { program: argv.program.clone(), child, output, group })
         })();
-        started.map_err(|error| Failure::NoAnswer(format!("cannot run {}: {error}", argv.program)))
+        started
+            .map_err(|error| Failure::Unfinished(format!("cannot run {}: {error}", argv.program)))
     }
 
     /// Waits for the exit and not for the end of the output, which a grandchild may hold open.
     async fn finish(mut self, timeout: Duration, leftovers: Leftovers) -> Result<(), Failure> {
-        let (mut tail, mut chunk) = (Vec::new(), vec![0; 64 * 1024]);
+        let mut tail = Vec::new();
+        let mut chunk = vec![0; PIPE_BYTES];
         let mut keep = |bytes: &[u8]| {
             tail.extend_from_slice(bytes);
             tail.drain(..tail.len().saturating_sub(OUTPUT_BYTES));
@@ -142,13 +152,13 @@ impl Process {
         let output = output.lines().map(str::trim).collect::<Vec<_>>().join("; ");
         let output = output.replace(char::is_control, " ");
         let program = self.program.clone();
-        let said = |ending: String| match output.trim_matches([';', ' ']) {
+        let describe = |ending: String| match output.trim_matches([';', ' ']) {
             "" => format!("{program} {ending}"),
             output => format!("{output} ({program} {ending})"),
         };
         let Ok(Ok(status)) = exited else {
             let limit = humantime::format_duration(timeout);
-            return Err(Failure::NoAnswer(said(format!("timed out after {limit}"))));
+            return Err(Failure::Unfinished(describe(format!("timed out after {limit}"))));
         };
         if leftovers == Leftovers::Keep {
             self.group = None;
@@ -160,7 +170,7 @@ impl Process {
         if status.success() {
             Ok(())
         } else {
-            Err(Failure::Exit(said(format!("ended with {status}"))))
+            Err(Failure::Exit(describe(format!("ended with {status}"))))
         }
     }
 }

@@ -1,7 +1,10 @@
-//! The few things the agent asks of systemd, over the system bus.
+//! Reads a unit's state and runs reload and restart jobs, through systemd's D-Bus interface.
+//!
+//! In this file a *job* is systemd's: a queued operation on a unit. Every call has a timeout. A
+//! failure to reach systemd is always transient, and never blamed on the content.
 
-use crate::Fault;
 use crate::config::Action;
+use crate::fault::Fault;
 use futures_util::StreamExt;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -32,7 +35,8 @@ trait Manager {
 pub struct UnitState {
     /// systemd's `ActiveState`.
     pub active: String,
-    /// New at each start, so it shows a death that `Restart=` has already covered up.
+    /// systemd's `InvocationID`. It changes at each start, so it reveals a crash even after
+    /// `Restart=` has brought the unit back.
     pub invocation: Option<Vec<u8>>,
 }
 
@@ -50,7 +54,7 @@ pub struct Systemd {
 
 impl Systemd {
     pub async fn state(&self, unit: &str) -> Result<UnitState, Fault> {
-        self.ask(unit, QUERY_TIMEOUT, async {
+        self.with_timeout(unit, QUERY_TIMEOUT, async {
             let unit = Unit::load(self.manager().await?, unit).await?;
             let active = unit.get("Unit", "ActiveState").await?;
             Ok(UnitState { active, invocation: unit.get("Unit", "InvocationID").await.ok() })
@@ -59,60 +63,77 @@ impl Systemd {
     }
 
     /// Waits for the job's result. A unit that is down is started, whatever the action.
-    pub async fn act(&self, name: &str, action: Action, timeout: Duration) -> Result<(), Fault> {
+    pub async fn reload_or_restart(
+        &self,
+        name: &str,
+        action: Action,
+        timeout: Duration,
+    ) -> Result<(), Fault> {
         let up = self.state(name).await?.is_up();
         let action = if up { action } else { Action::Restart };
-        self.ask(name, timeout, async {
+        self.with_timeout(name, timeout, async {
             let manager = self.manager().await?;
             if !up {
-                // This also lifts a start limit. Without the right to, starting may still work.
+                // This also resets the start limit. If it is denied, the start may still work.
                 let _ = manager.reset_failed_unit(name).await;
             }
             let result = run_job(&manager, name, action).await?;
-            let verb = if action == Action::Restart { "restart" } else { "reload" };
-            let property = if action == Action::Restart { "Result" } else { "ReloadResult" };
-            let detail: String = match &*result {
-                "done" => return Ok(Ok(())),
-                "failed" => Unit::load(manager, name).await?.get("Service", property).await,
-                _ => Ok(result.clone()),
+            if result == "done" {
+                return Ok(Ok(()));
             }
-            .unwrap_or_else(|_| result.clone());
+            let is_restart = action == Action::Restart;
+            // The job's result says only that it failed. A property of the unit says why.
+            let detail: String = if result == "failed" {
+                let property = if is_restart { "Result" } else { "ReloadResult" };
+                let unit = Unit::load(manager, name).await?;
+                unit.get("Service", property).await.unwrap_or_else(|_| result.clone())
+            } else {
+                result.clone()
+            };
+            let verb = if is_restart { "restart" } else { "reload" };
             let reason = format!("{name} failed to {verb} ({detail}); see journalctl -u {name}");
-            let timed_out = detail == "timeout" && action != Action::Restart;
-            let passing = result != "failed" || timed_out || detail == "start-limit-hit";
-            Ok(Err(if passing { Fault::Passing(reason) } else { Fault::Broken(reason) }))
+            let reload_timed_out = detail == "timeout" && !is_restart;
+            let is_transient =
+                result != "failed" || reload_timed_out || detail == "start-limit-hit";
+            Ok(Err(if is_transient {
+                Fault::Transient(reason)
+            } else {
+                Fault::ServiceFailed(reason)
+            }))
         })
         .await?
     }
 
-    async fn ask<T>(
+    async fn with_timeout<T>(
         &self,
         unit: &str,
         timeout: Duration,
-        question: impl Future<Output = zbus::Result<T>>,
+        call: impl Future<Output = zbus::Result<T>>,
     ) -> Result<T, Fault> {
-        let error = match tokio::time::timeout(timeout, question).await {
+        let error = match tokio::time::timeout(timeout, call).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("timed out after {}", humantime::format_duration(timeout)),
         };
         *self.manager.lock().await = None;
-        Err(Fault::Passing(format!("asking systemd about {unit}: {error}")))
+        Err(Fault::Transient(format!("asking systemd about {unit}: {error}")))
     }
 
     async fn manager(&self) -> zbus::Result<ManagerProxy<'static>> {
-        let mut known = self.manager.lock().await;
-        if let Some(manager) = &*known {
+        let mut cached = self.manager.lock().await;
+        if let Some(manager) = &*cached {
             return Ok(manager.clone());
         }
         let manager = ManagerProxy::new(&Connection::system().await?).await?;
         manager.subscribe().await?;
-        Ok(known.insert(manager).clone())
+        Ok(cached.insert(manager).clone())
     }
 }
 
-/// The signal can overtake the call's reply, and an unread signal stream stalls the connection.
-/// So the stream is opened first and read throughout.
+/// Queues a job and returns its result, such as `done` or `failed`.
+///
+/// `JobRemoved` can arrive before the reply that names the job, and an unread signal stream stalls
+/// the connection. So the stream is opened before the call and read all the time.
 async fn run_job(manager: &ManagerProxy<'_>, unit: &str, action: Action) -> zbus::Result<String> {
     const REMEMBERED_JOBS: usize = 1024;
     let mut removals = manager.receive_job_removed().await?;
@@ -123,10 +144,11 @@ async fn run_job(manager: &ManagerProxy<'_>, unit: &str, action: Action) -> zbus
             Action::Restart => manager.restart_unit(unit, "replace").await,
         }
     });
-    let (mut ours, mut ended) = (None, VecDeque::new());
+    let mut our_job = None;
+    let mut ended = VecDeque::new();
     loop {
         tokio::select! {
-            job = &mut call, if ours.is_none() => ours = Some(job?),
+            job = &mut call, if our_job.is_none() => our_job = Some(job?),
             removal = removals.next() => {
                 let removal = removal.ok_or(zbus::Error::Failure("the bus closed".into()))?;
                 let JobRemovedArgs { job, result, .. } = removal.args()?;
@@ -134,7 +156,7 @@ async fn run_job(manager: &ManagerProxy<'_>, unit: &str, action: Action) -> zbus
                 ended.truncate(REMEMBERED_JOBS);
             }
         }
-        if let Some((_, result)) = ended.iter().find(|(job, _)| Some(job) == ours.as_ref()) {
+        if let Some((_, result)) = ended.iter().find(|(job, _)| Some(job) == our_job.as_ref()) {
             return Ok(result.clone());
         }
     }

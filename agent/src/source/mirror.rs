@@ -1,8 +1,13 @@
-//! What a `[[mirror]]` should hold: the tree, or the revision that this host is trying.
+//! Reads what a `[[mirror]]` should hold: the plain tree, or the revision being rolled out if this
+//! host's wave has been admitted.
+//!
+//! The label describes the whole tree, before `allow` is applied, so that all hosts report the same
+//! digest for the same revision.
 
-use super::{Fetched, Provenance, Wanted};
-use crate::Fault;
-use crate::disk::{Generation, Trial, WORK_PREFIX, blocking};
+use super::wanted::{CountingStore, Provenance, Wanted};
+use crate::blocking::blocking;
+use crate::disk::{Generation, Trial, WORK_PREFIX};
+use crate::fault::Fault;
 use globset::GlobMatcher;
 use paddock_client::fleet::{Accept, Bodies, Changes, Hash, Kind, Label, Manifest, Phase};
 use paddock_client::fleet::{Rollout, Set, Table, View, by_size};
@@ -10,14 +15,16 @@ use paddock_client::{Client, Error, Watches};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// The longest file name that Linux filesystems take.
 const MAX_NAME_BYTES: usize = 255;
 
 pub struct Mirror {
     pub view: View,
     allow: Option<Vec<GlobMatcher>>,
     host: String,
-    /// This host's wave in a plan, and a table of changes, each read once a rollout.
+    /// This host's wave, cached under the hash of the rollout's plan.
     wave: Option<(Hash, Option<usize>)>,
+    /// The rollout's changes, cached under their hash.
     changes: Option<(Hash, Changes)>,
 }
 
@@ -29,9 +36,9 @@ impl Mirror {
     pub async fn read(
         &mut self,
         watches: &mut Watches,
-        mut out: Fetched<'_>,
+        mut store: CountingStore<'_>,
     ) -> Result<Wanted, Fault> {
-        self.view.read(watches, &mut out).await?;
+        self.view.read(watches, &mut store).await?;
         let source = self.view.set.source().to_owned();
         if self.view.tree.root_stat().is_none() {
             return Err(Fault::Held(format!("the source {source} is missing")));
@@ -42,7 +49,7 @@ impl Mirror {
         let wave = self.wave(watches.client(), &phase).await?;
         let followed = phase.followed(tree_digest, wave);
         let (files, trial) = match followed {
-            Some(rollout) => self.follow(watches.client(), rollout, tree, &mut out).await?,
+            Some(rollout) => self.read_rollout(watches.client(), rollout, tree, &mut store).await?,
             None => (tree, None),
         };
         if phase.rollout().is_none() {
@@ -53,13 +60,16 @@ impl Mirror {
         let (label, provenance) = self.identify(digest);
         let (files, empty_dirs, skipped) = self.select(files);
         let cause = self.view.newest.take();
-        let (head, zxid, files) = (&self.view.head, self.view.tree.zxid(), Arc::new(files));
-        let asked = head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
+        let head = &self.view.head;
+        let zxid = self.view.tree.zxid();
+        let files = Arc::new(files);
+        let retry_includes_host =
+            head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
         Ok(Wanted {
             generation: Generation { label, files, empty_dirs, trial, zxid, lost: [].into() },
             provenance,
             cause,
-            retry: if asked { head.retry.asked_ms } else { 0 },
+            retry: if retry_includes_host { head.retry.asked_ms } else { 0 },
             rollout: phase.rollout().map(|rollout| rollout.revision),
             warning: self.view.distrust.clone().or(skipped),
         })
@@ -74,21 +84,20 @@ impl Mirror {
         Ok(self.wave.and_then(|(_, wave)| wave))
     }
 
-    async fn follow(
+    /// Applies the rollout's changes to `tree`, verifies the result, and fetches the new bodies.
+    async fn read_rollout(
         &mut self,
         client: &Client,
         rollout: &Rollout,
         tree: Manifest,
-        out: &mut Fetched<'_>,
+        store: &mut CountingStore<'_>,
     ) -> Result<(Manifest, Option<Trial>), Error> {
         let set = &self.view.set;
-        let (_, changes) = match self.changes.take().filter(|(hash, _)| *hash == rollout.changes) {
-            Some(known) => self.changes.insert(known),
-            None => {
-                let rows = Table::open(client, set, rollout.changes).await?.rows().await?;
-                self.changes.insert((rollout.changes, Changes(rows)))
-            }
+        let cached = match self.changes.take() {
+            Some((hash, changes)) if hash == rollout.changes => changes,
+            _ => Changes(Table::open(client, set, rollout.changes).await?.rows().await?),
         };
+        let (_, changes) = self.changes.insert((rollout.changes, cached));
         let files = rollout.overlay(tree, changes);
         let invalid = |reason: &str| Error::invalid(&set.head(), reason);
         files.check().map_err(|reason| invalid(&reason))?;
@@ -98,24 +107,28 @@ impl Mirror {
         }
 
         let mut missing: Vec<_> = changes.0.values().filter_map(|change| change.new).collect();
-        let store = out.store.clone();
+        let bodies_on_disk = store.store.clone();
         let missing = blocking(move || {
-            missing.retain(|entry| !store.has(*entry));
+            missing.retain(|entry| !bodies_on_disk.has(*entry));
             missing
         });
-        for run in by_size(&missing.await, |entry| entry.size) {
-            let hashes: Vec<Hash> = run.iter().map(|entry| entry.hash).collect();
+        for batch in by_size(&missing.await, |entry| entry.size) {
+            let hashes: Vec<Hash> = batch.iter().map(|entry| entry.hash).collect();
             let bodies = set.read_blobs(client, &hashes).await?;
-            if bodies.iter().zip(run).any(|(body, entry)| body.entry != *entry) {
+            if bodies.iter().zip(batch).any(|(body, entry)| body.entry != *entry) {
                 return Err(invalid("its changes give a wrong size"));
             }
-            out.keep(bodies).await.map_err(Error::Keep)?;
+            store.keep(bodies).await.map_err(Error::Keep)?;
+        }
+        if !on_trial {
+            return Ok((files, None));
         }
         let added = changes.0.iter().filter(|(_, change)| change.old.is_none());
         let added = added.map(|(name, _)| name.clone()).collect();
-        Ok((files, on_trial.then_some(Trial { revision: rollout.revision, added })))
+        Ok((files, Some(Trial { revision: rollout.revision, added })))
     }
 
+    /// Finds the revision that has this digest, if any, and how the content got there.
     fn identify(&self, digest: Hash) -> (Label, Provenance) {
         let head = &self.view.head;
         let rolling = head.phase.rollout().filter(|rollout| rollout.digest == digest);
@@ -131,7 +144,8 @@ impl Mirror {
         (Label { revision, digest }, provenance)
     }
 
-    /// The files and empty directories for this host, and a warning if a name cannot be a file's.
+    /// Applies `allow`. Returns the files and the empty directories for this host, and a warning if
+    /// a file was skipped because its name cannot be used on disk.
     fn select(&self, mut files: Manifest) -> (Manifest, BTreeSet<String>, Option<String>) {
         let allowed = |name: &str| {
             self.allow.as_ref().is_none_or(|allow| allow.iter().any(|glob| glob.is_match(name)))
@@ -142,11 +156,12 @@ impl Mirror {
         };
         let nodes = self.view.tree.nodes().iter();
         let empty = nodes.filter(|(name, node)| {
-            let taken = || paddock_client::fleet::directories(name).chain([name.as_str()]);
+            let name_and_parents =
+                || paddock_client::fleet::directories(name).chain([name.as_str()]);
             node.kind == Kind::Directory
                 && node.stat.num_children == 0
                 && !name.is_empty()
-                && !taken().any(|name| files.contains_key(name))
+                && !name_and_parents().any(|name| files.contains_key(name))
         });
         let empty = empty.map(|(name, _)| name).filter(|name| allowed(name) && usable(name));
         let empty_dirs = empty.cloned().collect();

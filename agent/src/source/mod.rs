@@ -1,56 +1,25 @@
-//! Where a job's content comes from. A source turns znodes into one whole generation.
+//! Turns znodes into the generation that a job should install.
+//!
+//! A read returns a complete generation whose bodies are all in the store, or a fault. It never
+//! touches dest.
+
+mod wanted;
 
 mod mirror;
 mod template;
 
-pub use template::compile;
+pub use wanted::{CountingStore, Provenance, Wanted};
 
 use crate::config::{Config, JobConfig, Origin};
-use crate::disk::{Generation, Store};
-use crate::{Fault, metrics::JobMetrics};
+use crate::fault::Fault;
 use mirror::Mirror;
-use paddock_client::fleet::{Bodies, Body, Hash, View, Write};
+use paddock_client::fleet::{Hash, View};
 use paddock_client::{Client, Watches};
 use template::Template;
-
-#[derive(Default)]
-pub struct Wanted {
-    pub generation: Generation,
-    pub provenance: Provenance,
-    /// The newest write since the last read.
-    pub cause: Option<Write>,
-    /// Reverted content is tried again when this grows.
-    pub retry: u64,
-    /// The revision being rolled out, whether or not this host follows it.
-    pub rollout: Option<u64>,
-    pub warning: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Provenance {
-    #[default]
-    HandEdit,
-    /// A hand edit that `paddock accept` vouched for.
-    Accepted,
-    Pushed,
-}
 
 pub enum Source {
     Mirror(Box<Mirror>),
     Template(Template),
-}
-
-/// The store, counting the bodies that reach it.
-pub struct Fetched<'a> {
-    pub store: Store,
-    pub metrics: &'a JobMetrics,
-}
-
-impl Bodies for Fetched<'_> {
-    async fn keep(&mut self, bodies: Vec<Body>) -> std::io::Result<()> {
-        self.metrics.fetches.inc_by(bodies.len() as u64);
-        self.store.keep(bodies).await
-    }
 }
 
 impl Source {
@@ -73,10 +42,14 @@ impl Source {
     }
 
     /// Every body of the result is in the store.
-    pub async fn read(&mut self, watches: &mut Watches, out: Fetched<'_>) -> Result<Wanted, Fault> {
+    pub async fn read(
+        &mut self,
+        watches: &mut Watches,
+        store: CountingStore<'_>,
+    ) -> Result<Wanted, Fault> {
         match self {
-            Self::Mirror(mirror) => mirror.read(watches, out).await,
-            Self::Template(template) => template.read(watches, out).await,
+            Self::Mirror(mirror) => mirror.read(watches, store).await,
+            Self::Template(template) => template.read(watches, store).await,
         }
     }
 
@@ -93,7 +66,7 @@ impl Source {
     }
 
     /// Makes the next read fetch every body again.
-    pub fn forget(&mut self) {
+    pub fn clear_cache(&mut self) {
         if let Self::Mirror(mirror) = self {
             mirror.view = View::new(mirror.view.set.clone());
         }

@@ -1,0 +1,42 @@
+//! What every source produces: a description of the wanted content, and bodies in the store.
+
+use crate::disk::{Generation, Store};
+use crate::metrics::JobMetrics;
+use paddock_client::fleet::{Bodies, Body, Write};
+
+#[derive(Default)]
+pub struct Wanted {
+    pub generation: Generation,
+    pub provenance: Provenance,
+    /// The newest write since the last read.
+    pub cause: Option<Write>,
+    /// When a retry was last requested, in Unix milliseconds. Rejected or reverted content is tried
+    /// again when this grows.
+    pub retry: u64,
+    /// The revision being rolled out, whether or not this host follows it.
+    pub rollout: Option<u64>,
+    pub warning: Option<String>,
+}
+
+/// How the content got into the source. It decides which safety checks apply.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Provenance {
+    #[default]
+    HandEdit,
+    /// A hand edit that an operator confirmed with `paddock accept`.
+    Accepted,
+    Pushed,
+}
+
+/// Puts bodies in the store, and counts them in `fetches_total`.
+pub struct CountingStore<'a> {
+    pub store: Store,
+    pub metrics: &'a JobMetrics,
+}
+
+impl Bodies for CountingStore<'_> {
+    async fn keep(&mut self, bodies: Vec<Body>) -> std::io::Result<()> {
+        self.metrics.fetches.inc_by(bodies.len() as u64);
+        self.store.keep(bodies).await
+    }
+}
