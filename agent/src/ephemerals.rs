@@ -99,7 +99,8 @@ impl SessionNodes {
                     self.created.insert(path.to_owned());
                     return Ok(());
                 }
-                if !ours && (stat.ephemeral_owner == 0 || self.created.contains(path)) {
+                let is_persistent = stat.ephemeral_owner == 0;
+                if !ours && (is_persistent || self.created.contains(path)) {
                     return Err(Error::invalid(
                         path,
                         "it is someone else's; give each host its own name",
@@ -111,7 +112,8 @@ impl SessionNodes {
         let options = CreateMode::Ephemeral.with_acls(Acls::anyone_read());
         writer.add_create(path, data, &options).at(path)?;
         let created = writer.commit().await.at(path);
-        if created.as_ref().err().is_none_or(Error::is_disconnect) {
+        // A create whose reply was lost may have succeeded.
+        if created.is_ok() || created.as_ref().is_err_and(Error::is_disconnect) {
             self.created.insert(path.to_owned());
         }
         created.map(drop)

@@ -21,7 +21,7 @@ const PARENT_MODE: u32 = 0o755;
 /// A job's dest and its part of the state directory.
 pub struct Disk {
     pub(super) config: Arc<JobConfig>,
-    /// Tells this job from others that share `state_dir` or dest.
+    /// A short hash that distinguishes this job from others that share `state_dir` or dest.
     tag: String,
     pub(super) state: PathBuf,
     pub store: Store,

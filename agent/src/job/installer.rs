@@ -183,6 +183,7 @@ impl Installer {
         if plan.changes() == 0 && !unfinished {
             return self.record_as_good(Arc::new(next), false).await;
         }
+        // A unit that is down because of an unfinished apply or a trial still counts as running.
         next.undo.was_running = match self.reloader.service.activity().await {
             Ok(Activity::Running) => true,
             Ok(Activity::Crashed) => next.undo.was_running,
