@@ -70,7 +70,7 @@ impl Watches {
     }
 
     /// Makes the next hints say that everything must be read again.
-    pub fn doubt_everything(&mut self) {
+    pub fn mark_all_stale(&mut self) {
         self.hints.everything = true;
     }
 
@@ -103,7 +103,7 @@ impl Watches {
     }
 
     /// Keeps the client's unbounded event queue empty while the caller is busy elsewhere.
-    pub async fn absorb(&mut self) -> Infallible {
+    pub async fn drain_events(&mut self) -> Infallible {
         poll_fn(|context| {
             self.collect(context);
             Poll::Pending

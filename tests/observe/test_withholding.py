@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import http
+from harness import http, program
 from harness.wire import EPHEMERAL, auth, create, delete
 
 REQUIRED = {"enforce.auth.enabled": "true", "enforce.auth.schemes": "digest"}
@@ -29,6 +29,14 @@ def test_data_children_and_identifiers_need_the_token(rig, token):
         assert "admin token" in withheld.headers["paddock-withheld"]
     node = server.api("tree?path=/app")
     assert (node["readable"], node["needs_token"]) == (False, True)
+
+
+def test_the_cli_sends_the_token_that_it_is_given(rig):
+    server = rig.paddock(REQUIRED)
+    fill(rig, server)
+    locks = [program("paddock"), "--http", server.url, "--json", "locks"]
+    assert "secret" in rig.run(*locks, "--token-file", server.token_file).stdout
+    assert "secret" not in rig.run(*locks, "--token-file", rig.directory / "missing").stdout
 
 
 def test_a_filter_does_not_reveal_an_identifier(rig):

@@ -196,7 +196,7 @@ impl Job {
     /// Reconciles without trusting the watches, on the source or on dest.
     async fn rescan(&mut self) -> Result<(), Fault> {
         if let Some(watches) = &mut self.watches {
-            watches.doubt_everything();
+            watches.mark_all_stale();
         }
         self.installer.needs_rewatch = true;
         self.reconcile(None, None).await

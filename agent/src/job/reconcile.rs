@@ -176,7 +176,7 @@ impl Job {
         // An apply can take minutes, and the client's queue of watch events has no bound.
         let drain_events = async {
             match &mut self.watches {
-                Some(watches) => watches.absorb().await,
+                Some(watches) => watches.drain_events().await,
                 None => std::future::pending().await,
             }
         };

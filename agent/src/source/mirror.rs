@@ -10,7 +10,7 @@ use crate::disk::{Generation, Trial, WORK_PREFIX};
 use crate::fault::Fault;
 use globset::GlobMatcher;
 use paddock_client::fleet::{Accept, Bodies, Changes, Hash, Kind, Label, Manifest, Phase};
-use paddock_client::fleet::{Rollout, Set, Table, View, by_size};
+use paddock_client::fleet::{Rollout, Set, Table, View, chunks_by_size};
 use paddock_client::{Client, Error, Watches};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -71,7 +71,7 @@ impl Mirror {
             cause,
             retry: if retry_includes_host { head.retry.asked_ms } else { 0 },
             rollout: phase.rollout().map(|rollout| rollout.revision),
-            warning: self.view.distrust.clone().or(skipped),
+            warning: self.view.ignored_head_reason.clone().or(skipped),
         })
     }
 
@@ -112,7 +112,7 @@ impl Mirror {
             missing.retain(|entry| !bodies_on_disk.has(*entry));
             missing
         });
-        for batch in by_size(&missing.await, |entry| entry.size) {
+        for batch in chunks_by_size(&missing.await, |entry| entry.size) {
             let hashes: Vec<Hash> = batch.iter().map(|entry| entry.hash).collect();
             let bodies = set.read_blobs(client, &hashes).await?;
             if bodies.iter().zip(batch).any(|(body, entry)| body.entry != *entry) {

@@ -35,10 +35,14 @@ pub struct Api {
 impl Api {
     /// The server that `--http` names, or else the first of `--server` that is serving.
     pub async fn find(options: &Options) -> Result<Self> {
-        match &options.http {
-            Some(url) => Self::at(url, options),
-            None => first_serving(options).await,
-        }
+        let api = match &options.http {
+            Some(url) => Self::at(url, options)?,
+            None => first_serving(options).await?,
+        };
+        // Reading needs no token, but under `auth.require` one shows more. So a token file that
+        // this user cannot read is no error here.
+        let token = options.token_file.as_ref().and_then(|file| read_token(file).ok());
+        Ok(Self { token, ..api })
     }
 
     /// Like `find`, with the admin token.

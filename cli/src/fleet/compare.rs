@@ -8,7 +8,7 @@ use super::store::{SetStore, revisions};
 use crate::output::{self, count, say};
 use anyhow::{Context, Result, bail};
 use paddock_client::Client;
-use paddock_client::fleet::{Entry, Manifest, Set, by_size};
+use paddock_client::fleet::{Entry, Manifest, Set, chunks_by_size};
 use paddock_fleet::revision;
 use serde_json::json;
 use similar::TextDiff;
@@ -109,7 +109,7 @@ impl Pull {
         }
         let files: Vec<_> =
             wanted.iter().filter(|(name, _)| changes.0.contains_key(*name)).collect();
-        for chunk in by_size(&files, |(_, entry)| entry.size) {
+        for chunk in chunks_by_size(&files, |(_, entry)| entry.size) {
             for ((name, _), body) in chunk.iter().zip(blobs::read(&store, origin, chunk).await?) {
                 let file = self.dir.join(name);
                 (std::fs::create_dir_all(file.parent().unwrap_or(&self.dir)))

@@ -75,7 +75,9 @@ impl Status {
                     label_text(tree),
                     if is_revision { "" } else { ", not yet a revision" }
                 )?;
-                output::lines(describe_rollout(store).await?.iter().chain(&store.view.distrust))?;
+                output::lines(
+                    describe_rollout(store).await?.iter().chain(&store.view.ignored_head_reason),
+                )?;
             }
         }
         let mut groups = BTreeMap::<_, usize>::new();

@@ -35,7 +35,7 @@ impl Body {
 }
 
 /// Cuts `items` into chunks that are small enough to have in flight together.
-pub fn by_size<T>(mut items: &[T], size: impl Fn(&T) -> u64) -> Vec<&[T]> {
+pub fn chunks_by_size<T>(mut items: &[T], size: impl Fn(&T) -> u64) -> Vec<&[T]> {
     let mut chunks = Vec::new();
     while !items.is_empty() {
         let mut bytes = 0;
@@ -143,7 +143,7 @@ mod tests {
     fn runs_are_bounded_and_an_oversized_item_goes_alone() {
         let sizes = [1 << 20, 1 << 20, 1, 9 << 20, 1];
         let lengths: Vec<_> =
-            by_size(&sizes, |size| *size).iter().map(|chunk| chunk.len()).collect();
+            chunks_by_size(&sizes, |size| *size).iter().map(|chunk| chunk.len()).collect();
         assert_eq!(lengths, [2, 1, 1, 1]);
     }
 }

@@ -13,7 +13,7 @@ mod status;
 mod tree;
 mod view;
 
-pub use blobs::{Body, Table, by_size};
+pub use blobs::{Body, Table, chunks_by_size};
 pub use head::{Accept, Current, Head, Phase, Retry, Rollout};
 pub use json::{from_json, to_json};
 pub use layout::{HOSTS, SETS, Set};

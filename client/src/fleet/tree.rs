@@ -3,7 +3,7 @@
 //! A name that may have changed is marked stale, and stays so until it has been read successfully.
 //! A read that fails halfway therefore loses nothing.
 
-use super::blobs::{Body, by_size};
+use super::blobs::{Body, chunks_by_size};
 use super::manifest::{Entry, MAX_NODES, MAX_TREE_BYTES, Manifest};
 use crate::error::{AtPath, Error};
 use crate::nodes::{IN_FLIGHT, optional, pipelined};
@@ -157,7 +157,7 @@ impl Tree {
                 }
             }
             self.list(client, directories).await?;
-            for chunk in by_size(&files, |(_, size)| *size) {
+            for chunk in chunks_by_size(&files, |(_, size)| *size) {
                 let replies = pipelined(chunk, |(name, _)| client.get_data(&self.path(name))).await;
                 let names = chunk.iter().map(|(name, _)| name.clone());
                 self.insert_files(names.zip(replies).collect(), out).await?;
@@ -187,7 +187,8 @@ impl Tree {
             Some((name.to_owned(), entry.size))
         };
         let files: Option<Vec<_>> = paths.iter().map(file).collect();
-        let Some(files) = files.filter(|files| by_size(files, |(_, size)| *size).len() == 1) else {
+        let Some(files) = files.filter(|files| chunks_by_size(files, |(_, size)| *size).len() == 1)
+        else {
             return Ok(false);
         };
         let mut reader = client.new_multi_reader();

@@ -23,7 +23,7 @@ pub struct View {
     pub head: Head,
     pub head_stat: Option<Stat>,
     /// Why the head znode is ignored.
-    pub distrust: Option<String>,
+    pub ignored_head_reason: Option<String>,
     /// Empty if the source is missing.
     pub source_acl: Vec<Acl>,
     /// The newest write seen since the caller last took this value.
@@ -40,7 +40,7 @@ impl View {
             set,
             head: Head::default(),
             head_stat: None,
-            distrust: None,
+            ignored_head_reason: None,
             source_acl: Vec::new(),
             newest: None,
             validated_with: None,
@@ -133,7 +133,7 @@ impl View {
                 }
             }
         };
-        self.distrust = head.as_ref().err().map(|error| format!("ignoring {error}"));
+        self.ignored_head_reason = head.as_ref().err().map(|error| format!("ignoring {error}"));
         self.head = head.unwrap_or_default();
         self.source_acl = source_acl.map(|(acl, _)| acl).unwrap_or_default();
         self.validated_with = Some(root);

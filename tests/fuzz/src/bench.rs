@@ -37,7 +37,7 @@ pub struct Bench {
 
 impl Bench {
     /// A first member of a new cluster, whose ids count from 0.
-    pub fn founding(id: ServerId, size: u64, version: ClusterVersion) -> Self {
+    pub fn first_member(id: ServerId, size: u64, version: ClusterVersion) -> Self {
         let member = |id| Member { id, peer: format!("peer:{id}"), ..Member::default() };
         let members: Vec<_> = (0..size).map(member).collect();
         let image = Image::default().bootstrap_speaking(&members, version);
@@ -47,7 +47,7 @@ impl Bench {
 
     /// A cluster of one, which serves.
     pub fn alone(version: ClusterVersion) -> Self {
-        let mut bench = Self::founding(0, 1, version);
+        let mut bench = Self::first_member(0, 1, version);
         bench.settle();
         assert!(bench.replica.is_serving(), "a lone server serves at once");
         bench

@@ -74,7 +74,7 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn linked(id: ServerId, version: ClusterVersion) -> Bench {
-    let mut bench = Bench::founding(id, SIZE, version);
+    let mut bench = Bench::first_member(id, SIZE, version);
     for peer in (0..=STRANGER).filter(|&peer| peer != id) {
         let link = NewLink { peer, dialled_by: peer.max(id), peer_newest_version: version };
         bench.replica.handle_new_link(link);

@@ -6,7 +6,7 @@
 use super::set::{SetStore, copyable};
 use crate::fleet::local::Local;
 use anyhow::Result;
-use paddock_client::fleet::{Body, Entry, Hash, Manifest, Table, acl, by_size, directories};
+use paddock_client::fleet::{Body, Entry, Hash, Manifest, Table, acl, chunks_by_size, directories};
 use paddock_client::zk::{self, Acl, Acls, CreateMode, Permission};
 use paddock_client::{AtPath, optional, path, pipelined};
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub enum Origin<'a> {
     Blobs,
 }
 
-/// The bodies of `files`, which must be few enough to hold in memory: see `by_size`.
+/// The bodies of `files`, which must be few enough to hold in memory: see `chunks_by_size`.
 pub async fn read(
     store: &SetStore,
     origin: Origin<'_>,
@@ -86,7 +86,7 @@ pub async fn upload_files(
             store.client.set_acl(&node, &blob.acl, None).await.at(&node)?;
         }
     }
-    for chunk in by_size(&missing, |blob| blob.entry.size) {
+    for chunk in chunks_by_size(&missing, |blob| blob.entry.size) {
         let files: Vec<_> = chunk.iter().map(|blob| (blob.name, blob.entry)).collect();
         let bodies = read(store, origin, &files).await?;
         upload(store, bodies.iter().zip(chunk.iter().map(|blob| &blob.acl[..])).collect()).await?;

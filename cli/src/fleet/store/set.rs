@@ -185,7 +185,7 @@ impl SetStore {
             multi.add_check_version(lock, INITIAL_VERSION).at(lock)?;
         }
         match view.head_stat {
-            Some(stat) if view.distrust.is_none() => {
+            Some(stat) if view.ignored_head_reason.is_none() => {
                 multi.add_set_data(&node, &data, Some(stat.version)).at(&node)?;
             }
             // There is no head, or one that agents ignore. A new znode gets the right ACL.

@@ -1,6 +1,6 @@
 //! What can be wrong with the servers. The limits are those of the alert rules.
 
-use super::{Finding, problem, warning};
+use super::finding::{Finding, problem, warning};
 use crate::output::{bytes, seconds};
 use paddock_core::view::{ClusterView, MemberView};
 
