@@ -6,10 +6,11 @@ import multiprocessing
 import resource
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmark.stand import Bench, Report
-from harness import Paddock, Server, http
+from harness import Paddock, Server
 from harness.wire import EPHEMERAL, Connection, create, exists, multi
 
 POLL_SECONDS = 0.01
@@ -93,8 +94,13 @@ def _fill_for_pollers(owner: Connection) -> None:
 
 def _poll(server: Server, question: str) -> None:
     if question.startswith("/"):
-        answer = http(server.url + question)
-        assert answer.status == 200, answer.text
+        # The body is not kept. Fifty copies of it would slow down the whole machine.
+        with contextlib.closing(HTTPConnection(server.http_address, timeout=30)) as connection:
+            connection.request("GET", question)
+            answer = connection.getresponse()
+            assert answer.status == 200, answer.read()
+            while answer.read(1 << 16):
+                pass
     else:
         assert server.word(question, timeout=30)
 

@@ -1,6 +1,7 @@
 //! What clients send, taken all the way through the log and into the tree.
 
 use crate::bench::{Bench, handshake};
+use crate::pool::Pool;
 use crate::{Target, jute, piece, pieces, recorded};
 use paddock_core::format::ClusterVersion;
 use paddock_core::replica::ImageLoader;
@@ -21,12 +22,18 @@ const VERSION_1: u8 = 1 << 7;
 
 const WAIT_TICKS: u64 = 4;
 
+thread_local! {
+    /// For the old version and the newest.
+    static POOLS: [Pool; 2] = Default::default();
+}
+
 /// Accepted if the last piece is answered.
 fn run(input: &[u8]) -> bool {
     let Some((first_tag, _)) = pieces(input).next() else { return false };
     let version =
         if first_tag & VERSION_1 == 0 { ClusterVersion::NEWEST } else { ClusterVersion::V1 };
-    let mut bench = Bench::alone(version);
+    let age = usize::from(version == ClusterVersion::NEWEST);
+    let mut bench = POOLS.with(|pools| pools[age].take(|| Bench::alone(version)));
     let mut connections = [None; CONNECTION as usize + 1];
     let mut last = None;
     for (tag, bytes) in pieces(input) {

@@ -6,6 +6,7 @@ mod configs;
 mod data_files;
 mod peer_handshakes;
 mod peer_messages;
+mod pool;
 mod recorded;
 mod worst_writes;
 mod zookeeper_files;

@@ -5,6 +5,7 @@
 
 use crate::bench::Bench;
 use crate::client_frames::requests;
+use crate::pool::Pool;
 use crate::{Target, piece, pieces, recorded};
 use paddock_core::format::link::{Acknowledgement, FrameKind, put_frame, take_frame};
 use paddock_core::format::{ClusterVersion, encode};
@@ -43,17 +44,17 @@ enum Event {
 static STARTS: LazyLock<[Vec<Vec<Event>>; 2]> =
     LazyLock::new(|| VERSIONS.map(|version| Cluster::serving(version).heard));
 
+thread_local! {
+    /// For each version, of the leader and of the follower.
+    static POOLS: [[Pool; 2]; 2] = Default::default();
+}
+
 /// Accepted if every piece leaves its link open.
 fn run(input: &[u8]) -> bool {
     let Some((first_tag, _)) = pieces(input).next() else { return false };
     let id = if first_tag & TO_FOLLOWER == 0 { LEADER } else { FOLLOWER };
     let age = usize::from(first_tag & NEWEST_VERSION != 0);
-    let mut bench = linked(id, VERSIONS[age]);
-    for event in &STARTS[age][id as usize] {
-        handle(&mut bench, event, |_, _| {});
-    }
-    assert!(bench.replica.is_serving(), "the start replays");
-    assert_eq!(bench.replica.store().state.version, VERSIONS[age]);
+    let mut bench = POOLS.with(|pools| pools[age][id as usize].take(|| started(id, age)));
 
     let mut is_accepted = true;
     for (tag, content) in pieces(input) {
@@ -71,6 +72,16 @@ fn run(input: &[u8]) -> bool {
         }
     }
     is_accepted
+}
+
+fn started(id: ServerId, age: usize) -> Bench {
+    let mut bench = linked(id, VERSIONS[age]);
+    for event in &STARTS[age][id as usize] {
+        handle(&mut bench, event, |_, _| {});
+    }
+    assert!(bench.replica.is_serving(), "the start replays");
+    assert_eq!(bench.replica.store().state.version, VERSIONS[age]);
+    bench
 }
 
 fn linked(id: ServerId, version: ClusterVersion) -> Bench {
