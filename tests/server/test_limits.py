@@ -223,8 +223,8 @@ def read_from_each(sessions, length):
     left = {session.socket: length for session in sessions}
     closed = 0
     with selectors.DefaultSelector() as selector:
-        for socket in left:
-            selector.register(socket, selectors.EVENT_READ)
+        for end in left:
+            selector.register(end, selectors.EVENT_READ)
         while selector.get_map():
             ready = selector.select(30)
             assert ready, "events are missing"

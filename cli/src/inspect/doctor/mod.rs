@@ -11,7 +11,7 @@ use crate::api::Api;
 use crate::options::Options;
 use crate::output::{self, count};
 use anyhow::Result;
-use finding::{Severity, problem, warning};
+use finding::{Severity, problem};
 use paddock_core::view::ClusterView;
 use std::process::ExitCode;
 
