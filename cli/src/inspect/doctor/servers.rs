@@ -45,7 +45,8 @@ fn examine_versions(cluster: &ClusterView) -> Option<Finding> {
     let spoken: Vec<_> = cluster.members.iter().map(newest).collect::<Option<_>>()?;
     let by_all = *spoken.iter().min()?;
     let current = cluster.cluster_version;
-    if by_all > current && cluster.leader.is_some() {
+    let mut statuses = cluster.members.iter().filter_map(|member| member.status.as_ref());
+    if by_all > current && statuses.all(|status| status.serving) {
         return Some(warning(
             format!(
                 "Every server speaks cluster version {by_all}, and the cluster is still at {current}."
