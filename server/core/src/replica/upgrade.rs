@@ -59,10 +59,6 @@ impl Replica {
         if self.upgrade.is_first_version_proposed || !self.consensus.is_leader() {
             return;
         }
-        // A batch that follows an `Open` not yet applied is dropped, and resent only much later.
-        if !self.forwarding.is_open {
-            return;
-        }
         let members = self.all_members();
         if members.iter().all(|id| self.live_servers.contains(id)) {
             self.clients.outbox.control(Control::Finalize(self.finalize(version, members)));
