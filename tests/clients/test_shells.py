@@ -48,9 +48,10 @@ def test_zkcli(rig, server, zk):
     assert not zk.exists("/doomed")
 
 
-def test_the_c_client(rig, server, zk):
+def use_c_client(rig, address):
+    """Returns its shell, still running."""
     cli_mt = require("/usr/lib/zookeeper/bin/cli_mt", "zookeeper-bin")
-    shell = rig.spawn("stdbuf", "-oL", cli_mt, server.address)
+    shell = rig.spawn("stdbuf", "-oL", cli_mt, address)
     shell.wait_for_log("Got a new session id")
     for command, answer in [
         ("create /c", "name = /c\n"),
@@ -62,6 +63,11 @@ def test_the_c_client(rig, server, zk):
     ]:
         shell.send(command)
         shell.wait_for_log(answer, timeout=20)
+    return shell
+
+
+def test_the_c_client(rig, server, zk):
+    shell = use_c_client(rig, server.address)
     zk.set("/c", b"from-kazoo")
     shell.wait_for_log("Watcher CHANGED_EVENT")
     session = int(re.search(r"session id: (0x\w+)", shell.log)[1], 16)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from kazoo.security import make_acl, make_digest_acl
 
+from clients.test_shells import use_c_client
 from harness import ROOT, Rig, Server, require
 from harness.base import LOOPBACK
 
@@ -97,22 +98,6 @@ def use_kazoo(rig: Rig, address: str, root: str = "/k") -> None:
         transaction.create(f"{root}/job-", sequence=True)
         transaction.delete(f"{root}/private")
     client.Lock(f"{root}/lock").acquire()
-
-
-def use_c_client(rig: Rig, address: str) -> None:
-    cli_mt = require("/usr/lib/zookeeper/bin/cli_mt", "zookeeper-bin")
-    shell = rig.spawn("stdbuf", "-oL", cli_mt, address)
-    shell.wait_for_log("Got a new session id")
-    for command, answer in [
-        ("create /c", "name = /c\n"),
-        ("create +es /c/e-", "name = /c/e-0000000000"),
-        ("set /c from-c", "version=1"),
-        ("get /c", "from-c\n"),
-        ("ls /c", "\te-0000000000"),
-        ("delete /c", "rc = -111"),
-    ]:
-        shell.send(command)
-        shell.wait_for_log(answer)
 
 
 def use_zkcli(rig: Rig, address: str) -> None:
