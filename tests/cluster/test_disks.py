@@ -189,7 +189,8 @@ def test_a_replica_that_differs_raises_the_alarm(rig):
     odd.launch()
     wait_for(lambda: odd.metrics()("paddock_replica_diverged") == 1)
     assert diverged(leader) == [odd.id]
-    assert "differs from the leader's" in odd.log
+    # The metric rises at the dispute, and the majority's verdict comes a tick later.
+    odd.wait_for_log("differs from the leader's")
 
     wait_for(lambda: readiness(odd).status == 503, "it to stop serving", timeout=20)
     with pytest.raises(ConnectionError):
