@@ -1,8 +1,9 @@
-//! What the connections did in one loop iteration, as plain records for metrics and spans.
+//! What the connections did in one loop iteration, as plain records for metrics and spans. The
+//! driver must read and clear it in every iteration, since that is what bounds it.
 
-use super::connection::CloseReason;
+use super::connection::{CloseReason, Connection};
 use super::watches::Watch;
-use crate::ids::{SessionId, Zxid};
+use crate::ids::{Now, SessionId, Zxid};
 use crate::limits::{MAX_WATCH_SPANS_PER_ITERATION, Refusal};
 use crate::store::effects::Traceparent;
 use crate::wire::Op;
@@ -10,27 +11,30 @@ use crate::wire::reply::{Event, Status};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+/// A cleared list keeps room for this many records, which is enough for an ordinary iteration.
+const KEPT_CAPACITY: usize = 4096;
+
 #[derive(Default)]
 pub struct Activity {
     pub served: Vec<Served>,
-    /// By `WatchKind`.
+    /// Indexed by `WatchKind`.
     pub watches_fired: [u64; 4],
     /// For each change that fired any watch, how many events it sent, and when it was stamped.
     pub fanouts: Vec<(u32, u64)>,
     pub closed: Vec<(CloseReason, SocketAddr)>,
     pub refused: Vec<(Refusal, SocketAddr)>,
-    /// These three are filled only while spans are exported.
+    /// Whether spans are exported. The three fields below are filled only then.
+    pub(super) records_spans: bool,
     pub commits: Vec<Arc<Commit>>,
     pub watches_ended: Vec<WatchEnded>,
     pub spans_dropped: u64,
 }
 
 impl Activity {
-    /// Keeps the room that an ordinary iteration needs.
     pub fn clear(&mut self) {
         fn empty<T>(list: &mut Vec<T>) {
             list.clear();
-            list.shrink_to(4096);
+            list.shrink_to(KEPT_CAPACITY);
         }
         empty(&mut self.served);
         empty(&mut self.fanouts);
@@ -47,6 +51,29 @@ impl Activity {
         let kept = count.min(MAX_WATCH_SPANS_PER_ITERATION - self.watches_ended.len());
         self.spans_dropped += (count - kept) as u64;
         kept
+    }
+
+    /// Records watches of one connection that ended without firing.
+    pub(super) fn note_watches_ended(
+        &mut self,
+        watches: Vec<Watch>,
+        connection: &Connection,
+        end: WatchEnd,
+        now: Now,
+    ) {
+        if !self.records_spans {
+            return;
+        }
+        let kept = self.admit_watch_spans(watches.len());
+        for watch in watches.into_iter().take(kept) {
+            self.watches_ended.push(WatchEnded {
+                watch,
+                session: connection.session,
+                address: connection.address,
+                ended_us: now.unix_us,
+                end: end.clone(),
+            });
+        }
     }
 }
 

@@ -1,21 +1,18 @@
-//! How a connection gains identities: the `auth` request, and SASL DIGEST-MD5 (RFC 2831).
-//! Passwords stop here; only identities reach the log.
+//! How a connection gains identities: from its address, its certificate, `auth` requests and SASL.
+//!
+//! Passwords go no further than this module; only identities reach the log. A connection never
+//! loses an identity, and new ones are added at the end.
 
-use super::connection::{CloseReason, Phase};
-use super::{Clients, Context};
-use crate::ids::ConnectionId;
+use super::sasl::SaslChallenge;
 use crate::limits::{MAX_CREDENTIAL_BYTES, MAX_IDENTITIES};
 use crate::store::acl::{Identity, Scheme};
-use crate::store::command::Control;
-use crate::wire::jute::{Put, Reader};
+use crate::wire::Op;
+use crate::wire::jute::{Malformed, Put, Reader};
 use crate::wire::request::Request;
-use crate::wire::{ErrorCode, Op};
-use md5::Md5;
 use sha1::{Digest, Sha1};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use subtle::ConstantTimeEq;
-
-const REALM: &str = "zk-sasl-md5";
 
 #[derive(Clone, Default)]
 pub struct AuthSettings {
@@ -71,133 +68,98 @@ impl Secrets {
     }
 }
 
-pub(super) struct SaslChallenge {
-    nonce: String,
-}
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct AuthFailed;
 
-impl SaslChallenge {
-    /// The user and the server's proof, if the response is right.
-    fn verify(
-        &self,
-        response: &str,
-        passwords: &BTreeMap<String, String>,
-    ) -> Option<(String, String)> {
-        let fields = directives(response);
-        let field = |name: &str| fields.get(name).map(String::as_str);
-        let user = field("username")?;
-        let cnonce = field("cnonce")?;
-        let uri = field("digest-uri")?;
-        let nonce = &self.nonce;
-        let realm = field("realm").unwrap_or("");
-        let secret = Md5::digest(format!("{user}:{realm}:{}", passwords.get(user)?));
-        let authzid = field("authzid").map(|id| format!(":{id}")).unwrap_or_default();
-        let key = hex_md5([&secret, format!(":{nonce}:{cnonce}{authzid}").as_bytes()].concat());
-        let proof = |method: &str| {
-            let target = hex_md5(format!("{method}:{uri}"));
-            hex_md5(format!("{key}:{nonce}:00000001:{cnonce}:auth:{target}"))
-        };
-        let right = proof("AUTHENTICATE").as_bytes().ct_eq(field("response")?.as_bytes());
-        bool::from(right).then(|| (user.to_owned(), format!("rspauth={}", proof(""))))
+impl From<Malformed> for AuthFailed {
+    fn from(_: Malformed) -> Self {
+        Self
     }
 }
 
-fn hex_md5(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Md5::digest(bytes))
+/// Who one connection has proven to be.
+pub(super) struct Login {
+    identities: Vec<Identity>,
+    /// Set between the two requests of a SASL exchange.
+    challenge: Option<Box<SaslChallenge>>,
 }
 
-/// Splits `a=1,b="x,\"y"` into its names and values.
-fn directives(text: &str) -> BTreeMap<String, String> {
-    let mut items = vec![String::new()];
-    let mut quoted = false;
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
-        let last = items.len() - 1;
-        match character {
-            '"' => quoted = !quoted,
-            ',' if !quoted => items.push(String::new()),
-            '\\' if quoted => items[last].extend(characters.next()),
-            _ => items[last].push(character),
+impl Login {
+    pub fn new(address: IpAddr) -> Self {
+        Self { identities: vec![Identity::ip(address)], challenge: None }
+    }
+
+    pub fn identities(&self) -> &[Identity] {
+        &self.identities
+    }
+
+    /// Handles an `auth` or `sasl` request, and returns the body of its reply.
+    pub fn authenticate(
+        &mut self,
+        request: &Request,
+        settings: &AuthSettings,
+        secrets: &mut Secrets,
+    ) -> Result<Vec<u8>, AuthFailed> {
+        if request.body.len() > MAX_CREDENTIAL_BYTES {
+            return Err(AuthFailed);
         }
-    }
-    let pairs = items.iter().filter_map(|item| item.split_once('='));
-    pairs.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect()
-}
-
-impl Clients {
-    /// The TLS handshake has proven this subject.
-    pub fn handle_certificate(&mut self, id: ConnectionId, subject: String) {
-        if let Some(slot) = self.open_slot(id) {
-            self.grant(slot, Identity::new(Scheme::X509, subject));
-        }
-    }
-
-    pub(super) fn authenticate(&mut self, slot: usize, request: &Request, context: Context) {
         let mut reply = Vec::new();
-        let body = Reader(request.body);
-        let accepted = match request.op {
-            _ if request.body.len() > MAX_CREDENTIAL_BYTES => None,
-            Op::Sasl => self.sasl(slot, body, &mut reply),
-            _ => self.add_auth(slot, body),
-        };
-        match accepted {
-            Some(()) => self.decide(slot, request, Ok(()), &reply, context),
-            None => {
-                self.reject(slot, request, ErrorCode::AuthFailed, CloseReason::AuthFailed, context)
-            }
+        if request.op == Op::Sasl {
+            reply.put_bytes(self.sasl_step(Reader(request.body), settings, secrets)?.as_bytes());
+        } else {
+            self.add_auth(Reader(request.body), settings)?;
         }
+        Ok(reply)
     }
 
-    fn add_auth(&mut self, slot: usize, mut body: Reader) -> Option<()> {
-        let _kind = body.int().ok()?;
-        let scheme = body.text().ok()?;
-        let credential = body.bytes().ok()?;
-        match Scheme::parse(&scheme)? {
-            Scheme::Digest => self.grant(slot, Identity::digest(credential)),
+    fn add_auth(&mut self, mut body: Reader, settings: &AuthSettings) -> Result<(), AuthFailed> {
+        let _kind = body.int()?;
+        let scheme = Scheme::parse(&body.text()?).ok_or(AuthFailed)?;
+        let credential = body.bytes()?;
+        let is_held = self.identities.iter().any(|held| held.scheme == scheme);
+        match scheme {
+            Scheme::Digest => self.add(Identity::digest(credential), settings),
             // These come with the connection, so asking for them changes nothing.
-            scheme @ (Scheme::Ip | Scheme::X509) => self.connections[slot]
-                .identities
-                .iter()
-                .find(|held| held.scheme == scheme)
-                .map(drop),
-            _ => None,
+            Scheme::Ip | Scheme::X509 if is_held => Ok(()),
+            _ => Err(AuthFailed),
         }
     }
 
-    fn sasl(&mut self, slot: usize, mut body: Reader, reply: &mut Vec<u8>) -> Option<()> {
-        let token = body.text().ok()?;
-        let passwords =
-            Some(&self.settings.auth.sasl_passwords).filter(|users| !users.is_empty())?;
-        let Some(challenge) = self.connections[slot].sasl.take() else {
-            let nonce = hex::encode(self.secrets.next());
-            let text =
-                format!(r#"realm="{REALM}",nonce="{nonce}",charset=utf-8,algorithm=md5-sess"#);
-            reply.put_bytes(text.as_bytes());
-            self.connections[slot].sasl = Some(Box::new(SaslChallenge { nonce }));
-            return Some(());
+    /// Returns the challenge for a first request, and the server's proof for the second.
+    fn sasl_step(
+        &mut self,
+        mut body: Reader,
+        settings: &AuthSettings,
+        secrets: &mut Secrets,
+    ) -> Result<String, AuthFailed> {
+        let token = body.text()?;
+        if settings.sasl_passwords.is_empty() {
+            return Err(AuthFailed);
+        }
+        let Some(challenge) = self.challenge.take() else {
+            let challenge = Box::new(SaslChallenge::new(secrets.next()));
+            return Ok(self.challenge.insert(challenge).text());
         };
-        let (user, proof) = challenge.verify(&token, passwords)?;
-        reply.put_bytes(proof.as_bytes());
-        self.grant(slot, Identity::new(Scheme::Sasl, user))
+        let (user, proof) = challenge.verify(&token, &settings.sasl_passwords).ok_or(AuthFailed)?;
+        self.add(Identity::new(Scheme::Sasl, user), settings)?;
+        Ok(proof)
     }
 
-    fn grant(&mut self, slot: usize, identity: Identity) -> Option<()> {
-        let id = self.id_at(slot);
-        let above =
-            self.settings.auth.is_super(&identity).then(|| Identity::new(Scheme::Super, ""));
-        let connection = &mut self.connections[slot];
-        for identity in above.into_iter().chain([identity]) {
-            if connection.identities.contains(&identity) {
-                continue;
-            }
-            if connection.identities.len() >= MAX_IDENTITIES {
-                return None;
-            }
-            connection.identities.push(identity.clone());
-            if connection.phase == Phase::Serving {
-                let session = connection.session;
-                self.outbox.control(Control::Authenticate { session, connection: id, identity });
-            }
+    /// Adds an identity that has been proven, and `super` if the settings give it that right.
+    pub fn add(&mut self, identity: Identity, settings: &AuthSettings) -> Result<(), AuthFailed> {
+        if settings.is_super(&identity) {
+            self.push(Identity::new(Scheme::Super, ""))?;
         }
-        Some(())
+        self.push(identity)
+    }
+
+    fn push(&mut self, identity: Identity) -> Result<(), AuthFailed> {
+        if !self.identities.contains(&identity) {
+            if self.identities.len() >= MAX_IDENTITIES {
+                return Err(AuthFailed);
+            }
+            self.identities.push(identity);
+        }
+        Ok(())
     }
 }

@@ -1,21 +1,22 @@
-//! One client connection: its buffers, and its requests in the order they came.
+//! The state of one client connection: its phase, its login, and the three places where it holds
+//! memory (input, unanswered requests and output).
 
-use super::auth::SaslChallenge;
-use super::backlog::Backlog;
+use super::auth::Login;
+use super::request_queue::RequestQueue;
+use super::send_buffer::SendBuffer;
 use crate::ids::{SessionId, Zxid};
-use crate::store::acl::Identity;
-use crate::wire::Op;
-use crate::wire::reply::Status;
-use smallvec::SmallVec;
-use std::collections::VecDeque;
 use std::net::SocketAddr;
+use strum::{IntoStaticStr, VariantNames};
 
-/// A queued read this short needs no allocation.
-const INLINE_FRAME_BYTES: usize = 64;
+/// A connection has made progress each time that it has sent or received this much.
+const PROGRESS_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Its name in snake case is a label of `paddock_connections_closed_total`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum CloseReason {
     Client,
+    /// A four-letter word has been answered.
     Word,
     SessionEnded,
     SessionMoved,
@@ -29,38 +30,17 @@ pub enum CloseReason {
     Memory,
 }
 
-impl CloseReason {
-    pub const NAMES: [&str; 12] = [
-        "client",
-        "word",
-        "session_ended",
-        "session_moved",
-        "refused",
-        "not_serving",
-        "too_many",
-        "malformed",
-        "oversized",
-        "handshake_timeout",
-        "auth_failed",
-        "memory",
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Handshake,
-    /// Its Attach is in the log. The flag is the handshake's.
+    /// Its `Attach` command is on its way through the log. The flag is from the handshake.
     Attaching {
         accepts_read_only: Option<bool>,
     },
     Serving,
     /// On a server without a quorum, with a session that only this connection knows.
     ReadOnly,
-    /// Reads nothing more, and closes once its queue and output are done.
+    /// It reads nothing more, and closes once its queue and output are empty.
     Finishing(CloseReason),
     Closed(CloseReason),
 }
@@ -72,30 +52,16 @@ pub(super) enum Pause {
     Output,
     /// Its earlier requests must finish first.
     Queue,
+    /// Too many of this server's writes are not yet applied.
     Outbox,
+    /// Its next request or reply is large, and the memory budget is tight.
     Memory,
     /// It asks for a long list, and this loop iteration has built enough of those.
     Listing,
 }
 
-pub(super) enum Pending {
-    Logged {
-        xid: i32,
-        op: Op,
-    },
-    Read {
-        frame: SmallVec<[u8; INLINE_FRAME_BYTES]>,
-    },
-    /// Decided on arrival, and sent in its turn.
-    Ready {
-        xid: i32,
-        op: Op,
-        status: Status,
-        body: Box<[u8]>,
-    },
-}
-
 pub struct Connection {
+    /// Tells it apart from earlier connections in the same slot.
     pub(super) serial: u32,
     pub address: SocketAddr,
     /// `NONE` until attached.
@@ -105,45 +71,32 @@ pub struct Connection {
     pub received: u64,
     pub replied: u64,
     pub(super) phase: Phase,
-    pub(super) identities: Vec<Identity>,
-    pub(super) sasl: Option<Box<SaslChallenge>>,
+    pub(super) login: Login,
 
-    /// Bytes that have come and are not yet acted on.
+    /// Bytes that have arrived and are not yet acted on.
     pub(super) input: Vec<u8>,
-    pub(super) output: Vec<u8>,
-    /// How much of `output` has gone.
-    pub(super) output_sent: usize,
-    /// The events that it shares with other connections, while any is unsent.
-    pub(super) backlog: Option<Box<Backlog>>,
+    pub(super) queue: RequestQueue,
+    pub(super) output: SendBuffer,
+    pub(super) pause: Option<Pause>,
     /// `output` waits for the reply to a write, or else for a tick.
     pub(super) is_corked: bool,
-    /// `output` waits until a `reconfig` has taken effect.
+    /// `output` waits until the driver or the replica releases it.
     pub(super) is_held: bool,
-    /// Each with the time it arrived.
-    pub(super) queue: VecDeque<(Pending, u64)>,
-    pub(super) queued_writes: u32,
-    pub(super) queued_bytes: usize,
-    /// The estimated replies to the large reads queued since the queue last held no read.
-    pub(super) large_read_bytes: usize,
-    pub(super) pause: Option<Pause>,
 
-    /// What `Budget::used` counts for it.
+    /// What the budget counts for this connection.
     pub(super) charged_bytes: usize,
-    pub(super) moved_bytes: usize,
+    /// What it has sent and received since its last `PROGRESS_BYTES`.
+    moved_bytes: usize,
     pub(super) progressed_us: u64,
     pub(super) is_listed_dirty: bool,
+    /// The last round of `Touches` in which it was heard.
     pub(super) touched_round: u32,
-    /// How many of its watches the latest transaction has fired.
+    /// The latest transaction that fired any of its watches, and how many it fired.
     pub(super) fired: (Zxid, u32),
 }
 
 impl Connection {
-    pub(super) fn new(
-        serial: u32,
-        address: SocketAddr,
-        identities: Vec<Identity>,
-        now_us: u64,
-    ) -> Self {
+    pub(super) fn new(serial: u32, address: SocketAddr, now_us: u64) -> Self {
         Self {
             serial,
             address,
@@ -153,19 +106,13 @@ impl Connection {
             received: 0,
             replied: 0,
             phase: Phase::Handshake,
-            identities,
-            sasl: None,
+            login: Login::new(address.ip()),
             input: Vec::new(),
-            output: Vec::new(),
-            output_sent: 0,
-            backlog: None,
+            queue: RequestQueue::default(),
+            output: SendBuffer::default(),
+            pause: None,
             is_corked: false,
             is_held: false,
-            queue: VecDeque::new(),
-            queued_writes: 0,
-            queued_bytes: 0,
-            large_read_bytes: 0,
-            pause: None,
             charged_bytes: 0,
             moved_bytes: 0,
             progressed_us: now_us,
@@ -179,52 +126,37 @@ impl Connection {
         self.queue.len()
     }
 
-    /// Without the shared events.
-    pub(super) fn unsent(&self) -> &[u8] {
-        &self.output[self.output_sent..]
-    }
-
-    pub(super) fn has_output(&self) -> bool {
-        !self.unsent().is_empty() || self.backlog.is_some()
-    }
-
     pub(super) fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed(_))
+    }
+
+    /// Whether the driver should close the socket now.
+    pub(super) fn is_finished(&self) -> bool {
+        match self.phase {
+            Phase::Closed(_) => true,
+            Phase::Finishing(_) => !self.is_held && self.queue.is_empty() && self.output.is_empty(),
+            _ => false,
+        }
     }
 
     pub(super) fn takes_input(&self) -> bool {
         !matches!(self.phase, Phase::Finishing(_) | Phase::Closed(_))
     }
 
+    pub(super) fn may_send(&self) -> bool {
+        !self.is_corked && !self.is_held
+    }
+
     pub(super) fn held_bytes(&self) -> usize {
-        let queue = self.queue.capacity() * size_of::<(Pending, u64)>() + self.queued_bytes;
-        let backlog = self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes());
-        self.input.capacity() + self.output.capacity() + queue + backlog
+        self.input.capacity() + self.queue.held_bytes() + self.output.held_bytes()
     }
 
-    pub(super) fn enqueue(&mut self, pending: Pending, arrived_us: u64) {
-        self.queued_writes += u32::from(matches!(pending, Pending::Logged { .. }));
-        self.queued_bytes += pending.bytes();
-        self.queue.push_back((pending, arrived_us));
-    }
-
-    pub(super) fn dequeue(&mut self) -> Option<(Pending, u64)> {
-        let (pending, arrived_us) = self.queue.pop_front()?;
-        self.queued_writes -= u32::from(matches!(pending, Pending::Logged { .. }));
-        self.queued_bytes -= pending.bytes();
-        if self.queue.is_empty() {
-            self.queue.shrink_to(64);
-        }
-        Some((pending, arrived_us))
-    }
-}
-
-impl Pending {
-    fn bytes(&self) -> usize {
-        match self {
-            Self::Logged { .. } => 0,
-            Self::Read { frame } => frame.len(),
-            Self::Ready { body, .. } => body.len(),
+    /// A trickle of bytes does not count as progress, or it could keep a large buffer for ever.
+    pub(super) fn note_moved(&mut self, bytes: usize, now_us: u64) {
+        self.moved_bytes += bytes;
+        if self.moved_bytes >= PROGRESS_BYTES {
+            self.moved_bytes = 0;
+            self.progressed_us = now_us;
         }
     }
 }

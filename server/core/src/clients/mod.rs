@@ -1,295 +1,401 @@
 //! This server's client connections: bytes in, bytes out. Reads are answered from the store;
 //! writes go to the outbox and are answered when they come back through the log.
+//!
+//! `Clients` only routes each call to the parts below, which own the state. Together they keep two
+//! of ZooKeeper's promises: a connection's replies are in the order of its requests, and a watch
+//! event comes before any reply that shows its change.
 
-pub mod activity;
-pub mod auth;
+// What every part is given.
+mod auth;
+mod context;
+mod sasl;
+mod settings;
+
+// One connection.
 mod backlog;
-mod budget;
 mod connection;
-mod disconnect;
 mod event_log;
-mod events;
-mod handshake;
-mod input;
+mod request_queue;
+mod send_buffer;
+
+// State that the connections share.
+pub mod activity;
+mod budget;
+mod connections;
+mod flow;
 mod outbox;
-mod output;
 mod read_size;
-mod reads;
-mod replies;
-mod waiting;
+mod table;
+mod touches;
+mod watch_cleanup;
 pub mod watches;
 
+// The steps of a request, and of an event.
+mod handshake;
+mod intake;
+mod notifier;
+mod reads;
+mod responder;
+
+pub use auth::AuthSettings;
 pub use connection::{CloseReason, Connection};
+pub use context::Context;
 pub use outbox::Outbox;
+pub use settings::ClientSettings;
 
-use crate::ids::{ConnectionId, Now, ServerId, SessionId};
-use crate::limits;
-use crate::store::Store;
-use crate::store::acl::Identity;
+use crate::ids::{ConnectionId, Now, SessionId};
+use crate::limits::OUTPUT_HIGH_WATER_BYTES;
+use crate::store::Outcome;
+use crate::store::acl::{Identity, Scheme};
+use crate::store::command::Control;
+use crate::store::effects::Effects;
+use crate::wire::handshake::Grant;
 use activity::Activity;
-use auth::{AuthSettings, Secrets};
-use budget::Budget;
+use auth::Secrets;
 use connection::{Pause, Phase};
-use event_log::EventLog;
-use events::Fanout;
-use foldhash::HashMap;
-use slab::Slab;
-use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
-use watches::{Watch, Watches};
-
-#[derive(Clone, Debug)]
-pub struct ClientSettings {
-    pub min_timeout_ms: u32,
-    pub max_timeout_ms: u32,
-    pub max_request_bytes: usize,
-    /// For the buffers of all connections together.
-    pub budget_bytes: usize,
-    /// 0 for no limit.
-    pub max_per_address: u32,
-    pub read_only_mode: bool,
-    pub auth: AuthSettings,
-}
-
-impl Default for ClientSettings {
-    fn default() -> Self {
-        Self {
-            min_timeout_ms: 4_000,
-            max_timeout_ms: 40_000,
-            max_request_bytes: limits::DEFAULT_REQUEST_BYTES,
-            budget_bytes: limits::DEFAULT_CLIENT_BUFFER_BYTES,
-            max_per_address: 0,
-            read_only_mode: false,
-            auth: AuthSettings::default(),
-        }
-    }
-}
-
-/// What a connection needs to know of the rest of the server.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub store: &'a Store,
-    pub now: Now,
-    /// How long since a quorum was last known to hear this server. `None` while it may not serve.
-    pub lease_age_us: Option<u64>,
-    /// Raft's present voters, and the servers that answer, this one included.
-    pub voters: &'a [ServerId],
-    pub live_servers: &'a [ServerId],
-}
+use connections::Connections;
+use flow::FlowControl;
+use intake::Intake;
+use notifier::{Notifier, Transaction};
+use responder::Responder;
+use std::net::SocketAddr;
+use touches::Touches;
+use watch_cleanup::WatchCleanup;
+use watches::Watches;
 
 pub struct Clients {
     settings: ClientSettings,
-    records_spans: bool,
     secrets: Secrets,
-    connections: Slab<Connection>,
-    next_serial: u32,
-    per_address: HashMap<IpAddr, u32>,
-    budget: Budget,
-    /// Connections paused for each of these three, longest waiting first.
-    waiting_for_outbox: VecDeque<ConnectionId>,
-    waiting_for_memory: VecDeque<ConnectionId>,
-    waiting_to_list: VecDeque<ConnectionId>,
-    /// How much of lists this loop iteration has gone through.
-    listed_bytes: usize,
-    /// Connections with output to send, input to take again, or a socket to close.
-    dirty: Vec<ConnectionId>,
-    /// Each with the time after which a tick uncorks it.
-    corked: Vec<(ConnectionId, u64)>,
-    /// The slots of connections that are gone but for their watches.
-    disconnected: VecDeque<usize>,
+    connections: Connections,
+    flow: FlowControl,
+    touches: Touches,
+    notifier: Notifier,
+    watch_cleanup: WatchCleanup,
+    /// The four-letter words that the driver has yet to answer.
     words: Vec<(ConnectionId, [u8; 4])>,
-    touched: Vec<SessionId>,
-    touch_round: u32,
-    event_log: EventLog,
-    fanout: Fanout,
-    hits: Vec<Watch>,
-    lost_watches: VecDeque<(SessionId, usize)>,
     pub watches: Watches,
     pub outbox: Outbox,
     pub activity: Activity,
 }
 
+/// What the driver calls as sockets open, deliver bytes, take bytes and close.
 impl Clients {
-    pub fn new(settings: ClientSettings, secret: [u8; 32], records_spans: bool) -> Self {
-        Self {
-            budget: Budget::new(settings.budget_bytes),
-            settings,
-            records_spans,
-            secrets: Secrets::new(secret),
-            connections: Slab::new(),
-            next_serial: 0,
-            per_address: HashMap::default(),
-            waiting_for_outbox: VecDeque::new(),
-            waiting_for_memory: VecDeque::new(),
-            waiting_to_list: VecDeque::new(),
-            listed_bytes: 0,
-            dirty: Vec::new(),
-            corked: Vec::new(),
-            disconnected: VecDeque::new(),
-            words: Vec::new(),
-            touched: Vec::new(),
-            touch_round: 1,
-            event_log: EventLog::default(),
-            fanout: Fanout::default(),
-            hits: Vec::new(),
-            lost_watches: VecDeque::new(),
-            watches: Watches::default(),
-            outbox: Outbox::default(),
-            activity: Activity::default(),
+    pub fn handle_connect(&mut self, address: SocketAddr, now: Now) -> ConnectionId {
+        let slot = self.connections.table.insert(address, now.steady_us);
+        let limit = self.settings.max_per_address;
+        if limit != 0 && self.connections.table.count_from(address.ip()) > limit {
+            self.connections.close(slot, CloseReason::TooMany);
+        }
+        self.connections.table.id_at(slot)
+    }
+
+    /// Called when the TLS handshake has proven this subject, which is before any input.
+    pub fn handle_certificate(&mut self, id: ConnectionId, subject: String) {
+        if let Some(slot) = self.connections.table.open_slot(id) {
+            let login = &mut self.connections.table[slot].login;
+            // This cannot exceed the limit on identities, since the only other one is the address.
+            let _ = login.add(Identity::new(Scheme::X509, subject), &self.settings.auth);
         }
     }
 
-    pub fn settings(&self) -> &ClientSettings {
-        &self.settings
+    /// How many bytes the driver may read for this connection now.
+    pub fn input_allowance(&self, id: ConnectionId) -> usize {
+        let Some(connection) = self.connections.table.get(id) else { return 0 };
+        flow::input_allowance(connection, &self.connections.budget)
     }
 
-    /// Connections that are open keep their timeouts and identities.
-    pub fn set_settings(&mut self, settings: ClientSettings, records_spans: bool) {
-        self.budget.set_limit(settings.budget_bytes);
-        self.settings = settings;
-        self.records_spans = records_spans;
+    pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8], context: Context) {
+        if let Some(mut intake) = self.intake(id, context) {
+            intake.handle_input(bytes);
+        }
+    }
+
+    /// Returns a four-letter word that waits for `answer_word`.
+    pub fn poll_word(&mut self) -> Option<(ConnectionId, [u8; 4])> {
+        self.words.pop()
+    }
+
+    pub fn answer_word(&mut self, id: ConnectionId, text: &str, context: Context) {
+        if let Some(slot) = self.connections.table.open_slot(id) {
+            self.connections.table[slot].output.push(text.as_bytes());
+            self.connections.buffers_changed(slot, context.now.steady_us);
+        }
     }
 
     /// While held, nothing is sent to the connection, and it stays open for its last answer.
     pub fn hold_output(&mut self, id: ConnectionId, is_held: bool) {
-        if let Some(slot) = self.open_slot(id) {
-            self.connections[slot].is_held = is_held;
-            self.mark_dirty(slot);
+        if let Some(slot) = self.connections.table.open_slot(id) {
+            self.connections.table[slot].is_held = is_held;
+            self.connections.table.mark_dirty(slot);
         }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &Connection)> {
-        self.connections.iter().map(|(slot, connection)| (slot as u32, connection))
-    }
-
-    pub fn at(&self, slot: u32) -> &Connection {
-        &self.connections[slot as usize]
-    }
-
-    fn get(&self, id: ConnectionId) -> Option<&Connection> {
-        self.connections.get(id.slot as usize).filter(|connection| connection.serial == id.serial)
-    }
-
-    fn id_at(&self, slot: usize) -> ConnectionId {
-        ConnectionId { slot: slot as u32, serial: self.connections[slot].serial }
-    }
-
-    fn new_serial(&mut self) -> u32 {
-        self.next_serial = self.next_serial.wrapping_add(1);
-        self.next_serial
-    }
-
-    /// The slot of a connection that is still worth answering.
-    fn open_slot(&self, id: ConnectionId) -> Option<usize> {
-        self.get(id).filter(|connection| !connection.is_closed()).map(|_| id.slot as usize)
-    }
-
-    pub fn handle_connect(&mut self, address: SocketAddr, now: Now) -> ConnectionId {
-        let identities = vec![Identity::ip(address.ip())];
-        let connection = Connection::new(self.new_serial(), address, identities, now.steady_us);
-        let slot = self.connections.insert(connection);
-        let from_there = self.per_address.entry(address.ip()).or_default();
-        *from_there += 1;
-        if (1..*from_there).contains(&self.settings.max_per_address) {
-            self.close_slot(slot, CloseReason::TooMany);
-        }
-        self.id_at(slot)
-    }
-
-    /// Drops what the connection holds. The driver then closes the socket.
-    pub fn close(&mut self, id: ConnectionId, reason: CloseReason) {
-        if let Some(slot) = self.open_slot(id) {
-            self.close_slot(slot, reason);
-        }
-    }
-
-    pub fn close_all(&mut self, reason: CloseReason) {
-        self.close_where(|_| Some(reason));
-    }
-
-    fn close_where(&mut self, reason: impl Fn(&Connection) -> Option<CloseReason>) {
-        let closing = self.connections.iter().filter_map(|(slot, c)| Some((slot, reason(c)?)));
-        for (slot, reason) in closing.collect::<Vec<_>>() {
-            self.close_slot(slot, reason);
-        }
-    }
-
-    fn close_slot(&mut self, slot: usize, reason: CloseReason) {
-        let connection = &mut self.connections[slot];
-        connection.phase = match connection.phase {
-            Phase::Closed(_) => return,
-            Phase::Finishing(first) if reason == CloseReason::Client => Phase::Closed(first),
-            _ => Phase::Closed(reason),
-        };
-        (connection.input, connection.output, connection.queue) = Default::default();
-        connection.output_sent = 0;
-        connection.queued_writes = 0;
-        connection.queued_bytes = 0;
-        connection.pause = None;
-        if let Some(backlog) = connection.backlog.take() {
-            backlog.discard(&mut self.event_log);
-            self.budget.charge_shared(self.event_log.held_bytes());
-        }
-        self.budget.charge(connection, 0);
-        self.mark_dirty(slot);
-    }
-
-    fn mark_dirty(&mut self, slot: usize) {
-        if !std::mem::replace(&mut self.connections[slot].is_listed_dirty, true) {
-            self.dirty.push(self.id_at(slot));
-        }
-    }
-
-    /// Moves the connections that need the driver's attention into `out`, which is empty.
+    /// Moves the connections that need the driver's attention into `out`, which must be empty.
     pub fn take_dirty(&mut self, out: &mut Vec<ConnectionId>) {
-        std::mem::swap(&mut self.dirty, out);
-        out.retain(|&id| self.get(id).is_some());
-        for id in out {
-            self.connections[id.slot as usize].is_listed_dirty = false;
-        }
+        self.connections.table.take_dirty(out);
     }
 
     /// Whether the driver should run another iteration without waiting.
     pub fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty()
-            || !self.waiting_to_list.is_empty()
-            || self.is_memory_held_by_waiters()
+        self.connections.table.has_dirty() || self.flow.has_work(&self.connections)
     }
 
+    /// The next bytes to send, which is not always all of them. If more follow, `handle_sent`
+    /// makes the connection dirty again.
+    pub fn output(&self, id: ConnectionId) -> &[u8] {
+        match self.connections.table.get(id) {
+            Some(connection) if connection.may_send() => {
+                connection.output.next(&self.connections.event_log)
+            }
+            _ => &[],
+        }
+    }
+
+    /// Like `output`, but joins short pieces in `buffer`, so that they take one system call.
+    pub fn gather_output<'a>(&'a self, id: ConnectionId, buffer: &'a mut [u8]) -> &'a [u8] {
+        match self.connections.table.get(id) {
+            Some(connection) if connection.may_send() => {
+                connection.output.gather(&self.connections.event_log, buffer)
+            }
+            _ => &[],
+        }
+    }
+
+    pub fn handle_sent(&mut self, id: ConnectionId, bytes: usize, context: Context) {
+        let Some(slot) = self.connections.table.open_slot(id) else { return };
+        self.connections.handle_sent(slot, bytes, context.now.steady_us);
+        let connection = &mut self.connections.table[slot];
+        if connection.pause == Some(Pause::Output) {
+            // Its pings are stuck behind its requests, but a client that reads is alive.
+            self.touches.touch(connection);
+            if connection.output.unsent().len() < OUTPUT_HIGH_WATER_BYTES / 2 {
+                self.resume(id, Pause::Output, context);
+            }
+        }
+    }
+
+    /// Drops what the connection holds. The driver then closes the socket.
+    pub fn close(&mut self, id: ConnectionId, reason: CloseReason) {
+        if let Some(slot) = self.connections.table.open_slot(id) {
+            self.connections.close(slot, reason);
+        }
+    }
+
+    /// Whether the driver should close the socket now.
     pub fn is_finished(&self, id: ConnectionId) -> bool {
-        self.get(id).is_none_or(|connection| match connection.phase {
-            Phase::Closed(_) => true,
-            Phase::Finishing(_) if connection.is_held => false,
-            Phase::Finishing(_) => connection.queue.is_empty() && !connection.has_output(),
-            _ => false,
+        self.connections.table.get(id).is_none_or(Connection::is_finished)
+    }
+
+    /// Called when the socket is gone, whoever closed it.
+    pub fn handle_disconnect(&mut self, id: ConnectionId, context: Context) {
+        let Some(&Connection { session, address, .. }) = self.connections.table.get(id) else {
+            return;
+        };
+        let slot = id.slot as usize;
+        self.connections.close(slot, CloseReason::Client);
+        self.connections.table.retire(slot);
+        if let Phase::Closed(reason) = self.connections.table[slot].phase {
+            self.activity.closed.push((reason, address));
+        }
+        if context.lease_age_us.is_some() && context.store.state.sessions.get(session).is_some() {
+            self.outbox.control(Control::Detach { session, connection: id });
+        }
+        self.watch_cleanup.add(slot, session, self.watches.counts_of(id.slot).total());
+        self.remove_some_watches(context.now);
+    }
+}
+
+/// What the replica calls as it applies entries and as time passes.
+impl Clients {
+    pub fn new(settings: ClientSettings, secret: [u8; 32], records_spans: bool) -> Self {
+        Self {
+            connections: Connections::new(settings.budget_bytes),
+            settings,
+            secrets: Secrets::new(secret),
+            flow: FlowControl::default(),
+            touches: Touches::default(),
+            notifier: Notifier::default(),
+            watch_cleanup: WatchCleanup::default(),
+            words: Vec::new(),
+            watches: Watches::default(),
+            outbox: Outbox::default(),
+            activity: Activity { records_spans, ..Activity::default() },
+        }
+    }
+
+    /// Connections that are open keep their timeouts and identities.
+    pub fn set_settings(&mut self, settings: ClientSettings, records_spans: bool) {
+        self.connections.budget.set_limit(settings.budget_bytes);
+        self.settings = settings;
+        self.activity.records_spans = records_spans;
+    }
+
+    /// Fires the watches for a transaction that has just been applied. `is_origin` says whether
+    /// one of this server's clients made it.
+    pub fn handle_changes(
+        &mut self,
+        effects: &Effects,
+        stamped_us: u64,
+        is_origin: bool,
+        context: Context,
+    ) {
+        let Self { notifier, watches, connections, activity, .. } = self;
+        let transaction = Transaction::new(effects, stamped_us, is_origin, context);
+        notifier.notify(transaction, watches, connections, activity);
+    }
+
+    /// Answers the connection whose command has just been applied.
+    pub fn handle_outcome(
+        &mut self,
+        id: ConnectionId,
+        outcome: &Outcome,
+        body: &[u8],
+        context: Context,
+    ) {
+        match *outcome {
+            Outcome::Reply(status) => {
+                if let Some(mut intake) = self.intake(id, context) {
+                    intake.responder.answer_write(status, body);
+                    intake.resume(Pause::Queue);
+                }
+            }
+            Outcome::Granted(grant) => self.finish_handshake(id, Some(grant), context),
+            Outcome::Denied => self.finish_handshake(id, None, context),
+            Outcome::Disconnect => self.close(id, CloseReason::Refused),
+            Outcome::Nothing | Outcome::Administered { .. } => {}
+        }
+    }
+
+    fn finish_handshake(&mut self, id: ConnectionId, grant: Option<Grant>, context: Context) {
+        if let Some(mut intake) = self.intake(id, context) {
+            handshake::finish(intake.responder.connection(), grant);
+            intake.resume(Pause::Queue);
+        } else if let Some(Grant { session, .. }) = grant {
+            // The client left before it learnt its session.
+            self.outbox.control(Control::Detach { session, connection: id });
+        }
+    }
+
+    pub fn close_all(&mut self, reason: CloseReason) {
+        self.connections.close_where(|_, _| Some(reason));
+    }
+
+    /// Lets paused connections go on, as far as there is room. Called once in each loop iteration.
+    pub fn resume_waiting(&mut self, context: Context) {
+        self.flow.begin_iteration();
+        while !self.outbox.is_full()
+            && let Some(id) = self.flow.next_for_outbox()
+        {
+            self.resume(id, Pause::Outbox, context);
+        }
+        while let Some(id) = self.flow.next_to_list() {
+            self.resume(id, Pause::Listing, context);
+        }
+        while !self.connections.budget.is_tight()
+            && let Some(id) = self.flow.next_for_memory()
+        {
+            self.resume(id, Pause::Memory, context);
+            // One that still does not fit has joined the queue again. That ends the pass, since
+            // sizing a reply takes work.
+            if self.flow.last_for_memory() == Some(id) {
+                break;
+            }
+        }
+        if self.flow.is_memory_held_by_waiters(&self.connections)
+            && let Some(id) = self.flow.next_for_memory()
+        {
+            self.flow.is_budget_waived = true;
+            self.resume(id, Pause::Memory, context);
+            self.flow.is_budget_waived = false;
+        }
+    }
+
+    fn resume(&mut self, id: ConnectionId, ended: Pause, context: Context) {
+        if let Some(mut intake) = self.intake(id, context) {
+            intake.resume(ended);
+        }
+    }
+
+    pub fn has_watches_to_remove(&self) -> bool {
+        self.watch_cleanup.has_work()
+    }
+
+    /// Called once in each loop iteration.
+    pub fn remove_some_watches(&mut self, now: Now) {
+        let table = &mut self.connections.table;
+        self.watch_cleanup.remove_some(&mut self.watches, table, &mut self.activity, now);
+    }
+
+    /// Called on each tick, so that a slow write does not hold up the replies before it.
+    pub fn uncork(&mut self, now: Now) {
+        self.connections.table.uncork_due(now.steady_us);
+    }
+
+    /// Closes the connections that have stalled, or that the lease no longer covers.
+    pub fn sweep(&mut self, context: Context) {
+        self.connections.close_where(|_, connection| handshake::reason_to_close(connection, context));
+        for connection in self.connections.table.iter_mut() {
+            // A client that this server is holding back has not gone silent.
+            if connection.pause.is_some_and(|pause| pause != Pause::Output) {
+                self.touches.touch(connection);
+            }
+        }
+        self.flow.forget_closed(&self.connections.table);
+        if self.connections.budget.is_tight() || self.flow.last_for_memory().is_some() {
+            self.connections.close_stalled(context.now.steady_us);
+        }
+    }
+
+    /// Returns the sessions heard from since the last call.
+    pub fn take_touched(&mut self) -> Vec<SessionId> {
+        self.touches.take()
+    }
+
+    /// Lends the parts to the work for one connection, unless it has been closed.
+    fn intake<'a>(&'a mut self, id: ConnectionId, context: Context<'a>) -> Option<Intake<'a>> {
+        Some(Intake {
+            responder: Responder {
+                slot: self.connections.table.open_slot(id)?,
+                connections: &mut self.connections,
+                flow: &mut self.flow,
+                watches: &mut self.watches,
+                activity: &mut self.activity,
+                context,
+            },
+            settings: &self.settings,
+            secrets: &mut self.secrets,
+            touches: &mut self.touches,
+            words: &mut self.words,
+            outbox: &mut self.outbox,
         })
     }
+}
 
-    /// The sessions heard from since the last call.
-    pub fn take_touched(&mut self) -> Vec<SessionId> {
-        self.touch_round = self.touch_round.wrapping_add(1);
-        std::mem::take(&mut self.touched)
+/// What metrics and status pages read.
+impl Clients {
+    pub fn settings(&self) -> &ClientSettings {
+        &self.settings
     }
 
-    fn touch(&mut self, slot: usize) {
-        let connection = &mut self.connections[slot];
-        if connection.phase == Phase::Serving && connection.touched_round != self.touch_round {
-            connection.touched_round = self.touch_round;
-            self.touched.push(connection.session);
-        }
+    pub fn is_read_only(&self, context: Context) -> bool {
+        self.settings.read_only_mode && !context.is_serving()
     }
 
-    /// Closes connections that are stalled or that the lease no longer covers.
-    pub fn sweep(&mut self, context: Context) {
-        self.close_where(|connection| handshake::reason_to_close(connection, context));
-        // A client that this server is holding back has not gone silent.
-        let held_back = |c: &Connection| c.pause.is_some_and(|pause| pause != Pause::Output);
-        let slots: Vec<_> =
-            self.connections.iter().filter(|(_, c)| held_back(c)).map(|(s, _)| s).collect();
-        for slot in slots {
-            self.touch(slot);
-        }
-        self.forget_closed_waiters();
-        self.shed_stalled(context.now);
+    /// Every connection, with its slot.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &Connection)> {
+        self.connections.table.iter().map(|(slot, connection)| (slot as u32, connection))
+    }
+
+    pub fn at(&self, slot: u32) -> &Connection {
+        &self.connections.table[slot as usize]
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.connections.budget.used_bytes()
+    }
+
+    /// How many watches recently closed connections had.
+    pub fn lost_watches(&self) -> impl Iterator<Item = (SessionId, usize)> {
+        self.watch_cleanup.losses()
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn estimate(request: &Request, connection: &Connection, store: &Store
             let owned = tree.ephemeral_usage_of(connection.session);
             owned.path_bytes + owned.count * size_of::<i32>()
         }
-        Op::WhoAmI => connection.identities.iter().map(|identity| identity.id.len()).sum(),
+        Op::WhoAmI => connection.login.identities().iter().map(|identity| identity.id.len()).sum(),
         _ => 0,
     }
 }

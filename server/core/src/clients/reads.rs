@@ -1,10 +1,10 @@
-//! The requests that this server answers alone. A read and the watch it sets are one step.
-//! A reply that could be long is sized before any of it is built.
+//! Answers the requests that need no other server: reads, pings and changes to watches.
+//!
+//! A read and the watch that it sets are one step, so no change can fall between them. A reply that
+//! could be long is checked against its limit before any of it is built.
 
-use super::activity::WatchEnd;
 use super::read_size::{self, MULTI_READ_OP_BYTES};
 use super::watches::{Watch, WatchKind, Watches};
-use super::{Clients, Context};
 use crate::ids::{SessionId, Zxid};
 use crate::limits::{self, LARGE_BYTES, Limit, Refusal};
 use crate::store::acl::{Acl, Identity, Permission, Scheme};
@@ -15,63 +15,37 @@ use crate::wire::reply::{self, Event, PING_XID, Stat, Status, put_reply};
 use crate::wire::request::{Request, read_path};
 use crate::wire::{ErrorCode, Op};
 
-impl Clients {
-    pub(super) fn read(
-        &mut self,
-        slot: usize,
-        request: &Request,
-        arrived_us: u64,
-        context: Context,
-    ) {
-        let connection = &mut self.connections[slot];
-        let mut output = std::mem::take(self.budget.output(connection));
-        let mut reading = Reading {
-            store: context.store,
-            identities: &connection.identities,
-            session: connection.session,
-            slot: slot as u32,
-            watches: &mut self.watches,
-            removed: &mut self.hits,
-            now_us: context.now.unix_us,
-            budget_bytes: self.settings.budget_bytes,
-            listed_bytes: &mut self.listed_bytes,
-            refusal: None,
-        };
+/// One request of one connection. The caller reads the last three fields afterwards.
+pub(super) struct LocalRead<'a> {
+    pub store: &'a Store,
+    pub identities: &'a [Identity],
+    pub session: SessionId,
+    pub slot: u32,
+    pub watches: &'a mut Watches,
+    pub now_us: u64,
+    pub budget_bytes: usize,
+    pub removed_watches: Vec<Watch>,
+    /// How many bytes of lists the request built or searched.
+    pub listed_bytes: usize,
+    /// The limit that the request exceeded, if any.
+    pub refusal: Option<Refusal>,
+}
+
+impl<'a> LocalRead<'a> {
+    /// Adds the whole reply to `out`, after any events that the client has missed.
+    pub fn reply(&mut self, request: &Request, out: &mut Vec<u8>) -> Status {
         let Request { xid, op, body } = *request;
-        let zxid = context.store.state.last_zxid;
-        let status = match op {
-            Op::Ping => put_reply(&mut output, PING_XID, zxid, |_| Ok(())),
+        let zxid = self.store.state.last_zxid;
+        match op {
+            Op::Ping => put_reply(out, PING_XID, zxid, |_| Ok(())),
             Op::SetWatches | Op::SetWatches2 => {
-                let status = reading.set_watches(op, Reader(body), &mut output);
-                put_reply(&mut output, xid, zxid, |_| status)
+                let status = self.set_watches(op, Reader(body), out);
+                put_reply(out, xid, zxid, |_| status)
             }
-            _ => put_reply(&mut output, xid, zxid, |out| reading.answer(op, Reader(body), out)),
-        };
-        if let Some(refusal) = reading.refusal {
-            self.activity.refused.push((refusal, connection.address));
+            _ => put_reply(out, xid, zxid, |out| self.answer(op, Reader(body), out)),
         }
-        connection.output = output;
-        if op == Op::RemoveWatches {
-            self.record_ended_watches(WatchEnd::Removed, context.now);
-        }
-        self.note_served(slot, op, status, arrived_us);
     }
-}
 
-struct Reading<'a> {
-    store: &'a Store,
-    identities: &'a [Identity],
-    session: SessionId,
-    slot: u32,
-    watches: &'a mut Watches,
-    removed: &'a mut Vec<Watch>,
-    now_us: u64,
-    budget_bytes: usize,
-    listed_bytes: &'a mut usize,
-    refusal: Option<Refusal>,
-}
-
-impl<'a> Reading<'a> {
     fn answer(&mut self, op: Op, mut body: Reader, out: &mut Vec<u8>) -> Status {
         match op {
             Op::MultiRead => return self.multi_read(body, out),
@@ -100,7 +74,7 @@ impl<'a> Reading<'a> {
                 let kinds = watch_kinds(body.int()?)?;
                 ErrorCode::NoWatcher.unless(self.watches.has(self.slot, path, kinds))?;
                 if op == Op::RemoveWatches {
-                    self.watches.remove(self.slot, path, kinds, self.removed);
+                    self.watches.remove(self.slot, path, kinds, &mut self.removed_watches);
                 }
                 Ok(())
             }
@@ -129,7 +103,7 @@ impl<'a> Reading<'a> {
     /// A long reply gets its memory at once, with room for the small ones that follow. Growing by
     /// doubling could take twice as much.
     fn begin_list(&mut self, bytes: usize, out: &mut Vec<u8>) {
-        *self.listed_bytes += bytes;
+        self.listed_bytes += bytes;
         out.reserve(if bytes > LARGE_BYTES { bytes + LARGE_BYTES } else { bytes });
     }
 
@@ -239,7 +213,7 @@ impl<'a> Reading<'a> {
         for id in tree.ephemerals_of(self.session) {
             let path = tree.path(id);
             // The search is work too, however little it finds.
-            *self.listed_bytes += path.len();
+            self.listed_bytes += path.len();
             if path.starts_with(prefix) {
                 matching.push(id);
                 bytes += size_of::<i32>() + path.len();
@@ -266,29 +240,23 @@ impl<'a> Reading<'a> {
     /// Arms a reconnected client's watches again, or sends the events that it missed.
     fn set_watches(&mut self, op: Op, mut body: Reader, out: &mut Vec<u8>) -> Status {
         let seen = Zxid(body.long()?);
-        let list_count = if op == Op::SetWatches { 3 } else { 5 };
-        let lists: Vec<_> =
-            (0..list_count).map(|_| body.list(Reader::text)).collect::<Result<_, _>>()?;
+        use WatchList::{Child, Data, Exists, Persistent, Recursive};
+        let sent_lists: &[WatchList] = if op == Op::SetWatches {
+            &[Data, Exists, Child]
+        } else {
+            &[Data, Exists, Child, Persistent, Recursive]
+        };
+        let mut lists = Vec::new();
+        for &list in sent_lists {
+            lists.push((list, body.list(Reader::text)?));
+        }
         // A refused watch does not stop the others: clients ignore this request's error.
         let mut status = Ok(());
-        for (list, paths) in lists.iter().enumerate() {
-            for path in paths {
-                let (kind, missed) = match (list, self.store.tree.get(path)) {
-                    (0 | 2, None) => (WatchKind::Data, Some(Event::Deleted)),
-                    (0, Some(node)) => {
-                        (WatchKind::Data, (node.mzxid > seen).then_some(Event::DataChanged))
-                    }
-                    (1, node) => (WatchKind::Data, node.map(|_| Event::Created)),
-                    (2, Some(node)) => (
-                        WatchKind::Child,
-                        (node.details().pzxid > seen).then_some(Event::ChildrenChanged),
-                    ),
-                    (3, _) => (WatchKind::Persistent, None),
-                    _ => (WatchKind::Recursive, None),
-                };
-                match missed {
+        for (list, paths) in lists {
+            for path in &paths {
+                match list.missed_event(self.store.tree.get(path), seen) {
                     Some(event) => event.put(out, Zxid::NONE, path),
-                    None => status = self.watch(path, kind).and(status),
+                    None => status = self.watch(path, list.kind()).and(status),
                 }
             }
         }
@@ -296,6 +264,41 @@ impl<'a> Reading<'a> {
     }
 }
 
+/// The lists of paths in a `setWatches` request, in their order on the wire.
+#[derive(Clone, Copy)]
+enum WatchList {
+    Data,
+    /// Watches set by `exists` on nodes that were missing.
+    Exists,
+    Child,
+    Persistent,
+    Recursive,
+}
+
+impl WatchList {
+    fn kind(self) -> WatchKind {
+        match self {
+            Self::Data | Self::Exists => WatchKind::Data,
+            Self::Child => WatchKind::Child,
+            Self::Persistent => WatchKind::Persistent,
+            Self::Recursive => WatchKind::Recursive,
+        }
+    }
+
+    /// What a client that has seen everything up to `seen` has missed. As in ZooKeeper, persistent
+    /// watches are told nothing about the time in which their client was away.
+    fn missed_event(self, node: Option<&Node>, seen: Zxid) -> Option<Event> {
+        match (self, node) {
+            (Self::Data | Self::Child, None) => Some(Event::Deleted),
+            (Self::Data, Some(node)) if node.mzxid > seen => Some(Event::DataChanged),
+            (Self::Exists, Some(_)) => Some(Event::Created),
+            (Self::Child, Some(node)) if node.details().pzxid > seen => Some(Event::ChildrenChanged),
+            _ => None,
+        }
+    }
+}
+
+/// Decodes ZooKeeper's `WatcherType`.
 fn watch_kinds(watcher_type: i32) -> Result<&'static [WatchKind], Malformed> {
     Ok(match watcher_type {
         1 => &[WatchKind::Child],

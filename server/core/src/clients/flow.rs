@@ -1,0 +1,143 @@
+//! Flow control: decides whether a connection's next request may start, and queues the connections
+//! that must wait. A paused connection is not read, so TCP slows its client down.
+//!
+//! Each queue is first come, first served. Small reads never wait for other connections.
+
+use super::budget::Budget;
+use super::connection::{Connection, Pause};
+use super::connections::Connections;
+use super::read_size;
+use super::table::Table;
+use crate::ids::ConnectionId;
+use crate::limits::{LARGE_BYTES, LISTED_BYTES_PER_ITERATION, OUTPUT_HIGH_WATER_BYTES};
+use crate::store::Store;
+use crate::wire::request::Request;
+use std::collections::VecDeque;
+
+/// The most that is read from one socket at once.
+const READ_BYTES: usize = 64 << 10;
+/// The same while the budget is tight. It then also bounds a connection's unsent replies.
+const TIGHT_READ_BYTES: usize = 2 << 10;
+
+/// How many bytes the driver may read for this connection now.
+pub(super) fn input_allowance(connection: &Connection, budget: &Budget) -> usize {
+    if !connection.takes_input() || connection.pause.is_some() {
+        return 0;
+    }
+    let reserved_bytes = connection.input.capacity() - connection.input.len();
+    if reserved_bytes > 0 && connection.input.capacity() > LARGE_BYTES {
+        // The budget has already been charged for the whole of this large frame.
+        reserved_bytes
+    } else if budget.is_tight() {
+        TIGHT_READ_BYTES
+    } else {
+        READ_BYTES
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FlowControl {
+    waiting_for_outbox: VecDeque<ConnectionId>,
+    waiting_for_memory: VecDeque<ConnectionId>,
+    waiting_to_list: VecDeque<ConnectionId>,
+    /// How many bytes of lists this loop iteration has built or searched.
+    listed_bytes: usize,
+    /// Set while one waiter is let through although the budget is tight.
+    pub is_budget_waived: bool,
+}
+
+impl FlowControl {
+    pub fn begin_iteration(&mut self) {
+        self.listed_bytes = 0;
+    }
+
+    pub fn note_listed(&mut self, bytes: usize) {
+        self.listed_bytes += bytes;
+    }
+
+    fn has_listed_enough(&self) -> bool {
+        self.listed_bytes >= LISTED_BYTES_PER_ITERATION
+    }
+
+    pub fn admits_large_frame(&self, budget: &Budget) -> bool {
+        !budget.is_tight() || self.is_budget_waived
+    }
+
+    /// Whether the request may be answered now, or else what it must wait for.
+    pub fn admit_reply(
+        &self,
+        request: &Request,
+        connection: &Connection,
+        budget: &Budget,
+        store: &Store,
+    ) -> Result<(), Pause> {
+        let unsent = connection.output.unsent().len();
+        if unsent >= OUTPUT_HIGH_WATER_BYTES || (budget.is_tight() && unsent >= TIGHT_READ_BYTES) {
+            return Err(Pause::Output);
+        }
+        let must_wait_to_list = self.has_listed_enough() && read_size::is_listing(request.op);
+        // Usually a reply of any size would do, and the lookup for its estimate is saved.
+        if (budget.fits(usize::MAX) && !must_wait_to_list) || self.is_budget_waived {
+            return Ok(());
+        }
+        let bytes = read_size::estimate(request, connection, store);
+        if bytes <= LARGE_BYTES {
+            Ok(())
+        } else if budget.is_tight() || !budget.fits(bytes) {
+            Err(Pause::Memory)
+        } else if must_wait_to_list {
+            Err(Pause::Listing)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn pause(&mut self, table: &mut Table, slot: usize, pause: Pause) {
+        if table[slot].pause.replace(pause) == Some(pause) {
+            return;
+        }
+        match pause {
+            Pause::Outbox => self.waiting_for_outbox.push_back(table.id_at(slot)),
+            Pause::Memory => self.waiting_for_memory.push_back(table.id_at(slot)),
+            Pause::Listing => self.waiting_to_list.push_back(table.id_at(slot)),
+            // These end through the connection's own progress, so they need no queue.
+            Pause::Output | Pause::Queue => {}
+        }
+    }
+
+    pub fn next_for_outbox(&mut self) -> Option<ConnectionId> {
+        self.waiting_for_outbox.pop_front()
+    }
+
+    pub fn next_to_list(&mut self) -> Option<ConnectionId> {
+        if self.has_listed_enough() { None } else { self.waiting_to_list.pop_front() }
+    }
+
+    pub fn next_for_memory(&mut self) -> Option<ConnectionId> {
+        self.waiting_for_memory.pop_front()
+    }
+
+    pub fn last_for_memory(&self) -> Option<ConnectionId> {
+        self.waiting_for_memory.back().copied()
+    }
+
+    /// Whether a waiter can go on in the next loop iteration, even if nothing else happens.
+    pub fn has_work(&self, connections: &Connections) -> bool {
+        !self.waiting_to_list.is_empty() || self.is_memory_held_by_waiters(connections)
+    }
+
+    /// The waiters' own requests are freed only by serving them. If those are what fills the
+    /// budget, one waiter has to go ahead, or all would wait for ever.
+    pub fn is_memory_held_by_waiters(&self, connections: &Connections) -> bool {
+        if self.waiting_for_memory.is_empty() {
+            return false;
+        }
+        let waiters = self.waiting_for_memory.iter().filter_map(|&id| connections.table.get(id));
+        connections.budget.is_held_by_waiters(waiters.map(|waiter| waiter.charged_bytes).sum())
+    }
+
+    pub fn forget_closed(&mut self, table: &Table) {
+        self.waiting_for_outbox.retain(|&id| table.open_slot(id).is_some());
+        self.waiting_for_memory.retain(|&id| table.open_slot(id).is_some());
+    }
+}

@@ -1,0 +1,293 @@
+//! Cuts one connection's bytes into requests and starts each: a read goes to the responder, and a
+//! write goes to the outbox.
+//!
+//! A request that cannot start yet pauses the connection and stays in its input, unchanged, to be
+//! tried again by `resume`. The intake has no state of its own: it borrows the parts that it changes.
+
+use super::auth::{AuthFailed, Secrets};
+use super::connection::{CloseReason, Connection, Pause, Phase};
+use super::outbox::Outbox;
+use super::request_queue::Pending;
+use super::responder::Responder;
+use super::settings::ClientSettings;
+use super::touches::Touches;
+use super::{handshake, read_size};
+use crate::ids::ConnectionId;
+use crate::limits::{LARGE_BYTES, MAX_HANDSHAKE_BYTES, MAX_REPLY_BYTES_AHEAD_OF_WRITE};
+use crate::store::WARMED;
+use crate::store::command::{Command, Control, LoggedRequest};
+use crate::wire::jute::Reader;
+use crate::wire::request::Request;
+use crate::wire::{ErrorCode, Op};
+
+/// Each frame starts with its length.
+const LENGTH_BYTES: usize = 4;
+/// Prefetching nodes pays only if the input holds about this many requests.
+const MIN_PREFETCHED_REQUESTS: usize = 4;
+
+pub(super) struct Intake<'a> {
+    pub responder: Responder<'a>,
+    pub settings: &'a ClientSettings,
+    pub secrets: &'a mut Secrets,
+    pub touches: &'a mut Touches,
+    pub words: &'a mut Vec<(ConnectionId, [u8; 4])>,
+    pub outbox: &'a mut Outbox,
+}
+
+impl Intake<'_> {
+    fn connection(&mut self) -> &mut Connection {
+        self.responder.connection()
+    }
+
+    fn id(&self) -> ConnectionId {
+        self.responder.connections.table.id_at(self.responder.slot)
+    }
+
+    fn close(&mut self, reason: CloseReason) {
+        self.responder.connections.close(self.responder.slot, reason);
+    }
+
+    pub fn handle_input(&mut self, bytes: &[u8]) {
+        let context = self.responder.context;
+        let connection = self.connection();
+        // This process may have been frozen since the periodic check of the same condition.
+        if connection.phase == Phase::Serving && !context.lease_covers(connection.timeout_ms) {
+            return self.close(CloseReason::NotServing);
+        }
+        connection.note_moved(bytes.len(), context.now.steady_us);
+        if connection.input.is_empty() {
+            let used = self.start_requests(bytes);
+            self.keep_unused(bytes[used..].to_vec());
+        } else {
+            connection.input.extend_from_slice(bytes);
+            self.start_buffered();
+        }
+        self.responder.buffers_changed();
+    }
+
+    /// Carries on with the connection if `ended` is what it was paused for.
+    pub fn resume(&mut self, ended: Pause) {
+        if self.connection().pause.take_if(|pause| *pause == ended).is_some() {
+            self.responder.answer_queued();
+            self.start_buffered();
+        }
+        self.responder.buffers_changed();
+    }
+
+    fn start_buffered(&mut self) {
+        let mut input = std::mem::take(&mut self.connection().input);
+        let used = self.start_requests(&input);
+        if used > 0 {
+            input = input[used..].to_vec();
+        }
+        self.keep_unused(input);
+    }
+
+    /// A large frame takes all its memory at once, or waits until it may. If it grew bit by bit,
+    /// many half-read frames could fill the budget and none could finish.
+    fn keep_unused(&mut self, mut input: Vec<u8>) {
+        if !self.connection().takes_input() {
+            return;
+        }
+        let frame_bytes = input
+            .first_chunk()
+            .map_or(0, |&length| LENGTH_BYTES + u32::from_be_bytes(length) as usize);
+        if self.connection().pause.is_none() && frame_bytes > input.capacity().max(LARGE_BYTES) {
+            if self.responder.flow.admits_large_frame(&self.responder.connections.budget) {
+                input.reserve_exact(frame_bytes - input.len());
+            } else {
+                self.responder.pause(Pause::Memory);
+            }
+        }
+        self.connection().input = input;
+    }
+
+    /// Returns how many bytes it used.
+    fn start_requests(&mut self, bytes: &[u8]) -> usize {
+        let context = self.responder.context;
+        let mut rest = bytes;
+        let mut started = 0;
+        while self.connection().takes_input() && self.connection().pause.is_none() {
+            let Some(frame) = self.next_frame(rest) else { break };
+            if started % WARMED == 0 && rest.len() > MIN_PREFETCHED_REQUESTS * frame.len() {
+                context.store.tree.warm(upcoming_reads(rest));
+            }
+            started += 1;
+            self.touches.touch(self.responder.connection());
+            if let Err(pause) = self.start(frame) {
+                self.responder.pause(pause);
+                break;
+            }
+            let connection = self.connection();
+            connection.received += 1;
+            connection.progressed_us = context.now.steady_us;
+            rest = &rest[LENGTH_BYTES + frame.len()..];
+        }
+        bytes.len() - rest.len()
+    }
+
+    /// Returns `None` if the frame is not complete yet, or if it ends the connection.
+    fn next_frame<'b>(&mut self, bytes: &'b [u8]) -> Option<&'b [u8]> {
+        let (head, rest) = bytes.split_first_chunk::<LENGTH_BYTES>()?;
+        let is_handshake = self.connection().phase == Phase::Handshake;
+        let limit =
+            if is_handshake { MAX_HANDSHAKE_BYTES } else { self.settings.max_request_bytes };
+        let reason = match usize::try_from(i32::from_be_bytes(*head)) {
+            Ok(length) if length <= limit => return rest.get(..length),
+            Ok(_) if is_handshake && head.iter().all(u8::is_ascii_lowercase) => {
+                self.words.push((self.id(), *head));
+                CloseReason::Word
+            }
+            Ok(_) => CloseReason::Oversized,
+            Err(_) => CloseReason::Malformed,
+        };
+        self.connection().phase = Phase::Finishing(reason);
+        None
+    }
+
+    fn start(&mut self, frame: &[u8]) -> Result<(), Pause> {
+        let connection = self.connection();
+        match connection.phase {
+            Phase::Handshake => return self.start_handshake(frame),
+            Phase::Attaching { .. } => return Err(Pause::Queue),
+            _ if connection.queue.is_full() => return Err(Pause::Queue),
+            _ => {}
+        }
+        let Ok(request) = Request::parse(frame) else {
+            connection.phase = Phase::Finishing(CloseReason::Malformed);
+            return Ok(());
+        };
+        let is_first_in_line = connection.queue.is_empty();
+        let is_read_only = connection.phase == Phase::ReadOnly;
+        if is_first_in_line {
+            self.responder.admit_reply(&request)?;
+        }
+        let responder = &mut self.responder;
+        let is_logged_in = self.settings.auth.admits(responder.connection().login.identities());
+        match request.op {
+            // A new identity goes through the log.
+            Op::Auth | Op::Sasl if self.outbox.is_full() && !is_read_only => {
+                return Err(Pause::Outbox);
+            }
+            Op::Auth | Op::Sasl => self.authenticate(&request),
+            op if op != Op::CloseSession && !is_logged_in => {
+                responder.reject(&request, ErrorCode::AuthRequired, CloseReason::AuthFailed);
+            }
+            Op::Unknown | Op::Check => {
+                responder.reject(&request, ErrorCode::Unimplemented, CloseReason::Malformed);
+            }
+            Op::CloseSession if is_read_only => {
+                responder.answer_with(&request, Ok(()), &[]);
+                responder.connection().phase = Phase::Finishing(CloseReason::SessionEnded);
+            }
+            op if op.is_logged() && is_read_only => {
+                responder.answer_with(&request, Err(ErrorCode::NotReadOnly), &[]);
+            }
+            op if op.is_logged() => return self.start_write(&request),
+            _ if is_first_in_line => responder.answer_read(&request, responder.context.now.steady_us),
+            _ => self.queue_read(frame, &request),
+        }
+        Ok(())
+    }
+
+    fn start_handshake(&mut self, frame: &[u8]) -> Result<(), Pause> {
+        let context = self.responder.context;
+        if self.outbox.is_full() && context.is_serving() {
+            return Err(Pause::Outbox);
+        }
+        let id = self.id();
+        let connection = self.responder.connection();
+        match handshake::start(frame, id, connection, self.settings, self.secrets, context) {
+            Ok(Some(attach)) => self.outbox.control(Control::Attach(attach)),
+            Ok(None) => {}
+            Err(reason) => self.close(reason),
+        }
+        Ok(())
+    }
+
+    fn authenticate(&mut self, request: &Request) {
+        let id = self.id();
+        let Connection { login, session, phase, .. } = self.responder.connection();
+        let known_count = login.identities().len();
+        let result = login.authenticate(request, &self.settings.auth, self.secrets);
+        // Every server checks this session's writes against ACLs, so all must learn its identities.
+        if *phase == Phase::Serving {
+            for identity in login.identities()[known_count..].iter().cloned() {
+                let session = *session;
+                self.outbox.control(Control::Authenticate { session, connection: id, identity });
+            }
+        }
+        match result {
+            Ok(reply) => self.responder.answer_with(request, Ok(()), &reply),
+            Err(AuthFailed) => {
+                self.responder.reject(request, ErrorCode::AuthFailed, CloseReason::AuthFailed);
+            }
+        }
+    }
+
+    fn queue_read(&mut self, frame: &[u8], request: &Request) {
+        let context = self.responder.context;
+        let connection = self.connection();
+        let reply_bytes = read_size::estimate(request, connection, context.store);
+        connection.queue.push_read(frame, reply_bytes, context.now.steady_us);
+    }
+
+    fn start_write(&mut self, request: &Request) -> Result<(), Pause> {
+        let is_tight = self.responder.connections.budget.is_tight();
+        let max_large_read_bytes = if is_tight { 0 } else { MAX_REPLY_BYTES_AHEAD_OF_WRITE };
+        if !self.connection().queue.admits_write(max_large_read_bytes) {
+            return Err(Pause::Queue);
+        }
+        if self.outbox.is_full() {
+            return Err(Pause::Outbox);
+        }
+        if !self.refuse_if_inadmissible(request) {
+            self.send_to_log(request);
+        }
+        Ok(())
+    }
+
+    /// Answers a write that must not enter the log, and returns whether it did.
+    fn refuse_if_inadmissible(&mut self, request: &Request) -> bool {
+        let context = self.responder.context;
+        let Request { op, body, .. } = *request;
+        let Connection { session, address, ref login, .. } = *self.connection();
+        if let Err(refused) = context.store.admit_write(session, login.identities(), op, body) {
+            self.responder.activity.refused.push((refused.refusal, address));
+            self.responder.answer_with(request, refused.status, &refused.body);
+            return true;
+        }
+        if op == Op::Reconfig
+            && let Err(error) =
+                context.store.admit_reconfig(body, context.voters, context.live_servers)
+        {
+            self.responder.answer_with(request, Err(error), &[]);
+            return true;
+        }
+        false
+    }
+
+    fn send_to_log(&mut self, request: &Request) {
+        let Request { xid, op, body } = *request;
+        let now_us = self.responder.context.now.steady_us;
+        let id = self.id();
+        let connection = self.responder.connection();
+        let logged = LoggedRequest { session: connection.session, connection: id, op, body };
+        self.outbox.push(&Command::Request(logged));
+        let follows_small_replies = connection.queue.is_empty()
+            && (1..LARGE_BYTES).contains(&connection.output.unsent().len());
+        connection.queue.push(Pending::Logged { xid, op }, now_us);
+        // Those replies can share one system call with the reply to this write.
+        if follows_small_replies {
+            self.responder.connections.table.cork(self.responder.slot, now_us);
+        }
+    }
+}
+
+/// The bodies of the reads among the next few requests.
+fn upcoming_reads(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut frames = Reader(bytes);
+    let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
+    let reads = requests.take(WARMED).filter(|read| matches!(read.op, Op::GetData | Op::Exists));
+    reads.map(|read| read.body)
+}

@@ -1,0 +1,163 @@
+//! Answers one connection's requests, in the order in which they arrived.
+//!
+//! A reply is written at once if nothing is queued, and otherwise waits in the connection's queue.
+//! The responder has no state of its own: it borrows the parts that a reply changes.
+
+use super::activity::{Activity, Served, WatchEnd};
+use super::connection::{CloseReason, Connection, Pause, Phase};
+use super::connections::Connections;
+use super::context::Context;
+use super::flow::FlowControl;
+use super::reads::LocalRead;
+use super::request_queue::Pending;
+use super::watches::Watches;
+use crate::ids::{MILLISECOND_US, Zxid};
+use crate::wire::reply::{Status, put_reply};
+use crate::wire::request::Request;
+use crate::wire::{ErrorCode, Op};
+
+/// kazoo reports a refusal as a timeout if it comes before its `start` has returned.
+const SASL_REFUSAL_DELAY_US: u64 = 50 * MILLISECOND_US;
+
+pub(super) struct Responder<'a> {
+    pub slot: usize,
+    pub connections: &'a mut Connections,
+    pub flow: &'a mut FlowControl,
+    pub watches: &'a mut Watches,
+    pub activity: &'a mut Activity,
+    pub context: Context<'a>,
+}
+
+impl Responder<'_> {
+    pub fn connection(&mut self) -> &mut Connection {
+        &mut self.connections.table[self.slot]
+    }
+
+    pub fn pause(&mut self, pause: Pause) {
+        self.flow.pause(&mut self.connections.table, self.slot, pause);
+    }
+
+    pub fn buffers_changed(&mut self) {
+        self.connections.buffers_changed(self.slot, self.context.now.steady_us);
+    }
+
+    pub fn admit_reply(&self, request: &Request) -> Result<(), Pause> {
+        let Connections { table, budget, .. } = &*self.connections;
+        self.flow.admit_reply(request, &table[self.slot], budget, self.context.store)
+    }
+
+    /// Answers the write at the front of the queue, which has been applied, and the reads behind it.
+    pub fn answer_write(&mut self, status: Status, body: &[u8]) {
+        let Some((Pending::Logged { xid, op }, arrived_us)) = self.connection().queue.pop() else {
+            return;
+        };
+        self.connection().is_corked = false;
+        self.send(xid, op, arrived_us, status, body);
+        if op == Op::CloseSession {
+            let connection = self.connection();
+            while connection.queue.pop().is_some() {}
+            connection.phase = Phase::Finishing(CloseReason::SessionEnded);
+        }
+        self.answer_queued();
+    }
+
+    /// Answers the requests that are queued before the next write. If there is such a write, they
+    /// cannot wait for memory, because they must not see its effect.
+    pub fn answer_queued(&mut self) {
+        loop {
+            let queue = &self.connections.table[self.slot].queue;
+            match queue.front() {
+                None | Some(Pending::Logged { .. }) => return,
+                Some(Pending::Read { frame }) if !queue.has_writes() => {
+                    if let Ok(request) = Request::parse(frame)
+                        && let Err(pause) = self.admit_reply(&request)
+                    {
+                        return self.pause(pause);
+                    }
+                }
+                Some(_) => {}
+            }
+            match self.connection().queue.pop() {
+                Some((Pending::Read { frame }, arrived_us)) => {
+                    if let Ok(request) = Request::parse(&frame) {
+                        self.answer_read(&request, arrived_us);
+                    }
+                }
+                Some((Pending::Ready { xid, op, status, body }, arrived_us)) => {
+                    self.send(xid, op, arrived_us, status, &body);
+                }
+                _ => {}
+            }
+            self.buffers_changed();
+        }
+    }
+
+    /// Answers a read from the tree as it is now. Nothing may be queued before it.
+    pub fn answer_read(&mut self, request: &Request, arrived_us: u64) {
+        let connection = &mut self.connections.table[self.slot];
+        let mut read = LocalRead {
+            store: self.context.store,
+            identities: connection.login.identities(),
+            session: connection.session,
+            slot: self.slot as u32,
+            watches: self.watches,
+            now_us: self.context.now.unix_us,
+            budget_bytes: self.connections.budget.limit_bytes(),
+            removed_watches: Vec::new(),
+            listed_bytes: 0,
+            refusal: None,
+        };
+        let status = read.reply(request, connection.output.writer(&mut self.connections.spare));
+        let LocalRead { removed_watches, listed_bytes, refusal, .. } = read;
+        self.flow.note_listed(listed_bytes);
+        if let Some(refusal) = refusal {
+            self.activity.refused.push((refusal, connection.address));
+        }
+        if !removed_watches.is_empty() {
+            let now = self.context.now;
+            self.activity.note_watches_ended(removed_watches, connection, WatchEnd::Removed, now);
+        }
+        self.note_served(request.op, status, arrived_us);
+    }
+
+    /// Answers a request whose result is known already.
+    pub fn answer_with(&mut self, request: &Request, status: Status, body: &[u8]) {
+        let Request { xid, op, .. } = *request;
+        let now_us = self.context.now.steady_us;
+        let queue = &mut self.connection().queue;
+        if queue.is_empty() {
+            self.send(xid, op, now_us, status, body);
+        } else {
+            queue.push(Pending::Ready { xid, op, status, body: body.into() }, now_us);
+        }
+    }
+
+    /// Answers with an error, and then closes the connection.
+    pub fn reject(&mut self, request: &Request, error: ErrorCode, reason: CloseReason) {
+        self.answer_with(request, Err(error), &[]);
+        self.connection().phase = Phase::Finishing(reason);
+        if request.op == Op::Sasl {
+            let until_us = self.context.now.steady_us + SASL_REFUSAL_DELAY_US;
+            self.connections.table.cork(self.slot, until_us);
+        }
+    }
+
+    fn send(&mut self, xid: i32, op: Op, arrived_us: u64, status: Status, body: &[u8]) {
+        // ZooKeeper puts these fixed values in the replies that it makes outside its pipeline.
+        let zxid = match op {
+            Op::Auth | Op::Sasl => Zxid(0),
+            Op::Unknown => Zxid::NONE,
+            _ => self.context.store.state.last_zxid,
+        };
+        let writer = self.connections.table[self.slot].output.writer(&mut self.connections.spare);
+        let _ = put_reply(writer, xid, zxid, |out| status.map(|()| out.extend_from_slice(body)));
+        self.note_served(op, status, arrived_us);
+    }
+
+    fn note_served(&mut self, op: Op, status: Status, arrived_us: u64) {
+        let connection = self.connection();
+        connection.replied += 1;
+        let session = connection.session;
+        self.activity.served.push(Served { op, status, session, arrived_us });
+    }
+}

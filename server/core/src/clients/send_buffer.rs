@@ -1,0 +1,128 @@
+//! What one connection has yet to send: its own bytes, and its shared events in their places among
+//! them. Bytes go out in exactly the order in which they were added.
+//!
+//! An idle connection holds no buffer. Emptied buffers go to a small pool that all share.
+
+use super::backlog::Backlog;
+use super::event_log::{EventLog, EventMask};
+
+const MAX_SPARE_BUFFERS: usize = 64;
+const MAX_SPARE_BYTES: usize = 32 << 10;
+
+#[derive(Default)]
+pub(super) struct SpareBuffers(Vec<Vec<u8>>);
+
+impl SpareBuffers {
+    fn put(&mut self, mut buffer: Vec<u8>) {
+        if self.0.len() < MAX_SPARE_BUFFERS && buffer.capacity() <= MAX_SPARE_BYTES {
+            buffer.clear();
+            self.0.push(buffer);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SendBuffer {
+    own: Vec<u8>,
+    /// How much of `own` has gone.
+    sent_bytes: usize,
+    /// The events that it shares with other connections, while any is unsent.
+    backlog: Option<Box<Backlog>>,
+}
+
+impl SendBuffer {
+    /// The unsent bytes, without the shared events.
+    pub fn unsent(&self) -> &[u8] {
+        &self.own[self.sent_bytes..]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsent().is_empty() && self.backlog.is_none()
+    }
+
+    pub fn backlog(&self) -> Option<&Backlog> {
+        self.backlog.as_deref()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.own.capacity()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.own.capacity() + self.backlog().map_or(0, Backlog::held_bytes)
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.own.extend_from_slice(bytes);
+    }
+
+    /// The buffer to encode a reply into. The caller may only add to its end.
+    pub fn writer(&mut self, spare: &mut SpareBuffers) -> &mut Vec<u8> {
+        if self.own.capacity() == 0 {
+            self.own = spare.0.pop().unwrap_or_default();
+        }
+        &mut self.own
+    }
+
+    /// Adds events of the log's open block without copying them.
+    pub fn share(&mut self, events: EventMask, log: &mut EventLog, now_us: u64) {
+        let unsent_bytes = self.unsent().len();
+        let backlog = self.backlog.get_or_insert_with(|| Box::new(Backlog::new(now_us)));
+        backlog.push(events, unsent_bytes, log);
+    }
+
+    /// The next bytes to send, which is not always all of them.
+    pub fn next<'a>(&'a self, log: &'a EventLog) -> &'a [u8] {
+        let Some(backlog) = &self.backlog else { return self.unsent() };
+        backlog.slices(self.unsent(), log).next().unwrap_or_default()
+    }
+
+    /// Like `next`, but joins short pieces in `buffer`, so that they take one system call.
+    pub fn gather<'a>(&'a self, log: &'a EventLog, buffer: &'a mut [u8]) -> &'a [u8] {
+        let Some(backlog) = &self.backlog else { return self.unsent() };
+        let mut filled = 0;
+        for slice in backlog.slices(self.unsent(), log) {
+            if filled == 0 && slice.len() >= buffer.len() {
+                return slice;
+            }
+            let length = slice.len().min(buffer.len() - filled);
+            buffer[filled..filled + length].copy_from_slice(&slice[..length]);
+            filled += length;
+            if filled == buffer.len() {
+                break;
+            }
+        }
+        &buffer[..filled]
+    }
+
+    /// Drops the first `bytes`, which the socket has taken.
+    pub fn advance(
+        &mut self,
+        bytes: usize,
+        log: &mut EventLog,
+        spare: &mut SpareBuffers,
+        now_us: u64,
+    ) {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.progressed_us = now_us;
+            self.sent_bytes += backlog.advance(bytes, log);
+            self.backlog.take_if(|backlog| backlog.is_empty());
+        } else {
+            self.sent_bytes += bytes;
+        }
+        if self.unsent().is_empty() {
+            spare.put(std::mem::take(&mut self.own));
+            self.sent_bytes = 0;
+        } else if self.sent_bytes > self.unsent().len() {
+            // Copying only once half has gone keeps the total work linear.
+            self.own = self.unsent().to_vec();
+            self.sent_bytes = 0;
+        }
+    }
+
+    pub fn discard(&mut self, log: &mut EventLog) {
+        if let Some(backlog) = std::mem::take(self).backlog {
+            backlog.discard(log);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Removes the watches of connections whose sockets are gone. They go a few thousand at a time, so
+//! that a client that had a million watches does not delay the others.
+//!
+//! Watches name their connection by its slot, so a slot is freed only with its last watch.
+
+use super::activity::{Activity, WatchEnd};
+use super::table::Table;
+use super::watches::Watches;
+use crate::ids::{Now, SessionId};
+use std::collections::VecDeque;
+
+const MAX_REMEMBERED_LOSSES: usize = 4096;
+const PATHS_AT_ONCE: usize = 2048;
+
+#[derive(Default)]
+pub(super) struct WatchCleanup {
+    /// The slots that still have watches to remove.
+    slots: VecDeque<usize>,
+    /// How many watches the latest disconnected sessions had, oldest first.
+    losses: VecDeque<(SessionId, usize)>,
+}
+
+impl WatchCleanup {
+    /// Puts a disconnected connection first in line for `remove_some`.
+    pub fn add(&mut self, slot: usize, session: SessionId, watch_count: usize) {
+        self.slots.push_front(slot);
+        if watch_count > 0 {
+            if self.losses.len() == MAX_REMEMBERED_LOSSES {
+                self.losses.pop_front();
+            }
+            self.losses.push_back((session, watch_count));
+        }
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = (SessionId, usize)> {
+        self.losses.iter().copied()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.slots.is_empty()
+    }
+
+    pub fn remove_some(
+        &mut self,
+        watches: &mut Watches,
+        table: &mut Table,
+        activity: &mut Activity,
+        now: Now,
+    ) {
+        let Some(slot) = self.slots.pop_front() else { return };
+        let mut removed = Vec::new();
+        let path_count = watches.remove_some(slot as u32, PATHS_AT_ONCE, &mut removed);
+        activity.note_watches_ended(removed, &table[slot], WatchEnd::Disconnected, now);
+        if path_count < PATHS_AT_ONCE {
+            table.remove(slot);
+        } else {
+            self.slots.push_back(slot);
+        }
+    }
+}
