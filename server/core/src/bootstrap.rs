@@ -1,21 +1,26 @@
-//! What a server with no data does next, given what its peers say of themselves.
+//! Decides what a server with no data does next, given the states that its peers report.
+//!
+//! Two things must hold. A server never bootstraps a new cluster while it can see a running one.
+//! And a voter that may have lost its disk never votes twice in one term.
 
 use crate::ids::{ServerId, Zxid};
 use crate::{convert_enum, format};
 
-/// Of several states to start a cluster with, the greatest is the newest.
+/// Orders the seeds, which are the existing data that servers could start a cluster from. The
+/// greatest is the newest.
 pub type Rank = (u32, Zxid);
 
 /// How far a server has come in starting its cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BootstrapState {
     Preparing,
-    /// `members_hash` is of the members in its config.
+    /// It has no cluster yet. `members_hash` is a hash of the members in its config, and `seed`
+    /// ranks the data that it could start one from.
     Empty {
         members_hash: u64,
         seed: Option<Rank>,
     },
-    /// It holds the first state, and has seen no election.
+    /// It holds the cluster's first state, and has seen no election.
     Bootstrapped,
     Running {
         term: u64,
@@ -41,15 +46,17 @@ pub enum Step {
     },
 }
 
+/// What a server with no data knows about itself and about the peers that have answered.
 pub struct Survey<'a> {
     pub me: ServerId,
-    /// As this server's config lists them.
+    /// The voters in this server's config.
     pub voters: &'a [ServerId],
     pub own: &'a BootstrapState,
     pub peers: &'a [(ServerId, BootstrapState)],
-    /// Whether those who are starting too have had time to answer.
+    /// Whether peers that are starting at the same time have had time to answer.
     pub has_waited: bool,
-    /// Whether a majority is too few to start a cluster. One that has lost its disks looks new.
+    /// Whether starting a cluster takes every voter, not just a majority. This guards against a
+    /// majority that has lost its disks, which looks like a new cluster.
     pub waits_for_all_voters: bool,
 }
 
@@ -72,8 +79,10 @@ impl Survey<'_> {
         }
     }
 
-    /// A voter that has lost its disk may have voted. Every quorum that it was part of includes
-    /// one of those it hears here, so it takes their highest term as already voted in.
+    /// Decides whether to join a running cluster. A voter that has lost its disk has forgotten how
+    /// it voted, so it waits to hear from at least half of the voters. Every quorum that it was
+    /// part of includes one of them, so it can safely treat their highest term as one in which it
+    /// has already voted.
     fn join(&self) -> Step {
         let mut highest = 0;
         let mut voters = &[][..];
@@ -107,11 +116,15 @@ impl Survey<'_> {
             }
         }
         let is_quorum = |count: usize| count * 2 > self.voters.len();
-        let may_start = match seeds.iter().filter(|(seed, _)| seed.is_some()).count() {
-            _ if self.waits_for_all_voters && seeds.len() < self.voters.len() => false,
+        let seeded = seeds.iter().filter(|(seed, _)| seed.is_some()).count();
+        if self.waits_for_all_voters && seeds.len() < self.voters.len() {
+            return Step::Wait;
+        }
+        let may_start = match seeded {
             0 => is_quorum(seeds.len()),
-            // The newest of a quorum holds every committed write; an empty server adds nothing.
-            seeded => {
+            // The newest seed of a quorum holds every committed write. A server without a seed
+            // does not count towards that quorum. Only the server with the newest seed starts.
+            _ => {
                 let all_answered = seeds.len() == self.voters.len();
                 (all_answered || (is_quorum(seeded) && self.has_waited))
                     && seeds.iter().max() == seeds.first()

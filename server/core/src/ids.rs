@@ -1,4 +1,4 @@
-//! The small values that every module speaks of.
+//! The identifiers and units of time that every module uses.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ pub type ServerId = u64;
 pub const MILLISECOND_US: u64 = 1_000;
 pub const SECOND_US: u64 = 1_000_000;
 
-/// One reading of both clocks. Timeouts use the steady one, which never jumps.
+/// One reading of the monotonic clock and the wall clock. Timeouts must use `steady_us`, which
+/// never jumps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub steady_us: u64,
@@ -18,7 +19,8 @@ pub fn seconds_between(earlier_us: u64, later_us: u64) -> f64 {
     later_us.saturating_sub(earlier_us) as f64 / SECOND_US as f64
 }
 
-/// The number of a transaction. The high word rises with each leader.
+/// ZooKeeper's transaction id. The high 32 bits are the epoch, which rises with each leader that
+/// writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Zxid(pub i64);
 
@@ -58,7 +60,8 @@ impl fmt::Display for SessionId {
     }
 }
 
-/// A client connection on one server. Slots are reused; the serial tells their tenants apart.
+/// A client connection on one server. Slots are reused, so `serial` tells apart the connections
+/// that have had the same slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ConnectionId {
     pub slot: u32,

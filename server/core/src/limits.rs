@@ -4,7 +4,8 @@
 //! when it is applied. Servers with different limits therefore still agree on the state, and data
 //! that was stored under other limits still opens.
 //!
-//! What needs no limit of its own costs time and memory in proportion to the request's size.
+//! An operation that has no limit here costs time and memory in proportion to the size of its
+//! request.
 
 use crate::wire::ErrorCode;
 
@@ -15,30 +16,32 @@ const MIB: usize = 1 << 20;
 
 /// ZooKeeper's default for `jute.maxbuffer`.
 pub const DEFAULT_REQUEST_BYTES: usize = MIB - 1;
-/// For the buffers of all connections together.
+/// The default budget for the buffers of all connections together.
 pub const DEFAULT_CLIENT_BUFFER_BYTES: usize = 128 * MIB;
 pub const MAX_HANDSHAKE_BYTES: usize = 4 * KIB;
-/// Of an `auth` request, or of one step of SASL.
+/// The largest `auth` request, or step of SASL.
 pub const MAX_CREDENTIAL_BYTES: usize = 4 * KIB;
 pub const MAX_IDENTITIES: usize = 64;
-/// Past either of these two, a connection is not read until some of its requests finish.
+/// Once a connection exceeds this or `MAX_QUEUED_BYTES`, it is not read until some of its requests
+/// finish.
 pub const MAX_QUEUED_REQUESTS: usize = 1024;
 pub const MAX_QUEUED_BYTES: usize = 256 * KIB;
-/// With this much unsent, a connection's next request waits.
+/// A connection's next request waits while this much of its output is unsent.
 pub const OUTPUT_HIGH_WATER_BYTES: usize = 256 * KIB;
-/// With this much on its way through the log, connections that would add to it wait.
+/// While this much is proposed and not yet applied, connections that would add to it wait.
 pub const MAX_OUTBOX_BYTES: usize = 4 * MIB;
 
 // Reads.
 
 /// A request or a reply above this size waits while memory is short.
 pub const LARGE_BYTES: usize = 16 * KIB;
-/// Reads between two writes must be answered the moment the first write is applied, whatever room
-/// there is. So a write waits if the reads ahead of it pass either of these two.
+/// Reads that are queued between two writes must be answered the moment the first write is applied,
+/// even if memory is short. So a write waits if the reads ahead of it exceed this or
+/// `MAX_REPLY_BYTES_AHEAD_OF_WRITE`.
 pub const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 pub const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
-/// Once one loop iteration has gone through this much of lists, further long lists wait for the
-/// next iteration, so that other requests get their turn.
+/// Once one loop iteration has processed this many bytes of lists, further long lists wait for the
+/// next iteration, so that they do not delay other requests.
 pub const LISTED_BYTES_PER_ITERATION: usize = 4 * MIB;
 
 /// The longest list of children, ephemerals or ACL entries in one reply.
@@ -46,7 +49,8 @@ pub const fn max_list_bytes(client_buffer_bytes: usize) -> usize {
     client_buffer_bytes / 2
 }
 
-/// Lower than for a list, because the client can split a multiRead.
+/// The largest reply to a multiRead. It is lower than the limit for a list, because the client can
+/// split a multiRead.
 pub const fn max_multi_read_bytes(client_buffer_bytes: usize) -> usize {
     client_buffer_bytes / 4
 }
@@ -64,14 +68,15 @@ pub const FEW_WATCHES_BYTES: usize = MIB;
 /// Each change looks up one ancestor for each depth that has a recursive watch. The nodes below a
 /// watch may be of any depth.
 pub const MAX_RECURSIVE_WATCH_DEPTH: usize = 256;
-/// Ended watches that one loop iteration keeps for spans. The rest are counted as dropped.
+/// The most ended watches that one loop iteration keeps for spans. The rest are counted as dropped.
 pub const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
 
 // Writes.
 
-/// The end of a session deletes all of its ephemerals in one transaction, which holds their paths,
-/// and which must take less than an election timeout.
-/// Creates that are still in the outbox are not counted, so a session can pass these two by that.
+/// This and `MAX_SESSION_EPHEMERAL_PATH_BYTES` bound the end of a session. That deletes all of its
+/// ephemerals in one transaction, which holds their paths in memory and must take less than an
+/// election timeout. Creates that are not yet applied are not counted, so a session can exceed both
+/// limits by that many.
 pub const MAX_SESSION_EPHEMERALS: usize = 1 << 19;
 pub const MAX_SESSION_EPHEMERAL_PATH_BYTES: usize = 64 * MIB;
 /// The data of a `zookeeper_limits` node. ZooKeeper's shell writes under 150 bytes.
@@ -86,7 +91,7 @@ pub const fn max_auth_expansion_bytes(request_bytes: usize) -> usize {
     16 * KIB + 4 * request_bytes
 }
 
-// What the limits guarantee. Tests and fuzz targets hold `Store::apply` to these two.
+// What the limits guarantee. Tests and fuzz targets check `Store::apply` against these two bounds.
 
 /// The most that applying an admitted write allocates, apart from copying nodes for a running
 /// snapshot. Any write may be the one that doubles the tables of a tree of `node_count` nodes. For
@@ -95,7 +100,7 @@ pub const fn max_apply_allocation_bytes(request_bytes: usize, node_count: usize)
     256 * KIB + 64 * request_bytes + 256 * node_count
 }
 
-/// The same for work, in the units of `store::work`.
+/// The most work that applying an admitted write does, in the units of `store::work`.
 pub const fn max_apply_work(request_bytes: usize) -> usize {
     256 * KIB + 64 * request_bytes
 }
@@ -116,7 +121,8 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Only errors after which the common clients keep their connection.
+    /// The error that the client gets. These are all errors after which the common clients keep
+    /// their connection.
     pub fn error(self) -> ErrorCode {
         match self {
             Self::AuthExpansion => ErrorCode::InvalidAcl,
@@ -136,7 +142,8 @@ impl Limit {
     }
 }
 
-/// Why a request was refused. A reply has room only for the error code, so this goes to the log.
+/// Why a request was refused. A reply has room only for the error code, so the details go to the
+/// server's log output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub limit: Limit,

@@ -1,20 +1,22 @@
-//! The periods and timeouts between servers, and what must hold among them.
+//! The periods and timeouts between servers. The assertions at the end state the inequalities that
+//! must hold among them, and are checked at compile time.
 
 use crate::ids::{MILLISECOND_US, SECOND_US};
 
-/// The longest round trip between servers that all the others here allow for.
+/// The longest round trip between servers that the other constants here allow for.
 pub const SUPPORTED_ROUND_TRIP_US: u64 = 200 * MILLISECOND_US;
 
 /// The period of the timers. On each tick the leader asks its followers for a report.
 pub const TICK_US: u64 = 50 * MILLISECOND_US;
 pub const HEARTBEAT_TICKS: usize = 2;
 
-/// A leader that says nothing for this long is taken for dead.
+/// The election timeout: a leader that is silent for this long is presumed dead.
 pub const ELECTION_TICKS: usize = 20;
 /// Each voter waits this much longer than the one with the next lower id.
 pub const ELECTION_STAGGER_TICKS: usize = 3;
 pub const LONGEST_ELECTION_TICKS: usize = ELECTION_TICKS + 9 * ELECTION_STAGGER_TICKS;
-/// The same stagger for an election that starts early, because there is plainly no leader.
+/// The stagger for an early election, which starts without waiting for the timeout because there is
+/// evidently no leader.
 pub const EARLY_ELECTION_STAGGER_US: u64 = 20 * MILLISECOND_US;
 /// How long a pre-candidate is given to win before others compete with it.
 pub const PRE_VOTE_TICKS: usize = 10;
@@ -25,7 +27,7 @@ pub const MAX_LEASE_AGE_US: u64 = 3 * SECOND_US;
 pub const EXPIRY_LEASE_AGE_US: u64 = SECOND_US;
 /// A follower counts as live if it has answered a beat that is younger than this.
 pub const LIVE_FOLLOWER_US: u64 = 500 * MILLISECOND_US;
-/// A disk that finishes no sync in this long is taken for stuck, and so is a server that knows of
+/// A disk counts as stuck if it finishes no sync in this long. So does a server that knows of
 /// committed entries and applies none.
 pub const STUCK_TICKS: u32 = 50;
 
@@ -39,21 +41,24 @@ pub const SILENT_LINK_US: u64 = 3 * SECOND_US;
 pub const LINK_QUEUE_DELAY_US: u64 = 100 * MILLISECOND_US;
 
 const ELECTION_US: u64 = ELECTION_TICKS as u64 * TICK_US;
-/// With the link full in both directions.
+/// The round trip when the link is full in both directions.
 const LOADED_ROUND_TRIP_US: u64 = SUPPORTED_ROUND_TRIP_US + 2 * LINK_QUEUE_DELAY_US;
 
 const _: () = {
-    // A live leader is never taken for dead.
+    // A live leader is never presumed dead.
     assert!(HEARTBEAT_TICKS as u64 * TICK_US + LOADED_ROUND_TRIP_US < ELECTION_US);
-    // A pre-vote and a vote fit in a pre-candidate's time, and it does not shut the others out.
+    // A pre-candidate has time for both a pre-vote and a vote, and that time ends before the
+    // election timeout, so that other servers get their chance.
     assert!(2 * SUPPORTED_ROUND_TRIP_US <= PRE_VOTE_TICKS as u64 * TICK_US);
     assert!(PRE_VOTE_TICKS < ELECTION_TICKS);
     // A healthy follower always counts as live, and a healthy leader can always expire sessions.
     assert!(TICK_US + LOADED_ROUND_TRIP_US < LIVE_FOLLOWER_US);
     assert!(TICK_US + LOADED_ROUND_TRIP_US < EXPIRY_LEASE_AGE_US);
-    // A lease outlasts a silent leader: its age then, the wait, two votes, a report and a receipt.
+    // A lease survives the replacement of a silent leader. That takes the election timeout and
+    // seven round trips at most, which cover the lease's age when the leader fell silent, the
+    // pre-vote, the vote, a report and a receipt.
     assert!(ELECTION_US + 7 * SUPPORTED_ROUND_TRIP_US < MAX_LEASE_AGE_US);
-    // A stuck disk serves old reads for less time than a cut link does.
+    // A server with a stuck disk serves stale reads for less time than a partitioned one does.
     assert!(STUCK_TICKS as u64 * TICK_US < MAX_LEASE_AGE_US);
     // An idle link always counts as live.
     assert!(KEEPALIVE_US + TICK_US + SUPPORTED_ROUND_TRIP_US < LIVE_LINK_US);

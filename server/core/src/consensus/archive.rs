@@ -1,29 +1,34 @@
-//! The entries that have left memory and are still on the disk. They are read back, a run at a
-//! time, for a follower that is far behind or has just received a snapshot.
+//! The log entries that have left memory but are still on the disk. They are read back, one run of
+//! consecutive entries at a time, for a follower that is far behind or has just received a
+//! snapshot.
 //!
-//! Only applied entries come here, so none is ever replaced.
+//! Only applied entries are archived, so a new leader never replaces one.
 
 use raft::eraftpb;
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-/// Each is at most a segment of the log. With more followers behind than this, they take turns.
+/// The most runs that are cached. A run is at most one segment of the log. If more followers than
+/// this are behind, their runs evict each other.
 const MAX_RUNS: usize = 4;
 
 pub(super) struct Archive {
     /// The disk holds every entry after this index.
     released_index: u64,
-    /// Each term with its first index here. The first covers `released_index`.
+    /// Pairs of a term and the index of its first archived entry. The first pair covers
+    /// `released_index`.
     terms: VecDeque<(u64, u64)>,
     runs: VecDeque<Vec<eraftpb::Entry>>,
-    /// Raft has asked for this entry, and it is in no run. Raft asks through a shared reference.
+    /// An entry that Raft has asked for and that is in no run. It is a `Cell` because
+    /// `raft::Storage` takes `&self`.
     wanted: Cell<Option<u64>>,
+    /// The first index of the read that is in progress.
     reading: Option<u64>,
 }
 
 impl Archive {
-    /// Empty, just after the entry of this index and term.
+    /// An empty archive that starts after the entry with this index and term.
     pub fn new(index: u64, term: u64) -> Self {
         Self {
             released_index: index,
@@ -38,13 +43,14 @@ impl Archive {
         self.released_index
     }
 
+    /// Notes the term of an entry that is leaving memory.
     pub fn push(&mut self, entry: &eraftpb::Entry) {
         if self.terms.back().is_none_or(|&(term, _)| term != entry.term) {
             self.terms.push_back((entry.term, entry.index));
         }
     }
 
-    /// The disk may delete the entries up to this index.
+    /// Forgets the entries up to this index, because the disk may delete them.
     pub fn release(&mut self, index: u64) {
         self.released_index = self.released_index.max(index);
         while self.terms.get(1).is_some_and(|&(_, first)| first <= self.released_index) {
@@ -57,7 +63,7 @@ impl Archive {
         Some(self.terms.get(later.checked_sub(1)?)?.0)
     }
 
-    /// Some entries from `index` on. `None` if they have to be read first.
+    /// The cached entries from `index` on. If there are none, returns `None` and schedules a read.
     pub fn entries_from(&self, index: u64) -> Option<&[eraftpb::Entry]> {
         let Some(run) = self.runs.iter().find(|run| indexes(run).contains(&index)) else {
             self.wanted.set(Some(index));
@@ -81,8 +87,8 @@ impl Archive {
         Some((index, term))
     }
 
-    /// `entries` are what the disk gave for a read from `index`. A file can hold entries that a later
-    /// leader replaced, which their terms give away.
+    /// Caches the result of a read from `index`. A file can still hold entries that a later leader
+    /// replaced, so the run ends at the first entry with the wrong term.
     pub fn handle_read(&mut self, index: u64, entries: impl Iterator<Item = eraftpb::Entry>) {
         if self.reading.take_if(|reading| *reading == index).is_none() {
             return;
@@ -93,7 +99,8 @@ impl Archive {
         let run: Vec<_> =
             entries.zip(index..).take_while(is_right).map(|(entry, _)| entry).collect();
         if run.is_empty() {
-            // It cannot be read, so the follower needs a snapshot that covers it.
+            // The entry cannot be read. Releasing it makes Raft send the follower a snapshot
+            // instead.
             return self.release(index);
         }
         if self.runs.len() == MAX_RUNS {

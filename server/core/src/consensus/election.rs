@@ -1,9 +1,11 @@
-//! When to stand for election, and how two servers that stand at once avoid splitting the vote.
+//! Decides when to campaign, and keeps two servers that campaign at once from splitting the vote.
 //!
-//! Waits are staggered by rank instead of drawn at random, so a seed replays exactly. A stagger
-//! shorter than the network's delay decides nothing, so the pre-vote also picks one candidate: a
-//! server that grants a pre-vote stops asking for its own, and of two pre-candidates with equal
-//! logs only the higher id grants.
+//! Election timeouts are staggered by server id instead of drawn at random, so that a seeded
+//! simulation replays exactly. A stagger shorter than the network's delay does not separate two
+//! servers, so the pre-vote also picks one candidate. A server that grants a pre-vote stops asking
+//! for its own, and of two pre-candidates with equal logs, only the one with the higher id grants.
+//!
+//! A server never campaigns while it is joining or has unsynced entries.
 
 use super::{Consensus, raft_id};
 use crate::ids::{MILLISECOND_US, ServerId};
@@ -12,13 +14,14 @@ use crate::timing::{LONGEST_ELECTION_TICKS, PRE_VOTE_TICKS};
 use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
 
-/// Enough to last until the ordinary election timeout takes over.
+/// Enough attempts to last until the ordinary election timeout takes over.
 const EARLY_ATTEMPTS: u32 = 16;
-/// Gives the other survivors time to see the leader's socket close too.
+/// How long to wait after the link to the leader closes, so that the other followers see their
+/// links close too.
 const LINK_DOWN_GRACE_US: u64 = MILLISECOND_US;
 
-/// A few early tries, for when there is plainly no leader. They are pre-votes, which disturb
-/// nobody if there is one after all.
+/// A few attempts to campaign before the election timeout, when there is evidently no leader. They
+/// start with a pre-vote, so they disturb nobody if there is a leader after all.
 pub(super) struct EarlyElection {
     due_us: u64,
     term: u64,
@@ -39,19 +42,21 @@ impl Consensus {
         (ELECTION_TICKS + 1 + self.rank(None) * ELECTION_STAGGER_TICKS).min(LONGEST_ELECTION_TICKS)
     }
 
-    /// Raft requires a winner's log to be on its disk.
+    /// Returns whether this server may campaign. The Raft crate requires a winner's log to be on
+    /// its disk.
     pub(super) fn may_stand(&self) -> bool {
         !self.joining && self.node.raft.raft_log.persisted == self.last_index()
     }
 
-    /// How many voters have a lower id.
+    /// The number of voters with a lower id than this server's, not counting `without`.
     fn rank(&self, without: Option<ServerId>) -> usize {
         let ahead =
             |&&voter: &&ServerId| raft_id(voter) < self.node.raft.id && Some(voter) != without;
         self.applied().voters.iter().filter(ahead).count()
     }
 
-    /// A dead process closes its sockets at once, so there is no need to wait out the silence.
+    /// Starts an early election if the link to the leader has closed. A dead process closes its
+    /// sockets at once, so there is no need to wait for the election timeout.
     pub fn handle_link_down(&mut self, peer: ServerId, now_us: u64) {
         if self.leader() == Some(peer) {
             // While it believes in a leader, a follower ignores requests for its vote.
@@ -61,12 +66,14 @@ impl Consensus {
         self.node.report_unreachable(raft_id(peer));
     }
 
-    /// Becomes a follower of nobody, in the same term.
+    /// Becomes a follower with no known leader, in the same term.
     pub fn step_down(&mut self) {
         self.node.raft.become_follower(self.term(), raft::INVALID_ID);
         self.early_election = None;
     }
 
+    /// Schedules an early election. `without` is a server that is presumed dead, and so gets no
+    /// slot in the stagger.
     pub fn campaign_soon(&mut self, without: Option<ServerId>, now_us: u64) {
         let due_us = now_us + self.rank(without) as u64 * EARLY_ELECTION_STAGGER_US;
         self.early_election =
@@ -96,6 +103,7 @@ impl Consensus {
         }
     }
 
+    /// Answers a pre-vote request, with the tie-break that the module's comment describes.
     pub(super) fn handle_pre_vote(&mut self, request: eraftpb::Message) {
         let raft = &self.node.raft;
         let is_standing = raft.state == StateRole::PreCandidate
@@ -112,8 +120,8 @@ impl Consensus {
             answer.msg_type == MessageType::MsgRequestPreVoteResponse && !answer.reject
         });
         if is_granted && may_give_way {
-            // The timer is held back but not reset. Otherwise a pre-candidate that cannot hear its
-            // answers would keep every other server from standing.
+            // The election timer is set back but not reset. Otherwise a pre-candidate that can send
+            // but not receive would keep every other server from campaigning.
             let latest_ticks = self.election_wait_ticks() - PRE_VOTE_TICKS;
             let elapsed_ticks = self.node.raft.election_elapsed.min(latest_ticks);
             self.step_down();
@@ -121,7 +129,7 @@ impl Consensus {
         }
     }
 
-    /// Something other than a Raft message has shown that the peer is alive.
+    /// Tells Raft that the peer is alive, when something other than a Raft message has shown it.
     pub fn handle_heard(&mut self, peer: ServerId) {
         if self.leader() == Some(peer) {
             self.node.raft.election_elapsed = 0;
@@ -136,7 +144,7 @@ impl Consensus {
         }
     }
 
-    /// Of `candidates`, the voter with the most of the log.
+    /// Returns the voter among `candidates` that has the most of the log.
     pub fn best_successor(&self, candidates: impl Iterator<Item = ServerId>) -> Option<ServerId> {
         let raft = &self.node.raft;
         candidates

@@ -1,19 +1,22 @@
-//! Notices when Raft's one assumption about disks is broken: that they never forget.
+//! Detects violations of Raft's assumption that a disk never forgets what it has synced.
 //!
-//! A server whose data is put back from an old copy has forgotten entries that it acknowledged. If
-//! it then helps elect a leader, that leader lacks committed entries, and the histories fork.
+//! A server whose data is restored from an old copy has forgotten entries that it acknowledged. If
+//! it then helps to elect a leader, that leader lacks committed entries, and the history forks. So
+//! a server that learns that it is an old copy stops voting, and a server that sees a fork accepts
+//! nothing more.
 
 use super::{Consensus, MAX_NUMBER, Position};
 use raft::eraftpb;
 
 impl Consensus {
-    /// The leader lacks an entry that this server knows to be committed. Nothing more is taken from
-    /// it, so that what may be the only copy of those writes is kept.
+    /// Returns whether a leader was seen to lack an entry that this server knows to be committed.
+    /// This server then accepts nothing more, because it may hold the only copy of those writes.
     pub fn has_forked(&self) -> bool {
         self.has_forked
     }
 
-    /// Whether the leader's having an entry of this index and term contradicts a committed one.
+    /// Returns whether a leader's entry with this index and term conflicts with an entry that is
+    /// committed here.
     fn contradicts_committed(&self, index: u64, term: u64) -> bool {
         let log = &self.node.raft.raft_log;
         if index > log.committed || term == 0 {
@@ -21,7 +24,8 @@ impl Consensus {
         }
         match log.term(index) {
             Ok(own_term @ 1..) => own_term != term,
-            // That entry is gone, but terms never fall along a log.
+            // This server's entry at `index` is compacted. But terms never decrease along a log, so
+            // its term was at most that of the last committed entry.
             _ => log.term(log.committed).is_ok_and(|committed_term| term > committed_term),
         }
     }
@@ -41,8 +45,9 @@ impl Consensus {
         self.has_forked |= leaders_term >= self.term() && self.contradicts_committed(index, term);
     }
 
-    /// A peer in `term` knows that this server had synced the log up to `index`. Returns whether it
-    /// has less. It then rejoins as if it had lost its disk, having forgotten its votes as well.
+    /// Handles a peer's statement, made in `term`, that this server once synced the log up to
+    /// `index`. If this server has less, it is an old copy and may have forgotten its votes too, so
+    /// it rejoins as if it had lost its disk. Returns true if this call made it start joining.
     pub fn handle_you_synced(&mut self, index: u64, term: u64) -> bool {
         if index <= self.last_index() || term >= MAX_NUMBER {
             return false;
@@ -50,6 +55,7 @@ impl Consensus {
         let was_joining = std::mem::replace(&mut self.joining, true);
         if !was_joining || term > self.term() {
             self.node.raft.become_follower(term.max(self.term()), raft::INVALID_ID);
+            // Voting for itself keeps this server from voting a second time in this term.
             if self.node.raft.vote == raft::INVALID_ID {
                 self.node.raft.vote = self.node.raft.id;
             }

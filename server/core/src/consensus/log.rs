@@ -1,4 +1,8 @@
-//! The log as Raft sees it: recent entries in memory, and older ones in the `Archive`.
+//! The log as the Raft crate sees it, through `raft::Storage`: recent entries in memory, and older
+//! ones in the `Archive`.
+//!
+//! The entries in memory have consecutive indexes, and only applied entries leave memory. Nothing
+//! here writes to the disk; `persistence` tracks that.
 
 use super::archive::Archive;
 use super::{MAX_NUMBER, Recovered, raft_id};
@@ -10,20 +14,26 @@ use raft::eraftpb::{self, ConfState, EntryType};
 use raft::{GetEntriesContext, RaftState, StorageError};
 use std::collections::{BTreeSet, VecDeque};
 
-/// What an entry costs beside its data.
+/// The memory that an entry uses in addition to its data.
 const ENTRY_OVERHEAD_BYTES: usize = 160;
 const REMEMBERED_TERMS: usize = 64;
+/// The buffer of entries is shrunk once its capacity exceeds this many times its length, plus
+/// `SPARE_CAPACITY_ENTRIES`.
+const MAX_CAPACITY_FACTOR: usize = 4;
+const SPARE_CAPACITY_ENTRIES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub index: u64,
     pub term: u64,
+    /// Whether `data` is a membership change instead of a batch.
     pub changes_voters: bool,
     pub data: Bytes,
 }
 
 impl Entry {
-    /// A step of membership rides in the context, so that protobuf never parses outside bytes.
+    /// A membership change is carried in the entry's `context`. The Raft crate would parse its
+    /// `data` as protobuf, and protobuf must never parse bytes from outside.
     pub(super) fn from_raft(entry: &eraftpb::Entry) -> Self {
         let changes_voters = entry.entry_type != EntryType::EntryNormal;
         let data = if changes_voters { &entry.context } else { &entry.data }.clone();
@@ -50,7 +60,8 @@ pub struct HardState {
     pub joining: bool,
 }
 
-/// To be synced in order, and answered with `handle_synced(number)`.
+/// One write to the log. Writes must be synced in order, and confirmed with
+/// `handle_synced(number)`.
 #[derive(Clone, Debug, Default)]
 pub struct LogWrite {
     pub number: u64,
@@ -59,7 +70,8 @@ pub struct LogWrite {
 }
 
 impl Recovered {
-    /// Replays one write on top of a snapshot at `snapshot_index`. False if it leaves a gap.
+    /// Replays one write on top of a snapshot at `snapshot_index`. Returns false if the write would
+    /// leave a gap in the log.
     pub fn replay(&mut self, snapshot_index: u64, write: LogWrite) -> bool {
         self.hard_state = write.hard_state;
         for entry in write.entries {
@@ -88,7 +100,8 @@ pub struct Position {
 }
 
 impl Position {
-    /// Whether Raft can start from it. The default is where a server with no data starts.
+    /// Returns whether Raft can safely start from this position. The default position is valid: a
+    /// server with no data starts there.
     pub fn is_sound(&self) -> bool {
         let ids: BTreeSet<_> = self.voters.iter().chain(&self.learners).collect();
         let distinct = ids.len() == self.voters.len() + self.learners.len();
@@ -140,7 +153,7 @@ pub(super) struct Log {
     entries: VecDeque<eraftpb::Entry>,
     bytes: usize,
     pub archive: Archive,
-    /// Of the newest snapshot on the disk.
+    /// The index of the newest snapshot on the disk.
     pub snapshot_index: u64,
     pub applied: Position,
     at_start: HardState,
@@ -179,7 +192,9 @@ impl Log {
         }
     }
 
-    /// Drops applied entries: down to `tail_bytes` if no follower needs them, else to `max_bytes`.
+    /// Moves the oldest applied entries from memory to the archive. Entries after `needed_after`,
+    /// which a follower still needs, stay until memory holds `max_bytes`. The others stay only
+    /// until it holds `tail_bytes`.
     pub fn trim(&mut self, needed_after: u64, tail_bytes: usize, max_bytes: usize) {
         while let Some(oldest) = self.entries.pop_front_if(|oldest| {
             let keep = if oldest.index > needed_after { max_bytes } else { tail_bytes };
@@ -189,7 +204,9 @@ impl Log {
             self.base = (oldest.index, oldest.term);
             self.archive.push(&oldest);
         }
-        if self.entries.capacity() > 4 * self.entries.len() + 1024 {
+        if self.entries.capacity()
+            > MAX_CAPACITY_FACTOR * self.entries.len() + SPARE_CAPACITY_ENTRIES
+        {
             self.entries.shrink_to_fit();
         }
     }
@@ -245,7 +262,8 @@ impl raft::Storage for Log {
                 max_bytes,
             ));
         }
-        // Raft asks for applied entries only to send them, and then it can wait.
+        // Raft asks for applied entries only to send them to a follower, and that can wait for the
+        // disk.
         let run = self.archive.entries_from(low).ok_or(StorageError::LogTemporarilyUnavailable)?;
         Ok(take_bytes(run.iter().take_while(|entry| entry.index < high), max_bytes))
     }
@@ -268,14 +286,15 @@ impl raft::Storage for Log {
         Ok(self.last())
     }
 
-    /// Only a marker, of which Raft keeps the index. What is sent is at that index or a later one.
+    /// Returns a placeholder, of which Raft keeps only the index. The real snapshot is sent
+    /// separately, and is at that index or a later one.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
         let index = self.snapshot_index.max(self.start());
         Ok(Position { index, ..Position::default() }.to_snapshot())
     }
 }
 
-/// The first entry, and as many more as fit.
+/// Clones the first entry, and as many more as fit in `max_bytes`.
 fn take_bytes<'a>(
     entries: impl Iterator<Item = &'a eraftpb::Entry>,
     max_bytes: u64,
@@ -305,7 +324,8 @@ impl Convert for LogWrite {
     }
 }
 
-/// Version 1 stores no `term_starts`.
+/// `term_starts` is left out, because cluster version 1 does not store it. Version 2 stores it in
+/// `FirstBlockV2`.
 impl Convert for Position {
     type Format = format::snapshot::Position;
 

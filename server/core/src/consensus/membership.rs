@@ -1,5 +1,8 @@
-//! Moves the voters towards the wanted membership, one server at a time. A new server learns
-//! before it votes, and none leaves unless those who stay can carry on.
+//! Moves Raft's configuration towards the wanted members, by single-server changes.
+//!
+//! Only one change is in flight at a time. A new server is a learner until it keeps up with the
+//! log. A voter is removed only if the live voters that remain form a quorum, and a leader hands
+//! over instead of proposing its own removal.
 
 use super::{Consensus, raft_id, server_id};
 use crate::convert_enum;
@@ -16,7 +19,8 @@ enum Step {
 }
 
 impl Consensus {
-    /// `live` are the servers, this one included, that have answered lately and can vote.
+    /// On the leader: proposes the next change towards these `voters` and `observers`. `live` lists
+    /// the servers, including this one, that have answered recently and can vote.
     pub fn approach(&mut self, voters: &[ServerId], observers: &[ServerId], live: &[ServerId]) {
         if !self.is_leader() || self.node.raft.has_pending_conf() {
             return;
@@ -28,7 +32,8 @@ impl Consensus {
                     self.transfer_leadership(successor);
                 }
             }
-            // Refused only during a transfer; the next leader carries on.
+            // Raft refuses this only during a leadership transfer, and then the next leader
+            // proposes it.
             Some(step) => drop(
                 self.node
                     .propose_conf_change(format::encode(&step.to_format()), ConfChange::default()),
@@ -79,7 +84,8 @@ impl Consensus {
             Err(_) => return,
         };
         let change = ConfChange { change_type, node_id: raft_id(id), ..Default::default() };
-        // An impossible step is skipped alike on every replica.
+        // Every replica skips an impossible change in the same way, so their configurations still
+        // agree.
         if let Ok(state) = self.node.apply_conf_change(&change) {
             let sorted = |ids: Vec<u64>| {
                 let mut ids: Vec<_> = ids.into_iter().map(server_id).collect();
@@ -90,7 +96,7 @@ impl Consensus {
             applied.voters = sorted(state.voters);
             applied.learners = sorted(state.learners);
         }
-        // It was elected with its own removal already in the log.
+        // This server was elected with its own removal already in the log.
         if self.is_leader() && !self.node.raft.promotable() {
             self.step_down();
         }

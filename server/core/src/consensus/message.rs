@@ -1,4 +1,7 @@
-//! Raft's messages limited to the kinds that peers exchange.
+//! The Raft messages that peers exchange, and their conversion to and from the Raft crate's type.
+//!
+//! Every message from a peer must go through `Message::into_raft`, which rejects those that would
+//! make the crate panic. Snapshots are not messages: they have a connection of their own.
 
 use super::{Entry, MAX_NUMBER};
 use crate::{convert_enum, convert_struct, format};
@@ -49,7 +52,8 @@ impl Message {
         self.entries.iter().map(|entry| entry.data.len()).sum()
     }
 
-    /// Whether it promises something that must survive a crash.
+    /// Returns whether the message depends on a vote or on entries, and so must wait until they
+    /// are on the disk.
     pub(super) fn is_promise(&self) -> bool {
         matches!(
             self.kind,
@@ -72,7 +76,8 @@ impl Message {
         })
     }
 
-    /// `None` for what no server sends, which the Raft crate would answer with a panic.
+    /// Returns `None` for a message that no correct server sends, because the Raft crate could
+    /// panic on it.
     pub(super) fn into_raft(self, from: u64, to: u64) -> Option<eraftpb::Message> {
         let numbers = [self.term, self.index, self.commit, self.reject_hint];
         let in_range = numbers.iter().all(|&number| number < MAX_NUMBER) && self.term > 0;
@@ -81,9 +86,13 @@ impl Message {
                 .all(|(entry, index)| entry.index == index && (1..=self.term).contains(&entry.term))
         };
         let msg_type = KINDS.iter().find(|(kind, _)| *kind == self.kind)?.1;
-        // Raft reads a missing entry as term 0, so such an append would match anywhere.
+        // Raft gives a missing entry term 0, so an append whose previous entry has term 0 would
+        // match at any index.
         let anchored = msg_type != MessageType::MsgAppend || self.log_term > 0 || self.index == 0;
-        (in_range && in_order() && anchored && from != to).then(|| eraftpb::Message {
+        if !in_range || !in_order() || !anchored || from == to {
+            return None;
+        }
+        Some(eraftpb::Message {
             msg_type,
             from,
             to,

@@ -1,4 +1,10 @@
-//! Raft, through TiKV's crate, which no other module sees. Entries are opaque bytes here.
+//! Raft, as a wrapper around TiKV's `raft` crate. No other module uses that crate's messages or
+//! state, and entries are opaque bytes here.
+//!
+//! The caller feeds in messages and ticks, and calls `poll` while `has_work` is true. It must apply
+//! the committed entries of each `Work` in order, write each `LogWrite` in order, and call
+//! `handle_synced` once a write is durable. Messages that depend on a write are held back here
+//! until then.
 
 mod archive;
 mod election;
@@ -21,7 +27,8 @@ use raft::eraftpb::{self, MessageType};
 use raft::{RawNode, StateRole};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
-/// To one follower. This also bounds the memory that a slow link holds.
+/// The most unacknowledged appends to one follower. This also bounds the memory that a slow link
+/// holds.
 const MAX_MESSAGES_IN_FLIGHT: usize = 32;
 /// With this much waiting for the disk, new entries are refused.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
@@ -29,7 +36,7 @@ const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
 /// No real term or index comes near this, and arithmetic below it cannot overflow.
 const MAX_NUMBER: u64 = 1 << 62;
 
-/// Raft reserves id 0, which ZooKeeper allows.
+/// Converts a server id to the Raft crate's id. The crate reserves id 0, which ZooKeeper allows.
 fn raft_id(server: ServerId) -> u64 {
     server.wrapping_add(1)
 }
@@ -38,17 +45,18 @@ fn server_id(raft: u64) -> ServerId {
     raft.wrapping_sub(1)
 }
 
-/// What the disk held at start: the snapshot's position and the log after it.
+/// The hard state and the entries after the snapshot, as read from the disk at startup.
 #[derive(Clone, Debug, Default)]
 pub struct Recovered {
     pub hard_state: HardState,
     pub entries: Vec<Entry>,
 }
 
+/// What one `Consensus::poll` asks the caller to do.
 #[derive(Default)]
 pub struct Work {
     pub messages: Vec<(ServerId, Message)>,
-    /// Servers that the log no longer reaches.
+    /// Followers that need a snapshot, because the entries that they lack have left the log.
     pub snapshot_wanted: Vec<ServerId>,
     pub write: Option<LogWrite>,
     /// The index and term of an entry to read back from the disk.
@@ -61,10 +69,11 @@ pub struct Consensus {
     persistence: Persistence,
     early_election: Option<EarlyElection>,
     has_forked: bool,
-    /// Set on a server that began with an empty disk or an old copy, and so may have forgotten what it promised.
-    /// It takes no part in elections until it has caught up.
+    /// Set on a server that began with an empty disk or an old copy, and so may have forgotten its
+    /// votes. It takes no part in elections until it has caught up.
     joining: bool,
-    /// The last (term, index) acknowledged since a heartbeat.
+    /// The last (term, index) that this server has acknowledged since the last heartbeat. It is
+    /// used to drop repeated acknowledgements.
     acknowledged: (u64, u64),
     /// Applied entries are dropped from memory beyond this, and sooner once no follower needs them.
     retained_bytes: usize,
@@ -88,7 +97,8 @@ impl Consensus {
             check_quorum: true,
             max_size_per_msg: MAX_MESSAGE_BYTES,
             max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
-            // No limit of its own, but it counts only if it has one. See `can_propose`.
+            // The Raft crate tracks the uncommitted size only if it has a limit. This one is never
+            // reached; `can_propose` enforces the real limit.
             max_uncommitted_size: MAX_NUMBER,
             ..raft::Config::default()
         };
@@ -125,7 +135,7 @@ impl Consensus {
         self.node.raft.raft_log.last_index()
     }
 
-    /// Where the state stands once everything handed out by `poll` is applied.
+    /// The position that the state has once every entry returned by `poll` is applied.
     pub fn applied(&self) -> &Position {
         &self.node.store().applied
     }
@@ -178,13 +188,14 @@ impl Consensus {
             _ => {}
         }
         if !self.has_forked {
-            // Raft's errors here are messages from servers that are no longer members.
+            // Raft returns an error here only for a message from a server that is no longer a
+            // member.
             let _ = self.node.step(message);
         }
     }
 
-    /// Whether the snapshot replaces this server's state. If so, it must reach the disk before
-    /// the next write does.
+    /// Offers a leader's snapshot to Raft, and returns whether it replaces this server's state. If
+    /// so, the snapshot must reach the disk before the next `LogWrite` does.
     pub fn handle_snapshot(&mut self, from: ServerId, term: u64, position: &Position) -> bool {
         if !(position.term.max(1)..MAX_NUMBER).contains(&term) {
             return false;
@@ -214,13 +225,14 @@ impl Consensus {
         self.note_applied();
     }
 
-    /// A snapshot is applied before it is synced, which Raft must not hear of until then.
+    /// Tells Raft how far the log is applied. A snapshot is applied before it is synced, but Raft
+    /// requires the applied index to be at most the persisted one.
     fn note_applied(&mut self) {
         let applied = self.applied().index.min(self.node.raft.raft_log.persisted);
         self.node.advance_apply_to(applied.max(self.node.raft.raft_log.applied));
     }
 
-    /// The next `poll` writes the commit index, if the disk lacks it.
+    /// Makes the next `poll` write the commit index, if the disk has an older one.
     pub fn write_commit_index(&mut self) {
         self.persistence.write_commit_index(self.hard_state());
     }
@@ -237,7 +249,8 @@ impl Consensus {
         HardState { term: raft.term, vote, commit: raft.raft_log.committed, joining: self.joining }
     }
 
-    /// Hands out committed entries up to `apply_bytes`, and at least one.
+    /// Returns the pending work, with committed entries up to `apply_bytes`. If any entry is ready,
+    /// at least one is returned.
     pub fn poll(&mut self, apply_bytes: u64) -> Work {
         self.node.raft.set_max_committed_size_per_ready(apply_bytes.max(1));
         let mut work = Work::default();
@@ -254,6 +267,8 @@ impl Consensus {
         for message in messages.into_iter().flatten() {
             self.route(number, message, &mut work);
         }
+        // No write has the number 0, so this confirms none. It lets Raft advance past a `Ready`
+        // that needed no write.
         self.handle_synced(0);
         work.messages.extend(self.persistence.released());
 
@@ -266,6 +281,7 @@ impl Consensus {
         work
     }
 
+    /// Sends a message from Raft now, or holds it until the write with this `number` is synced.
     fn route(&mut self, number: u64, mut message: eraftpb::Message, work: &mut Work) {
         let to = server_id(message.to);
         if message.msg_type == MessageType::MsgSnapshot {
@@ -275,7 +291,8 @@ impl Consensus {
             self.shorten_probe(&mut message);
         }
         if message.msg_type == MessageType::MsgAppendResponse && !message.reject {
-            // News of a commit needs no answer; sparing it saves a quarter of all messages.
+            // An append that only raises the commit index gets the same acknowledgement as the one
+            // before it. Dropping that saves a quarter of all messages.
             let acknowledged = (message.term, message.index);
             if std::mem::replace(&mut self.acknowledged, acknowledged) == acknowledged {
                 return;

@@ -1,5 +1,9 @@
-//! What is on its way to the disk, and the messages that must wait for it. Heartbeats do not wait,
-//! so a slow disk starts no election.
+//! Tracks the log writes that are not yet synced, and the messages that must wait for them.
+//!
+//! Raft requires a vote or an acknowledgement to be durable before it is sent, and here no message
+//! is sent before its term is durable. Heartbeats wait for nothing else, so a slow disk does not
+//! start an election. Writes are numbered by the Raft crate's `Ready`, and are synced in that
+//! order.
 
 use super::log::{Entry, HardState, LogWrite, cost};
 use super::message::Message;
@@ -16,11 +20,14 @@ struct Unsynced {
 }
 
 pub(super) struct Persistence {
+    /// The hard state of the latest write, whether or not it is synced.
     written: HardState,
     synced_term: u64,
     unsynced: VecDeque<Unsynced>,
     unsynced_bytes: usize,
     last_number: u64,
+    /// Messages that wait for the disk, each with the number of the write that it waits for and its
+    /// recipient.
     held: VecDeque<(u64, ServerId, Message)>,
     wrote_since_tick: bool,
     commit_index_due: bool,
@@ -48,14 +55,15 @@ impl Persistence {
         !self.unsynced.is_empty()
     }
 
-    /// The commit index rides along with other writes. When those stop it is written alone, which
-    /// also lets a restart tell damage in the last entry from a write that was cut short.
+    /// Schedules a write of the commit index after a tick with no other write. Usually the commit
+    /// index is saved as part of other writes. Writing it after the last entry also lets a restart
+    /// tell damage in that entry from a torn write.
     pub fn tick(&mut self, now: HardState) {
         let quiet = !std::mem::take(&mut self.wrote_since_tick) && self.unsynced.is_empty();
         self.commit_index_due = quiet && now != self.written;
     }
 
-    /// Writes it alone without waiting for quiet.
+    /// Schedules a write of the commit index without waiting for an idle tick.
     pub fn write_commit_index(&mut self, now: HardState) {
         self.commit_index_due = now != self.written;
     }
@@ -92,7 +100,8 @@ impl Persistence {
         })
     }
 
-    /// Returns the highest number that waits for nothing.
+    /// Marks the writes up to `number` as synced. Returns the highest number up to which no write
+    /// is outstanding.
     pub fn handle_synced(&mut self, number: u64) -> u64 {
         while let Some(write) = self.unsynced.pop_front_if(|write| write.number <= number) {
             self.unsynced_bytes -= write.bytes;
@@ -110,7 +119,8 @@ impl Persistence {
     }
 
     pub fn hold(&mut self, number: u64, to: ServerId, message: Message) {
-        // With the disk stuck, the oldest are the most useless; Raft copes with any loss.
+        // The queue fills only if the disk is stuck. Raft tolerates lost messages, and the oldest
+        // is the least useful.
         if self.held.len() == MAX_HELD_MESSAGES {
             self.held.pop_front();
         }

@@ -1,15 +1,19 @@
-//! The leader's view of its followers: what each still needs, and how it gets it without anything
-//! being sent twice.
+//! The leader's view of its followers: which entries each still needs, and so how much log to keep.
+//!
+//! This module also adjusts the Raft crate's probing, so that large entries are not sent twice over
+//! a slow link.
 
 use super::{Consensus, Entry, raft_id, server_id};
 use crate::ids::ServerId;
 use raft::eraftpb;
 use raft::{Progress, ProgressState, SnapshotStatus};
 
-/// Raft sends a probe again after every heartbeat until it is answered, so it carries little.
+/// Raft repeats a probe after every heartbeat until it is answered, so probes are kept small.
 const MAX_PROBE_BYTES: usize = 4 << 10;
+/// Entries that no follower needs stay in memory up to `retained_bytes` divided by this.
+const TAIL_DIVISOR: usize = 16;
 
-/// The follower needs every entry after this one.
+/// The index after which the follower needs every entry.
 fn needs_after(progress: &Progress) -> u64 {
     match progress.state {
         ProgressState::Replicate => progress.matched,
@@ -19,7 +23,7 @@ fn needs_after(progress: &Progress) -> u64 {
 }
 
 impl Consensus {
-    /// Empty unless this server leads.
+    /// The followers and their progress. There are none unless this server leads.
     fn followers(&self) -> impl Iterator<Item = (ServerId, &Progress)> {
         let raft = &self.node.raft;
         let others = raft.prs().iter().filter(|(id, _)| self.is_leader() && **id != raft.id);
@@ -49,7 +53,8 @@ impl Consensus {
         progress.map_or(0, |progress| progress.matched.min(self.committed_index()))
     }
 
-    /// A follower's log is shorter than what it acknowledged only if it has lost data.
+    /// Restarts replication from `last_index` if the follower's log is shorter than what it
+    /// acknowledged. That happens only when it has lost data, which the Raft crate does not expect.
     pub fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
         let progress = self.node.raft.mut_prs().get_mut(raft_id(follower));
         if let Some(progress) = progress.filter(|progress| progress.matched > last_index) {
@@ -59,7 +64,8 @@ impl Consensus {
         }
     }
 
-    /// The index after which the log is needed by a follower that `counts`, and that it still reaches.
+    /// The lowest index after which a follower needs the log. It considers only followers for which
+    /// `counts` is true and whose entries are still in the log.
     pub fn log_needed_after(&self, counts: impl Fn(ServerId) -> bool) -> Option<u64> {
         let counted = self.followers().filter(|&(id, _)| counts(id));
         let needs = counted.map(|(_, progress)| needs_after(progress));
@@ -85,7 +91,8 @@ impl Consensus {
         let in_memory_after = self.node.store().in_memory_after();
         let waiting = self.followers().filter(|(_, progress)| progress.next_idx <= in_memory_after);
         let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
-        // Raft keeps followers in a hash map, and a seed must replay exactly.
+        // The Raft crate keeps followers in a hash map. Sorting them lets a seeded simulation
+        // replay exactly.
         waiting.sort_unstable();
         for follower in waiting {
             self.node.raft.send_append(raft_id(follower));
@@ -105,7 +112,9 @@ impl Consensus {
         append.entries.truncate(count);
     }
 
-    /// Raft ends a probe only on an answer that brings news, which an empty probe's may not.
+    /// Moves a follower from probing to replicating when it accepts a probe. The Raft crate does so
+    /// only if the answer raises the matched index, which the answer to a probe without entries may
+    /// not.
     pub(super) fn end_probe(&mut self, answer: &eraftpb::Message) {
         if !self.is_leader() || answer.reject || answer.term != self.term() {
             return;
@@ -117,6 +126,7 @@ impl Consensus {
         }
     }
 
+    /// Frees the entries in memory, and the runs read from the disk, that no follower needs.
     pub(super) fn trim(&mut self) {
         let log = self.node.store();
         // A follower that reads from the disk gains nothing from what is kept in memory.
@@ -125,9 +135,10 @@ impl Consensus {
         let next_indexes: Vec<_> = (self.followers().map(|(_, progress)| progress.next_idx))
             .filter(|&index| index <= log.in_memory_after())
             .collect();
-        // Any server may lead next, and a short tail spares it reading its disk.
+        // Any server may become the next leader, and a short tail in memory saves it from reading
+        // its disk.
         let is_alone = self.node.raft.prs().iter().len() <= 1;
-        let tail_bytes = if is_alone { 0 } else { self.retained_bytes / 16 };
+        let tail_bytes = if is_alone { 0 } else { self.retained_bytes / TAIL_DIVISOR };
         let log = self.node.mut_store();
         log.trim(needed_after.unwrap_or(u64::MAX), tail_bytes, self.retained_bytes);
         log.archive.retain_runs(|run| next_indexes.iter().any(|index| run.contains(index)));

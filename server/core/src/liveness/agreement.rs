@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Agrees,
-    /// Nothing could be compared, and during a dispute that must not pass for agreement.
+    /// The digests could not be compared while another follower disputes the leader's state, so
+    /// this must not count as agreement.
     Unknown,
     Disputed,
     FollowerIsWrong,
@@ -23,7 +24,7 @@ enum Comparison {
     },
     Different {
         since_index: u64,
-        /// An index, from `since_index` on, at which a majority had the leader's state.
+        /// An index, at or after `since_index`, at which a majority had the leader's state.
         leader_confirmed_at: Option<u64>,
     },
 }
@@ -36,7 +37,8 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    /// `is_equal` is `None` if the leader no longer has its own digest for that index.
+    /// Records a follower's report at `index`, and returns the verdict on it. `is_equal` is `None`
+    /// if the leader has no digest of its own for that index.
     pub fn compare(
         &mut self,
         follower: ServerId,
@@ -67,7 +69,8 @@ impl Agreement {
         self.by_follower
             .insert(follower, Comparison::Different { since_index, leader_confirmed_at });
 
-        // A follower that has been found wrong is no witness against the leader.
+        // Only open disputes count against the leader, not followers that have already been found
+        // wrong.
         if self.disputants().filter(|id| voters.contains(id)).count() * 2 > voters.len() {
             Verdict::LeaderIsWrong
         } else if leader_confirmed_at.is_some_and(|at| at <= index) {
@@ -113,7 +116,8 @@ impl Agreement {
         self.disputants().next()
     }
 
-    /// A follower that has halted keeps its link, but no longer reports.
+    /// Forgets the followers that have stopped reporting. A follower that halts keeps its link
+    /// open, so its dispute would otherwise never end.
     pub fn tick(&mut self) {
         self.silent_ticks.retain(|follower, ticks| {
             *ticks += 1;

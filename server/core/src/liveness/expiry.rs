@@ -1,4 +1,8 @@
-//! The leader's clock for each session. A new leader starts them all afresh.
+//! The leader's timeout for each session.
+//!
+//! These timers are not replicated. A new leader starts them all from zero, so an election never
+//! makes a session expire early. `poll_expired` returns each session once, unless its timer is
+//! started again.
 
 use crate::ids::{MILLISECOND_US, SessionId};
 use foldhash::HashMap;
@@ -6,7 +10,7 @@ use foldhash::HashMap;
 struct Timer {
     heard_us: u64,
     timeout_us: u64,
-    /// Its Expire is on its way through the log.
+    /// Whether `poll_expired` has returned this session, so that its `Expire` is already proposed.
     condemned: bool,
 }
 
@@ -34,10 +38,11 @@ impl Expiry {
         }
     }
 
-    /// Time that this server was not listening counts against nobody.
-    pub fn forgive(&mut self, deaf_us: u64, now_us: u64) {
+    /// Extends every timer by a time for which this server was paused, and so could not hear from
+    /// any client.
+    pub fn forgive(&mut self, paused_us: u64, now_us: u64) {
         for timer in self.timers.values_mut() {
-            timer.heard_us = now_us.min(timer.heard_us + deaf_us);
+            timer.heard_us = now_us.min(timer.heard_us + paused_us);
         }
     }
 
@@ -45,7 +50,7 @@ impl Expiry {
         self.timers.iter().map(move |(&id, timer)| (id, now_us.saturating_sub(timer.heard_us)))
     }
 
-    /// The sessions that have just run out, in order, each with how long it was silent.
+    /// The sessions that have just timed out, sorted by id, each with how long it was silent.
     pub fn poll_expired(&mut self, now_us: u64) -> Vec<(SessionId, u64)> {
         let mut expired = Vec::new();
         if now_us < self.earliest_us {

@@ -1,9 +1,11 @@
-//! The last moment at which this server knows that a leader with a quorum was hearing its clients.
+//! A server's lease: the last moment at which it knows that a leader with a quorum was hearing
+//! about its clients. A server stops serving when its lease is too old.
 //!
 //! Each tick the leader sends a `Beat`, a follower answers with a `Report` of the sessions it has
-//! heard, and the leader returns a `Receipt`. Every time is read on the clock that made it, at
-//! sending, so delay can only shorten a lease. A follower inherits the leader's moment rather than
-//! starting its own, so leases do not chain.
+//! heard from, and the leader returns a `Receipt`. A timestamp is taken when a message is sent, and
+//! is compared only with the clock that made it, so network delay can only shorten a lease. A
+//! follower subtracts the age of the leader's lease from its own, so it never outlasts the
+//! leader's.
 
 use crate::ids::{ServerId, SessionId};
 use crate::timing::LIVE_FOLLOWER_US;
@@ -20,8 +22,10 @@ pub struct Beat {
 pub struct Report {
     pub beat: Beat,
     pub sent_us: u64,
+    /// The sessions that the follower has heard from, and that no receipt has covered yet.
     pub touched: Vec<SessionId>,
-    /// It cannot be counted on to vote: it is joining, or its disk is stuck.
+    /// Whether the follower cannot be relied on to vote, because it is joining or its disk is
+    /// stuck.
     pub is_unfit: bool,
     pub last_index: u64,
     pub applied_index: u64,
@@ -33,16 +37,19 @@ pub struct Receipt {
     pub report_sent_us: u64,
     pub lease_age_us: u64,
     pub committed_index: u64,
-    /// `None` if the leader no longer has its own digest for that index.
+    /// Whether the follower's digest equals the leader's. It is `None` if the leader has no digest
+    /// for that index, or if a difference is still disputed.
     pub digest_matches: Option<bool>,
 }
 
 #[derive(Default)]
 pub struct Lease {
     since_us: Option<u64>,
-    /// On the leader: the latest beat that each follower has answered, and if it is unfit.
+    /// On the leader: for each follower, the send time of the latest beat that it has answered, and
+    /// whether it is unfit to vote.
     answered: BTreeMap<ServerId, (u64, bool)>,
-    /// On a follower: touches that no receipt has covered yet.
+    /// On a follower: the sessions that it has heard from, and when, until a receipt confirms that
+    /// the leader knows.
     unreported: BTreeMap<SessionId, u64>,
 }
 

@@ -1,5 +1,7 @@
-//! Who is alive: sessions, as the leader times them, and this server, as a quorum hears it.
-//! None of this is in the log.
+//! Failure detection: whether sessions are alive (`expiry`), whether a quorum still hears this
+//! server (`lease`), and whether replicas hold the same state (`agreement`).
+//!
+//! None of this state is replicated, so apply must never depend on it.
 
 mod agreement;
 mod expiry;

@@ -1,4 +1,9 @@
-//! Runs a committed entry through the store, and hands what it did to everyone who cares.
+//! Applies a committed entry to the store, and hands the effects of each command to `observe` and
+//! to the clients.
+//!
+//! Every server applies every command, but only the server that proposed a command replies to it,
+//! counts it and audits it. A server that cannot read an entry halts, because skipping the entry
+//! would make its state differ from the others'.
 
 use super::{Audit, Halt, Notice, Replica};
 use crate::clients::{CloseReason, Context};
@@ -12,6 +17,7 @@ use crate::wire::Op;
 use crate::wire::jute::Malformed;
 use std::sync::Arc;
 
+/// An entry up to this size holds too few requests for prefetching to pay off.
 const WORTH_WARMING_BYTES: usize = 512;
 
 impl Replica {
@@ -41,6 +47,8 @@ impl Replica {
             }
             let Some(command) = batch.next_command()? else { break };
             match &command {
+                // A test that plays an older release must fail on a newer control, as that release
+                // would.
                 Command::Control(control) if control.since() > self.settings.newest_version => {
                     return Err(Malformed);
                 }
@@ -79,27 +87,35 @@ impl Replica {
 
     fn tell_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
         let context = context!(self);
-        // Events first: they precede any reply that reflects the change, the writer's own too.
+        // Watch events go first. ZooKeeper guarantees that a client sees an event before any reply
+        // that reflects the change, even the reply to its own write.
         self.clients.handle_changes(&self.effects, time_us, own, context);
-        let answered = command.connection().filter(|_| own);
+        let answered = if own { command.connection() } else { None };
         if let Some(connection) = answered {
             self.clients.handle_outcome(connection, &outcome, &self.effects.reply, context);
         }
-        if let (Command::Request(request), Outcome::Reply(Ok(())), true) = (command, &outcome, own)
+        if own
+            && let Command::Request(request) = command
             && request.op == Op::Reconfig
+            && matches!(outcome, Outcome::Reply(Ok(())))
         {
             self.hold_reconfig_answer(request.connection);
         }
-        if let (Outcome::Administered { ticket, result }, true) = (outcome, own) {
+        if own && let Outcome::Administered { ticket, result } = outcome {
             self.output.notices.push(Notice::Administered { ticket, result });
         }
 
         let Some(change) = &self.effects.session_change else { return };
         let id = self.effects.session;
-        match self.store.state.sessions.get(id).filter(|_| self.consensus.is_leader()) {
-            Some(session) => self.expiry.start(id, session.timeout_ms, self.now.steady_us),
-            None => self.expiry.stop(id),
+        if self.consensus.is_leader()
+            && let Some(session) = self.store.state.sessions.get(id)
+        {
+            self.expiry.start(id, session.timeout_ms, self.now.steady_us);
+        } else {
+            self.expiry.stop(id);
         }
+        // If the session has moved or ended, and its old connection is on this server, close that
+        // connection.
         let (Attachment { server, boot, connection }, reason) = match change {
             SessionChange::Opened => return,
             SessionChange::Resumed { left } => (*left, CloseReason::SessionMoved),

@@ -1,11 +1,14 @@
-//! This replica's digest after each recent entry, for comparing with others.
+//! This replica's digest after each recent entry. The leader uses it to check a follower's digest
+//! at whichever index the follower has applied.
+//!
+//! Callers must push digests in the order of their indexes.
 
 use std::collections::VecDeque;
 
 const REMEMBERED: usize = 4096;
 
 pub(super) struct Digests {
-    /// Each an index and a digest, in the order of the indexes. Never empty.
+    /// Pairs of log index and digest, in ascending order of index. There is always at least one.
     recent: VecDeque<(u64, u64)>,
 }
 
@@ -25,11 +28,12 @@ impl Digests {
         self.recent.back().copied().unwrap_or_default()
     }
 
-    /// Entries without commands leave the digest as it was, and are not listed.
+    /// The digest after the entry at `index`, if it is known. Entries without commands are not
+    /// listed, because they leave the digest unchanged.
     pub fn at(&self, index: u64) -> Option<u64> {
         let later = self.recent.partition_point(|&(listed, _)| listed <= index);
         let (listed, digest) = *self.recent.get(later.checked_sub(1)?)?;
-        // Past the last one listed, an entry may have commands that are not yet applied here.
+        // An entry after the last listed one may have commands that are not yet applied here.
         (listed == index || later < self.recent.len()).then_some(digest)
     }
 }

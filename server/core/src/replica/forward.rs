@@ -1,7 +1,10 @@
-//! Gets this server's batches to the leader, and the leader's share of that: proposing each once.
+//! Forwards this server's batches to the leader and, on the leader, proposes each batch once and in
+//! order.
 //!
-//! A batch is sent again when the leader or the link to it changes. Otherwise it cannot be lost:
-//! the link delivers it, and a leader that cannot propose it yet keeps it until it can.
+//! A server keeps each batch in its outbox until it has applied the batch itself. It resends when
+//! the leader or the link to the leader changes, and after a long time without progress. Resending
+//! is safe, because apply skips a batch that it has seen. A leader that cannot propose a batch yet
+//! queues it.
 
 use super::Replica;
 use crate::clients::{CloseReason, Outbox};
@@ -13,23 +16,30 @@ use crate::timing::TICK_US;
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 
-/// Paddock 0.1 drops a batch that it cannot propose at once.
+/// The resend timeout for a leader that runs Paddock 0.1. It is short, because that release drops a
+/// batch that it cannot propose at once.
 const RESEND_TO_VERSION_1_US: u64 = 400 * MILLISECOND_US;
-/// A leader drops one only past `MAX_WAITING_BYTES`, or from a server that is not a member.
+/// The resend timeout for newer leaders. They drop a batch only if their queue exceeds
+/// `MAX_WAITING_BYTES` or the sender is not a member.
 const RESEND_US: u64 = 5 * SECOND_US;
 const MAX_WAITING_BYTES: usize = 128 << 20;
-/// What a waiting batch costs beside its data.
+/// The memory that a queued batch uses in addition to its data.
 const BATCH_OVERHEAD_BYTES: usize = 64;
 
 pub(super) struct Forwarding {
+    /// Identifies this outbox's `Open`, in case an earlier start of this server asked for the same
+    /// boot number.
     nonce: u64,
-    /// Its `Open` has been applied here. So has everything committed before this server started.
+    /// Whether this outbox's `Open` has been applied here. If so, this server has also applied
+    /// everything that was committed before it started.
     pub is_open: bool,
+    /// When the resend timeout started: the last time that a batch was applied or resent, or the
+    /// outbox was empty.
     progressed_us: u64,
-    /// On the leader: the (boot, sequence) to take next from each origin. Apply would skip a
-    /// duplicate anyway; this keeps it out of the log.
+    /// On the leader: the (boot, sequence) to accept next from each origin. Apply would skip a
+    /// duplicate anyway, but this keeps it out of the log.
     expected: BTreeMap<ServerId, (u64, u64)>,
-    /// On the leader: batches that are taken and not yet proposed.
+    /// On the leader: batches that are accepted and not yet proposed.
     waiting: VecDeque<Bytes>,
     waiting_bytes: usize,
 }
@@ -70,7 +80,8 @@ impl Forwarding {
 }
 
 impl Replica {
-    /// Asks for the boot after the last one that this replica knows of.
+    /// Starts a new outbox. Its first batch is an `Open` that asks for the boot number after the
+    /// last one that this replica knows of.
     pub(super) fn open_outbox(&mut self) {
         let origin = self.settings.id;
         self.forwarding.nonce = self.forwarding.nonce.wrapping_add(1).max(1);
@@ -82,6 +93,7 @@ impl Replica {
         self.upgrade.handle_new_outbox();
     }
 
+    /// Returns whether the batch came from this server's current outbox.
     pub(super) fn is_own(&self, batch: BatchId) -> bool {
         self.forwarding.is_open
             && (batch.origin, batch.boot) == (self.settings.id, self.clients.outbox.boot())
@@ -96,7 +108,8 @@ impl Replica {
             self.forwarding.is_open = true;
             self.consensus.finish_joining();
             self.health.is_old_copy = false;
-            // A leader takes nothing of a boot until its `Open` has been applied.
+            // The leader accepts no other batch of a boot until its `Open` has been applied, so it
+            // has dropped any that were sent earlier.
             self.resend();
             self.configure();
             self.list_client_addresses();
@@ -107,7 +120,8 @@ impl Replica {
         }
     }
 
-    /// The outcomes of whatever was in flight are unknown, which only a disconnect can tell a client.
+    /// Drops the outbox and starts a new one. The outcome of the writes in flight is then unknown,
+    /// and ZooKeeper's protocol can say that only by closing the connections.
     pub(super) fn reopen_outbox(&mut self) {
         self.clients.close_all(CloseReason::NotServing);
         self.open_outbox();
@@ -128,13 +142,16 @@ impl Replica {
         if self.clients.outbox.is_empty() {
             self.forwarding.progressed_us = self.now.steady_us;
         } else if is_on_its_way && !is_version_1 {
-            // Held, not restarted, or a busy link would put the resend off for ever.
+            // The timeout is paused, not restarted. Otherwise a link that is often busy would
+            // postpone the resend for ever.
             self.forwarding.progressed_us += TICK_US;
         } else if self.now.steady_us > self.forwarding.progressed_us + patience_us {
             self.resend();
         }
     }
 
+    /// Sends new batches to the leader. On the leader, also proposes as many queued batches as Raft
+    /// will take.
     pub(super) fn send_batches(&mut self) {
         let Some(leader) = self.consensus.leader() else { return };
         let first_unapplied = self.clients.outbox.first_unapplied();

@@ -1,4 +1,8 @@
-//! The faults of a server's own disk or state, and what it stops doing because of them.
+//! Detects faults in this server's own disk or state, and limits what the server does while it has
+//! one.
+//!
+//! A halt lasts until the process restarts; the other faults can clear by themselves. A server
+//! whose data may be wrong must not serve it, even in read-only mode.
 
 use super::Replica;
 use crate::clients::CloseReason;
@@ -23,7 +27,8 @@ pub enum Fault {
     Disputed {
         with: ServerId,
     },
-    /// It has less of the log than it once synced, and is waiting to catch up.
+    /// Its data was restored from an old copy: it has less of the log than it once synced, and is
+    /// waiting to catch up.
     OldCopy,
     SyncStuck,
 }
@@ -31,19 +36,23 @@ pub enum Fault {
 #[derive(Default)]
 pub(super) struct Health {
     halt: Option<Halt>,
+    /// The leader whose digest differs from this server's, while no majority has settled which is
+    /// right.
     pub disputes_leader: Option<ServerId>,
     pub is_old_copy: bool,
-    /// It has halted, or has lost its lease in a dispute.
+    /// Whether this server has halted, or has lost its lease during a dispute.
     is_data_in_doubt: bool,
-    /// These two count ticks, so that time for which the process was frozen does not count.
+    /// How long the current sync has taken. This and the next field count ticks, not time, so that
+    /// a pause of the whole process is not mistaken for a stuck disk.
     pub ticks_without_sync: u32,
-    /// While entries are committed and none is on its way here, as when a snapshot is awaited.
+    /// How long this server has known of committed entries while none was arriving, as when it
+    /// waits for a snapshot.
     ticks_without_entries: u32,
     applied_index_at_tick: u64,
 }
 
 impl Replica {
-    /// The gravest one.
+    /// The most serious fault that this server has, if any.
     pub fn fault(&self) -> Option<Fault> {
         if let Some(halt) = self.health.halt {
             Some(Fault::Halted(halt))
@@ -73,7 +82,8 @@ impl Replica {
         self.watch_doubt();
     }
 
-    /// Read-only mode gives data that is old. It must not give data that is wrong.
+    /// Closes all connections and disables read-only mode while this server's data is in doubt.
+    /// Read-only mode may serve stale data, but never wrong data.
     pub(super) fn watch_doubt(&mut self) {
         let is_disputed = matches!(self.fault(), Some(Fault::Disputed { .. }));
         let is_in_doubt = self.is_halted() || (is_disputed && !self.is_serving());
@@ -101,14 +111,17 @@ impl Replica {
         self.health.ticks_without_sync >= STUCK_TICKS
     }
 
-    /// An entry is applied only once it is synced. If every disk is stuck, nothing is committed and
-    /// no read is stale, so dropping the clients would gain nothing.
+    /// Returns whether this server is stuck while the cluster commits without it, so that its reads
+    /// are stale. A stuck disk stops apply, because an entry is applied only once it is synced. But
+    /// if every disk is stuck, nothing is committed and no read is stale, so dropping the clients
+    /// would gain nothing.
     pub(super) fn is_left_behind(&self) -> bool {
         (self.is_sync_stuck() || self.health.ticks_without_entries >= STUCK_TICKS)
             && self.lag_entries() > 0
     }
 
-    /// Called each tick.
+    /// Updates the two counters of ticks without progress. A leader whose disk is stuck hands over,
+    /// if the other voters form a quorum. Call this once per tick.
     pub(super) fn watch_progress(&mut self) {
         let applied_index = self.applied_index();
         let has_applied = std::mem::replace(&mut self.health.applied_index_at_tick, applied_index)

@@ -1,4 +1,9 @@
-//! A replica's whole state at one position, and the blocks that a snapshot stores it as.
+//! An `Image` is a replica's whole state at one log position. This module converts it to and from
+//! the blocks of a snapshot.
+//!
+//! The first block holds everything except the tree's nodes, and the other blocks hold the nodes. A
+//! loader must get the first block first, and only its `finish` or `finish_check` shows that the
+//! snapshot was complete.
 
 use crate::consensus::Position;
 use crate::consensus::Recovered;
@@ -28,8 +33,9 @@ impl Image {
         self.bootstrap_speaking(members, ClusterVersion::NEWEST)
     }
 
-    /// Every first member must begin with the same state, whichever release it runs. So only a
-    /// server that is alone can start at `newest`.
+    /// Like `bootstrap`, for a release that supports cluster versions up to `newest`. All members
+    /// of a new cluster must begin with the same state, whichever release they run, so only a
+    /// cluster of one starts at `newest`.
     pub fn bootstrap_speaking(mut self, members: &[Member], newest: ClusterVersion) -> Self {
         if members.len() == 1 {
             self.store.state.version = self.store.state.version.max(newest);
@@ -53,7 +59,8 @@ impl Image {
         self
     }
 
-    /// For a tree that was built elsewhere: finds the locks in it.
+    /// Makes an image from a store that was built elsewhere, such as by an import, and finds the
+    /// locks in its tree.
     pub fn adopt(store: Store) -> Self {
         let mut monitor = Monitor::default();
         let owned =
@@ -70,14 +77,15 @@ impl Image {
         self.store.state.version
     }
 
-    /// In the format of `version`.
+    /// The blocks of a snapshot of this image, in the format of its cluster version.
     pub fn blocks(&mut self) -> impl Iterator<Item = Vec<u8>> {
         let first = first_block(&self.position, &mut self.store, &self.monitor);
         std::iter::once(first).chain(std::iter::from_fn(|| self.store.tree.next_block()))
     }
 }
 
-/// Begins a capture of the tree. The other blocks come from `Tree::next_block`.
+/// Encodes a snapshot's first block and begins a capture of the tree. The other blocks come from
+/// `Tree::next_block`.
 pub(super) fn first_block(position: &Position, store: &mut Store, monitor: &Monitor) -> Vec<u8> {
     let mut block = format::encode(&FirstBlock {
         position: position.to_format(),
@@ -99,12 +107,13 @@ pub struct ImageLoader {
 }
 
 impl ImageLoader {
-    /// To be ended with `finish`.
+    /// Begins to load a snapshot. Call `add_block` for each further block, then `finish`.
     pub fn new(version: ClusterVersion, first_block: &[u8]) -> Result<Self, Malformed> {
         Self::begin(version, first_block, TreeLoader::new)
     }
 
-    /// Keeps no nodes, so that a running server can afford it. To be ended with `finish_check`.
+    /// Begins to verify a snapshot, which `finish_check` completes. It keeps no nodes, so a running
+    /// server can afford the memory.
     pub fn checking(version: ClusterVersion, first_block: &[u8]) -> Result<Self, Malformed> {
         Self::begin(version, first_block, TreeLoader::checking)
     }
@@ -143,8 +152,8 @@ impl ImageLoader {
     }
 }
 
-/// A stopped server's state with its whole log applied, entries not known to be committed included.
-/// `None` if an entry cannot be read.
+/// Applies a stopped server's whole log to its image, including entries that are not known to be
+/// committed. Returns `None` if an entry cannot be read.
 pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
     let mut effects = Effects::default();
     let mut records = Vec::new();

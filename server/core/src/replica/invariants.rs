@@ -1,12 +1,12 @@
-//! What is true of a replica between any two calls. The simulation and the fuzzer assert these. A
-//! running server never does, so no input can turn one into a crash.
+//! The invariants that hold for a replica between any two calls. The simulation and the fuzzer
+//! assert them. A running server never does, so no input can turn a violation into a crash.
 
 use super::Replica;
 use crate::format::ClusterVersion;
 use crate::store::node::NodeId;
 
 impl Replica {
-    /// Takes constant time.
+    /// Checks the invariants that take constant time.
     pub fn assert_invariants(&self) {
         let consensus = &self.consensus;
         let applied_index = self.applied_index();
@@ -33,7 +33,7 @@ impl Replica {
         );
     }
 
-    /// Walks the whole tree.
+    /// Checks the tree's indexes and totals, which takes a walk of the whole tree.
     pub fn assert_tree_invariants(&self) {
         let tree = &self.store.tree;
         let mut unvisited = vec![NodeId::ROOT];

@@ -1,4 +1,8 @@
-//! Brings Raft's voters in line with the members in the store, and keeps what is known of each.
+//! Brings Raft's voters in line with the members in the store, and records in the log how far each
+//! voter has synced.
+//!
+//! The reply to a `reconfig` is held back while a removed server still votes, because the client
+//! may stop that server as soon as it has the reply.
 
 use super::Replica;
 use crate::clients::CloseReason;
@@ -21,6 +25,8 @@ impl Replica {
         self.voters().iter().any(|&id| self.is_leaving(id))
     }
 
+    /// On the leader: proposes the next change that moves Raft's configuration towards the members
+    /// in the store.
     pub(super) fn approach_members(&mut self) {
         let members = &self.store.state.members;
         let voters: Vec<_> = members.voters().collect();
@@ -29,7 +35,8 @@ impl Replica {
         self.consensus.approach(&voters, &observers, &live);
     }
 
-    /// Its caller may stop a server as soon as it has the answer.
+    /// Holds back the reply to a `reconfig` until Raft's voters have changed, because the client
+    /// may stop a server as soon as it has the reply.
     pub(super) fn hold_reconfig_answer(&mut self, connection: ConnectionId) {
         self.clients.hold_output(connection, true);
         self.held_reconfigs.entry(connection).or_insert(self.now.steady_us + RECONFIG_PATIENCE_US);
@@ -47,7 +54,8 @@ impl Replica {
                 return true;
             }
             if is_leaving {
-                // The change may yet take effect, which only a disconnect can tell a client.
+                // The outcome is still unknown, and ZooKeeper's protocol can say that only by
+                // closing the connection.
                 self.clients.close(connection, CloseReason::NotServing);
             } else {
                 self.clients.hold_output(connection, false);
@@ -56,7 +64,9 @@ impl Replica {
         });
     }
 
-    /// On the leader. The record is itself an entry, so only other entries make a new one due.
+    /// On the leader: proposes a `RecordSynced` if a voter has synced more of the log. That record
+    /// is itself an entry, so only other entries make a new one due. Otherwise an idle cluster
+    /// would write for ever.
     pub(super) fn record_synced_indexes(&mut self) {
         let state = &self.store.state;
         if state.version < ClusterVersion::V2 || self.voters().len() < 2 {

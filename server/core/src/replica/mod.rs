@@ -1,8 +1,15 @@
-//! One server's logic, whole: `handle_*` in, `poll_*` out. A driver hands it whatever has arrived,
-//! calls `step`, and carries out what it then asks for.
+//! All of one server's logic, without I/O. `Replica` owns the store, Raft, the client connections
+//! and the links to peers, and is the only code that calls them all.
+//!
+//! In each iteration of its loop, the driver must:
+//! - call `handle_time`,
+//! - give whatever has arrived to the other `handle_*` methods,
+//! - call `step`,
+//! - carry out and empty `Replica::output`, with the disk tasks in order,
+//! - come back no later than `poll_timeout`.
 
-/// What connections need to know of a replica. As a macro it borrows only the fields that it reads,
-/// which leaves `clients` free to be changed.
+/// Builds the `Context` that `Clients` needs. A method would borrow the whole replica. A macro
+/// borrows only the fields that it reads, so `clients` can be borrowed mutably at the same time.
 macro_rules! context {
     ($replica:ident) => {
         Context {
@@ -60,7 +67,8 @@ use timers::Timers;
 use transfers::Transfers;
 use upgrade::Upgrade;
 
-/// So that catching up does not starve the sockets. A step applies at least one entry.
+/// The most log that one step applies, so that catching up does not starve the sockets. A step
+/// applies at least one entry, whatever its size.
 const APPLY_BYTES_PER_STEP: u64 = 1 << 20;
 /// Sending about this many events costs as much as applying one small write.
 const EVENTS_PER_WRITE_COST: usize = 32;
@@ -68,25 +76,28 @@ const EVENTS_PER_WRITE_COST: usize = 32;
 #[derive(Clone, Debug)]
 pub struct ReplicaSettings {
     pub id: ServerId,
-    /// As this server's own config lists them.
+    /// The members in this server's own config, which may differ from those in the store.
     pub members: Vec<Member>,
     /// Where this server listens for clients, if its line in `members` does not say.
     pub client_address: String,
     /// `ClusterVersion::NEWEST`, unless a test plays an older program.
     pub newest_version: ClusterVersion,
     pub clients: ClientSettings,
+    /// The settings that this server replicates to the whole cluster while it leads.
     pub shared: Settings,
     pub sweep_interval_us: u64,
     pub exports_spans: bool,
     pub audits: bool,
     /// A snapshot is taken after this much log, or half the last snapshot's size if that is more.
     pub snapshot_after_bytes: u64,
-    /// The most log that the leader keeps in memory for a lagging follower. More is read back.
+    /// The most log that the leader keeps in memory for a lagging follower. Older entries are read
+    /// back from the disk.
     pub retained_log_bytes: usize,
 }
 
 impl ReplicaSettings {
-    /// With this server among them, and its client address filled in.
+    /// Returns `members` with this server's client address filled in. If the config lists no
+    /// members, this server is the only one.
     pub fn completed_members(&self) -> Vec<Member> {
         let mut members = self.members.clone();
         if members.is_empty() {
@@ -99,13 +110,13 @@ impl ReplicaSettings {
     }
 }
 
-/// For the log's writer, in order.
+/// Work for the log on disk. The driver must perform these tasks in order.
 #[derive(Debug)]
 pub enum DiskTask {
     Append(LogWrite),
     /// The snapshot given to `handle_snapshot` replaces everything written so far.
     Install,
-    /// From here on, files bear this version, so that older programs refuse them. To be answered
+    /// Write this version into the files from now on, so that older releases refuse them. Answer
     /// with `handle_version_saved`.
     SetVersion(ClusterVersion),
     /// No follower needs entries up to this index. Files that hold no later one may be deleted,
@@ -113,14 +124,14 @@ pub enum DiskTask {
     Trim {
         through_index: u64,
     },
-    /// A follower needs the log from this entry on. To be answered with `handle_log_read`.
+    /// Read the log from this entry on, for a lagging follower. Answer with `handle_log_read`.
     Read {
         index: u64,
         term: u64,
     },
 }
 
-/// Something for the operator, or for an administrator who waits.
+/// An event to log for the operator, or the result of an administrator's request.
 #[derive(Debug)]
 pub enum Notice {
     Leader { leader: Option<ServerId>, term: u64 },
@@ -140,17 +151,18 @@ pub struct Audit {
     pub zxid: crate::ids::Zxid,
 }
 
-/// What `step` and the handlers have asked for. The driver empties each.
+/// What `step` and the handlers ask the driver to do. The driver must empty each field.
 #[derive(Default)]
 pub struct Output {
-    /// Peers to call for a link. Each is to be answered with `handle_dial_ended`.
+    /// Peers to connect to. Answer each with `handle_dial_ended`.
     pub dials: Vec<ServerId>,
-    /// Links that the replica has given up.
+    /// Links that the replica has dropped, and whose sockets are to be closed.
     pub closed_links: Vec<(ServerId, LinkFault)>,
     pub disk: Vec<DiskTask>,
     pub transfers: Vec<Transfer>,
     pub notices: Vec<Notice>,
-    /// Those of this server's own commands, so that over the cluster each is counted once.
+    /// The records that this server's own commands caused. Every replica computes every record, but
+    /// only one outputs it, so that the cluster counts it once.
     pub records: Vec<Arc<Record>>,
     pub spans_dropped: u64,
 }
@@ -181,7 +193,8 @@ pub struct Replica {
     live_servers: Vec<ServerId>,
     /// The connections whose `reconfig` is not yet answered, each with its deadline.
     held_reconfigs: HashMap<ConnectionId, u64>,
-    /// These three are reused, and hold nothing between calls.
+    /// This and the next two fields are buffers that are reused to save allocations. They carry no
+    /// state between calls.
     effects: Effects,
     records: Vec<Record>,
     received: Vec<PeerMessage>,
@@ -190,7 +203,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// `secret` is random, and new at each start.
+    /// `secret` must be random, and new at each start.
     pub fn new(
         settings: ReplicaSettings,
         image: Image,
@@ -200,6 +213,7 @@ impl Replica {
     ) -> Result<Self, raft::Error> {
         let Image { position, store, monitor } = image;
         let is_new_cluster = position.index == 1 && recovered.hard_state.term <= 1;
+        // Only a process that has seen its cluster start may finalize the version by itself.
         let first_version = is_new_cluster.then_some(settings.newest_version);
         let mut replica = Self {
             snapshots: Snapshots::new(position.clone(), &store),
@@ -244,23 +258,25 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Comes before the other handlers and `step`.
+    /// Sets the current time. Call it before the other handlers and `step`.
     pub fn handle_time(&mut self, now: Now) {
         self.now = now;
     }
 
-    /// The connections, with what their methods need to know.
+    /// The client connections, and the context that their methods take.
     pub fn clients_mut(&mut self) -> (&mut Clients, Context<'_>) {
         let context = context!(self);
         (&mut self.clients, context)
     }
 
+    /// Reports that every `LogWrite` up to `number` is on the disk.
     pub fn handle_synced(&mut self, number: u64) {
         self.health.ticks_without_sync = 0;
         self.consensus.handle_synced(number);
     }
 
-    /// Takes up a changed config. The id and the members stay as they were at the start.
+    /// Applies a reloaded config. The id, the members and the client address keep the values that
+    /// they had at the start.
     pub fn set_settings(&mut self, settings: ReplicaSettings) {
         self.settings = ReplicaSettings {
             id: self.settings.id,
@@ -275,6 +291,8 @@ impl Replica {
         &self.settings
     }
 
+    /// Acts on everything that the handlers have received: runs the timers, proposes batches, and
+    /// applies committed entries.
     pub fn step(&mut self) {
         self.run_timers();
         self.follow_leadership();
@@ -283,7 +301,8 @@ impl Replica {
         if self.has_consensus_work() {
             self.advance();
         }
-        // Raft's own messages go first: followers answer a beat only once they know who leads.
+        // This comes after Raft's messages are queued, because a follower answers a beat only once
+        // it knows who leads.
         if std::mem::take(&mut self.timers.is_first_beat_due) && self.consensus.is_leader() {
             self.beat();
         }
@@ -293,7 +312,8 @@ impl Replica {
         clients.remove_some_watches(context.now);
     }
 
-    /// Comes after the last step, so that a start without a quorum serves all that was applied.
+    /// Writes the commit index to the disk. Call it at shutdown, after the last step, so that a
+    /// restart without a quorum can serve everything that was applied.
     pub fn write_commit_index(&mut self) {
         self.consensus.write_commit_index();
         if self.has_consensus_work() {
@@ -316,8 +336,11 @@ impl Replica {
         !self.is_halted() && self.consensus.has_work()
     }
 
+    /// Takes Raft's pending work: queues its messages and disk writes, and applies committed
+    /// entries.
     fn advance(&mut self) {
-        // Watches that outlive their event can fire for every write, which multiplies its cost.
+        // Persistent watches can fire for every write, which multiplies its cost. So a step applies
+        // less when there are many.
         let watches = WatchCounts::from(self.clients.watches.counts());
         let cost_factor = 1 + (watches.persistent + watches.recursive) / EVENTS_PER_WRITE_COST;
         let work = self.consensus.poll(APPLY_BYTES_PER_STEP / cost_factor as u64);
@@ -356,14 +379,14 @@ impl Replica {
         }
     }
 
-    /// For a control with a ticket, which a `Notice::Administered` then answers. False if it
-    /// cannot be tried now.
+    /// Proposes an administrator's control. A `Notice::Administered` with the control's ticket
+    /// later gives the result. Returns false, and proposes nothing, if this server is not serving.
     pub fn administer(&mut self, control: Control) -> bool {
-        let is_possible = self.is_serving();
-        if is_possible {
-            self.clients.outbox.control(control);
+        if !self.is_serving() {
+            return false;
         }
-        is_possible
+        self.clients.outbox.control(control);
+        true
     }
 
     /// Records below `serial` have reached the collector.

@@ -1,4 +1,7 @@
-//! Links coming and going, and the messages on them.
+//! Handles links to peers as they open and close, and dispatches the messages that arrive on them.
+//!
+//! There is at most one link to each peer. Messages in flight are lost when a link closes, so a new
+//! link to the leader makes this server resend its batches. A halted server ignores all messages.
 
 use super::Replica;
 use crate::consensus::{Message, MessageKind};
@@ -7,12 +10,14 @@ use crate::ids::ServerId;
 use crate::links::{LinkFault, NewLink, PeerMessage};
 
 impl Replica {
-    /// The call that `Output::dials` asked for is over. If it succeeded, `handle_new_link` follows.
+    /// Reports that a connection attempt from `Output::dials` has ended. If it succeeded, call
+    /// `handle_new_link` next.
     pub fn handle_dial_ended(&mut self, peer: ServerId) {
         self.links.handle_dial_ended(peer, self.now.steady_us);
     }
 
-    /// Returns whether this connection is now the link. The other one is to be closed.
+    /// Returns whether this connection is now the link to its peer. If so, the driver must close
+    /// any earlier link to that peer. If not, it must close this connection.
     pub fn handle_new_link(&mut self, link: NewLink) -> bool {
         let peer = link.peer;
         self.upgrade.handle_peer_version(link.peer_newest_version);
@@ -30,7 +35,8 @@ impl Replica {
         match self.consensus.leader() {
             None if !self.is_halted() => self.consensus.campaign_soon(None, self.now.steady_us),
             Some(leader) if leader == peer => self.resend(),
-            // A leader must not step down for want of a quorum just as one comes back.
+            // The new link counts as a sign of life, so that a leader does not step down for lack
+            // of a quorum just as the quorum returns.
             _ => self.consensus.handle_heard(peer),
         }
         true
@@ -55,7 +61,8 @@ impl Replica {
         if read.is_err() {
             self.close_link(peer, LinkFault::Malformed);
         } else if self.links.is_receiving(peer) {
-            // Under cluster version 1 a heartbeat may be waiting behind that message.
+            // Part of a long message has arrived. Cluster version 1 does not fragment messages, so
+            // a heartbeat may be stuck behind it.
             self.consensus.handle_heard(peer);
         }
     }
@@ -74,6 +81,7 @@ impl Replica {
         self.output.closed_links.push((peer, fault));
     }
 
+    /// Closes the links that have failed, and asks the driver to dial members that have no link.
     pub(super) fn tend_links(&mut self) {
         for (peer, fault) in self.links.tick(self.now.steady_us) {
             self.close_link(peer, fault);
@@ -86,7 +94,7 @@ impl Replica {
         self.note_live_servers();
     }
 
-    /// Those that the cluster should have, and those that Raft still has.
+    /// The members in the store, together with the servers that are still in Raft's configuration.
     pub(super) fn all_members(&self) -> Vec<ServerId> {
         let in_raft = self.consensus.applied();
         let mut members: Vec<_> = self.store.state.members.iter().map(|member| member.id).collect();
@@ -119,7 +127,8 @@ impl Replica {
             PeerMessage::YouSynced { index, term } => {
                 if self.consensus.handle_you_synced(index, term) {
                     self.health.is_old_copy = true;
-                    // A virtual machine can be put back with its memory, and so already running.
+                    // A virtual machine can be restored together with its memory, so an old copy
+                    // may already have an open outbox.
                     if self.forwarding.is_open {
                         self.reopen_outbox();
                     }
@@ -131,13 +140,15 @@ impl Replica {
 
     fn handle_raft_message(&mut self, from: ServerId, message: Message) {
         match message.kind {
-            // The candidate has been put back from an old copy, and is about to hear of it.
+            // The candidate has less of the log than it once synced, so it was restored from an old
+            // copy and must not win. `YouSynced` will tell it so.
             MessageKind::PreVote | MessageKind::Vote
                 if self.store.state.synced_indexes.get(&from) > Some(&message.index) =>
             {
                 return;
             }
-            // Raft would take it that appends were lost, when they are only slow, and send more.
+            // While the link is backlogged, appends are slow but not lost. Given this response,
+            // Raft would assume that they were lost and send more.
             MessageKind::HeartbeatResponse if self.links.is_backlogged(from) => {
                 return self.consensus.handle_heard(from);
             }
@@ -147,7 +158,8 @@ impl Replica {
         self.follow_leadership();
     }
 
-    /// Starts moving leadership to `to`, or to the best follower. False if there is none to try.
+    /// Starts a leadership transfer to `to`, or to the most up-to-date follower. Returns false if
+    /// there is no leader or no suitable follower.
     pub fn hand_over(&mut self, to: Option<ServerId>) -> bool {
         let Some(leader) = self.consensus.leader() else { return false };
         if leader != self.settings.id {

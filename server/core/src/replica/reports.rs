@@ -9,10 +9,12 @@ use crate::ids::ServerId;
 use crate::links::PeerMessage;
 use crate::liveness::{Beat, Receipt, Report, Verdict};
 
-/// In a receipt: a lease that ran out long ago, which even Paddock 0.1 does not take up.
+/// The `lease_age_us` of a receipt that refuses a lease. Paddock 0.1 knows of no refusal, but it
+/// reads this as a lease that ran out long ago.
 const NO_LEASE: u64 = u64::MAX;
 
 impl Replica {
+    /// On the leader: renews its own lease, and sends a `Beat` to every follower.
     pub(super) fn beat(&mut self) {
         let beat = Beat { term: self.consensus.term(), sent_us: self.now.steady_us };
         self.agreement.tick();
@@ -69,7 +71,8 @@ impl Replica {
             Verdict::Disputed => (NO_LEASE, None),
             Verdict::FollowerIsWrong => (NO_LEASE, Some(false)),
             Verdict::LeaderIsWrong => {
-                // This spares the others the election timeout, if the follower has the whole log.
+                // Handing over before the halt spares the others an election timeout, if this
+                // follower has the whole log.
                 self.consensus.transfer_leadership(from);
                 self.advance();
                 return self.halt(Halt::Diverged);
@@ -84,7 +87,8 @@ impl Replica {
         self.links.send(from, PeerMessage::Receipt(receipt));
     }
 
-    /// `None` if this server has no digest for the follower's index.
+    /// Compares the follower's digest with this server's at the same index. Returns `None` if this
+    /// server has no digest for that index.
     fn has_same_state(&self, report: &Report) -> Option<bool> {
         if report.applied_index > self.consensus.last_index() {
             return Some(false);

@@ -1,5 +1,8 @@
-//! When to take a snapshot, how much log to keep on the disk behind it, and taking one in from the
-//! leader.
+//! Decides when to take a snapshot and how much log to keep behind it, and installs a snapshot from
+//! the leader.
+//!
+//! One snapshot is taken at a time. Log is released only up to a snapshot that has been saved. A
+//! halted server neither takes nor installs one.
 
 use super::digests::Digests;
 use super::image::{self, Image};
@@ -11,23 +14,23 @@ use crate::store::Store;
 use crate::store::node::NodeId;
 use std::collections::VecDeque;
 
-/// About what a log record and a stored node cost beside their data.
+/// The approximate size of a log record or a stored node, in addition to its data.
 const OVERHEAD_BYTES: u64 = 48;
-/// A follower that is catching up has log kept for it up to the larger of these: so many times
-/// `snapshot_after_bytes`, or so many times the size of a snapshot.
+/// The log that is kept for a lagging follower is limited to the larger of two sizes: this multiple
+/// of `snapshot_after_bytes`, and `KEPT_LOG_IN_SNAPSHOTS` times the size of a snapshot.
 const KEPT_LOG_IN_THRESHOLDS: u64 = 16;
 const KEPT_LOG_IN_SNAPSHOTS: u64 = 3;
 
 #[derive(Debug)]
 pub enum SnapshotPart {
-    /// Abandons any snapshot that has not ended.
+    /// Starts a snapshot, and abandons any earlier one that has not ended.
     Begin {
         index: u64,
         version: ClusterVersion,
         block: Vec<u8>,
     },
     Block(Vec<u8>),
-    /// To be answered with `handle_snapshot_saved`.
+    /// Completes the snapshot. Answer with `handle_snapshot_saved`.
     End,
 }
 
@@ -49,9 +52,9 @@ pub(super) struct Snapshots {
     /// Earlier snapshots whose log is still kept for a follower, oldest first.
     earlier: VecDeque<Mark>,
     wanted_index: u64,
-    /// The size of the newest one, estimated.
+    /// The estimated size of the newest snapshot.
     size_bytes: u64,
-    /// Applied since this server started or last received a snapshot.
+    /// The size of the log applied since this server started or last installed a snapshot.
     log_bytes: u64,
 }
 
@@ -98,9 +101,11 @@ impl Replica {
     pub fn has_snapshot_part(&self) -> bool {
         let snapshots = &self.snapshots;
         let threshold_bytes = self.settings.snapshot_after_bytes.max(snapshots.size_bytes / 2);
+        // The files on disk may still be right, and a snapshot of a wrong state would replace them.
+        if self.is_halted() {
+            return false;
+        }
         match snapshots.progress {
-            // The files may still be right, and a snapshot of a wrong state would replace them.
-            _ if self.is_halted() => false,
             Progress::Idle => {
                 snapshots.log_bytes - snapshots.saved.log_bytes > threshold_bytes
                     || snapshots.wanted_index > self.saved_snapshot_index()
@@ -110,7 +115,8 @@ impl Replica {
         }
     }
 
-    /// The driver calls this when its writer has room, which sets the pace.
+    /// Returns the next part of the snapshot that is due. The driver calls this only when its
+    /// writer has room, so the disk sets the pace.
     pub fn poll_snapshot_part(&mut self) -> Option<SnapshotPart> {
         if !self.has_snapshot_part() {
             return None;
@@ -140,18 +146,21 @@ impl Replica {
             Progress::Saving(mark) if mark.position.index == index => {
                 snapshots.earlier.push_back(std::mem::replace(&mut snapshots.saved, mark));
             }
-            // The leader's snapshot has overtaken that one.
-            progress => return snapshots.progress = progress,
+            // A snapshot from the leader was installed while this one was being saved.
+            progress => {
+                snapshots.progress = progress;
+                return;
+            }
         }
         self.consensus.handle_snapshot_saved(index);
         self.release_log();
-        // Even with no log to delete, there is the snapshot before this one.
+        // Even if no log was released, the previous snapshot can now be deleted.
         self.trim_disk();
         self.tend_transfers();
     }
 
-    /// Lets go of the log that no follower needs any more, or that has grown past its limit.
-    /// Returns whether there was any.
+    /// Releases the log that no follower needs any more, or that has grown past its limit. Returns
+    /// whether any was released.
     pub(super) fn release_log(&mut self) -> bool {
         if self.snapshots.earlier.is_empty() {
             return false;
@@ -179,20 +188,23 @@ impl Replica {
         self.output.disk.push(DiskTask::Trim { through_index: oldest.position.index });
     }
 
-    /// The answer to `DiskTask::Read`. No entries if the one at `index` could not be read.
+    /// Takes the answer to `DiskTask::Read`. `entries` is empty if the entry at `index` could not
+    /// be read.
     pub fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
         self.consensus.handle_log_read(index, entries);
     }
 
-    /// Returns the image that is no longer needed, which may take a while to free: the old state
-    /// if this one was taken, and a `DiskTask::Install` then follows.
+    /// Offers a snapshot from the leader. Returns whether it was installed, and the image that is
+    /// no longer needed, which may take a while to free. If it was installed, that image holds the
+    /// old state, and a `DiskTask::Install` is queued.
     pub fn handle_snapshot(
         &mut self,
         from: ServerId,
         term: u64,
         mut image: Image,
     ) -> (bool, Image) {
-        // What Raft has queued belongs before the snapshot.
+        // Raft's pending writes and committed entries must be handled before the snapshot replaces
+        // them.
         while self.has_consensus_work() {
             self.advance();
         }

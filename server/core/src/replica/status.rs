@@ -1,4 +1,4 @@
-//! What a replica can say about itself.
+//! Read-only accessors for a replica's state: its role, its progress, and whether it may serve.
 
 use super::Replica;
 use crate::bootstrap::BootstrapState;
@@ -66,6 +66,7 @@ impl Replica {
         &self.consensus.applied().voters
     }
 
+    /// The number of entries that are known to be committed and are not yet applied here.
     pub fn lag_entries(&self) -> u64 {
         self.leader_committed_index.max(self.consensus.committed_index()) - self.applied_index()
     }
@@ -74,11 +75,15 @@ impl Replica {
         self.lease.live_followers(self.now.steady_us)
     }
 
+    /// The age of this server's lease, or `None` if it has none or must not serve for another
+    /// reason.
     pub(super) fn lease_age_us(&self) -> Option<u64> {
-        // A lone voter is its own quorum, however long it was frozen.
-        let alone = self.consensus.is_leader() && self.voters() == [self.settings.id];
-        let age_us = if alone { Some(0) } else { self.lease.age_us(self.now.steady_us) };
-        age_us.filter(|_| self.forwarding.is_open && !self.is_halted() && !self.is_left_behind())
+        if !self.forwarding.is_open || self.is_halted() || self.is_left_behind() {
+            return None;
+        }
+        // A lone voter is its own quorum, however long its process was paused.
+        let is_alone = self.consensus.is_leader() && self.voters() == [self.settings.id];
+        if is_alone { Some(0) } else { self.lease.age_us(self.now.steady_us) }
     }
 
     fn context(&self) -> Context<'_> {
@@ -93,14 +98,16 @@ impl Replica {
         self.clients.is_read_only(self.context())
     }
 
-    /// Whether this server speaks for the cluster.
+    /// Returns whether this server is the leader and holds a valid lease.
     pub fn is_leading(&self) -> bool {
         self.consensus.is_leader() && self.is_serving()
     }
 
     pub fn role(&self) -> Role {
+        if self.consensus.is_joining() {
+            return Role::Joining;
+        }
         match self.leader() {
-            _ if self.consensus.is_joining() => Role::Joining,
             None => Role::Candidate,
             Some(leader) if leader == self.settings.id => Role::Leader,
             Some(_) if self.voters().contains(&self.settings.id) => Role::Follower,
@@ -108,7 +115,7 @@ impl Replica {
         }
     }
 
-    /// The one that is applied and that its files bear.
+    /// The newest cluster version that this server has both applied and written to its files.
     pub fn cluster_version(&self) -> ClusterVersion {
         self.store.state.version.min(self.upgrade.saved_version)
     }

@@ -1,4 +1,8 @@
-//! Everything that happens because time has passed.
+//! The replica's periodic work: Raft's tick, beats, session expiry, and sweeps of containers and
+//! TTL nodes.
+//!
+//! A timer never changes the store directly. It proposes a control, so that every replica makes the
+//! same change. A late tick runs once; missed ticks are not made up.
 
 use super::Replica;
 use crate::clients::watches::WatchKind;
@@ -9,10 +13,13 @@ use crate::timing::{EXPIRY_LEASE_AGE_US, TICK_US};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Ticks between looks at every connection, and between notes to the log for `observe`.
+/// The period of the less urgent work: checking every connection, and proposing the controls that
+/// only keep records.
 const SLOW_TICKS: u64 = 5;
-/// A tick this late means that the process was frozen or starved.
-const DEAF_AFTER_US: u64 = 4 * TICK_US;
+/// A tick this late means that the process was paused or starved of CPU.
+const PAUSED_AFTER_US: u64 = 4 * TICK_US;
+/// A lease older than this has missed a renewal, so connections are checked on every tick.
+const LATE_LEASE_AGE_US: u64 = 2 * TICK_US;
 const MAX_SWEPT_AT_ONCE: usize = 10_000;
 const MAX_WATCHED_LOCKS: usize = 16_384;
 
@@ -67,7 +74,7 @@ impl Replica {
         }
         let (clients, context) = self.clients_mut();
         clients.uncork(context.now);
-        if slow || context.lease_age_us.is_none_or(|age_us| age_us > 2 * TICK_US) {
+        if slow || context.lease_age_us.is_none_or(|age_us| age_us > LATE_LEASE_AGE_US) {
             clients.sweep(context);
         }
         if self.consensus.is_leader() {
@@ -78,15 +85,17 @@ impl Replica {
         }
     }
 
+    /// The part of a tick that only the leader runs.
     fn lead(&mut self, late_us: u64, slow: bool) {
         let now_us = self.now.steady_us;
-        if late_us > DEAF_AFTER_US {
+        if late_us > PAUSED_AFTER_US {
             self.expiry.forgive(late_us, now_us);
         }
         for session in self.clients.take_touched() {
             self.expiry.touch(session, now_us);
         }
-        // Until then the state may lag behind the log, and nothing can be proposed.
+        // Until a new leader has applied its own `Open` and an entry of its own term, its state may
+        // lag behind the log. It must not propose anything based on that state.
         if !self.forwarding.is_open || self.consensus.applied().term != self.consensus.term() {
             return;
         }
@@ -112,6 +121,7 @@ impl Replica {
         }
     }
 
+    /// On the leader: proposes its own shared settings, if the store has different ones.
     pub(super) fn configure(&mut self) {
         if self.consensus.is_leader() && self.store.state.settings != self.settings.shared {
             self.clients.outbox.control(Control::Configure(self.settings.shared.clone()));
@@ -147,6 +157,7 @@ impl Replica {
                 break;
             }
         }
+        // A sweep that was cut short continues on the next tick.
         if is_complete {
             self.timers.swept_us = self.now.steady_us;
         }
@@ -155,7 +166,9 @@ impl Replica {
         }
     }
 
-    /// A waiter for a single-node lock leaves nothing in the tree; its watch is the only sign.
+    /// Proposes a `Control::Watching` for the lock nodes that this server's clients watch. A client
+    /// that waits for a single-node lock leaves nothing in the tree, so its watch is the only sign
+    /// of it.
     fn report_lock_watchers(&mut self, slow: bool) {
         let watched = &mut self.timers.watched_locks;
         for path in self.clients.watches.newly_watched.drain(..) {

@@ -1,7 +1,8 @@
-//! Sends snapshots to the followers that the log no longer reaches.
+//! On the leader: sends snapshots to followers that need entries which have left the log.
 //!
-//! The snapshot on the disk is sent whenever it will do, and the log after it is kept meanwhile, so
-//! one transfer is enough. Each one that fails doubles the wait before the next.
+//! The saved snapshot is sent whenever the log still continues from it. That log is kept during the
+//! transfer, so one transfer is enough. Each follower has at most one transfer at a time, and each
+//! failure doubles the wait before the next.
 
 use super::Replica;
 use crate::ids::{MILLISECOND_US, SECOND_US, ServerId};
@@ -12,7 +13,7 @@ const ACKNOWLEDGE_WITHIN_US: u64 = 5 * SECOND_US;
 const FIRST_RETRY_US: u64 = 500 * MILLISECOND_US;
 const LONGEST_RETRY_US: u64 = 30 * SECOND_US;
 
-/// Send the newest saved snapshot, then call `handle_transfer_ended`.
+/// Asks the driver to send the newest saved snapshot, and then to call `handle_transfer_ended`.
 #[derive(Clone, Copy, Debug)]
 pub struct Transfer {
     pub to: ServerId,
@@ -70,7 +71,8 @@ impl Replica {
         self.transfers.recipients = recipients;
     }
 
-    /// Returns whether the follower is still of interest.
+    /// Moves one follower's transfer to its next stage. Returns false once the follower need not be
+    /// tracked any more.
     fn tend_transfer(&mut self, to: ServerId, recipient: &mut Recipient) -> bool {
         let now_us = self.now.steady_us;
         let is_follower = self.consensus.is_leader() && self.consensus.applied().includes(to);
@@ -97,7 +99,8 @@ impl Replica {
         true
     }
 
-    /// If not, one is begun. Raft refuses a snapshot that does not list its receiver as a member.
+    /// Returns whether the saved snapshot can be sent to this follower, and asks for a new one if
+    /// not. Raft refuses a snapshot that does not list its receiver as a member.
     fn has_snapshot_for(&mut self, follower: ServerId) -> bool {
         let saved = self.snapshots.saved_position();
         let will_do = saved.includes(follower) && saved.index >= self.consensus.log_start();

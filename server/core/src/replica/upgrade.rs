@@ -14,12 +14,14 @@ use std::collections::BTreeMap;
 const NO_TICKET: u64 = 0;
 
 pub(super) struct Upgrade {
-    /// If this process saw the cluster start: the newest version that every peer so far has spoken.
-    /// It is kept in memory only, since an older program may run between two starts.
+    /// The newest version that this server and every peer so far support. It is `Some` only if this
+    /// process saw the cluster start. It is not saved, because an older release may run between two
+    /// starts.
     first_version: Option<ClusterVersion>,
     is_first_version_proposed: bool,
-    /// The version that the disk has been told of, and the one that it has saved.
+    /// The last version that was sent to the driver in a `DiskTask::SetVersion`.
     announced_version: ClusterVersion,
+    /// The last version that the driver has confirmed as saved.
     pub saved_version: ClusterVersion,
 }
 
@@ -37,15 +39,15 @@ impl Upgrade {
         self.first_version = self.first_version.map(|version| version.min(newest));
     }
 
-    /// What the old outbox held is lost.
+    /// A `Finalize` in the old outbox is lost with it, and must be proposed again.
     pub fn handle_new_outbox(&mut self) {
         self.is_first_version_proposed = false;
     }
 }
 
 impl Replica {
-    /// What raises the cluster version to `version`, given that each of `checked` has been seen to
-    /// speak it.
+    /// Builds the control that raises the cluster version to `version`. The caller must have
+    /// verified that each server in `checked` supports it.
     pub fn finalize(&self, version: ClusterVersion, checked: Vec<ServerId>) -> Finalize {
         Finalize { version, checked, listed: self.listed_clients(), ticket: NO_TICKET }
     }
@@ -66,7 +68,8 @@ impl Replica {
         }
     }
 
-    /// Called whenever the state may have a new version.
+    /// Passes a raised cluster version on to the links and the disk. Call it whenever the store's
+    /// version may have changed.
     pub(super) fn follow_version(&mut self) {
         let version = self.store.state.version;
         if version > self.upgrade.announced_version {
@@ -85,7 +88,8 @@ impl Replica {
         self.settings.members.iter().map(|member| (member.id, member.client.clone())).collect()
     }
 
-    /// Corrects this server's line in `/zookeeper/config`.
+    /// Proposes a correction if this server's client address in `/zookeeper/config` differs from
+    /// the one in its config.
     pub(super) fn list_client_addresses(&mut self) {
         let state = &self.store.state;
         if state.version < ClusterVersion::V2 || !self.forwarding.is_open {

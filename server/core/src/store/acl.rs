@@ -1,4 +1,7 @@
-//! Who may do what. Nodes share their ACLs through a table, since few are distinct.
+//! Access control lists, and the table in which nodes share them.
+//!
+//! Few ACLs are distinct, so each is stored once and reference counted. An `AclId` stays valid
+//! until the first `AclTable::collect` after its last node has released it.
 
 pub use super::identity::{Identity, Scheme};
 
@@ -25,7 +28,7 @@ pub enum Permission {
 const ALL_PERMISSIONS: i32 = 31;
 /// `world:anyone` with every permission, as it comes off the wire. Most creates ask for this.
 const ENCODED_OPEN: &[u8] = b"\0\0\0\x1f\0\0\0\x05world\0\0\0\x06anyone";
-/// On the wire, an entry's permissions and the lengths of its scheme and id.
+/// The fixed size of an entry on the wire: its permissions, and the lengths of its scheme and id.
 const ENTRY_HEAD_BYTES: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +49,7 @@ pub struct Acl {
     pub encoded_bytes: usize,
     grants: Grants,
     pub(super) hash: u64,
+    /// The number of nodes that have this ACL.
     users: usize,
 }
 
@@ -78,14 +82,15 @@ pub(super) fn validate(requested: AclList, held: &[Identity]) -> Status {
 pub struct AclId(pub(super) u32);
 
 impl AclId {
-    /// Everything, for everyone.
+    /// ZooKeeper's `OPEN_ACL_UNSAFE`, which grants every permission to everyone.
     pub const OPEN: Self = Self(0);
 }
 
 pub struct AclTable {
     acls: Slab<Acl>,
     ids: HashMap<Arc<[AclEntry]>, AclId>,
-    /// Freed by `collect`, so that a deleted node's ACL still decides who gets the event.
+    /// ACLs whose reference count has been zero. They are freed only by `collect`, before the next
+    /// command, because a deleted node's ACL still decides who gets the watch event.
     maybe_unused: Vec<AclId>,
 }
 
@@ -130,6 +135,7 @@ impl AclTable {
         self.intern(&entries)
     }
 
+    /// Returns the id of the ACL with these entries, and adds it to the table if it is new.
     pub fn intern(&mut self, entries: &[AclEntry]) -> AclId {
         if let Some(&id) = self.ids.get(entries) {
             return id;

@@ -61,7 +61,7 @@ impl Store {
     }
 }
 
-/// What the operations of one request add up to.
+/// The running cost of the operations in one request.
 struct Cost<'a> {
     store: &'a Store,
     session: SessionId,

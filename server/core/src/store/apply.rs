@@ -1,4 +1,7 @@
-//! Applies one committed command.
+//! Applies one committed command to the store.
+//!
+//! The result depends only on the store, the command and its `Stamp`. What changed is written to
+//! `Effects`, which the caller must read before it applies the next command.
 
 use super::Store;
 use super::command::{Attach, BatchId, Command, Control, Finalize, LoggedRequest};
@@ -15,7 +18,7 @@ use crate::wire::request::Write;
 use crate::wire::{ErrorCode, Op, path};
 use subtle::ConstantTimeEq;
 
-/// What every command of one entry shares.
+/// The batch, term and leader's time of a log entry, which all of its commands share.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
     pub batch: BatchId,
@@ -33,17 +36,18 @@ impl Stamp {
     }
 }
 
-/// What the command's origin does next.
+/// What the server that proposed a command must do once the command is applied.
 #[derive(Debug)]
 pub enum Outcome {
     Nothing,
-    /// The body is in the effects.
+    /// Reply to the client. The body of the reply is in `Effects::reply`.
     Reply(Status),
     Granted(Grant),
     /// The client is told that its session has expired.
     Denied,
-    /// Closed without a word, so that the client tries another server.
+    /// Close the connection without a reply, so that the client tries another server.
     Disconnect,
+    /// Report the result to the administrator whose request has this ticket.
     Administered {
         ticket: u64,
         result: Result<(), String>,
@@ -60,7 +64,7 @@ impl Store {
         }
     }
 
-    /// Takes the next zxid, as failed writes do too.
+    /// Starts a transaction with the next zxid. A write that fails uses up its zxid too.
     fn begin<'a>(&'a mut self, stamp: &Stamp, effects: &'a mut Effects) -> Transaction<'a> {
         if std::mem::replace(&mut self.state.last_term, stamp.term) != stamp.term {
             self.state.last_zxid = self.state.last_zxid.next_epoch();
@@ -142,8 +146,9 @@ impl Store {
             }
             Control::Barrier { ticket } => return Outcome::Administered { ticket, result: Ok(()) },
             Control::Sweep { ref path } => {
-                let due = self.tree.find(path).filter(|&id| self.tree[id].is_due(stamp.time_ms()));
-                if let Some(id) = due {
+                if let Some(id) = self.tree.find(path)
+                    && self.tree[id].is_due(stamp.time_ms())
+                {
                     self.begin(stamp, effects).remove(id, path);
                 }
             }
@@ -162,7 +167,7 @@ impl Store {
         Outcome::Nothing
     }
 
-    fn open(&mut self, nonce: u64, told: &[Member], stamp: &Stamp, effects: &mut Effects) {
+    fn open(&mut self, nonce: u64, configured: &[Member], stamp: &Stamp, effects: &mut Effects) {
         let origin = stamp.batch.origin;
         self.state.origins.entry(origin).or_default().nonce = nonce;
         self.state.sessions.disconnect_all_on(origin, stamp.time_us);
@@ -171,7 +176,7 @@ impl Store {
             // Sessions that came with an import or a backup are attached to no server.
             self.state.sessions.disconnect_all_on(0, stamp.time_us);
         }
-        let members = self.state.members.with_addresses(origin, told);
+        let members = self.state.members.with_addresses(origin, configured);
         self.update_addresses(members, stamp, effects);
     }
 
@@ -193,7 +198,8 @@ impl Store {
         Ok(())
     }
 
-    /// Takes a zxid only if `/zookeeper/config` changes.
+    /// Stores the members' addresses. This uses a zxid only if the text of `/zookeeper/config`
+    /// changes.
     fn update_addresses(&mut self, members: Members, stamp: &Stamp, effects: &mut Effects) {
         let shown = self.tree.get(path::CONFIG).and_then(|node| node.content.data());
         if shown == Some(members.text().as_bytes()) {
@@ -208,7 +214,8 @@ impl Store {
     }
 
     fn attach(&mut self, attach: &Attach, stamp: &Stamp, effects: &mut Effects) -> Outcome {
-        // Being in the log, this is checked against the cluster and not a lagging server.
+        // The client has seen a zxid that the cluster has not reached. Because the check runs at
+        // apply, a server that merely lags does not turn the client away.
         if attach.last_zxid_seen > self.state.last_zxid {
             return Outcome::Disconnect;
         }
@@ -242,6 +249,8 @@ impl Store {
         Outcome::Granted(Grant { session: effects.session, password, timeout_ms })
     }
 
+    /// Removes the session and deletes its ephemerals in one transaction. Returns `None` if there
+    /// is no such session.
     fn end_session(
         &mut self,
         id: SessionId,
@@ -256,7 +265,8 @@ impl Store {
         let tree = &self.tree;
         let mut owned: Vec<_> =
             tree.ephemerals_of(id).map(|n| (tree[n].czxid, tree.path(n), n)).collect();
-        // Newest first, so that a session's own waiters are gone before its holds are.
+        // Delete the newest first. A session that both holds and awaits a lock then leaves the
+        // queue before it releases the lock, and is not seen to acquire it again.
         owned.sort_unstable_by(|a, b| (b.0, &b.1).cmp(&(a.0, &a.1)));
         let mut transaction = self.begin(stamp, effects);
         for (_, path, node) in owned {
@@ -267,7 +277,8 @@ impl Store {
 }
 
 impl Node {
-    /// Whether a sweep would delete it.
+    /// Returns whether this is a container or a TTL node that `Control::Sweep` would delete at
+    /// `time_ms`.
     pub fn is_due(&self, time_ms: i64) -> bool {
         let details = self.details();
         self.children().is_empty()

@@ -1,5 +1,8 @@
-//! What the log holds. An entry is one server's batch of commands: a client's write as it came off
-//! the wire, or a control. `format::batch` has their encoding.
+//! The contents of the Raft log. An entry is one server's batch of commands. A command is either a
+//! client's request, as it came off the wire, or a `Control`, which a server issues itself.
+//!
+//! `format::batch` defines the encoding. A control must not be proposed before the cluster version
+//! has reached `Control::since`, because older servers could not read it.
 
 use super::acl::Identity;
 use super::members::{Member, MemberChange};
@@ -13,11 +16,14 @@ use crate::{convert_enum, convert_struct};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+/// Identifies a batch, so that apply can skip one that was sent twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchId {
+    /// The server that created the batch.
     pub origin: ServerId,
+    /// Rises with each start of the origin.
     pub boot: u64,
-    /// Batch 0 opens the boot.
+    /// Counts the batches of one boot. Batch 0 holds the boot's `Control::Open`.
     pub sequence: u64,
 }
 
@@ -33,7 +39,8 @@ impl<'a> Batch<'a> {
         batch::Header { time_us: 0, origin, boot, sequence }.put(out);
     }
 
-    /// The leader's clock is the only one that reaches the tree.
+    /// Returns a copy of the batch with the leader's time in its header. Apply uses only this time,
+    /// so every replica stores the same timestamps.
     pub fn stamped(batch: &[u8], time_us: u64) -> Vec<u8> {
         batch::with_time(batch, time_us)
     }
@@ -111,25 +118,29 @@ pub enum Control {
         nonce: u64,
         members: Vec<Member>,
     },
+    /// Creates a session, or moves an existing one to a new connection.
     Attach(Attach),
+    /// Records that a session's connection has closed. The session stays alive.
     Detach {
         session: SessionId,
         connection: ConnectionId,
     },
-    /// Identities are logged, never passwords.
+    /// Adds an identity to a session. The log holds only the identity, never the credential that
+    /// proved it.
     Authenticate {
         session: SessionId,
         connection: ConnectionId,
         identity: Identity,
     },
-    /// Void in another term, or if the session has reconnected since the leader decided.
+    /// Ends a session that has timed out. It is ignored if it commits in a term other than `term`,
+    /// or if the session has reconnected since the leader decided.
     Expire {
         session: SessionId,
         term: u64,
         reconnects: u32,
         silent_us: u64,
     },
-    /// `ticket` finds the administrator who waits for the outcome.
+    /// Ends a session at an administrator's request. `ticket` matches the outcome to that request.
     Evict {
         session: SessionId,
         ticket: u64,
@@ -138,23 +149,26 @@ pub enum Control {
         change: MemberChange,
         ticket: u64,
     },
-    /// Deletes a container or a TTL node, if it is still due.
+    /// Deletes a container or a TTL node, if it still qualifies when the command is applied.
     Sweep {
         path: String,
     },
+    /// Replaces the replicated settings with those in the leader's config.
     Configure(Settings),
-    /// For `observe`: these sessions watch this lock node.
+    /// Tells `observe` that these sessions watch this lock node. Watches are local to one server,
+    /// so the other replicas learn of them only through the log.
     Watching {
         path: String,
         sessions: Vec<SessionId>,
     },
-    /// For `observe`: drops the waiters that have gone quiet.
+    /// Tells `observe` to drop the lock waiters that have shown no recent sign of waiting.
     ForgetIdleWaiters,
-    /// For `observe`: records below this serial have reached the collector.
+    /// Tells `observe` that records below this serial number have reached the trace collector.
     Exported {
         serial: u64,
     },
-    /// Once it is applied, so is everything acknowledged before it was sent.
+    /// Changes nothing. Once a server has applied it, that server has also applied every write that
+    /// was acknowledged before the barrier was sent.
     Barrier {
         ticket: u64,
     },
@@ -171,7 +185,7 @@ pub enum Control {
 }
 
 impl Control {
-    /// The oldest cluster version whose servers can all read it.
+    /// The oldest cluster version in which every server can read this control.
     pub fn since(&self) -> ClusterVersion {
         match self {
             Self::Finalize(finalize) => finalize.version,
@@ -185,9 +199,10 @@ impl Control {
 #[derive(Clone, Debug)]
 pub struct Finalize {
     pub version: ClusterVersion,
-    /// The servers that were seen to speak it. It is void if another has been added since.
+    /// The servers that are known to support `version`. The command fails if the cluster has any
+    /// other member by the time it is applied.
     pub checked: Vec<ServerId>,
-    /// As in `ListClientAddresses`.
+    /// The client addresses in the origin's config, as in `Control::ListClientAddresses`.
     pub listed: BTreeMap<ServerId, String>,
     pub ticket: u64,
 }
@@ -204,7 +219,8 @@ pub struct Attach {
     pub identities: Vec<Identity>,
 }
 
-/// The settings that change what a command does. The leader's hold on every replica.
+/// The settings that change what a command does. They are replicated, so the leader's values are in
+/// force on every replica.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub skip_acl: bool,
@@ -220,9 +236,9 @@ pub struct Settings {
 pub struct LockPattern {
     /// A path in which `*` stands for part of a name and `**` for any number of names.
     pub pattern: String,
-    /// `None` says that what matches is no lock.
+    /// `None` declares that the matching paths are not locks.
     pub kind: Option<LockKind>,
-    /// How many may hold a home-made semaphore.
+    /// The number of holders that a custom semaphore allows.
     pub limit: u32,
 }
 

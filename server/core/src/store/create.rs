@@ -1,4 +1,7 @@
-//! Creating a node: what its flags mean, and its sequence number.
+//! The create operation: what its flags mean, and how a sequential node gets its number.
+//!
+//! As in `write`, the checks run in ZooKeeper's order, and all come before the first change to the
+//! tree.
 
 use super::acl::Permission;
 use super::effects::ChangeKind;
@@ -10,6 +13,7 @@ use crate::wire::request::Create;
 use crate::wire::{ErrorCode, Op, path};
 use std::borrow::Cow;
 
+// The values of ZooKeeper's `CreateMode`. They are an enumeration, not bits.
 const PERSISTENT: i32 = 0;
 const EPHEMERAL: i32 = 1;
 const SEQUENTIAL: i32 = 2;
@@ -18,11 +22,14 @@ const CONTAINER: i32 = 4;
 const TTL: i32 = 5;
 const TTL_SEQUENTIAL: i32 = 6;
 
+/// ZooKeeper stores a TTL in 40 bits.
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
-/// Clients order contenders by this number as a signed int; past it, two would hold one lock.
+/// Lock recipes order contenders by their sequence number as a signed int. If the number wrapped,
+/// two clients could hold one lock.
 const LAST_SEQUENCE: u32 = i32::MAX as u32;
 
-/// Inside a multi the flags decide what is a container, and bad ones fail the whole request.
+/// Adjusts a create that is part of a multi. There the flags decide whether the node is a
+/// container, and unknown flags fail the whole request.
 pub(super) fn inside_multi(create: Create) -> Result<Create, Malformed> {
     match create.flags {
         CONTAINER if create.op != Op::CreateTtl => Ok(Create { op: Op::CreateContainer, ..create }),
@@ -54,6 +61,7 @@ impl Transaction<'_> {
         ErrorCode::BadArguments.unless(path::is_valid(&path))?;
         let name = path::split(&path).unwrap_or_default().1.as_bytes();
         if self.store.tree.find(&path).is_some() {
+            // The client may be waiting for a single-node lock, which `observe` needs to know.
             self.effects.contended = lifetime.owner().map(|_| path.into_owned());
             return Err(ErrorCode::NodeExists);
         }

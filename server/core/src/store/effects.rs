@@ -1,4 +1,7 @@
-//! What one command did, for watches and for `observe`. One value is reused for every command.
+//! What one applied command did, as input for replies, watches and `observe`.
+//!
+//! One `Effects` value is reused for every command to save allocations, so its contents are valid
+//! only until the next call of `Store::apply`.
 
 use super::acl::AclId;
 use super::session::{Attachment, EndReason, Session};
@@ -7,10 +10,12 @@ use std::ops::Range;
 
 const TRACEPARENT_PREFIX: &[u8] = br#"{"traceparent":""#;
 
-/// The buffers keep this much between commands. One large transaction must not pin its memory.
+/// The buffers shrink to these capacities between commands, so that one large transaction does not
+/// pin its memory.
 const KEPT_BYTES: usize = 1 << 20;
 const KEPT_CHANGES: usize = 16 << 10;
 
+/// A W3C `traceparent` value, which has a fixed length.
 pub type Traceparent = [u8; 55];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +46,13 @@ pub struct Effects {
     pub session_change: Option<SessionChange>,
     /// The body of the reply to a client's request.
     pub reply: Vec<u8>,
-    /// The path of an ephemeral create that met an existing node.
+    /// The path of an ephemeral create that failed because the node exists.
     pub contended: Option<String>,
-    /// The path whose soft quota this write went past.
+    /// The path whose quota this write exceeded without being refused.
     pub over_quota: Option<String>,
+    /// The trace context at the start of the written data, if the client put one there.
     pub traceparent: Option<Traceparent>,
+    /// Each change's kind, its path as a range of `paths`, its node's ACL and its parent's ACL.
     changes: Vec<(ChangeKind, Range<usize>, AclId, AclId)>,
     paths: String,
 }
@@ -75,6 +82,7 @@ impl Effects {
         self.changes.push((change.kind, start..self.paths.len(), change.acl, change.parent_acl));
     }
 
+    /// Keeps the first `traceparent` that the command's data begins with.
     pub(super) fn note_data(&mut self, data: Option<&[u8]>) {
         if let Some(value) = data.and_then(|data| data.strip_prefix(TRACEPARENT_PREFIX)) {
             self.traceparent = self.traceparent.or(value.first_chunk().copied());

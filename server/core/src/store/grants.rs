@@ -1,5 +1,8 @@
-//! An ACL in a form that is quick to check: one binary search for each identity that the client
-//! holds, however long the ACL and its ids are. It is built once, when the ACL is first seen.
+//! An ACL in a form that is quick to check.
+//!
+//! A check costs one binary search for each identity that the client holds, however long the ACL
+//! and its ids are. `Grants` is built once, when the ACL is first seen. It refers to the ACL's
+//! entries by index, so callers must pass the same entries to `new` and `allow`.
 
 use super::identity::{Identity, Scheme};
 use super::work;
@@ -13,12 +16,12 @@ pub(super) struct Grants {
     world: i32,
     /// Sorted by fingerprint.
     named: Box<[NamedGrant]>,
-    /// Sorted by permission and then by address. Those of one permission do not overlap, so only
-    /// one can contain a given address.
+    /// Sorted by permission and then by address. The networks of one permission do not overlap, so
+    /// at most one of them contains a given address.
     networks: Box<[NetworkGrant]>,
 }
 
-/// The addresses from `first` to `last`, which are of one family.
+/// Permissions for the addresses from `first` to `last`, which are both IPv4 or both IPv6.
 #[derive(Clone, Copy)]
 struct NetworkGrant {
     permissions: i32,
@@ -37,7 +40,7 @@ impl NetworkGrant {
 struct NamedGrant {
     fingerprint: u32,
     permissions: i32,
-    /// The place in the ACL of an entry that names the identity.
+    /// The index of an ACL entry that names the identity.
     entry: usize,
 }
 
@@ -108,7 +111,7 @@ impl Grants {
 
 /// Splits the grants into single permissions, and drops each network that lies inside another.
 fn by_permission(mut networks: Vec<NetworkGrant>) -> Box<[NetworkGrant]> {
-    // Two networks are either apart or nested. This order puts the outer one first.
+    // Two CIDR networks are either disjoint or nested. This order puts the outer one first.
     networks.sort_unstable_by_key(|network| (network.first, Reverse(network.last)));
     let mut split = Vec::new();
     for bit in PERMISSION_BITS {

@@ -1,4 +1,8 @@
-//! Who a client is, and whom an ACL entry names.
+//! A scheme and an id, such as `ip:10.0.0.1`: what a client has proved to be, and what an ACL entry
+//! names.
+//!
+//! A `digest` id contains a password hash, so anything shown to operators must use `Identity::user`
+//! or `Display`, which leave the hash out.
 
 use crate::convert_enum;
 use crate::format::{self, Convert};
@@ -20,7 +24,8 @@ pub enum Scheme {
     Ip,
     Sasl,
     X509,
-    /// Held by a connection, never named in an ACL. It passes every check.
+    /// The superuser, who passes every check. A connection can hold this scheme, but an ACL cannot
+    /// name it.
     Super,
 }
 
@@ -77,14 +82,14 @@ impl Identity {
         Self::new(Scheme::Ip, address.to_canonical().to_string())
     }
 
-    /// From `user:password`.
+    /// Builds a `digest` identity from a credential of the form `user:password`.
     pub fn digest(credential: &[u8]) -> Self {
         let user = credential.split(|&byte| byte == b':').next().unwrap_or_default();
         let hash = BASE64_STANDARD.encode(Sha1::digest(credential));
         Self::new(Scheme::Digest, format!("{}:{hash}", String::from_utf8_lossy(user)))
     }
 
-    /// The id without a password's hash: what may be shown.
+    /// The id without its password hash, which is safe to show.
     pub fn user(&self) -> &str {
         match self.scheme {
             Scheme::Digest => self.id.split(':').next().unwrap_or_default(),
@@ -96,7 +101,7 @@ impl Identity {
         self.fingerprint
     }
 
-    /// For the `ip` scheme.
+    /// Parses the id as an address or a CIDR network. This is meaningful only for the `ip` scheme.
     pub(super) fn network(&self) -> Option<IpNet> {
         network(&self.id)
     }

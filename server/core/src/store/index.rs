@@ -1,5 +1,8 @@
-//! Finds a node by the hash of its whole path, which is not stored. Sharded, so that growing never
-//! stalls for long.
+//! A hash index from a full path to its node.
+//!
+//! Paths are not stored, so a match is confirmed by following the node's parent links. A node's
+//! name and its ancestors must therefore be in place when it is inserted or removed. The index is
+//! sharded, so that growing one table never stalls the server for long.
 
 use super::node::{Node, NodeId};
 use super::work;
@@ -9,18 +12,18 @@ use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
 
 const SHARDS: usize = 256;
-/// How many lookups are warmed together.
+/// The number of lookups that are prefetched together.
 pub const WARMED: usize = 32;
 
-/// Has every node but the root.
+/// Holds every node except the root.
 pub struct PathIndex {
     shards: Vec<HashTable<Slot>>,
     hasher: RandomState,
-    /// Reused for each path that is spelled out.
+    /// A buffer for building paths, reused to save allocations.
     path: Vec<u8>,
 }
 
-/// With the hash beside the id, growing a shard touches no node.
+/// The hash is stored beside the id, so that growing a shard need not read any node.
 struct Slot {
     id: NodeId,
     hash: u32,
@@ -34,11 +37,12 @@ impl PathIndex {
 
     pub fn find(&self, nodes: &[Node], path: &[u8]) -> Option<NodeId> {
         let (shard, hash) = self.locate(path);
-        let is_it = |slot: &Slot| slot.hash == hash && has_path(nodes, slot.id, path);
-        self.shards[shard].find(widen(hash), is_it).map(|slot| slot.id)
+        let is_match = |slot: &Slot| slot.hash == hash && has_path(nodes, slot.id, path);
+        self.shards[shard].find(widen(hash), is_match).map(|slot| slot.id)
     }
 
-    /// See `Tree::warm`. Each step is a short loop, so that its misses overlap.
+    /// Implements `Tree::warm`. Each stage is a short loop of its own, so that the CPU can overlap
+    /// the cache misses within it.
     pub fn warm<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
         let mut places = [(0, 0); WARMED];
         let mut found = [NodeId::ROOT; WARMED];
@@ -70,6 +74,7 @@ impl PathIndex {
         }
     }
 
+    /// Returns the path's shard, and its hash within that shard.
     fn locate(&self, path: &[u8]) -> (usize, u32) {
         work::count(path.len());
         let mut hasher = self.hasher.build_hasher();
@@ -79,7 +84,8 @@ impl PathIndex {
     }
 }
 
-/// The table takes its bucket from the low bits and its tag from the high ones.
+/// Repeats a 32-bit hash in both halves of a `u64`, because hashbrown takes the bucket from the low
+/// bits and the tag from the high ones.
 pub fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
@@ -87,7 +93,10 @@ pub fn widen(hash: u32) -> u64 {
 /// The node's name, its parent's, and so on. The root has none.
 fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let node = (id != NodeId::ROOT).then(|| &nodes[id.0 as usize])?;
+        if id == NodeId::ROOT {
+            return None;
+        }
+        let node = &nodes[id.0 as usize];
         work::count(1);
         id = node.parent;
         Some(node.content.name())
@@ -100,12 +109,12 @@ fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
         .is_some_and(<[u8]>::is_empty)
 }
 
-/// The length of what `spell` gives.
+/// The length of the path that `spell` writes.
 pub fn path_length(nodes: &[Node], id: NodeId) -> usize {
     names_upwards(nodes, id).map(|name| 1 + name.len()).sum()
 }
 
-/// Replaces `path` with the node's, which for the root is empty.
+/// Overwrites `path` with the node's full path. The root's path is empty here.
 pub fn spell(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
     let mut end = path_length(nodes, id);
     path.clear();

@@ -1,5 +1,8 @@
-//! The servers that the cluster should have, as `/zookeeper/config` shows them. `consensus` moves
-//! the real voters towards this list one safe step at a time.
+//! The servers that the cluster should have, as `/zookeeper/config` shows them.
+//!
+//! This list is a target: `consensus` moves Raft's voters towards it one safe step at a time. A
+//! change always leaves at least one voter. `Members::text` is written into the tree, so it must be
+//! the same on every replica.
 
 use crate::convert_struct;
 use crate::format;
@@ -8,6 +11,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 const MAX_MEMBERS: usize = 255;
+const MAX_HOST_BYTES: usize = 255;
+/// Turns the customary peer port, 2888, into the customary election port, 3888.
+const ELECTION_PORT_OFFSET: u16 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
@@ -15,29 +21,31 @@ pub struct Member {
     pub observer: bool,
     /// `host:port`. Empty for a standalone server.
     pub peer: String,
-    /// Never used, but clients that parse the config expect one. The peer port if none was given.
+    /// Paddock never uses this port, but clients that parse the config expect one. It equals the
+    /// peer port if none was given.
     pub election_port: u16,
     /// `host:port`. Empty until known.
     pub client: String,
 }
 
 impl Member {
-    /// ZooKeeper's parser, which Curator uses, refuses an election port that equals the peer port.
-    /// 2888 gives the customary 3888.
+    /// The election port to show. ZooKeeper's parser, which Curator uses, refuses one that equals
+    /// the peer port.
     fn distinct_election_port(&self) -> u16 {
         match split_address(&self.peer) {
-            Some((_, port)) if port == self.election_port => {
-                port.checked_add(1000).unwrap_or_else(|| port - 1000)
-            }
+            Some((_, port)) if port == self.election_port => port
+                .checked_add(ELECTION_PORT_OFFSET)
+                .unwrap_or_else(|| port - ELECTION_PORT_OFFSET),
             _ => self.election_port,
         }
     }
 
-    /// From `server.N` and `host:port:port[:role][;[host:]port]`.
+    /// Parses a line of ZooKeeper's config, with the key `server.N` and the value
+    /// `host:port:port[:role][;[host:]port]`.
     pub fn parse(key: &str, value: &str) -> Option<Self> {
         let id = key.trim().strip_prefix("server.")?.parse().ok()?;
         let (server, client) = value.split_once(';').unwrap_or((value, ""));
-        // Of several addresses, the first is used.
+        // ZooKeeper allows several addresses, separated by `|`. Only the first is used.
         let server = server.split('|').next()?.trim();
         let observer = value.contains(":observer");
         let server = server.trim_end_matches(":observer").trim_end_matches(":participant");
@@ -55,8 +63,10 @@ impl Member {
 pub fn split_address(address: &str) -> Option<(&str, u16)> {
     let (host, port) = address.rsplit_once(':')?;
     let plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
-    let sound = (1..=255).contains(&host.len()) && host.chars().all(plain);
-    Some((host, port.parse().ok().filter(|_| sound)?))
+    if !(1..=MAX_HOST_BYTES).contains(&host.len()) || !host.chars().all(plain) {
+        return None;
+    }
+    Some((host, port.parse().ok()?))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -80,6 +90,7 @@ pub enum MemberError {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
     pub(super) by_id: BTreeMap<ServerId, Member>,
+    /// The zxid of the last change, which ZooKeeper calls the config version.
     pub version: Zxid,
     /// Each client address as its `server.N` line gives it, empty if that gives none. ZooKeeper
     /// shows exactly this. `None` under cluster version 1, which shows `Member::client`.
@@ -87,7 +98,8 @@ pub struct Members {
 }
 
 impl Members {
-    /// Ids and roles only: each server's config may spell the addresses its own way.
+    /// The members of a new cluster. Only ids and roles are kept, because every server must start
+    /// from the same state, and their configs may write the addresses differently.
     pub(super) fn first(members: &[Member], version: format::ClusterVersion) -> Self {
         let bare =
             |m: &Member| (m.id, Member { id: m.id, observer: m.observer, ..Member::default() });
@@ -114,7 +126,8 @@ impl Members {
         self.iter().all(|member| member.peer.is_empty())
     }
 
-    /// A server is believed about its own addresses, and about others' until they speak.
+    /// Merges in the addresses from the config of `origin`. A server's own address is taken from
+    /// its config, and another server's only if none is known yet.
     pub(super) fn with_addresses(&self, origin: ServerId, told: &[Member]) -> Self {
         let mut members = self.clone();
         for told in told {
@@ -134,7 +147,7 @@ impl Members {
         self.listed_clients.as_ref()?.get(&id)
     }
 
-    /// By the same rule as `with_addresses`.
+    /// Merges in the client addresses that `origin` lists, by the same rule as `with_addresses`.
     pub(super) fn with_listed_clients(
         &self,
         origin: ServerId,
@@ -161,21 +174,23 @@ impl Members {
             listed.retain(|id, _| !change.leaving.contains(id));
             listed.extend(change.joining.iter().map(|member| (member.id, member.client.clone())));
         }
-        let sound = |new: &Member| {
+        let is_valid = |new: &Member| {
             new.id <= u32::MAX.into()
                 && split_address(&new.peer).is_some()
                 && (new.client.is_empty() || split_address(&new.client).is_some())
                 && members.iter().all(|other| other.id == new.id || other.peer != new.peer)
         };
-        if members.by_id.len() > MAX_MEMBERS || !change.joining.iter().all(sound) {
+        if members.by_id.len() > MAX_MEMBERS || !change.joining.iter().all(is_valid) {
             return Err(MemberError::Invalid);
         }
-        let has_voter = members.voters().next().is_some();
-        has_voter.then_some(members).ok_or(MemberError::NoVoter)
+        if members.voters().next().is_none() {
+            return Err(MemberError::NoVoter);
+        }
+        Ok(members)
     }
 
-    /// Whether Raft's present `voters` could be brought to these members, with only the `live`
-    /// servers answering. A new server learns before it votes, so adding one is always possible.
+    /// Returns whether Raft's current `voters` can be changed to these members while only the
+    /// `live` servers answer. A new server starts as a learner, so adding one is always possible.
     pub fn can_replace(&self, voters: &[ServerId], live: &[ServerId]) -> bool {
         let keeps_every_voter = voters.iter().all(|&id| self.voters().any(|kept| kept == id));
         let live_count = self.voters().filter(|id| live.contains(id)).count();
@@ -202,7 +217,8 @@ impl Members {
     }
 }
 
-/// Curator connects to what the config lists, so a wildcard gives way to the peer's host.
+/// Replaces a wildcard host in `client` with the host of `peer`, because Curator connects to the
+/// addresses that the config lists.
 fn reachable(client: &str, peer: &str) -> String {
     match (split_address(client), split_address(peer)) {
         (Some(("0.0.0.0" | "[::]", port)), Some((host, _))) => format!("{host}:{port}"),

@@ -1,5 +1,8 @@
-//! The replicated state: the tree, the sessions and the members. Applying the same commands gives
-//! the same state everywhere, so nothing here reads a clock, local config or the order of a hash.
+//! The replicated state machine: the tree, the sessions, the members and the settings.
+//!
+//! Applying the same commands must give the same state on every server and at every restart. So
+//! apply reads no clock and no local config, never depends on the iteration order of a hash map,
+//! and must not panic. Callers apply a batch only if `Store::admit` accepts it.
 
 pub mod acl;
 mod admission;
@@ -41,21 +44,24 @@ pub struct Store {
     pub state: State,
 }
 
-/// Everything but the tree.
+/// All of the replicated state except the tree.
 #[derive(Default)]
 pub struct State {
     pub version: ClusterVersion,
     /// Zero until the first server has logged its `Open`.
     pub cluster_id: u64,
-    /// Equal on servers that were bootstrapped with the same members and data.
+    /// A hash of the cluster's first state. It is equal on servers that were bootstrapped with the
+    /// same members and data.
     pub genesis: u64,
     pub last_zxid: Zxid,
+    /// The Raft term of the last transaction. A transaction in another term starts a new zxid
+    /// epoch.
     last_term: u64,
     pub sessions: Sessions,
     pub members: Members,
     pub settings: Settings,
     origins: BTreeMap<ServerId, OriginProgress>,
-    /// From `Control::RecordSynced`.
+    /// How far each voter had synced the log, according to the last `Control::RecordSynced`.
     pub synced_indexes: BTreeMap<ServerId, u64>,
 }
 
@@ -73,19 +79,20 @@ impl Store {
         self.state.origins.get(&server).copied().unwrap_or_default()
     }
 
-    /// Whether this batch is the next of its origin. Resent and stale ones are not, which makes
-    /// each apply exactly once and in order.
+    /// Returns whether this batch is the next one from its origin, and if so records it as applied.
+    /// Duplicate and stale batches are refused, so each batch applies exactly once and in order.
     pub fn admit(&mut self, batch: BatchId) -> bool {
         let origin = self.state.origins.entry(batch.origin).or_default();
-        let next = match batch.sequence {
-            0 => batch.boot == origin.boot + 1,
-            sequence => batch.boot == origin.boot && sequence == origin.next_sequence,
+        let is_next = if batch.sequence == 0 {
+            batch.boot == origin.boot + 1
+        } else {
+            batch.boot == origin.boot && batch.sequence == origin.next_sequence
         };
-        if next {
+        if is_next {
             origin.boot = batch.boot;
             origin.next_sequence = batch.sequence + 1;
         }
-        next
+        is_next
     }
 
     pub fn permits(&self, acl: AclId, wanted: Permission, identities: &[Identity]) -> bool {
@@ -93,7 +100,8 @@ impl Store {
     }
 
     fn session_permits(&self, acl: AclId, wanted: Permission, session: SessionId) -> bool {
-        // The first test spares most writes the search for their session.
+        // Most ACLs are open to everyone, so checking without identities first usually saves
+        // looking up the session.
         self.permits(acl, wanted, &[]) || self.permits(acl, wanted, self.identities(session))
     }
 
@@ -101,13 +109,15 @@ impl Store {
         self.state.sessions.get(session).map_or(&[], |session| &session.identities)
     }
 
-    /// Equal on replicas that have applied the same entries.
+    /// A hash of the tree, the session ids and the last zxid. It is equal on replicas that have
+    /// applied the same entries.
     pub fn digest(&self) -> u64 {
         self.tree.digest() ^ self.state.sessions.digest() ^ self.state.last_zxid.0 as u64
     }
 
-    /// For a restored backup. Its clients may have gone on to see and hold more than it records,
-    /// so its sessions expire at once, and zxids, which are fencing tokens, skip far ahead.
+    /// Prepares a state that was restored from a backup. After the backup was taken, clients may
+    /// have seen higher zxids and taken other locks. So the restored sessions expire at once, and
+    /// zxids, which clients use as fencing tokens, skip far ahead.
     pub fn break_with_the_future(&mut self) {
         const SKIPPED_EPOCHS: i64 = 4096;
         self.state.last_zxid.0 = self.state.last_zxid.0.saturating_add(SKIPPED_EPOCHS << 32);

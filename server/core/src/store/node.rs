@@ -1,4 +1,7 @@
-//! One znode. Most are persistent leaves, so what only the others need is boxed apart.
+//! One znode, laid out to use little memory.
+//!
+//! Most nodes are persistent leaves, so the fields that only other nodes need are in a separate
+//! box. `Node::hash` must cover every stored field, because replicas compare their trees by it.
 
 use super::acl::AclId;
 use super::work;
@@ -6,6 +9,7 @@ use crate::ids::{SessionId, Zxid};
 use crate::wire::reply::Stat;
 use xxhash_rust::xxh3::xxh3_64;
 
+/// A node's slot in the tree's slab. Ids are reused after a delete, and differ between replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeId(pub(super) u32);
 
@@ -32,6 +36,8 @@ impl Lifetime {
         }
     }
 
+    /// Returns the kind and the value that snapshots store and the digest covers, so the numbers
+    /// must not change.
     pub(super) fn to_parts(self) -> (u8, i64) {
         match self {
             Self::Persistent => (0, 0),
@@ -76,10 +82,12 @@ impl Content {
         (self.name_and_null & 1 == 0).then(|| &self.bytes[self.name_and_null as usize >> 1..])
     }
 
-    /// Reads from each of its first cache lines.
+    /// Reads a byte from each of the first three cache lines, which prefetches them.
     pub(super) fn sample(&self) -> u8 {
+        const CACHE_LINE_BYTES: usize = 64;
         let at = |offset: usize| self.bytes.get(offset.min(self.bytes.len().wrapping_sub(1)));
-        [0, 64, 128].into_iter().filter_map(at).fold(0, |sum, byte| sum ^ byte)
+        let offsets = [0, CACHE_LINE_BYTES, 2 * CACHE_LINE_BYTES];
+        offsets.into_iter().filter_map(at).fold(0, |sum, byte| sum ^ byte)
     }
 
     /// Reuses the allocation if the length is the same.
@@ -109,22 +117,23 @@ pub struct Node {
     pub version: i32,
     pub acl: AclId,
     pub(super) parent: NodeId,
-    /// Its place in its parent's `children`.
+    /// The node's index in its parent's `children`.
     pub(super) position: u32,
     extra: Option<Box<Extra>>,
 }
 
-/// The stored fields that a plain leaf has at their defaults.
+/// The stored fields for which a persistent leaf usually has the default values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Details {
     pub lifetime: Lifetime,
     pub pzxid: Zxid,
-    /// Children ever created: the next sequence number.
+    /// The number of children ever created, which is also the next sequence number.
     pub children_created: u32,
     pub aversion: i32,
 }
 
-/// Derived from the nodes below, and rebuilt on load.
+/// A node's children and the totals of its subtree. These are not stored in snapshots, but rebuilt
+/// on load.
 #[derive(Default)]
 pub(super) struct Family {
     pub children: Vec<NodeId>,
@@ -190,7 +199,7 @@ impl Node {
         self.extra.as_ref().map_or(0, |extra| extra.family.descendants)
     }
 
-    /// The data of this node and all below it.
+    /// The size of the data in this node and all of its descendants.
     pub fn subtree_bytes(&self) -> u64 {
         let below = self.extra.as_ref().map_or(0, |extra| extra.family.descendant_bytes);
         below + self.content.data_length() as u64
@@ -205,7 +214,8 @@ impl Node {
             ctime_ms: self.ctime_ms,
             mtime_ms: self.mtime_ms,
             version: self.version,
-            // One for each create and one for each delete.
+            // `cversion` counts creates and deletes, and the deletes are the creates minus the
+            // children that remain.
             cversion: (details.children_created as i32).wrapping_mul(2).wrapping_sub(child_count),
             aversion: details.aversion,
             ephemeral_owner: details.lifetime.owner().unwrap_or_default(),
@@ -215,7 +225,7 @@ impl Node {
         }
     }
 
-    /// Covers every stored field, so the sum over a tree is the tree's digest.
+    /// Hashes every stored field. The sum of this hash over all nodes is the tree's digest.
     pub(super) fn hash(&self, acl_hash: u64) -> u64 {
         let details = self.details();
         let (kind, value) = details.lifetime.to_parts();

@@ -1,5 +1,7 @@
-//! Quotas, which clients keep as plain nodes under `/zookeeper/quota`. Usage is not stored: the
-//! tree already knows the size of every subtree.
+//! ZooKeeper's quotas, which clients store as ordinary nodes under `/zookeeper/quota`.
+//!
+//! Usage is not stored, because the tree already knows the size of every subtree. A write is
+//! checked only against the nearest quota on or above its path.
 
 use super::node::Node;
 use super::quota_index::{LIMITS_NAME, Quota, QuotaLimits};
@@ -8,7 +10,7 @@ use super::write::Transaction;
 use crate::wire::reply::Status;
 use crate::wire::{ErrorCode, path};
 
-/// The data that a `zookeeper_stats` node reads as.
+/// Computes the data that a client gets when it reads a `zookeeper_stats` node.
 pub fn stats(tree: &Tree, stats_path: &str) -> Option<String> {
     let subject = stats_path.strip_prefix(path::QUOTA)?.strip_suffix("/zookeeper_stats")?;
     let (count, bytes) = usage(tree.get(subject));
@@ -35,7 +37,8 @@ fn nearest<'a>(tree: &Tree, path: &'a str) -> Option<(&'a str, Quota)> {
     let find_mirror = |subject_end: usize| tree.find(&mirror[..path::QUOTA.len() + subject_end]);
     let slashes = path.match_indices('/').skip(1).map(|(end, _)| end);
     let subject_ends: Vec<usize> = slashes.chain([path.len()]).collect();
-    // A lookup costs the path's length, so trying every level would cost its square.
+    // Binary search for the deepest ancestor that has a mirror. Each lookup hashes the whole path,
+    // so trying every level would take quadratic time.
     let mirrored = subject_ends.partition_point(|&end| find_mirror(end).is_some());
     let subject_ends = &subject_ends[..mirrored];
     let mut id = find_mirror(*subject_ends.last()?)?;
@@ -49,6 +52,8 @@ fn nearest<'a>(tree: &Tree, path: &'a str) -> Option<(&'a str, Quota)> {
 }
 
 impl Transaction<'_> {
+    /// Checks a write that adds nodes or bytes at `path`. It fails only if it exceeds a hard limit
+    /// and quotas are enforced. Any other excess is noted in the effects.
     pub fn check_quota(&mut self, path: &str, more_nodes: i64, more_bytes: i64) -> Status {
         if more_nodes <= 0 && more_bytes <= 0 {
             return Ok(());
@@ -56,13 +61,15 @@ impl Transaction<'_> {
         let tree = &self.store.tree;
         let Some((subject, quota)) = nearest(tree, path) else { return Ok(()) };
         let (count, bytes) = usage(tree.get(subject));
-        let passes = |limits: QuotaLimits| {
+        let exceeds = |limits: QuotaLimits| {
             (more_nodes > 0 && limits.count.is_some_and(|limit| count + more_nodes > limit))
                 || (more_bytes > 0 && limits.bytes.is_some_and(|limit| bytes + more_bytes > limit))
         };
-        let hard = passes(quota.hard);
-        ErrorCode::QuotaExceeded.unless(!(hard && self.store.state.settings.enforce_quota))?;
-        if hard || passes(quota.soft) {
+        let exceeds_hard_limit = exceeds(quota.hard);
+        if exceeds_hard_limit && self.store.state.settings.enforce_quota {
+            return Err(ErrorCode::QuotaExceeded);
+        }
+        if exceeds_hard_limit || exceeds(quota.soft) {
             self.effects.over_quota = Some(subject.to_owned());
         }
         Ok(())

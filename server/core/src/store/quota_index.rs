@@ -1,5 +1,7 @@
-//! Finds a node's `zookeeper_limits` child without spelling its path, and parses that child's text
-//! once for each change to it. Every write below a quota needs both.
+//! Finds a node's `zookeeper_limits` child without building its path, and caches the parsed quota.
+//! Every write below a quota needs both to be cheap.
+//!
+//! The tree removes and adds a node here around every change to it, which drops the cached quota.
 
 use super::node::{Node, NodeId};
 use super::work;
@@ -21,7 +23,8 @@ pub(super) struct QuotaLimits {
 }
 
 impl Quota {
-    /// From text such as `count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=2`.
+    /// Parses text such as `count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=2`. A negative or
+    /// missing number means no limit.
     fn parse(data: &[u8]) -> Self {
         work::count(data.len());
         let text = String::from_utf8_lossy(data);

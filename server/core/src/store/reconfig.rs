@@ -1,4 +1,8 @@
-//! The `reconfig` operation, and the one place that writes `/zookeeper/config`.
+//! ZooKeeper's `reconfig` operation.
+//!
+//! A reconfig changes only the list of members in the store; `consensus` changes Raft's voters
+//! afterwards. Servers update `/zookeeper/config` only through `set_members`, which keeps that node
+//! in step with the list.
 
 use super::Store;
 use super::acl::Permission;
@@ -9,9 +13,15 @@ use crate::wire::jute::{Put, Reader};
 use crate::wire::reply::Status;
 use crate::wire::{ErrorCode, path};
 
+/// In a request, this version matches whichever config is current.
+const ANY_CONFIG_VERSION: i64 = -1;
+/// The `version` in the stat of `/zookeeper/config`. It does not rise with each change.
+const CONFIG_NODE_VERSION: i32 = -1;
+
 impl Store {
-    /// Asked before a `reconfig` is logged, since only a running server knows who is `live`. Any
-    /// other fault in the request is left for apply to report.
+    /// Refuses a `reconfig` that would leave no live quorum. This runs before the request enters
+    /// the log, because apply cannot know which servers are `live`. Any other fault in the request
+    /// is left for apply to report.
     pub fn admit_reconfig(&self, body: &[u8], voters: &[ServerId], live: &[ServerId]) -> Status {
         match self.reconfigured(Reader(body)) {
             Ok(members) => ErrorCode::NewConfigNoQuorum.unless(members.can_replace(voters, live)),
@@ -19,6 +29,7 @@ impl Store {
         }
     }
 
+    /// Parses and checks a `reconfig` request, and returns the members that it would result in.
     fn reconfigured(&self, mut body: Reader) -> Result<Members, ErrorCode> {
         let joining = body.text()?;
         let leaving = body.text()?;
@@ -27,7 +38,9 @@ impl Store {
         let state = &self.state;
         ErrorCode::ReconfigDisabled.unless(state.settings.reconfig)?;
         ErrorCode::Unimplemented.unless(!state.members.is_standalone())?;
-        ErrorCode::BadVersion.unless([-1, state.members.version.0].contains(&expected_version))?;
+        let is_expected =
+            expected_version == ANY_CONFIG_VERSION || expected_version == state.members.version.0;
+        ErrorCode::BadVersion.unless(is_expected)?;
 
         let change = match replacement.trim() {
             "" => parse_members(&joining).zip(items(&leaving).map(|id| id.parse().ok()).collect()),
@@ -36,6 +49,7 @@ impl Store {
         let (joining, leaving) = change.ok_or(ErrorCode::BadArguments)?;
         let members = (state.members.changed(&MemberChange { joining, leaving }))
             .map_err(|_: MemberError| ErrorCode::BadArguments)?;
+        // At least half of the new voters must have started in this cluster before.
         let seen = members.voters().filter(|&id| self.origin(id).boot > 0).count();
         ErrorCode::NewConfigNoQuorum.unless(seen * 2 >= members.voters().count())?;
         Ok(members)
@@ -56,7 +70,12 @@ impl Transaction<'_> {
     pub fn set_members(&mut self, mut members: Members) {
         members.version = self.zxid;
         if let Some(id) = self.store.tree.find(path::CONFIG) {
-            self.replace_data(id, path::CONFIG, Some(members.text().as_bytes()), -1);
+            self.replace_data(
+                id,
+                path::CONFIG,
+                Some(members.text().as_bytes()),
+                CONFIG_NODE_VERSION,
+            );
         }
         self.store.state.members = members;
     }

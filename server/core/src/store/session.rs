@@ -1,4 +1,7 @@
-//! Sessions, as every replica knows them. When each was last heard from is the leader's business.
+//! The replicated table of sessions.
+//!
+//! A session is attached to one connection at a time, and only that connection may write for it.
+//! When a session was last heard from is not replicated: the leader tracks that in `liveness`.
 
 use super::acl::Identity;
 use crate::format;
@@ -13,15 +16,16 @@ pub struct Session {
     pub password: Password,
     pub timeout_ms: u32,
     pub opened_us: u64,
-    /// The one connection that may write for it.
+    /// The only connection that may write for this session.
     pub attachment: Attachment,
-    /// Absent from an imported session that has not reconnected.
+    /// The client's address. It is `None` for an imported session that has not reconnected.
     pub address: Option<SocketAddr>,
     pub identities: Vec<Identity>,
     pub reconnects: u32,
     pub disconnected_us: Option<u64>,
 }
 
+/// Identifies a client connection across all servers and their restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attachment {
     pub server: ServerId,
@@ -65,7 +69,7 @@ impl Sessions {
         self.live.get_mut(&id)
     }
 
-    /// In no particular order.
+    /// The order is arbitrary, so the result of apply must not depend on it.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (SessionId, &Session)> {
         self.live.iter().map(|(&id, session)| (id, session))
     }
@@ -78,15 +82,19 @@ impl Sessions {
         self.digest
     }
 
-    /// The counter starts from the clock, so a rebuilt cluster does not repeat the old one's ids.
+    /// Returns a new session id: the server's id in the top byte, and a counter below it. The
+    /// counter starts from the clock, so that a rebuilt cluster does not repeat the ids of the old
+    /// one.
     pub(super) fn unused_id(&mut self, server: ServerId, time_ms: u64) -> SessionId {
-        const LOW_BITS: u64 = (1 << 56) - 1;
+        const COUNTER_BITS: u32 = 56;
+        const COUNTER_MASK: u64 = (1 << COUNTER_BITS) - 1;
+        const IDS_PER_MILLISECOND_BITS: u32 = 16;
         if self.counter == 0 {
-            self.counter = time_ms << 16;
+            self.counter = time_ms << IDS_PER_MILLISECOND_BITS;
         }
         loop {
-            self.counter = self.counter.wrapping_add(1) & LOW_BITS;
-            let id = SessionId((server << 56 | self.counter) as i64);
+            self.counter = self.counter.wrapping_add(1) & COUNTER_MASK;
+            let id = SessionId((server << COUNTER_BITS | self.counter) as i64);
             if id != SessionId::NONE && !self.live.contains_key(&id) {
                 return id;
             }
@@ -109,6 +117,8 @@ impl Sessions {
         }
     }
 
+    /// Makes every session time out at once, and changes its password so that no client can resume
+    /// it first.
     pub(super) fn doom_all(&mut self) {
         for session in self.live.values_mut() {
             session.timeout_ms = 1;

@@ -1,5 +1,9 @@
-//! A consistent copy of the tree, taken a block at a time while writes go on. A node that is about
-//! to change is copied first, so the copy shows the moment it began and no page is held twice.
+//! Writes the tree as snapshot blocks, and loads it back.
+//!
+//! A capture produces one block at a time while writes go on. The tree hands it each node that is
+//! about to change, so the snapshot shows the tree as it was when the capture began, without a
+//! second copy in memory. Nodes therefore appear in no particular order. The loader checks the
+//! result against the captured node count and digest.
 
 use super::acl::{AclEntry, AclId, AclTable};
 use super::members::Members;
@@ -13,24 +17,31 @@ use crate::ids::Zxid;
 use crate::wire::jute::{Malformed, Reader};
 use foldhash::{HashMap, HashSet};
 
-/// Small enough that copying one delays no request noticeably.
+/// A block is kept small enough that producing it delays no request noticeably.
 const BLOCK_BYTES: usize = 64 * 1024;
 const SLOTS_PER_BLOCK: usize = 16 * 1024;
+const SLOTS_PER_WORD: usize = u64::BITS as usize;
 
 pub(super) struct Capture {
-    /// Slots below this are copied. Those from `end` on did not exist at the start.
+    /// The slab slots below `cursor` have been copied.
     cursor: usize,
+    /// The slots from `end` on did not exist when the capture began.
     end: usize,
+    /// A bitmap of the slots that have been copied, so that the cursor skips those that a write
+    /// copied ahead of it.
     copied_early: Vec<u64>,
     block: Vec<u8>,
 }
 
 impl Capture {
+    /// Copies the node into the current block, unless it has been copied already or is newer than
+    /// the capture.
     pub fn save(&mut self, id: NodeId, node: &Node) {
         let slot = id.0 as usize;
-        let bit = 1 << (slot % 64);
-        if (self.cursor..self.end).contains(&slot) && self.copied_early[slot / 64] & bit == 0 {
-            self.copied_early[slot / 64] |= bit;
+        let word = slot / SLOTS_PER_WORD;
+        let bit = 1 << (slot % SLOTS_PER_WORD);
+        if (self.cursor..self.end).contains(&slot) && self.copied_early[word] & bit == 0 {
+            self.copied_early[word] |= bit;
             if !is_vacant(node) {
                 put_node(&mut self.block, id, node);
             }
@@ -41,16 +52,17 @@ impl Capture {
 impl Tree {
     pub fn begin_capture(&mut self) -> TreeSummary {
         let end = self.nodes.len();
-        let copied_early = vec![0; end.div_ceil(64)];
+        let copied_early = vec![0; end.div_ceil(SLOTS_PER_WORD)];
         self.capture = Some(Capture { cursor: 0, end, copied_early, block: Vec::new() });
         let node_count = self.node_count() as u64;
         TreeSummary { acls: self.acls.to_format(), node_count, digest: self.digest() }
     }
 
-    /// `None` once every node is out.
+    /// Returns the next block of the capture, or `None` once every node has been returned.
     pub fn next_block(&mut self) -> Option<Vec<u8>> {
         let capture = self.capture.as_mut()?;
-        // What writers copied early does not count, or they could keep the cursor from moving.
+        // Nodes that writes have copied do not count towards the block's size. Otherwise steady
+        // writes could keep the cursor from moving.
         let full = capture.block.len() + BLOCK_BYTES;
         let last = capture.end.min(capture.cursor + SLOTS_PER_BLOCK);
         while capture.cursor < last && capture.block.len() < full {
@@ -104,12 +116,13 @@ pub struct TreeLoader {
     acl_ids: HashMap<u32, AclId>,
     /// `None` if the blocks are only checked, which needs no memory for the nodes' data.
     nodes: Option<Vec<Node>>,
-    /// From the stored id of each possible parent to its new one.
+    /// Maps the stored id of each node that may be a parent to its new id.
     node_ids: HashMap<NodeId, NodeId>,
     /// Kept only while checking: the stored ids that were named as a parent.
     parents: HashSet<NodeId>,
     /// Counted only while checking: the nodes seen, and the sum of their hashes.
     found: (u64, u64),
+    /// The node count and the digest that the snapshot declares.
     expected: (u64, u64),
 }
 
@@ -118,6 +131,7 @@ impl TreeLoader {
         Self { nodes: Some(vec![Node::default()]), ..Self::checking(summary) }
     }
 
+    /// A loader that verifies the blocks without keeping the nodes.
     pub fn checking(summary: TreeSummary) -> Self {
         let mut acls = AclTable::default();
         let intern = |(id, entries)| (id, acls.intern(&Vec::<AclEntry>::from_format(entries)));
@@ -175,7 +189,8 @@ impl TreeLoader {
         Ok(())
     }
 
-    /// After `new`. Fails unless the tree is exactly the one that was captured.
+    /// Ends a load that began with `new`. Fails unless the tree is exactly the one that was
+    /// captured.
     pub fn finish(self) -> Result<Tree, Malformed> {
         let mut nodes = self.nodes.ok_or(Malformed)?;
         for node in &mut nodes {
@@ -186,7 +201,8 @@ impl TreeLoader {
             .ok_or(Malformed)
     }
 
-    /// After `checking`. Fails unless the nodes are those that were captured, each with a parent.
+    /// Ends a check that began with `checking`. Fails unless the nodes are the ones that were
+    /// captured and each has a parent.
     pub fn finish_check(self) -> Result<(), Malformed> {
         let have_parents = self.parents.iter().all(|id| self.node_ids.contains_key(id));
         if have_parents && self.found == self.expected { Ok(()) } else { Err(Malformed) }
@@ -194,7 +210,7 @@ impl TreeLoader {
 }
 
 impl State {
-    /// What version 1 stores.
+    /// The part of the state that snapshots of cluster version 1 store.
     pub fn to_format(&self) -> format::State {
         format::State {
             cluster_id: self.cluster_id,
@@ -209,7 +225,7 @@ impl State {
         }
     }
 
-    /// What version 2 adds.
+    /// The part of the state that cluster version 2 adds to a snapshot.
     pub fn to_format_v2(&self, term_starts: Vec<(u64, u64)>) -> format::FirstBlockV2 {
         format::FirstBlockV2 {
             listed_clients: self.members.listed_clients.to_format().unwrap_or_default(),

@@ -1,5 +1,7 @@
-//! The znodes, in a slab with no full paths. Every change passes through `insert`, `remove` or
-//! `modify`, which keep the indexes, the digest and a running snapshot right.
+//! The tree of znodes. Nodes are kept in a slab and store only their own name, not their path.
+//!
+//! Every change must go through `insert`, `remove` or `modify`. Those keep the indexes, the subtree
+//! totals and the digest up to date, and copy a node for a running snapshot before it changes.
 
 use super::acl::{AclEntry, AclId, AclTable, Permission};
 use super::index::{self, PathIndex};
@@ -11,15 +13,17 @@ use crate::limits::LARGE_BYTES;
 use crate::wire::jute::{self, Reader};
 use foldhash::{HashMap, HashSet};
 
-/// A parent is tracked from this many creates, so that the end of its numbers is seen coming.
+/// A parent is listed in `busy_parents` after this many creates, so that operators can be warned
+/// before it runs out of sequence numbers.
 const BUSY_PARENT_CREATES: u32 = 1 << 20;
-/// Marks a slab entry as free.
+/// The parent id that marks a slab entry as free.
 const VACANT: NodeId = NodeId(u32::MAX);
 
 pub struct Tree {
     pub acls: AclTable,
     pub(super) nodes: Vec<Node>,
-    /// Reused last in, first out, so that undoing a delete gives the node its id back.
+    /// The free slab entries. They are reused last in, first out, so that undoing a delete gives
+    /// the node its old id back.
     free: Vec<NodeId>,
     index: PathIndex,
     ephemerals: HashMap<SessionId, Ephemerals>,
@@ -30,11 +34,13 @@ pub struct Tree {
     /// Containers and TTL nodes.
     sweepable: HashSet<NodeId>,
     busy_parents: HashSet<NodeId>,
+    /// The wrapping sum of the hashes of all nodes.
     digest: u64,
+    /// The snapshot that is being taken, if any.
     pub(super) capture: Option<Capture>,
 }
 
-/// Those of one session.
+/// The ephemeral nodes of one session.
 #[derive(Default)]
 struct Ephemerals {
     ids: HashSet<NodeId>,
@@ -89,8 +95,8 @@ impl Tree {
         }
     }
 
-    /// Builds a tree from nodes that know their parents, the root first. `None` if some do not
-    /// descend from the root.
+    /// Builds a tree from nodes whose `parent` is set, with the root first. Returns `None` if some
+    /// node does not descend from the root.
     pub(super) fn from_nodes(acls: AclTable, nodes: Vec<Node>) -> Option<Self> {
         let mut tree = Self::unindexed(acls, nodes);
         tree.count_in(NodeId::ROOT);
@@ -104,7 +110,8 @@ impl Tree {
             visited += 1;
         }
         for &id in top_down[1..].iter().rev() {
-            // Both walk up to the root, so they come only for nodes that are known to reach it.
+            // These two calls follow parent links up to the root, and would never end on a cycle.
+            // So they run only for nodes that were reached from the root.
             tree.count_in(id);
             tree.index.insert(&tree.nodes, id);
             let node = &tree[id];
@@ -126,8 +133,8 @@ impl Tree {
         }
     }
 
-    /// Draws the nodes that these request bodies name into the processor's cache. A lookup spends
-    /// most of its time waiting for memory, and many can wait together.
+    /// Prefetches the nodes that these request bodies name into the CPU cache. A lookup spends most
+    /// of its time on cache misses, and the misses of many lookups can overlap.
     pub fn warm<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
         self.index.warm(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
     }
@@ -167,12 +174,12 @@ impl Tree {
         self.large_count > 0
     }
 
-    /// What the node's `zookeeper_limits` child says, if it has one.
+    /// The quota in the node's `zookeeper_limits` child, if it has one.
     pub(super) fn quota_under(&self, id: NodeId) -> Option<Quota> {
         self.quotas.get(&self.nodes, id)
     }
 
-    /// In no particular order.
+    /// The order is arbitrary, so apply must sort the result before it acts on it.
     pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = NodeId> {
         self.ephemerals.get(&session).into_iter().flat_map(|owned| &owned.ids).copied()
     }
@@ -185,7 +192,7 @@ impl Tree {
         self.busy_parents.iter().copied()
     }
 
-    /// The caller has checked that `parent` has no child of this name.
+    /// Adds a node. The caller must have checked that `parent` has no child of the same name.
     pub fn insert(&mut self, parent: NodeId, mut node: Node) -> NodeId {
         let id = self.free.pop().unwrap_or_else(|| {
             self.nodes.push(vacant());
@@ -203,7 +210,7 @@ impl Tree {
         id
     }
 
-    /// The node is a leaf, and not the root.
+    /// Removes a node, which must be a leaf and must not be the root.
     pub fn remove(&mut self, id: NodeId) -> Node {
         self.preserve(id);
         self.preserve(self[id].parent);
@@ -215,7 +222,8 @@ impl Tree {
         std::mem::replace(&mut self.nodes[id.0 as usize], vacant())
     }
 
-    /// `change` leaves the name as it is.
+    /// Changes a node in place. `change` must not alter its name, because the path index is not
+    /// updated.
     pub fn modify<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
         self.preserve(id);
         self.count_out(id);
@@ -230,6 +238,7 @@ impl Tree {
         result
     }
 
+    /// Lets a running snapshot copy the node before it changes.
     fn preserve(&mut self, id: NodeId) {
         if let Some(capture) = &mut self.capture {
             capture.save(id, &self.nodes[id.0 as usize]);
@@ -266,6 +275,8 @@ impl Tree {
         }
     }
 
+    /// Adds the node to the digest, to its ACL's reference count and to every index except the path
+    /// index.
     fn count_in(&mut self, id: NodeId) {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_add(node.hash(self.acls[node.acl].hash));
@@ -288,6 +299,7 @@ impl Tree {
         }
     }
 
+    /// Reverses `count_in`.
     fn count_out(&mut self, id: NodeId) {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_sub(node.hash(self.acls[node.acl].hash));

@@ -1,5 +1,7 @@
-//! One transaction on the tree. The order of the checks in each operation is ZooKeeper's, since
-//! clients act on which error comes first.
+//! One transaction on the tree: a single write, or all the writes of a multi.
+//!
+//! Each operation makes its checks in ZooKeeper's order, because clients act on which error comes
+//! first. It changes the tree only after every check has passed, so only a multi needs an undo log.
 
 use super::Store;
 use super::acl::{self, AclId, Permission};
@@ -19,7 +21,7 @@ pub(super) struct Transaction<'a> {
     pub session: SessionId,
     pub zxid: Zxid,
     pub time_ms: i64,
-    /// Kept inside a multi only.
+    /// The undo log. It is `Some` only inside a multi.
     pub undo: Option<Vec<Undo>>,
 }
 
@@ -52,7 +54,8 @@ impl Transaction<'_> {
         }
     }
 
-    /// A failed multi is still a successful request: the errors are in its body.
+    /// Applies all of the writes or none. As in ZooKeeper, a multi that fails still returns `Ok`,
+    /// and the errors are in the body of the reply.
     pub fn multi(&mut self, body: Reader) -> Status {
         let writes = MultiOps::new(body, |op, reader| match Write::parse(op, reader)? {
             Write::SetAcl { .. } => Err(Malformed),
@@ -166,8 +169,10 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
     pub fn open(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
-        // A path that names a node was validated when the node was made.
+        // An existing node's path was validated when the node was created, so only a miss needs
+        // validating.
         let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
             ErrorCode::BadArguments.unless(path::is_valid(path))?;
             return Err(ErrorCode::NoNode);
@@ -187,7 +192,8 @@ impl Transaction<'_> {
         acl::validate(requested, self.store.identities(self.session))
     }
 
-    /// Comes after every check that could fail the operation, since expanding `auth` is costly.
+    /// Returns the id of the requested ACL. Call it after every check that could fail the
+    /// operation, because expanding `auth` entries is costly.
     pub fn resolve_acl<'r>(
         &mut self,
         requested: AclList<'r>,
@@ -203,6 +209,7 @@ impl Transaction<'_> {
         })
     }
 
+    /// Updates the parent's `pzxid` and its count of creates, after a child was created or deleted.
     pub fn touch_parent(&mut self, parent: NodeId, created: u32) {
         let before = self.store.tree[parent].details();
         let children_created = before.children_created.saturating_add(created);
@@ -211,6 +218,7 @@ impl Transaction<'_> {
         self.record(Undo::Details(parent, before));
     }
 
+    /// Adds a change to the effects, where watches and `observe` will find it.
     pub fn announce(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
         let node = &self.store.tree[id];
         let parent_acl = self.store.tree[node.parent].acl;
@@ -233,6 +241,7 @@ fn expect_version(wanted: i32, current: i32) -> Status {
     ErrorCode::BadVersion.unless(wanted == ANY_VERSION || wanted == current)
 }
 
+/// The op code that the reply to a multi uses for this write.
 fn answered_as(write: &Write) -> Op {
     match write {
         Write::Create(create) if create.op == Op::Create => Op::Create,
