@@ -1,5 +1,8 @@
-//! What the HTTP API shows. Field names are public; times ending `_ms` are Unix milliseconds, and
-//! sessions are `0x` and hex.
+//! The JSON types of the HTTP API.
+//!
+//! Field names are part of the public API, and the CLI must be able to read the answers of older
+//! servers, so a new field needs a serde default. Times that end in `_ms` are Unix milliseconds,
+//! and session ids are hex with the prefix `0x`.
 
 use crate::format::{common, query};
 use crate::{convert_enum, convert_struct};
@@ -28,10 +31,10 @@ pub struct LockView {
     /// The `group` label of this lock's metrics.
     pub group: String,
     pub deadlocked: bool,
-    /// Nodes of libraries that do not exclude each other share this path.
+    /// Whether the lock has nodes from client libraries that do not exclude each other.
     pub mixed_clients: bool,
     pub holders: Vec<ContenderView>,
-    /// In queue order, at most 1,000. Those of a `single` lock are an estimate.
+    /// The first 1,000 waiters, in queue order. For a `single` lock they are an estimate.
     pub waiters: Vec<ContenderView>,
     pub waiter_count: usize,
 }
@@ -51,7 +54,8 @@ pub struct ContenderView {
     pub shared: bool,
     pub connected: bool,
     pub expires_in_seconds: Option<f64>,
-    /// A waiter whose own session is ahead of it: another thread, or a create whose reply was lost.
+    /// Whether this waiter's own session is ahead of it. That means either another thread, or a
+    /// node left by a create whose reply was lost.
     pub behind_itself: bool,
 }
 
@@ -72,7 +76,8 @@ pub struct HandoffView {
     pub end_reason: String,
 }
 
-/// A suspected deadlock: each step's `held_by` is the next step's `session`, round to the first.
+/// A suspected deadlock. Each step's `held_by` is the next step's `session`, and the last step
+/// leads back to the first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeadlockView {
     pub cycle: Vec<DeadlockStep>,
@@ -98,14 +103,15 @@ pub struct SessionView {
     pub opened_ms: u64,
     pub timeout_seconds: f64,
     pub connected: bool,
-    /// When its socket closed. Absent from an expired session that went silent with it open.
+    /// When its connection closed. This is absent if the session expired while its connection was
+    /// still open.
     pub disconnected_ms: Option<u64>,
     /// Time since its last heartbeat; for an ended session, as of its end.
     pub silent_seconds: Option<f64>,
     pub expires_in_seconds: Option<f64>,
     pub near_expiry: bool,
     pub reconnects: u32,
-    /// These three count what it owns or, once ended, what it lost.
+    /// This and the next two fields count what the session owns or, if it has ended, what it lost.
     pub ephemerals: usize,
     pub watches: usize,
     pub locks_held: usize,
@@ -152,7 +158,7 @@ pub struct WatchingSession {
 pub struct WatchesView {
     pub total: usize,
     pub kinds: WatchCounts,
-    /// Since each server started.
+    /// The number of watch events since each server started.
     pub fired: u64,
     /// Events sent for one change on one server, on average.
     pub mean_fanout: f64,
@@ -204,12 +210,12 @@ pub struct MemberView {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ServerStatus {
-    /// Of the program, such as `0.2.0`.
+    /// The version of the program, such as `0.2.0`.
     pub version: String,
     /// The cluster version that it has applied.
     #[serde(default = "first_version")]
     pub cluster_version: u32,
-    /// The newest that its program speaks.
+    /// The newest cluster version that its program supports.
     #[serde(default = "first_version")]
     pub newest_cluster_version: u32,
     pub http_address: String,
@@ -223,7 +229,7 @@ pub struct ServerStatus {
     pub diverged: bool,
     pub connections: usize,
     pub watches: usize,
-    /// Since it started.
+    /// The number of requests since the server started.
     pub requests: u64,
     pub spans_dropped: u64,
     /// The slowest sync of the last minute.
@@ -243,7 +249,7 @@ pub struct Problem {
     pub fix: String,
 }
 
-/// Paddock 0.1 does not give its version.
+/// The default for answers from Paddock 0.1, which does not report a cluster version.
 fn first_version() -> u32 {
     1
 }
@@ -251,7 +257,7 @@ fn first_version() -> u32 {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeView {
     pub path: String,
-    /// Whether `world:anyone` may read it and no token is lacking. If not, `data` and `children`
+    /// Whether the node is world-readable and `needs_token` is false. If not, `data` and `children`
     /// are withheld.
     pub readable: bool,
     /// The server requires its clients to authenticate, and the request had no admin token.

@@ -1,23 +1,23 @@
 //! The data of a log entry: one server's batch of commands.
 //!
-//! A batch is a header and then commands, to its end. A client's request is kept as it came off the
-//! wire, in ZooKeeper's encoding. What it does is decided by the cluster version in force where it
-//! stands in the log, so a replay gives the same result under any later program.
+//! A batch is a header followed by commands up to its end. A client's request is kept as it came
+//! off the wire, in ZooKeeper's encoding. What a request does depends on the cluster version in
+//! force at its place in the log, so any later release replays it with the same result.
 
 use super::common::{ConnectionId, Identity, Member, ServerId, SessionId, Settings, Zxid};
 use crate::wire::jute::{Malformed, Put, Reader};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 
-/// The first byte of a batch.
+/// The first byte of a batch, which identifies this layout.
 const LAYOUT: u8 = 1;
-/// Where the time stands in a header.
+/// The bytes of the header that hold the time.
 const TIME: std::ops::Range<usize> = 1..9;
 
 /// The first byte of a command.
 const REQUEST: u8 = 0;
 const CONTROL: u8 = 1;
-/// A request's kind, session, connection and op.
+/// The size of a request's kind, session, connection and op.
 const REQUEST_HEAD_BYTES: usize = 18;
 
 pub struct Header {
@@ -119,7 +119,7 @@ pub enum Control {
     ForgetIdleWaiters,
     Exported { serial: u64 },
     Barrier { ticket: u64 },
-    // Version 2 adds the rest.
+    // The variants below were added in cluster version 2.
     Finalize(Finalize),
     ListClientAddresses { listed: Vec<(ServerId, String)> },
     RecordSynced { indexes: Vec<(ServerId, u64)> },

@@ -1,4 +1,4 @@
-//! Values that appear in more than one format.
+//! Types that appear in more than one format. Changing one would change every format that uses it.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,8 @@ pub struct Identity {
     pub id: Box<str>,
 }
 
-/// The hash of a list of these is part of the tree's digest.
+/// A hash of an encoded list of entries is part of the tree's digest, so this encoding affects
+/// digests too.
 #[derive(Serialize, Deserialize)]
 pub struct AclEntry {
     pub permissions: i32,

@@ -19,7 +19,8 @@ pub trait Convert {
     fn from_format(format: Self::Format) -> Self;
 }
 
-/// `convert_struct!(Own as Format { field, field })`
+/// Implements `Convert` for a struct whose format has the same field names:
+/// `convert_struct!(Own as Format { field, field })`.
 #[macro_export]
 macro_rules! convert_struct {
     ($own:ty as $format:ty { $($field:ident),* $(,)? }) => {
@@ -37,7 +38,8 @@ macro_rules! convert_struct {
     };
 }
 
-/// `convert_enum!(Own as Format { Unit, Tuple(first, second), Struct { field, field } })`
+/// Implements `Convert` for an enum whose format has the same variants:
+/// `convert_enum!(Own as Format { Unit, Tuple(first, second), Struct { field, field } })`.
 #[macro_export]
 macro_rules! convert_enum {
     ($own:ty as $format:ty {

@@ -1,7 +1,8 @@
 //! The layout that logs and snapshots share: a header with the cluster version, then frames.
 //!
-//! A frame is its length, the CRC-32 of its payload, a CRC-32 of those two and of its own offset,
-//! and the payload. The offset keeps znode data that looks like a frame from passing for one.
+//! A frame is a 12-byte head and a payload. The head holds the payload's length, the payload's
+//! CRC-32, and a CRC-32 of those two and of the frame's offset in the file. Including the offset
+//! keeps znode data that looks like a frame from being mistaken for one.
 
 use super::ClusterVersion;
 use std::io::{self, Read};
@@ -45,14 +46,15 @@ fn head_checksum(offset: u64, length: u32, checksum: u32) -> u32 {
     crc32fast::hash(&packed.to_be_bytes())
 }
 
-/// The length and checksum of the payload, if this is the head of a frame.
+/// Returns the length and checksum of the payload, if `head` is a valid frame head at this offset.
 fn parse_head(offset: u64, head: &[u8]) -> Option<(usize, u32)> {
     let &[length, checksum, own] = head.as_chunks().0 else { return None };
     let [length, checksum, own] = [length, checksum, own].map(u32::from_be_bytes);
     (own == head_checksum(offset, length, checksum)).then_some((length as usize, checksum))
 }
 
-/// Whether a frame starts anywhere in `bytes`, which lie at `offset` in their file.
+/// Returns whether a valid frame head starts anywhere in `bytes`, which are at `offset` in their
+/// file.
 pub fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
     let heads = bytes.windows(FRAME_HEAD_BYTES).zip(offset..);
     heads.filter(|(head, _)| head[..4] != [0; 4]).any(|(head, at)| parse_head(at, head).is_some())
@@ -61,7 +63,7 @@ pub fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
 pub struct FrameReader<R> {
     source: R,
     pub version: ClusterVersion,
-    /// The end of the last sound frame.
+    /// The offset at which the last valid frame ends.
     pub offset: u64,
     payload: Vec<u8>,
 }
@@ -83,7 +85,8 @@ impl<R: Read> FrameReader<R> {
         Ok(Self { source, version, offset: HEADER_BYTES as u64, payload: Vec::new() })
     }
 
-    /// `None` where the sound frames end.
+    /// Returns the next payload, or `None` at the end of the file or at a frame that is not valid.
+    /// `torn::is_damaged` can tell why a frame is not valid.
     pub fn next_frame(&mut self) -> io::Result<Option<&[u8]>> {
         self.read(FRAME_HEAD_BYTES)?;
         let Some((length, checksum)) = parse_head(self.offset, &self.payload) else {

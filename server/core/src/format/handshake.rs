@@ -1,9 +1,9 @@
-//! How a connection between servers begins.
+//! The handshake that begins every connection between servers.
 //!
 //! The caller sends `MAGIC`, the oldest version that it may speak, and a `Hello`. The called server
-//! answers with a `Verdict`. Since Paddock 0.2 each is followed by an `Introduction`, which 0.1
-//! does not see. These and the answer to a query go with their length before them. The version and
-//! the lengths are little-endian `u32`s.
+//! answers with a `Verdict`. Since Paddock 0.2, the `Hello` and the `Verdict` are each followed by
+//! an `Introduction`, which 0.1 ignores. Both messages, and the answer to a query, are prefixed
+//! with their length. The version and the lengths are little-endian `u32`s.
 
 use super::common::ServerId;
 use super::query::Query;
@@ -29,7 +29,7 @@ pub enum Purpose {
     FetchSnapshot,
 }
 
-/// A refusal says why, for the caller's log.
+/// Accepts or refuses the connection. A refusal gives its reason, for the caller to log.
 pub type Verdict = Result<(), String>;
 
 #[derive(Serialize, Deserialize)]
@@ -49,8 +49,8 @@ pub fn with_length(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32).to_le_bytes(), body].concat()
 }
 
-/// Servers start a cluster together only if this is equal for the members in their configs. Each
-/// member is its id and whether it is an observer, in the order of the ids.
+/// Hashes the members in a config. Servers start a cluster together only if their hashes are equal.
+/// Each member is given as its id and whether it is an observer, and they must be sorted by id.
 pub fn members_hash(members: &[(ServerId, bool)]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(&super::encode(&members))
 }

@@ -1,4 +1,5 @@
-//! `zookeeper.json`: how far ZooKeeper's files reached when Paddock took over.
+//! The contents of `zookeeper.json`, which records how far ZooKeeper's files reached when Paddock
+//! imported them. This is JSON, so the field names are part of the format.
 
 use super::common::Zxid;
 use serde::{Deserialize, Serialize};

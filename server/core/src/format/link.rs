@@ -1,4 +1,5 @@
-//! What passes on the link between two servers: frames, each a 4-byte header and a payload.
+//! The format of the link between two servers: a stream of frames, each a 4-byte header and a
+//! payload.
 //!
 //! In version 1 the header is the payload's length and the payload is a `Message`; an empty one is
 //! a keepalive. Version 2 uses the header's top bits for further kinds of frame, so a link moves to
@@ -11,7 +12,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub const HEADER_BYTES: usize = 4;
-/// The largest request that a config can allow, with the rest of its batch.
+/// Large enough for the largest request that a config can allow, together with the rest of its
+/// batch.
 pub const MAX_MESSAGE_BYTES: usize = 260 << 20;
 const LENGTH_BITS: u32 = 29;
 
@@ -36,7 +38,8 @@ pub fn put_frame(out: &mut Vec<u8>, kind: FrameKind, payload: impl FnOnce(&mut V
     out[start..start + HEADER_BYTES].copy_from_slice(&header.to_le_bytes());
 }
 
-/// Takes the first frame off `bytes`. `None` if it has not all arrived.
+/// Removes the first frame from `bytes` and returns it, or returns `None` if it has not fully
+/// arrived.
 pub fn take_frame<'a>(bytes: &mut &'a [u8]) -> Result<Option<(FrameKind, &'a [u8])>, Malformed> {
     let Some((header, rest)) = bytes.split_first_chunk() else { return Ok(None) };
     let header = u32::from_le_bytes(*header);
@@ -70,7 +73,7 @@ pub enum Message {
     Report(Report),
     Receipt(Receipt),
     HandOver { to: Option<ServerId> },
-    // Version 2 adds the rest.
+    // The variants below were added in cluster version 2.
     YouSynced { index: u64, term: u64 },
 }
 

@@ -25,7 +25,8 @@ pub struct HardState {
     pub joining: bool,
 }
 
-/// `data` is a `batch::MembershipStep` if it changes the voters, and otherwise a batch or nothing.
+/// A Raft log entry. If `changes_voters` is set, `data` is a `batch::MembershipStep`. Otherwise it
+/// is a batch, or empty.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub index: u64,

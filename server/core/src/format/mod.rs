@@ -1,8 +1,8 @@
 //! Every byte that a server writes to its disk or sends to a peer.
 //!
-//! The types here are used for nothing else, and this module imports only `ids` and `wire`.
-//! Other modules convert their own types to these through [`Convert`], so
-//! changing one of theirs cannot change a format by accident.
+//! The types here are used for nothing else, and this module imports only `ids` and `wire`. Other
+//! modules convert their own types to these through [`Convert`], so changing one of their types
+//! cannot change a format by accident.
 //!
 //! Invariants:
 //! - Postcard encodes by position. A released struct never changes. A released enum only gains

@@ -1,4 +1,7 @@
 //! The part of a snapshot that holds locks and the recent history of sessions and locks.
+//!
+//! Each type mirrors the one of the same name in `observe`, which documents its fields. The order
+//! of fields and variants is the encoding, and must not change.
 
 use super::common::{LockKind, ServerId, SessionId, Zxid};
 use serde::{Deserialize, Serialize};

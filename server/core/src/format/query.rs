@@ -1,4 +1,7 @@
-//! The questions that one server asks another, and their answers.
+//! The queries that one server sends another, and their answers.
+//!
+//! A query travels in the `Hello` of a connection of its own, not on the link. The order of fields
+//! and variants is the encoding, and must not change.
 
 use super::common::{ServerId, SessionId, Zxid};
 use serde::{Deserialize, Serialize};

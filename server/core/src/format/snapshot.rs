@@ -1,5 +1,6 @@
-//! The frames of a snapshot, which is also what a backup is: a `FirstBlock`, then blocks of nodes,
-//! then an empty frame. From version 2 the first block ends with a `FirstBlockV2`.
+//! The frames of a snapshot or a backup: a `FirstBlock`, then blocks of nodes, then an empty frame
+//! that marks the end. From cluster version 2, a `FirstBlockV2` follows the `FirstBlock` in the
+//! same frame.
 
 use super::common::{AclEntry, ConnectionId, Identity, Member, ServerId, SessionId};
 use super::common::{Settings, Zxid};
@@ -20,7 +21,7 @@ pub struct FirstBlock {
 pub struct FirstBlockV2 {
     pub listed_clients: Vec<(ServerId, String)>,
     pub synced_indexes: Vec<(ServerId, u64)>,
-    /// Each a term and the index of its first entry.
+    /// Pairs of a term and the index of its first entry.
     pub term_starts: Vec<(u64, u64)>,
 }
 
@@ -80,7 +81,7 @@ pub struct Attachment {
 
 #[derive(Serialize, Deserialize)]
 pub struct TreeSummary {
-    /// Each under the id by which nodes name it.
+    /// Each ACL, with the id by which nodes refer to it.
     pub acls: Vec<(u32, Vec<AclEntry>)>,
     pub node_count: u64,
     pub digest: u64,
@@ -99,7 +100,8 @@ pub struct Node<'a> {
     pub czxid: Zxid,
     pub ctime_ms: i64,
     pub modification: Option<Modification>,
-    /// Every parent has these, so only they need an id.
+    /// Present for every node that has children. The id is in here because only parents are
+    /// referred to.
     pub details: Option<Details>,
 }
 

@@ -1,5 +1,6 @@
-//! `tail.paddock`: how far the log is known to reach, kept outside the segments so that their loss
-//! shows. The file is a header and one frame.
+//! The file `tail.paddock`, which records how far the log is known to reach. It is kept outside the
+//! segments, so that a lost or truncated segment can be detected. The file is a header and one
+//! frame.
 //!
 //! Invariants:
 //! - The header always says version 1. Paddock 0.1 does not read the file, so no finalize concerns it.
@@ -15,15 +16,15 @@ pub const FINGERPRINT_FRAMES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TailRecord {
-    /// 0 while a server that joins has no snapshot.
+    /// The index of the snapshot to start from, or 0 while a joining server has none.
     pub snapshot_index: u64,
     /// The first segment that a start from that snapshot reads.
     pub first_segment: u64,
-    /// The checksums of that segment's first frames. They tell this log from one that Paddock 0.1
-    /// has since made in the same directory.
+    /// The checksums of that segment's first frames. They distinguish this log from a new one that
+    /// Paddock 0.1, which does not update this file, may have created in the same directory.
     pub fingerprint: Vec<u32>,
     pub last_segment: u64,
-    /// So much of the last segment is synced. After a clean stop that is all of it.
+    /// How much of the last segment is known to be synced. After a clean stop, that is all of it.
     pub synced_bytes: u64,
 }
 

@@ -1,7 +1,7 @@
-//! Tells a damaged last frame from one whose write a crash cut short.
+//! Distinguishes a damaged last frame of the log from a torn write, which a crash cut short.
 //!
-//! A frame is written over zeros. A write that does not finish therefore leaves zeros: in whole
-//! sectors, or from some byte to its end. It never leaves a wrong byte that is not zero.
+//! A frame is written over zeros. A torn write therefore leaves zeros, either in whole sectors or
+//! from some byte to the end of the frame. It never leaves a wrong byte that is not zero.
 //!
 //! Invariant: a frame is called damaged only on evidence that it was once written whole.
 
@@ -16,10 +16,12 @@ const POLYNOMIAL: u32 = 0xedb8_8320;
 const MAX_BYTES_TO_FIND_A_BYTE: usize = 4 << 10;
 const MAX_BYTES_TO_FIND_A_BIT: usize = 128 << 10;
 
-/// `rest` runs from the end of the last sound frame, at `offset`, to the end of the file.
+/// Returns whether the bytes after the last valid frame show damage, not a torn write. `rest` runs
+/// from the end of that frame, at `offset`, to the end of the file.
 pub fn is_damaged(offset: u64, rest: &[u8]) -> bool {
     let Some((&head, body)) = rest.split_first_chunk::<FRAME_HEAD_BYTES>() else { return false };
-    // A frame is written only after the one before it is synced.
+    // A frame is written only after the one before it is synced, so a later frame proves that this
+    // one was once complete.
     if holds_a_frame(offset + 1, &rest[1..]) {
         return true;
     }
@@ -34,7 +36,8 @@ pub fn is_damaged(offset: u64, rest: &[u8]) -> bool {
     if !one_in_each_sector.any(is_unwritten) {
         return true;
     }
-    // The zeros may be the frame's own. They are if one wrong byte elsewhere explains the checksum.
+    // The zeros may be real data, not unwritten space. They are real if a single wrong byte
+    // elsewhere explains the bad checksum.
     let wrong = wrong_byte_in_payload(payload, word(head, 1));
     wrong.is_some_and(|place| !is_unwritten(FRAME_HEAD_BYTES + place))
 }
@@ -55,7 +58,7 @@ fn may_be_unwritten(offset: u64, bytes: &[u8], place: usize) -> bool {
     is_zero(&bytes[place.saturating_sub(into_sector)..sector_end]) || is_zero(&bytes[place..])
 }
 
-/// The one byte whose change would make a sound frame.
+/// Finds a single byte of the head that could be changed to make the frame valid.
 fn wrong_byte_in_head(offset: u64, head: [u8; FRAME_HEAD_BYTES], body: &[u8]) -> Option<usize> {
     (0..FRAME_HEAD_BYTES).find(|&place| {
         (0..=u8::MAX).any(|value| {
@@ -67,8 +70,11 @@ fn wrong_byte_in_head(offset: u64, head: [u8; FRAME_HEAD_BYTES], body: &[u8]) ->
     })
 }
 
-/// A CRC is linear, so the difference of two checksums is the checksum of the error. Running it
-/// backwards leaves a single byte at the place of an error in a single byte.
+/// Finds a single wrong byte that explains the payload's bad checksum.
+///
+/// A CRC is linear, so the XOR of the actual and the expected checksum is the checksum of the
+/// error. Running the CRC backwards from there leaves a value that fits in one byte when it reaches
+/// the position of a single-byte error.
 fn wrong_byte_in_payload(payload: &[u8], expected: u32) -> Option<usize> {
     if payload.len() > MAX_BYTES_TO_FIND_A_BIT {
         return None;

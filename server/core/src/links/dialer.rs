@@ -1,10 +1,13 @@
-//! When to dial a member that has no link. At most one call to each is in progress.
+//! Decides when to dial a member that has no link.
+//!
+//! At most one attempt to each member is in progress, so the caller must report the end of every
+//! attempt, whether or not it succeeded.
 
 use crate::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use std::collections::BTreeMap;
 
-/// The higher id dials at once. The lower dials too after this long, since the higher may not yet
-/// know that it is a member.
+/// Of two servers, the one with the higher id dials at once. The other dials too after this long,
+/// because the first may not yet know that it is a member.
 const LOWER_ID_WAIT_US: u64 = SECOND_US;
 const RETRY_US: u64 = 50 * MILLISECOND_US;
 /// Paddock 0.1 keeps whichever link arrives last, so two calls that cross can close each other.
@@ -36,13 +39,14 @@ impl Dialer {
         due
     }
 
-    /// Comes before `handle_linked` if the call succeeded.
+    /// Schedules a retry. If the attempt succeeded, `handle_linked` must be called afterwards,
+    /// which cancels the retry.
     pub fn handle_ended(&mut self, me: ServerId, peer: ServerId, now_us: u64) {
         let spread_us = xxhash_rust::xxh3::xxh3_64(&(now_us ^ me).to_le_bytes()) % RETRY_SPREAD_US;
         self.calls.insert(peer, Call::Due { at_us: now_us + RETRY_US + spread_us });
     }
 
-    /// If this link is lost, the lower id waits again.
+    /// Cancels a scheduled attempt, so that the wait starts afresh if this link is lost.
     pub fn handle_linked(&mut self, peer: ServerId) {
         if matches!(self.calls.get(&peer), Some(Call::Due { .. })) {
             self.calls.remove(&peer);

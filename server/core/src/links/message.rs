@@ -1,4 +1,7 @@
-//! What servers say to each other on a link.
+//! The messages that servers send each other on a link.
+//!
+//! A message must not be sent before the cluster version has reached `PeerMessage::since`, because
+//! an older server would close the link on it.
 
 use crate::consensus::{Message, MessageKind};
 use crate::convert_enum;
@@ -18,12 +21,12 @@ pub enum PeerMessage {
     Beat(Beat),
     Report(Report),
     Receipt(Receipt),
-    /// Asks the leader to hand over.
+    /// Asks the leader to transfer leadership.
     HandOver {
         to: Option<ServerId>,
     },
-    /// The first message on a link: the receiver is known to have synced the log up to `index`.
-    /// `term` is the sender's.
+    /// Tells the receiver that it once synced the log up to `index`, so that it can notice if it
+    /// was restored from an old copy. It is the first message on a link. `term` is the sender's.
     YouSynced {
         index: u64,
         term: u64,
@@ -31,7 +34,7 @@ pub enum PeerMessage {
 }
 
 impl PeerMessage {
-    /// The oldest cluster version whose servers can all read it.
+    /// The oldest cluster version in which every server can read this message.
     pub fn since(&self) -> ClusterVersion {
         match self {
             Self::YouSynced { .. } => ClusterVersion::V2,
@@ -39,8 +42,9 @@ impl PeerMessage {
         }
     }
 
-    /// The data that it carries, if it is bulk. An empty append is bulk too: it must not overtake
-    /// the entries before it, or the follower would reject it and they would be sent again.
+    /// The size of the message's data if it is a bulk message, or else `None`. An empty append
+    /// counts as bulk too. If it overtook the entries before it, the follower would reject it and
+    /// they would be sent again.
     pub(super) fn bulk_bytes(&self) -> Option<usize> {
         match self {
             Self::Forward { batch, .. } => Some(batch.len()),

@@ -4,7 +4,8 @@
 //! Invariants:
 //! - There is at most one link to a peer, and both ends choose the same one.
 //! - A message is lost only with its link. Nothing needs to be sent twice on a live link.
-//! - Bulk messages keep their order, and so do all others. The others may overtake bulk ones.
+//! - Bulk messages, which are appends and forwarded batches, keep their order. So do all other
+//!   messages, but those may overtake bulk ones.
 
 mod dialer;
 mod message;
@@ -23,7 +24,7 @@ use receiver::{Received, Receiver};
 use sender::Sender;
 use std::collections::BTreeMap;
 
-/// Twice the most members: servers that have been removed may still call.
+/// About twice the largest cluster, because servers that have been removed may still connect.
 const MAX_LINKS: usize = 512;
 
 /// A connection whose handshake has succeeded.
@@ -87,7 +88,7 @@ impl Links {
         self.by_peer.get(&peer).map(|link| link.peer_newest_version)
     }
 
-    /// Whether bulk data for the peer is waiting for its turn, or much is on its way.
+    /// Returns whether much data for the peer is queued or in flight.
     pub fn is_backlogged(&self, peer: ServerId) -> bool {
         self.by_peer.get(&peer).is_some_and(|link| link.sender.is_backlogged())
     }
@@ -97,8 +98,9 @@ impl Links {
         self.by_peer.get(&peer).is_some_and(|link| link.receiver.is_mid_message())
     }
 
-    /// When both servers dial at once, the link that the higher id dialled wins. Otherwise the newer
-    /// wins, since a server dials again only when its own end is dead.
+    /// Returns whether a new connection should become the link to its peer. When both servers dial
+    /// at once, the connection that the higher id dialled wins. Otherwise the newer one wins,
+    /// because a server dials again only when its own end is dead.
     pub fn would_keep(&self, new: &NewLink) -> bool {
         let is_preferred = self.is_dialled_by_higher_id(new);
         let has_room = match self.by_peer.get(&new.peer) {
@@ -129,7 +131,7 @@ impl Links {
         self.by_peer.remove(&peer).is_some()
     }
 
-    /// Of `members`, those to dial now. Each must be answered with `handle_dial_ended`.
+    /// Returns the `members` to dial now. Answer each with `handle_dial_ended`.
     pub fn poll_dials(&mut self, members: &[ServerId], now_us: u64) -> Vec<ServerId> {
         let is_unlinked = |id: &ServerId| *id != self.me && !self.by_peer.contains_key(id);
         let unlinked: Vec<_> = members.iter().copied().filter(is_unlinked).collect();
@@ -140,7 +142,7 @@ impl Links {
         self.dialer.handle_ended(self.me, peer, now_us);
     }
 
-    /// Dropped if there is no link.
+    /// Queues a message for the peer. It is dropped if there is no link.
     pub fn send(&mut self, peer: ServerId, message: PeerMessage) {
         debug_assert!(message.since() <= self.version, "a message is newer than the cluster");
         if let Some(link) = self.by_peer.get_mut(&peer) {
@@ -148,7 +150,8 @@ impl Links {
         }
     }
 
-    /// Adds the messages that `bytes` complete to `messages`.
+    /// Takes bytes from the peer's socket, and appends the messages that they complete to
+    /// `messages`.
     pub fn receive(
         &mut self,
         peer: ServerId,
@@ -168,7 +171,8 @@ impl Links {
         Ok(())
     }
 
-    /// The bytes to write to the peer's socket next. More may follow once they have gone.
+    /// The bytes to write to the peer's socket next. Call it again after `handle_sent`, because
+    /// more may be queued.
     pub fn output(&mut self, peer: ServerId, now_us: u64) -> &[u8] {
         let may_fragment = self.version >= ClusterVersion::V2;
         self.by_peer.get_mut(&peer).map_or(&[], |link| link.sender.output(may_fragment, now_us))

@@ -1,4 +1,7 @@
 //! The receiving half of a link: cuts bytes into frames, and joins fragments into messages.
+//!
+//! Bytes may arrive in pieces of any size. After an error the stream cannot be resynchronised, so
+//! the caller must close the link.
 
 use super::message::PeerMessage;
 use super::window::{self, Acknowledgement};
@@ -17,9 +20,9 @@ pub(super) enum Received {
 
 #[derive(Default)]
 pub(super) struct Receiver {
-    /// The start of a frame.
+    /// The start of a frame that has not fully arrived.
     input: Vec<u8>,
-    /// The fragments so far of a message.
+    /// The fragments received so far of the current message.
     message: Vec<u8>,
     arrived: Acknowledgement,
     acknowledged_bytes: u64,
@@ -77,7 +80,7 @@ impl Receiver {
                 return Err(Malformed);
             }
             match kind {
-                // A keepalive.
+                // An empty message is a keepalive.
                 FrameKind::Message if payload.is_empty() => {}
                 FrameKind::Message => deliver(decode(payload)?),
                 FrameKind::Fragment => self.message.extend_from_slice(payload),

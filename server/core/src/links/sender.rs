@@ -1,5 +1,8 @@
-//! The sending half of a link. Small messages are written at once. Bulk ones wait in a queue, and
-//! from cluster version 2 go out in fragments as the window allows, so that heartbeats overtake them.
+//! The sending half of a link.
+//!
+//! Small messages are framed at once. Bulk messages wait in a queue and, from cluster version 2, go
+//! out in fragments as the window allows, so that heartbeats can overtake them. Only one message is
+//! being fragmented at a time, so the receiver needs just one buffer to reassemble.
 
 use super::message::PeerMessage;
 use super::window::{self, Acknowledgement, Window};
@@ -8,25 +11,28 @@ use crate::format::{self, Convert};
 use crate::timing::KEEPALIVE_US;
 use std::collections::VecDeque;
 
-/// Two fit in the smallest window, so the link does not idle while one is acknowledged.
+/// Two fragments fit in the smallest window, so the link is not idle while one is being
+/// acknowledged.
 const FRAGMENT_BYTES: usize = window::MIN_BYTES as usize / 2;
 /// No more bulk data is framed while this much waits for the socket.
 const OUTPUT_HIGH_WATER_BYTES: usize = 256 << 10;
 const KEPT_BUFFER_BYTES: usize = 512 << 10;
-/// What a queued message costs beside its data.
+/// The memory that a queued message uses in addition to its data.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
-/// Raft and the outbox keep far below this, even with the largest message.
+/// A link with more than this queued is closed. Raft and the outbox stay far below it, even with
+/// the largest message.
 const MAX_WAITING_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 
 pub(super) struct Sender {
     output: Vec<u8>,
     /// How much of `output` the socket has taken.
     output_sent: usize,
-    /// Each with the bytes of data that it carries.
+    /// The queued bulk messages, each with the size of its data.
     bulk: VecDeque<(PeerMessage, usize)>,
     bulk_bytes: usize,
-    /// The message that is being cut into fragments, and how much of it is framed.
+    /// The encoded message that is being cut into fragments.
     large: Vec<u8>,
+    /// How much of `large` is already in frames.
     large_framed: usize,
     window: Window,
     spoke_us: u64,
@@ -131,7 +137,8 @@ impl Sender {
     pub fn handle_sent(&mut self, bytes: usize, now_us: u64) {
         self.output_sent += bytes;
         self.spoke_us = now_us;
-        // Moving the rest to the front only once it is the smaller part keeps the cost linear.
+        // The unsent bytes are moved to the front only once they are the smaller part, which keeps
+        // the total cost of copying linear.
         if self.output_sent >= self.unsent_bytes() {
             self.output.drain(..std::mem::take(&mut self.output_sent));
             self.output.shrink_to(KEPT_BUFFER_BYTES.max(2 * self.output.len()));

@@ -1,9 +1,10 @@
-//! How much bulk data may be on its way to a peer.
+//! The congestion window of a link: how much bulk data may be in flight to a peer.
 //!
 //! Whatever has been written to a socket is ahead of the next heartbeat, and buffers along the way
-//! can hold seconds of it. So the window grows only while data arrives about as soon as on an empty
-//! link, and shrinks when it does not. As in LEDBAT (RFC 6817), the delay is measured one way, so
-//! that data going the other way does not count. The two clocks' offset cancels out.
+//! can hold seconds of it. So the window grows only while data arrives nearly as fast as on an
+//! empty link, and shrinks when it does not. As in LEDBAT (RFC 6817), the delay is measured one
+//! way, so that data in the other direction does not count. Only differences between delays are
+//! used, so the offset between the two clocks cancels out.
 
 use crate::ids::{MILLISECOND_US, SECOND_US};
 use crate::timing::LINK_QUEUE_DELAY_US;
@@ -13,26 +14,27 @@ use std::collections::VecDeque;
 pub(super) const MIN_BYTES: u64 = 32 << 10;
 const INITIAL_BYTES: u64 = 256 << 10;
 const MAX_BYTES: u64 = 32 << 20;
-/// A window that has not been full for this long says nothing about the link as it is now.
+/// A window that has not been full for this long is out of date, and shrinks back to its initial
+/// size.
 const FORGET_AFTER_US: u64 = SECOND_US;
 /// Sends this close together are timed as one.
 const TIMING_STEP_US: u64 = 5 * MILLISECOND_US;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Acknowledgement {
-    /// Of all the fragments that have arrived on this link.
+    /// The size of all the fragments that have arrived on this link.
     pub total_bytes: u64,
-    /// When the last one did, on the receiver's clock.
+    /// When the last fragment arrived, on the receiver's clock.
     pub arrived_us: u64,
 }
 
 convert_struct!(Acknowledgement as format::link::Acknowledgement { total_bytes, arrived_us });
 
 struct Send {
-    /// The value of `sent_bytes` after it.
+    /// The value of `Window::sent_bytes` after this send.
     end: u64,
     at_us: u64,
-    /// Too little was ahead of it to delay it.
+    /// Whether so little was in flight that this send was not delayed by a queue.
     found_link_empty: bool,
 }
 
@@ -41,7 +43,8 @@ pub(super) struct Window {
     sent_bytes: u64,
     acknowledged_bytes: u64,
     unacknowledged: VecDeque<Send>,
-    /// With the clocks' offset in it, so it may be negative.
+    /// The one-way delay of the empty link, which LEDBAT calls the base delay. It includes the
+    /// offset between the clocks, so it may be negative.
     empty_delay_us: i64,
     was_full_us: u64,
 }
@@ -93,7 +96,8 @@ impl Window {
         while self.unacknowledged.pop_front_if(|send| send.end < total_bytes).is_some() {}
         let Some(send) = self.unacknowledged.front() else { return };
         let delay_us = acknowledgement.arrived_us.wrapping_sub(send.at_us) as i64;
-        // Measured afresh whenever it can be, since the route may change.
+        // The base delay is measured again whenever the link was empty, because the route may have
+        // changed.
         if send.found_link_empty || delay_us < self.empty_delay_us {
             self.empty_delay_us = delay_us;
         }

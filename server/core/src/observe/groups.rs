@@ -1,4 +1,8 @@
-//! The values of the `group` label: few, however many lock paths there are.
+//! Chooses the `group` label for a lock's metrics.
+//!
+//! The label must have few values, however many lock paths there are. A lock gets the first
+//! configured pattern that it matches, or else a name derived from its path. Once
+//! `MAX_DERIVED_GROUPS` names have been derived, locks that would need another get `OTHER_GROUP`.
 
 use crate::{convert_struct, format};
 use std::collections::BTreeSet;
@@ -34,7 +38,8 @@ impl Groups {
     }
 }
 
-/// The first two names of a path, short of its last and of any that looks like a key.
+/// Derives a group from the first two components of a path, or from only the first if the path has
+/// no more than two. It stops at a component that looks like a key, such as an order number.
 fn derive(lock: &str) -> String {
     let depth = lock.matches('/').count();
     let mut group = String::with_capacity(2 * (1 + MAX_NAME_BYTES));

@@ -1,21 +1,28 @@
-//! Recent records: for looking back, and until the collector has them.
+//! Recent records, kept for the HTTP API and until the trace collector has received them.
+//!
+//! Every queue is bounded and drops its oldest record when full. Records are numbered in the order
+//! of apply, so a new leader can continue the export where the old one stopped.
 
 use super::record::Record;
 use crate::{convert_struct, format};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// An expiry or an eviction is what someone will ask about, so clean closes never push one out.
+/// Cleanly closed sessions are limited separately from expired and evicted ones, so that they never
+/// push out the sessions that an operator will ask about.
 const MAX_SESSIONS_OF_A_KIND: usize = 1000;
 const MAX_HOLDS: usize = 4096;
 const MAX_UNEXPORTED: usize = 65_536;
+/// The spare capacity that the export queue keeps when it shrinks.
+const SPARE_UNEXPORTED_RECORDS: usize = 1024;
 
 #[derive(Default)]
 pub struct History {
     closed: VecDeque<Arc<Record>>,
+    /// Sessions that expired or were evicted.
     cut_short: VecDeque<Arc<Record>>,
     holds: VecDeque<Arc<Record>>,
-    /// The last of these has the serial `next_serial - 1`.
+    /// Records that the collector has not confirmed. The last one has the serial `next_serial - 1`.
     unexported: VecDeque<Arc<Record>>,
     next_serial: u64,
 }
@@ -61,19 +68,20 @@ impl History {
     pub(super) fn handle_exported(&mut self, serial: u64) {
         let done = serial.saturating_sub(self.first_unexported()) as usize;
         self.unexported.drain(..done.min(self.unexported.len()));
-        self.unexported.shrink_to(2 * self.unexported.len() + 1024);
+        self.unexported.shrink_to(2 * self.unexported.len() + SPARE_UNEXPORTED_RECORDS);
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.closed.iter().chain(&self.cut_short)
     }
 
-    /// Newest first.
+    /// The holds that have ended, newest first.
     pub fn holds(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.holds.iter().rev()
     }
 }
 
+/// Returns whether the oldest record was dropped to make room.
 fn push_bounded(records: &mut VecDeque<Arc<Record>>, record: &Arc<Record>, limit: usize) -> bool {
     let dropped = records.len() >= limit && records.pop_front().is_some();
     records.push_back(record.clone());

@@ -1,9 +1,13 @@
-//! One lock: who holds it and who waits. A grant causes no write, so it is worked out here, in the
-//! transaction that removes the last blocker.
+//! One lock: who holds it and who waits.
 //!
-//! Invariants: no change walks the queue, so each costs the logarithm of its length for every
-//! contender that it affects. A contender's state changes only in `set_state`, which keeps the
-//! indexes and the tally right.
+//! In ZooKeeper's lock recipes, acquiring a lock causes no write: a client just sees that nothing
+//! blocks it any more. So the grant is inferred here, in the transaction that removes the last
+//! blocker.
+//!
+//! Invariants:
+//! - No change walks the whole queue. Each costs O(log n) for every contender that it affects.
+//! - A queued contender's state changes only in `set_state`, which updates the indexes and the
+//!   tally.
 
 use super::recipes::{Library, Role};
 use super::record::{Attempt, HoldEnd, Party, Record, clip};
@@ -16,7 +20,7 @@ use crate::{convert_enum, convert_struct};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// A contender's place: its sequence number, then its party's serial.
+/// A contender's position in the queue: its sequence number, with its party's serial to break ties.
 pub(super) type Rank = (u32, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,19 +29,23 @@ pub(super) enum ContenderState {
     Holding {
         since_us: u64,
     },
-    /// A read lock of the session that has the write lock. It holds, unless the session is seen to
-    /// watch the writer: then it is another thread's, and waits.
+    /// A read lock taken by the session that holds the write lock, which Curator allows within one
+    /// thread. It counts as held unless the session is seen to watch the writer's node. That shows
+    /// that another thread asked for it, and is waiting.
     Downgrading {
         since_us: u64,
     },
-    /// A Curator gate whose lease exists. The lease holds if it outlasts the gate.
+    /// The gate node of a Curator semaphore, after its client has created a lease. The lease is
+    /// granted if it still exists when the gate is deleted.
     Leasing {
         lease: Rank,
     },
-    /// That lease; or a kazoo gate, whose work is done once its lease exists.
+    /// A node that neither holds nor waits: the lease of a `Leasing` gate, or a kazoo gate whose
+    /// lease exists.
     Hidden,
 }
 
+/// A node that holds a lock or waits for it.
 pub(super) struct Contender {
     pub node: Arc<str>,
     pub party: Party,
@@ -55,19 +63,20 @@ impl ContenderState {
     }
 }
 
-/// Waits for a single-node lock, and so has no node.
+/// A session that waits for a single-node lock. Its create failed, so it has no node in the tree.
 pub(super) struct NodelessWaiter {
     pub party: Party,
     pub seen_us: u64,
 }
 
-/// Where a change to a lock is noted.
+/// The records and totals that a change to a lock must update.
 pub(super) struct Output<'a> {
     pub records: &'a mut Vec<Record>,
     pub tally: &'a mut Tally,
 }
 
-/// Orders everyone at a lock: the queue, then the waiters with no node by their serials.
+/// A position among all parties at a lock: first the queue, then the nodeless waiters in the order
+/// of their serials.
 #[derive(Clone, Copy)]
 pub(super) enum Place {
     Queued(Rank),
@@ -82,17 +91,19 @@ pub(super) struct Lock {
     pub path: Arc<str>,
     pub kind: LockKind,
     pub group: Arc<str>,
+    /// How many writers may hold the lock at once.
     limit: u32,
     queue: BTreeMap<Rank, Box<Contender>>,
     nodeless: BTreeMap<SessionId, NodelessWaiter>,
     waiting: SmallSet<Rank>,
     writers: SmallSet<Rank>,
-    /// The serial of the attempt that last held it.
+    /// The serial of the attempt that last held the lock.
     last_holder: Option<u64>,
     index: Index,
 }
 
-/// Follows from the queue and the waiters with no node, and is in no snapshot.
+/// Indexes derived from the queue and the nodeless waiters. They are not in snapshots, but rebuilt
+/// on load.
 #[derive(Default)]
 struct Index {
     holding: SmallSet<Rank>,
@@ -163,14 +174,14 @@ impl Lock {
         self.waiting.len() + self.nodeless.len()
     }
 
-    /// In queue order, each with its node if it has one.
+    /// The waiters in queue order, each with its node if it has one.
     pub fn waiters(&self) -> impl Iterator<Item = (&Party, Option<&Contender>)> {
         let queued = self.waiting.iter().filter_map(|rank| self.contender(rank));
         let nodeless = self.parties_from(Place::Nodeless(0)).map(|(_, party, _)| (party, None));
         queued.map(|contender| (&contender.party, Some(contender))).chain(nodeless)
     }
 
-    /// Everyone from this place on, each with its node if it has one.
+    /// The holders and waiters from this place on, each with its node if it has one.
     pub fn parties_from(
         &self,
         place: Place,
@@ -217,7 +228,8 @@ impl Lock {
         }
     }
 
-    /// A session that already waits keeps its party. Returns when it was last seen, if it was.
+    /// Records that a session waits without a node. If it was already waiting, it keeps its
+    /// original party, and the time at which it was last seen is returned.
     pub fn see_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
         if let Some(waiter) = self.nodeless.get_mut(&party.session) {
             return Some(std::mem::replace(&mut waiter.seen_us, now_us));
@@ -233,6 +245,7 @@ impl Lock {
         Some(waiter)
     }
 
+    /// Queues a new contender, and grants the lock to it if nothing blocks it.
     pub fn add(
         &mut self,
         rank: Rank,
@@ -294,6 +307,8 @@ impl Lock {
         head.is_some_and(|head| head.role == Role::Writer && head.party.session == session)
     }
 
+    /// Removes a contender, records the end of its hold or wait, and grants the lock to those that
+    /// it blocked.
     pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut Output) {
         self.confirm_downgrades(rank, out);
         let Some(contender) = self.queue.remove(&rank) else { return };
@@ -324,6 +339,7 @@ impl Lock {
         self.grant_next(Some(serial), now_us, out);
     }
 
+    /// Records that a party stopped waiting without getting the lock.
     pub fn give_up(&self, party: Party, ended_us: u64, out: &mut Output) {
         let blocker = self.holders().next().map(|holder| holder.party.serial);
         out.records.push(Record::WaitEnded {
@@ -334,6 +350,8 @@ impl Lock {
         });
     }
 
+    /// Turns the session's `Downgrading` read locks back into waiters, because the session was seen
+    /// to watch the lock.
     pub fn doubt_downgrades(&mut self, session: SessionId, out: &mut Output) {
         if !self.has_downgrades() {
             return;
@@ -346,7 +364,8 @@ impl Lock {
         }
     }
 
-    /// Once the writer or the reader itself goes, no watch can show it to be waiting any more.
+    /// Turns `Downgrading` read locks into ordinary holds when the writer, or the reader itself, is
+    /// about to leave. After that, no watch could show that the reader was waiting.
     fn confirm_downgrades(&mut self, leaving: Rank, out: &mut Output) {
         if self.index.downgrading.is_empty() {
             return;
@@ -366,7 +385,8 @@ impl Lock {
         }
     }
 
-    /// Whoever waits behind a contender that cannot hold cannot hold either.
+    /// Grants the lock to waiters from the front of the queue. It stops at the first that is
+    /// blocked, because all behind that one are blocked too.
     fn grant_next(&mut self, blocker: Option<u64>, now_us: u64, out: &mut Output) {
         while let Some(rank) = self.waiting.first().filter(|&rank| self.may_hold(rank)) {
             self.waiting.remove(rank);

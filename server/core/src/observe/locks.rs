@@ -1,8 +1,9 @@
-//! All locks, and which lock each contender's node belongs to.
+//! The table of all locks. It maps each created or deleted node to its lock.
 //!
-//! Invariants: a lock is in the table only while it has a contender or a waiter. Locks change only
-//! in `update`, which keeps the tally right. No record depends on a lock's key, because keys differ
-//! between replicas.
+//! Invariants:
+//! - A lock is in the table only while it has a contender or a waiter.
+//! - A lock's holders and waiters change only in `update`, which also updates the tally.
+//! - No record depends on a lock's key, because keys differ between replicas.
 
 use super::groups::Groups;
 use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Output, Place, Rank};
@@ -23,10 +24,12 @@ use std::sync::Arc;
 
 const MAX_IDENTIFIER_BYTES: usize = 128;
 const MAX_NODELESS_WAITERS: usize = 100_000;
-/// A waiter with no node that has neither retried nor watched for this long has given up.
+/// A nodeless waiter that has neither retried nor watched for this long is presumed to have given
+/// up.
 const IDLE_WAITER_US: u64 = 6 * SECOND_US;
 
-/// The command being observed.
+/// The command that is being observed: the store after it, its session and time, and where its
+/// records go.
 pub(super) struct Moment<'a> {
     pub store: &'a Store,
     pub session: SessionId,
@@ -39,14 +42,14 @@ pub(super) struct Locks {
     table: Slab<Lock>,
     groups: Groups,
     last_serial: u64,
-    // The rest follows from the table, and is in no snapshot.
+    // The fields below are derived from the table, and are not in snapshots.
     by_path: HashMap<Arc<str>, LockKey>,
     by_node: HashMap<Arc<str>, (LockKey, Rank)>,
     nodeless: NodelessIndex,
     tally: Tally,
 }
 
-/// Every waiter that has no node, in two orders.
+/// All nodeless waiters, indexed by session and by when they were last seen.
 #[derive(Default)]
 struct NodelessIndex {
     by_session: BTreeSet<(SessionId, LockKey)>,
@@ -64,7 +67,8 @@ impl NodelessIndex {
         self.by_seen_us.remove(&(seen_us, session, key));
     }
 
-    /// The clock may have been set back, so a time far in the future is idle too.
+    /// The waiters that have not been seen recently. The wall clock may have been set back, so a
+    /// time far in the future counts as idle too.
     fn idle(&self, now_us: u64) -> impl Iterator<Item = (SessionId, LockKey)> {
         let is_idle = move |entry: &&(u64, _, _)| now_us.abs_diff(entry.0) > IDLE_WAITER_US;
         let past =
@@ -102,7 +106,7 @@ impl Locks {
         self.table.insert(lock)
     }
 
-    /// Takes in a lock from a snapshot, with its contenders.
+    /// Adds a lock from a snapshot, and indexes its contenders.
     fn load(&mut self, lock: Lock) {
         let key = self.insert(lock);
         let lock = &self.table[key];
@@ -155,7 +159,8 @@ impl Locks {
             let group = self.groups.of(recipe.lock, &moment.store.state.settings.lock_groups);
             self.insert(Lock::new(recipe.lock.into(), recipe.kind, group, recipe.limit))
         });
-        // Gates and leases are numbered under different parents.
+        // A semaphore's gates and leases have different parents, so their sequence numbers cannot
+        // be compared. They are ordered by serial alone.
         let numbered = matches!(contender.role, Role::Writer | Role::Reader);
         let rank = (if numbered { recipe.sequence } else { 0 }, contender.party.serial);
         self.by_node.insert(contender.node.clone(), (key, rank));
@@ -170,13 +175,15 @@ impl Locks {
         });
     }
 
-    /// Until a Curator semaphore has a `leases` node, its gate looks like a mutex.
+    /// Moves a Curator semaphore's gate nodes to the semaphore. Until its `leases` node existed,
+    /// they looked like a mutex of their own.
     fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut Moment) {
         let Some(&key) = self.by_path.get(&*path::join(semaphore.lock, "locks")) else { return };
         if self.get(key).is_none_or(|lock| lock.kind != LockKind::Mutex) {
             return;
         }
-        // A mutex has no waiters without a node, and `add` indexes each node anew.
+        // No other index needs cleaning: a mutex has no nodeless waiters, and `add` overwrites each
+        // node's entry in `by_node`.
         let gate = self.table.remove(key);
         self.by_path.remove(&gate.path);
         self.tally.replace_share(key, &gate.group, gate.share(), Share::default());
@@ -189,7 +196,7 @@ impl Locks {
         }
     }
 
-    /// `session_end` is set if the node went with its session.
+    /// `session_end` is `Some` if the node was deleted because its session ended.
     pub fn handle_deleted(
         &mut self,
         node: &str,
@@ -235,7 +242,8 @@ impl Locks {
         Some((key, lock, lock.contender(rank)?))
     }
 
-    /// `session` has tried to create a node that exists, or watches it.
+    /// Notes that `session` waits for a single-node lock, because it has failed to create the node
+    /// or is watching it.
     pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
         let Some((key, lock, holder)) = self.contender(node) else { return };
         if holder.role != Role::Sole || holder.party.session == session {
@@ -297,14 +305,16 @@ impl Locks {
         self.forget(own, Some(moment.time_us), moment.out);
     }
 
-    /// Without `ended_us`, each wait ends when its waiter was last seen.
+    /// Ends the waits of these nodeless waiters. If `ended_us` is `None`, each wait ends at the
+    /// time when its waiter was last seen.
     fn forget(
         &mut self,
         mut waiters: Vec<(SessionId, LockKey)>,
         ended_us: Option<u64>,
         records: &mut Vec<Record>,
     ) {
-        // Every replica must make the records in the same order.
+        // Sort by path, not by key, because every replica must produce the records in the same
+        // order.
         waiters.sort_unstable_by_key(|&(session, key)| (session, self.get(key).map(|l| &l.path)));
         for (session, key) in waiters {
             self.unindex_nodeless(session, key);
@@ -323,7 +333,8 @@ impl Locks {
     }
 }
 
-/// Shown over HTTP and in spans, so only if anyone may read it.
+/// The start of a lock node's data, which usually names the client. It appears in the HTTP API and
+/// in spans, so it is empty unless the node is world-readable.
 fn identifier(node: Option<&Node>, store: &Store) -> Arc<str> {
     let public = node.filter(|node| store.tree.acls[node.acl].permits(Permission::Read, &[]));
     let data = public.and_then(|node| node.content.data()).unwrap_or_default();

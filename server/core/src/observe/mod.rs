@@ -1,5 +1,9 @@
-//! Turns what commands did into plain records of sessions and locks. Every replica derives the same
-//! records from the same log, and they are in its snapshots, so a failover or a restart loses none.
+//! Derives records of sessions and locks from the effects of applied commands. The records become
+//! metrics, spans and history.
+//!
+//! `Monitor` must see every command, in log order, right after the store has applied it. It reads
+//! the store but never changes it. Every replica thus derives the same records, and because the
+//! monitor is part of each snapshot, a failover or a restart loses none.
 
 mod groups;
 mod history;
@@ -27,9 +31,10 @@ use locks::{Locks, Moment};
 use record::{EndedSession, HoldEnd, Record, clip};
 use std::sync::Arc;
 
-/// An ended session's record names this many of its ephemerals and locks.
+/// The most ephemerals, and the most locks, that the record of an ended session names.
 const MAX_LISTED_LOSSES: usize = 20;
 
+/// The locks that have been recognised in the tree, and the recent history of sessions and locks.
 #[derive(Default)]
 pub struct Monitor {
     locks: Locks,
@@ -37,8 +42,8 @@ pub struct Monitor {
     generation: Generation,
 }
 
-/// Tells a replica's state from the one that a snapshot replaces it with. Positions in the one,
-/// such as a scan keeps, mean nothing in the other.
+/// Identifies one instance of a replica's state. Installing a snapshot starts a new generation, in
+/// which the positions that a paused scan has saved mean nothing.
 #[derive(Clone, Default)]
 pub struct Generation(Arc<()>);
 
@@ -49,17 +54,19 @@ impl PartialEq for Generation {
 }
 
 impl Monitor {
-    /// Takes in an ephemeral whose create was never seen. Its Stat does not say whether it was
-    /// sequential, so a trailing number is taken to mean that.
+    /// Registers an existing ephemeral whose create was never observed, as after an import. A
+    /// node's stat does not say whether it was sequential, so a trailing sequence number is taken
+    /// to mean that it was.
     pub fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
         let path = store.tree.path(node);
-        let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(1000);
+        let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(crate::ids::MILLISECOND_US);
         let sequential = recipes::split_sequence(&path).1.is_some();
         let mut moment = Moment { store, session, time_us, out: &mut Vec::new() };
         self.locks.handle_created(&path, true, sequential, &mut moment);
     }
 
-    /// `store` is as the command left it.
+    /// Appends the records for one command to `out`, which must be empty. `store` must be as the
+    /// command left it.
     pub fn handle_effects(
         &mut self,
         effects: &Effects,
@@ -150,12 +157,13 @@ impl Monitor {
         }
     }
 
-    /// Whether a watch on this node says something about who waits.
+    /// Returns whether a watch on this node can show that a session waits for a lock.
     pub fn heeds_watches_on(&self, path: &str) -> bool {
         self.locks.heeds_watches_on(path)
     }
 
-    /// Whether logging that `session` watches `path` would tell the replicas anything.
+    /// Returns whether a `Control::Watching` for this session and path would change what the
+    /// replicas know, and so is worth a log entry.
     pub fn is_news(&self, path: &str, session: SessionId, now_us: u64) -> bool {
         self.locks.is_news(path, session, now_us)
     }
@@ -168,7 +176,7 @@ impl Monitor {
         &self.generation
     }
 
-    /// For each group that has a lock, in no particular order.
+    /// The gauges of each group that has a lock, in no particular order.
     pub fn lock_gauges(&self, now_us: u64) -> impl Iterator<Item = (&Arc<str>, GroupGauges)> {
         self.locks.tally().gauges(now_us)
     }

@@ -1,5 +1,8 @@
-//! The protocol has no lock operation, so locks are recognised from the names that each client
-//! library gives its nodes. A node is classified once, when created, from replicated facts alone.
+//! Recognises lock nodes. ZooKeeper's protocol has no lock operation, so locks are identified by
+//! the names that each client library gives its nodes. docs/locks.md describes the recipes.
+//!
+//! A node is classified once, when it is created. Only replicated state may be used, so that every
+//! replica reaches the same result. A configured pattern takes precedence over the built-in rules.
 
 use crate::store::Store;
 use crate::store::command::LockPattern;
@@ -10,21 +13,27 @@ use crate::{convert_enum, format};
 const NEVER_LOCKS: [&str; 3] = ["/zookeeper/", "/dubbo/", "/brokers/"];
 const WORD_SEPARATORS: [char; 3] = ['-', '_', '.'];
 const KAZOO_GATE_SUFFIX: &str = "-__lock__";
+/// kazoo begins a node's name with a UUID, in hex without dashes.
+const KAZOO_UUID_DIGITS: usize = 32;
+/// The server pads a sequence number to this width.
+const SEQUENCE_DIGITS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// Holds when nothing is before it. A mutex has only these.
+    /// Holds the lock when no contender is ahead of it. A mutex has only writers.
     Writer,
-    /// Holds when no writer is before it.
+    /// Holds the lock when no writer is ahead of it.
     Reader,
     /// Queues for the right to take a semaphore's lease.
     Gate,
+    /// One of a semaphore's permits.
     Lease,
-    /// The one node that is itself the lock.
+    /// A node that is itself the lock: whoever creates it holds the lock.
     Sole,
 }
 
-/// Libraries see only their own kind of name, and so do not exclude each other.
+/// The client library that named a node. Each library sees only nodes named its own way, so clients
+/// of different libraries do not exclude each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Library {
     Curator,
@@ -58,8 +67,10 @@ struct Name<'a> {
     sequential: bool,
 }
 
+/// The path of the lock, its kind, and the node's role in it.
 type Found<'a> = (&'a str, LockKind, Role);
 
+/// Returns how a newly created node takes part in a lock, or `None` if it is not a lock node.
 pub(super) fn classify<'a>(
     path: &'a str,
     ephemeral: bool,
@@ -79,17 +90,22 @@ pub(super) fn classify<'a>(
         None if NEVER_LOCKS.iter().any(|prefix| path.starts_with(prefix)) => return None,
         None => semaphore(&name, store).or_else(|| by_name(&name, role))?,
     };
-    let library = match whole {
-        _ if whole.starts_with("_c_") => Library::Curator,
-        _ if whole.get(..32).is_some_and(is_hex) => Library::Kazoo,
-        _ => Library::Other,
+    let library = if whole.starts_with("_c_") {
+        Library::Curator
+    } else if whole.get(..KAZOO_UUID_DIGITS).is_some_and(is_hex) {
+        Library::Kazoo
+    } else {
+        Library::Other
     };
-    let limit = pattern.filter(|_| kind == LockKind::Semaphore).map_or(1, |pattern| pattern.limit);
+    let limit = match pattern {
+        Some(pattern) if kind == LockKind::Semaphore => pattern.limit,
+        _ => 1,
+    };
     Some(Recipe { lock, kind, role, library, sequence: sequence.unwrap_or(0), limit })
 }
 
 pub(super) fn split_sequence(name: &str) -> (&str, Option<u32>) {
-    let split = name.len().checked_sub(10).and_then(|at| name.split_at_checked(at));
+    let split = name.len().checked_sub(SEQUENCE_DIGITS).and_then(|at| name.split_at_checked(at));
     let numbered = split.filter(|(_, digits)| digits.bytes().all(|byte| byte.is_ascii_digit()));
     numbered.map_or((name, None), |(stem, digits)| (stem, digits.parse().ok()))
 }
@@ -119,8 +135,10 @@ fn read_write_role(name: &Name) -> Option<Role> {
     let kazoo = |suffix| name.sequential && name.stem.ends_with(suffix);
     if curator("__READ__") || kazoo("__rlock__") {
         Some(Role::Reader)
+    } else if curator("__WRIT__") || kazoo("__lock__") {
+        Some(Role::Writer)
     } else {
-        (curator("__WRIT__") || kazoo("__lock__")).then_some(Role::Writer)
+        None
     }
 }
 
@@ -134,7 +152,7 @@ fn semaphore<'a>(name: &Name<'a>, store: &Store) -> Option<Found<'a>> {
         (name.parent.strip_suffix("/locks").filter(|lock| exists([lock, "/leases"]))?, Role::Gate)
     } else if name.sequential && name.stem.ends_with("__lock__") {
         (name.parent.strip_suffix(KAZOO_GATE_SUFFIX)?, Role::Gate)
-    } else if name.whole.len() == 32
+    } else if name.whole.len() == KAZOO_UUID_DIGITS
         && is_hex(name.whole)
         && exists([name.parent, KAZOO_GATE_SUFFIX])
     {
@@ -180,8 +198,10 @@ fn kind_of_name(name: &str) -> Option<LockKind> {
     let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(last));
     if among(["lock", "locks", "locknode", "mutex"]) {
         Some(LockKind::Mutex)
+    } else if among(["leader", "election", "elect", "latch"]) {
+        Some(LockKind::Election)
     } else {
-        among(["leader", "election", "elect", "latch"]).then_some(LockKind::Election)
+        None
     }
 }
 
@@ -198,16 +218,18 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// `x-<session id>-`, the id in signed decimal or in hex.
+/// Matches the names of Apache's `WriteLock` recipe: `x-<session id>-`, with the id in signed
+/// decimal or in hex.
 fn is_apache_write_lock(stem: &str) -> bool {
     let id = stem.strip_prefix("x-").and_then(|rest| rest.strip_suffix('-'));
     id.is_some_and(|id| is_hex(id.trim_start_matches('-')))
 }
 
-/// Members of barriers, parties and registries, and claims on queue entries.
+/// Matches nodes that may sit under a lock-like path but are not locks: members of barriers,
+/// parties and registries, and claims on queue entries.
 fn is_look_alike(name: &str) -> bool {
     let uuid = name.len() == 36 && name.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-    uuid || name.get(..32).is_some_and(is_hex)
+    uuid || name.get(..KAZOO_UUID_DIGITS).is_some_and(is_hex)
         || name.starts_with("entry-")
         || matches!(split_sequence(name), ("queue-", Some(_)))
 }

@@ -1,4 +1,7 @@
-//! The facts that become metrics, spans and history.
+//! The records of sessions and locks that become metrics, spans and history.
+//!
+//! Records outlive the nodes that they describe and are stored in snapshots, so the paths and
+//! identities in them must be shortened with `clip`.
 
 use crate::ids::{ServerId, SessionId, Zxid};
 use crate::store::session::EndReason;
@@ -9,7 +12,7 @@ use std::sync::Arc;
 
 const MAX_TEXT_BYTES: usize = 512;
 
-/// Records outlive their nodes, so a path in one has a bounded length.
+/// Shortens text to the length that a record may hold.
 pub fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
@@ -23,7 +26,7 @@ pub enum Record {
     },
     SessionResumed,
     SessionEnded(Box<EndedSession>),
-    /// `blocker` is the serial of the attempt that it waited for.
+    /// `blocker` is the serial of the attempt that this one waited for.
     WaitEnded {
         attempt: Attempt,
         ended_us: u64,
@@ -57,7 +60,7 @@ pub struct EndedSession {
     pub locks: Vec<Arc<str>>,
 }
 
-/// One contender's go at a lock.
+/// One client's attempt to acquire a lock.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub lock: Arc<str>,
@@ -66,13 +69,16 @@ pub struct Attempt {
     pub party: Party,
 }
 
+/// The client that makes an attempt.
 #[derive(Clone, Debug)]
 pub struct Party {
-    /// Unique in the cluster's life; span ids derive from it.
+    /// Unique over the life of the cluster. Span ids are derived from it.
     pub serial: u64,
     pub session: SessionId,
     pub address: Option<SocketAddr>,
+    /// The start of the node's data, if the node is world-readable.
     pub identifier: Arc<str>,
+    /// The fencing token, which is the node's czxid. It is 0 for a waiter that has no node.
     pub token: Zxid,
     pub queued_us: u64,
 }

@@ -1,6 +1,8 @@
-//! Totals over all locks, kept as the locks change so that a scrape visits none of them.
+//! Totals over all locks. They are updated as the locks change, so that a metrics scrape need not
+//! visit any lock.
 //!
-//! Invariant: everything here follows from the locks. It is in no snapshot and affects no record.
+//! Invariant: everything here is derived from the locks. It is not in snapshots and affects no
+//! record.
 
 use crate::ids::{SessionId, seconds_between};
 use crate::view::LockKind;
@@ -9,7 +11,8 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// A lock's place in the table of locks. It keeps it for as long as it has a contender.
+/// A lock's index in the table of locks. It is stable while the lock has a contender or a waiter,
+/// and may be reused afterwards.
 pub(super) type LockKey = usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -17,7 +20,8 @@ pub struct GroupGauges {
     pub held: usize,
     pub waiters: usize,
     pub oldest_hold_seconds: f64,
-    /// Elections count here alone: holding one for months is their purpose.
+    /// The number of elections that have a leader. Elections count in no other gauge, because
+    /// holding one for months is normal.
     pub leaders: usize,
 }
 
@@ -48,7 +52,7 @@ struct Group {
 pub(super) struct Tally {
     groups: HashMap<Arc<str>, Group>,
     holds_by_session: HashMap<SessionId, usize>,
-    /// The locks that have a waiter, less elections. Only these can be in a deadlock.
+    /// The locks that have a waiter, except elections. Only these can be part of a deadlock.
     contended: BTreeSet<LockKey>,
 }
 
@@ -71,10 +75,11 @@ impl Tally {
         self.contended.range(key..).next().copied()
     }
 
-    /// Called before a new lock of this group gets its first contender.
+    /// Must be called before a new lock of this group gets its first contender.
     pub fn add_group(&mut self, name: &Arc<str>) {
         if !self.groups.contains_key(name) {
-            // An empty group is kept until now, so that a lock taken over and over allocates none.
+            // Empty groups are removed only when a new group is added, so that taking and releasing
+            // one lock over and over allocates nothing.
             self.groups.retain(|_, group| group.total.locks > 0);
             self.groups.insert(name.clone(), Group::default());
         }

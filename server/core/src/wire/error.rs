@@ -1,4 +1,5 @@
-//! The error codes that a server sends.
+//! The error codes that a server sends to clients. The numbers are those of ZooKeeper's
+//! `KeeperException.Code`.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(i16)]
@@ -49,6 +50,7 @@ impl ErrorCode {
         }
     }
 
+    /// Returns this error unless the condition holds.
     pub fn unless(self, holds: bool) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(self) }
     }

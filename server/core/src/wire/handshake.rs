@@ -1,9 +1,12 @@
-//! The first message in each direction.
+//! The first message in each direction of a client connection: ZooKeeper's `ConnectRequest` and
+//! `ConnectResponse`. Unlike later messages, they have no xid.
 
 use super::jute::{Malformed, Put, Reader};
 use crate::ids::{SessionId, Zxid};
 
 pub type Password = [u8; 16];
+
+const PROTOCOL_VERSION: i32 = 0;
 
 pub struct Handshake<'a> {
     pub last_zxid_seen: Zxid,
@@ -28,7 +31,7 @@ impl<'a> Handshake<'a> {
     }
 }
 
-/// The default, all zeros, tells the client that its session has expired.
+/// The reply to a handshake. The default, all zeros, tells the client that its session has expired.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Grant {
     pub session: SessionId,
@@ -39,7 +42,7 @@ pub struct Grant {
 impl Grant {
     pub fn put(&self, out: &mut Vec<u8>, read_only: Option<bool>) {
         out.put_framed(|out| {
-            out.put_int(0);
+            out.put_int(PROTOCOL_VERSION);
             out.put_int(self.timeout_ms as i32);
             out.put_long(self.session.0);
             out.put_bytes(&self.password);

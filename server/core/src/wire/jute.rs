@@ -1,7 +1,13 @@
-//! Jute, ZooKeeper's encoding: big-endian numbers, and lengths where -1 means null.
+//! Jute, ZooKeeper's encoding: big-endian numbers, and byte strings prefixed with their length.
+//!
+//! `Reader` parses untrusted input. It never panics, and never allocates according to a length or a
+//! count that the input merely claims.
 
 use super::ErrorCode;
 use std::borrow::Cow;
+
+/// The length that stands for a null byte string.
+const NULL_LENGTH: i32 = -1;
 
 /// The input ended early or held an impossible length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,7 +52,7 @@ impl<'a> Reader<'a> {
 
     pub fn nullable_bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         match self.int()? {
-            -1 => Ok(None),
+            NULL_LENGTH => Ok(None),
             length => {
                 let length = usize::try_from(length).map_err(|_| Malformed)?;
                 self.0.split_off(..length).map(Some).ok_or(Malformed)
@@ -54,17 +60,20 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Null reads as empty, which is how some clients write empty.
+    /// Reads a byte string. Null is read as empty, because some clients write an empty string as
+    /// null.
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         Ok(self.nullable_bytes()?.unwrap_or_default())
     }
 
-    /// Bad UTF-8 becomes U+FFFD, as in Java; no valid path holds that.
+    /// Reads a string. Invalid UTF-8 becomes U+FFFD, as in Java, and no valid path contains that
+    /// character.
     pub fn text(&mut self) -> Result<Cow<'a, str>, Malformed> {
         self.bytes().map(text)
     }
 
-    /// Grows with what is really there, never by the claimed count.
+    /// Reads a list. It grows with the items that are really there, so a false count cannot exhaust
+    /// memory.
     pub fn list<T>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
@@ -73,7 +82,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The strict check is several times quicker, and nearly always enough.
+/// Decodes UTF-8 lossily. It tries the strict check first, which is several times faster and nearly
+/// always succeeds.
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
@@ -104,7 +114,7 @@ impl Put for Vec<u8> {
     fn put_nullable_bytes(&mut self, bytes: Option<&[u8]>) {
         match bytes {
             Some(bytes) => self.put_bytes(bytes),
-            None => self.put_int(-1),
+            None => self.put_int(NULL_LENGTH),
         }
     }
 
@@ -113,7 +123,7 @@ impl Put for Vec<u8> {
         let start = self.len();
         let result = body(self);
         let length = (self.len() - start) as i32;
-        self[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        self[start - size_of::<i32>()..start].copy_from_slice(&length.to_be_bytes());
         result
     }
 }

@@ -1,4 +1,8 @@
-//! ZooKeeper's client protocol: bytes in, values out, and back.
+//! Parses and encodes ZooKeeper's client protocol.
+//!
+//! Nothing here keeps state. Input comes from clients, so a parser must return `Malformed` and
+//! never panic. Apply parses logged requests with this code too, so a change to what it accepts
+//! needs a new cluster version.
 
 mod error;
 pub mod handshake;

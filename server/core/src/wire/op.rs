@@ -1,4 +1,4 @@
-//! The operations that a client may ask for.
+//! The operations that a client may request. The numbers are those of ZooKeeper's `OpCode`.
 
 macro_rules! ops {
     ($($variant:ident = $code:literal, $name:literal;)*) => {
@@ -25,7 +25,7 @@ macro_rules! ops {
                 }
             }
 
-            /// The `op` label. Variants of one operation share a name.
+            /// The value of the `op` label in metrics. Variants of one operation share a name.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -73,7 +73,7 @@ impl Op {
         matches!(self, Self::Create | Self::Create2 | Self::CreateContainer | Self::CreateTtl)
     }
 
-    /// Whether it goes through the log.
+    /// Returns whether the operation goes through the Raft log.
     pub fn is_logged(self) -> bool {
         use Op::*;
         self.is_create()

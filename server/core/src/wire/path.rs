@@ -1,4 +1,6 @@
-//! What makes a znode path.
+//! Validates and splits znode paths, by ZooKeeper's rules.
+//!
+//! Apply calls `is_valid`, so a change to what it accepts needs a new cluster version.
 
 pub const CONFIG: &str = "/zookeeper/config";
 pub const QUOTA: &str = "/zookeeper/quota";
@@ -10,7 +12,8 @@ pub fn is_valid(path: &str) -> bool {
             && names.chars().all(is_allowed))
 }
 
-/// ZooKeeper tests UTF-16 units, so it refuses everything above U+FFFF with the surrogates.
+/// ZooKeeper checks UTF-16 code units and refuses surrogates, so it refuses every character above
+/// U+FFFF.
 fn is_allowed(character: char) -> bool {
     matches!(character, ' '..='~' | '\u{a0}'..='\u{d7ff}' | '\u{f900}'..='\u{ffef}')
 }
@@ -38,7 +41,7 @@ pub fn depth(path: &str) -> usize {
     if path == "/" { 0 } else { path.bytes().filter(|&byte| byte == b'/').count() }
 }
 
-/// The same as `ancestors`, from the root down: each one's place is its depth.
+/// The same paths as `ancestors`, but from the root down, so that each one's index is its depth.
 pub fn ancestors_from_root(path: &str) -> impl Iterator<Item = &str> {
     let slashes = path.match_indices('/').filter(move |_| path != "/");
     slashes.map(|(end, _)| &path[..end.max(1)])

@@ -1,4 +1,5 @@
-//! What a server sends: replies, events and the Stat inside them.
+//! Encodes what a server sends to clients: replies, watch events, and the `Stat` inside replies.
+//! The bytes must match ZooKeeper's.
 
 use super::ErrorCode;
 use super::jute::Put;
@@ -8,6 +9,8 @@ use std::cmp::Ordering;
 pub const PING_XID: i32 = -2;
 const EVENT_XID: i32 = -1;
 const STATE_CONNECTED: i32 = 3;
+/// The size of an event's frame without its path.
+const EVENT_HEAD_BYTES: usize = 32;
 
 pub type Status = Result<(), ErrorCode>;
 
@@ -64,7 +67,7 @@ impl Event {
     }
 
     pub fn put(self, out: &mut Vec<u8>, zxid: Zxid, path: &str) {
-        out.reserve(32 + path.len());
+        out.reserve(EVENT_HEAD_BYTES + path.len());
         let _ = put_reply(out, EVENT_XID, zxid, |out| {
             out.put_int(self as i32);
             out.put_int(STATE_CONNECTED);
@@ -74,7 +77,8 @@ impl Event {
     }
 }
 
-/// Writes one reply. If `body` fails, its error stands in place of whatever it wrote.
+/// Writes one reply. If `body` fails, whatever it wrote is discarded and the reply has only the
+/// error code.
 pub fn put_reply(
     out: &mut Vec<u8>,
     xid: i32,
@@ -93,13 +97,16 @@ pub fn put_reply(
     })
 }
 
+/// Writes ZooKeeper's `MultiHeader` for an op that succeeded: the op code, `done` as false, and no
+/// error.
 pub fn put_multi_header(out: &mut Vec<u8>, op_code: i32) {
     out.put_int(op_code);
     out.push(0);
     out.put_int(0);
 }
 
-/// One op of a failed multi. Those before the failing one have no error.
+/// Writes the result of one op of a failed multi. `error` is `None` for the ops before the one that
+/// failed.
 pub fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
     let code = error.map_or(0, |error| error as i32);
     out.put_int(-1);
@@ -121,6 +128,7 @@ pub fn put_failed_multi(out: &mut Vec<u8>, op_count: usize, failed: usize, error
     put_multi_end(out);
 }
 
+/// Writes the `MultiHeader` that ends a multi: no op code, `done` as true, and no error code.
 pub fn put_multi_end(out: &mut Vec<u8>) {
     out.put_int(-1);
     out.push(1);

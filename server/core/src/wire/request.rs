@@ -1,4 +1,7 @@
-//! The bodies of requests, borrowed from their frames.
+//! Parses the bodies of requests, borrowing from their frames to avoid copies.
+//!
+//! Only the encoding is checked here. Paths, flags and ACL entries are validated later, so that
+//! errors come in ZooKeeper's order.
 
 use super::Op;
 use super::jute::{Malformed, Reader};
@@ -42,7 +45,7 @@ pub fn acl_list<'a>(reader: &mut Reader<'a>) -> Result<Vec<RequestedAcl<'a>>, Ma
 /// The scheme that stands for every identity that the client has authenticated as.
 pub const AUTH_SCHEME: &str = "auth";
 
-/// A well-formed list of ACL entries, left in its frame.
+/// A list of ACL entries that is known to be well formed, and is still in its wire encoding.
 #[derive(Clone, Copy)]
 pub struct AclList<'a> {
     encoded: &'a [u8],
@@ -109,7 +112,7 @@ impl<'a> Write<'a> {
                 data: r.nullable_bytes()?,
                 acl: AclList::parse(r)?,
                 flags: r.int()?,
-                ttl_ms: (op == Op::CreateTtl).then(|| r.long()).transpose()?,
+                ttl_ms: if op == Op::CreateTtl { Some(r.long()?) } else { None },
             }),
             _ => return Err(Malformed),
         })
@@ -121,7 +124,8 @@ pub fn read_path<'a>(reader: &mut Reader<'a>) -> Result<Text<'a>, Malformed> {
     reader.nullable_bytes()?.map(super::jute::text).ok_or(Malformed)
 }
 
-/// The ops of a multi or a multiRead, parsed one at a time. A caller stops at the first error.
+/// The ops of a multi or a multiRead, parsed one at a time. The caller must stop at the first
+/// error.
 pub struct MultiOps<'a, F> {
     reader: Reader<'a>,
     parse: F,

@@ -1,9 +1,9 @@
-//! Finds sessions that wait for each other. They are only suspects: threads share a session, and
-//! one that waits may not be the one that holds.
+//! Finds sessions that wait for each other's locks. A cycle is only a suspected deadlock, because
+//! threads share a session, and the thread that waits may not be the one that holds.
 //!
-//! A scan copies who waits for whom, and the search runs on that copy. It counts only holds and
+//! A scan copies who waits for whom, and the search runs on that copy. The copy has only holds and
 //! waits that began before the scan did. Those all existed at one moment, so a long scan cannot
-//! put a cycle together from different times.
+//! assemble a cycle from edges that existed at different times.
 
 use super::walk::{LockWalk, Status, Visit};
 use super::{Budget, Scan, Source, address_text};
@@ -16,7 +16,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task::Poll;
 
-/// Busy multi-threaded clients form short-lived cycles all the time.
+/// Younger holds and waits are ignored, because busy multi-threaded clients form short-lived cycles
+/// all the time.
 const MIN_AGE_US: u64 = SECOND_US / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,7 +26,8 @@ enum Vertex {
     Lock(usize),
 }
 
-/// An edge from a session to a lock carries the wait. One from a lock to its holder has none.
+/// The wait-for graph. An edge from a session to a lock carries the `Wait`. An edge from a lock to
+/// its holder carries `None`.
 type Graph<'a> = DiGraphMap<Vertex, Option<&'a Wait>>;
 
 struct Wait {
@@ -37,7 +39,7 @@ struct Wait {
 struct ContendedLock {
     path: Arc<str>,
     kind: LockKind,
-    /// Each with the time of its grant.
+    /// Each holder's session, and the time at which it got the lock.
     holders: Vec<(SessionId, u64)>,
     waits: Vec<Wait>,
 }
@@ -45,7 +47,8 @@ struct ContendedLock {
 #[derive(Default)]
 pub struct Deadlocks {
     pub views: Vec<DeadlockView>,
-    /// Every lock caught in one, on its cycle or on another through the same sessions.
+    /// Every lock in a deadlock, whether on the reported cycle or on another through the same
+    /// sessions.
     pub locks: HashSet<Arc<str>>,
 }
 
@@ -107,22 +110,26 @@ impl Scan for WaitScan {
 }
 
 impl WaitScan {
-    /// Whether there is no deadlock for certain, with no search.
+    /// Returns true if the scan found no wait that could be on a cycle, so the search can be
+    /// skipped.
     pub fn is_empty(&self) -> bool {
         self.contended.is_empty()
     }
 
-    /// Takes time in proportion to the waits, so it is not for the serving thread.
+    /// Searches the copied graph. This takes time in proportion to the number of waits, so it must
+    /// not run on the thread that serves clients.
     pub fn find_deadlocks(mut self) -> Deadlocks {
         self.contended.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         let now_us = self.began_us.unwrap_or_default();
         let graph = self.graph(now_us);
         let mut deadlocks = Deadlocks::default();
-        // A knot of two is a session that waits for itself.
+        // A strongly connected component of two vertices is one session that waits for a lock that
+        // it holds itself.
         for knot in petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|knot| knot.len() > 2) {
             let knot = BTreeSet::from_iter(knot);
             let locks = || knot.iter().filter_map(|&vertex| self.lock(vertex));
-            // A semaphore frees up when any one holder lets go, so none may be outside the knot.
+            // A semaphore becomes free when any one holder releases it, so it is stuck only if all
+            // of its holders are in the component.
             let is_stuck = |lock: &ContendedLock| {
                 lock.kind != LockKind::Semaphore
                     || lock.holders.iter().all(|&(id, _)| knot.contains(&Vertex::Session(id)))
@@ -176,7 +183,8 @@ impl WaitScan {
     }
 }
 
-/// A shortest cycle from the knot's first session through another, as (session, lock) steps.
+/// Finds a shortest cycle from the component's first session through at least one other, by
+/// breadth-first search. Returns its (session, lock) steps.
 fn cycle(graph: &Graph, knot: &BTreeSet<Vertex>) -> Option<Vec<(Vertex, Vertex)>> {
     let start = *knot.first()?;
     let mut reached_by = HashMap::new();
@@ -184,7 +192,8 @@ fn cycle(graph: &Graph, knot: &BTreeSet<Vertex>) -> Option<Vec<(Vertex, Vertex)>
     let mut frontier = VecDeque::from([start]);
     while let Some(session) = frontier.pop_front().filter(|_| !reached_by.contains_key(&start)) {
         for lock in graph.neighbors(session).filter(|lock| knot.contains(lock)) {
-            // One look at a lock's holders finds them all, except that `start` skips itself.
+            // A lock's holders need to be visited only once. A visit from `start` does not count,
+            // because it skips `start` itself.
             if session != start && !searched_locks.insert(lock) {
                 continue;
             }

@@ -1,4 +1,7 @@
-//! Locks and hand-offs.
+//! Lists current locks and recently ended holds, for the HTTP API.
+//!
+//! Each lock is described within one step of the scan, so its holders and waiters are consistent
+//! with each other. Different locks may be described at different moments.
 
 use super::scan::Least;
 use super::sessions::expires_in_seconds;
@@ -15,9 +18,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-/// Of one lock's holders, and of its waiters.
+/// The most holders, and the most waiters, that are listed for one lock.
 const MAX_LISTED_CONTENDERS: usize = 1000;
-/// About what a contender's view takes, besides its node and its identifier.
+/// The approximate size of a contender's view, in addition to its node and its identifier.
 const CONTENDER_BYTES: usize = 100;
 
 /// Deadlocked locks come first, then those with most waiters.
@@ -36,7 +39,8 @@ pub struct LockScan {
     deadlocked: HashSet<Arc<str>>,
     walk: LockWalk,
     chosen: Least<Ranking>,
-    /// A lock that was freed and taken again during the walk may have been chosen twice.
+    /// The locks that are already described. One that was released and taken again during the walk
+    /// may have been chosen twice.
     described: BTreeSet<Arc<str>>,
     bytes: usize,
     views: Vec<LockView>,
@@ -113,7 +117,8 @@ impl LockScan {
                 waiters: Reverse(lock.waiter_count()),
                 path: lock.path.clone(),
             };
-            // The path is shared with the lock. Its text counts when it is copied.
+            // The path is shared with the lock, so it takes no bytes yet. `describe` counts it when
+            // it copies it.
             self.chosen.offer(ranking, 0);
             ControlFlow::Break(())
         })
@@ -147,7 +152,7 @@ impl LockScan {
         }
     }
 
-    /// `None` once the list is cut.
+    /// Describes one contender. Returns `None` once the list has reached its size limit.
     fn contender(
         &mut self,
         party: &Party,
@@ -177,7 +182,7 @@ impl LockScan {
     }
 }
 
-/// `holds` is a copy of `History::holds`.
+/// Lists the ended holds that match `listing`. `holds` is a copy of `History::holds`.
 pub fn handoffs(holds: &[Arc<Record>], listing: &Listing, contents: Contents) -> Vec<HandoffView> {
     let views = holds.iter().filter_map(|record| {
         let Record::HoldEnded { attempt, granted_us, ended_us, end } = &**record else {

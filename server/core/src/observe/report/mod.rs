@@ -1,8 +1,10 @@
-//! Answers the on-call questions from one replica's state.
+//! Builds the views of the HTTP API from one replica's state: sessions, locks, deadlocks, watches
+//! and znodes.
 //!
-//! Invariant: whatever grows with locks, znodes or watches is read by a `Scan`, a few hundred items
-//! at a time, so that the replica serves in between. Sessions and connections are in tables that
-//! cannot be read in parts; a scan copies a few words for each in one pass, and no more.
+//! Invariant: anything that grows with the number of locks, znodes or watches is read by a `Scan`,
+//! a few hundred items at a time, so that the replica can serve clients in between. Sessions and
+//! connections are in tables that cannot be read in parts, so a scan copies just a few words for
+//! each of them in one pass.
 
 mod deadlocks;
 mod locks;
@@ -24,6 +26,7 @@ use crate::{convert_struct, format};
 use foldhash::HashMap;
 use std::net::SocketAddr;
 
+/// Which items a caller asks for: at most `limit` of those that contain the text `filter`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
     pub filter: String,
@@ -38,7 +41,7 @@ impl Listing {
         self.filter.is_empty() || text.contains(&self.filter)
     }
 
-    /// Sorts only as much as the limit needs.
+    /// Returns the first `limit` items in this order, without sorting the rest.
     fn first<T>(&self, mut items: Vec<T>, order: impl Fn(&T, &T) -> std::cmp::Ordering) -> Vec<T> {
         if items.len() > self.limit {
             items.select_nth_unstable_by(self.limit, &order);
@@ -49,7 +52,7 @@ impl Listing {
     }
 }
 
-/// Whether the asker may see what world-readable znodes hold: their data and their children.
+/// Whether the caller may see the data and the children of world-readable znodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
     Shown,
@@ -57,14 +60,15 @@ pub enum Contents {
 }
 
 impl Contents {
-    /// An identifier is the start of a znode's data. Filters see this too, or they would reveal it.
+    /// Hides a lock's identifier if contents are withheld, because it is the start of a znode's
+    /// data. Filters must match against this result too, or a search could reveal the identifier.
     fn identifier(self, identifier: &str) -> &str {
         if self == Self::Shown { identifier } else { "" }
     }
 }
 
-/// What one server knows and does not replicate: only the leader knows silences, and only a
-/// connection's server knows its watches.
+/// What one server knows about sessions and does not replicate. Only the leader knows how long a
+/// session has been silent, and only the server with its connection knows its watches.
 #[derive(Clone, Debug, Default)]
 pub struct SessionFacts {
     pub silent_us: Vec<(SessionId, u64)>,

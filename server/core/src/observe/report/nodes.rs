@@ -1,4 +1,7 @@
-//! The tree, as far as anyone may read it.
+//! Describes znodes for the HTTP API.
+//!
+//! A request over HTTP has no ZooKeeper identity, so a node's data and children are shown only if
+//! the node is world-readable.
 
 use super::scan::Least;
 use super::{Budget, Contents, Listing, Scan, Source};
@@ -19,9 +22,9 @@ pub struct NodeScan {
     listing: Listing,
     contents: Contents,
     view: Option<NodeView>,
-    /// The children below this position are still to be read. A delete moves the last child into
-    /// the gap, so only a scan that goes downwards misses none. A child that a failed multi
-    /// deletes and puts back counts as one that came during the scan.
+    /// The children below this index are still to be read. A delete moves the last child into the
+    /// gap, so the scan must go downwards to miss none. A child that a failed multi deletes and
+    /// restores counts as created during the scan.
     unread: usize,
     children: Least<String>,
 }
@@ -35,7 +38,7 @@ impl Scan for NodeScan {
         };
         let is_readable = self.contents == Contents::Shown
             && tree.acls[tree[id].acl].permits(Permission::Read, &[]);
-        // It starts again if the znode has been made anew, or closed to readers.
+        // The scan starts again if the znode has been recreated or its readability has changed.
         let is_same =
             |view: &NodeView| view.czxid == tree[id].czxid.0 && view.readable == is_readable;
         if !self.view.as_ref().is_some_and(is_same) {
@@ -104,19 +107,20 @@ fn describe(tree: &Tree, id: NodeId, readable: bool, contents: Contents) -> Node
     }
 }
 
-/// Spells out the paths of a session's ephemerals, in no particular order.
+/// Builds the paths of a session's ephemerals, in no particular order.
 pub struct EphemeralScan {
     session: SessionId,
     unread: Vec<NodeId>,
 }
 
 impl EphemeralScan {
-    /// Copies the ids of up to `limit` of them. The set that has them cannot be read in parts.
+    /// Copies the ids of up to `limit` ephemerals at once, because the hash set that holds them
+    /// cannot be read in parts.
     pub fn new(tree: &Tree, session: SessionId, limit: usize) -> Self {
         Self { session, unread: tree.ephemerals_of(session).take(limit).collect() }
     }
 
-    /// `None` after the last.
+    /// Returns the next path, or `None` after the last one.
     pub fn next_path(&mut self, tree: &Tree, budget: &mut Budget) -> Poll<Option<String>> {
         loop {
             ready!(budget.take_item());
@@ -131,8 +135,8 @@ impl EphemeralScan {
     }
 }
 
-/// The parents that have used the most sequence numbers, most first. Only a parent that has had a
-/// million children is looked at, so there are few.
+/// The parents that have used the most sequence numbers, in descending order. This needs no scan,
+/// because it considers only the few parents that have had a million children.
 pub fn busiest_sequences(tree: &Tree) -> Vec<SequenceView> {
     let mut parents: Vec<_> =
         tree.busy_parents().map(|id| (tree[id].details().children_created, id)).collect();

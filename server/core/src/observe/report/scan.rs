@@ -1,7 +1,7 @@
-//! Reading a large state a little at a time, while it goes on changing.
+//! Scans read a large state a little at a time, while it goes on changing.
 //!
-//! A scan finds everything that exists from its first step to its last, once. What comes or goes
-//! in between may be found or not.
+//! A scan finds exactly once everything that exists from its first step to its last. It may or may
+//! not find what is created or deleted in between.
 
 use crate::clients::Clients;
 use crate::observe::Monitor;
@@ -9,7 +9,7 @@ use crate::store::Store;
 use std::collections::BTreeSet;
 use std::task::Poll;
 
-/// A list ends with the item that takes its text to this size.
+/// The size limit of a list's text. The item that reaches the limit is the last one listed.
 pub const MAX_LIST_BYTES: usize = 32 << 20;
 
 const ITEMS_PER_STEP: usize = 256;
@@ -31,7 +31,7 @@ pub trait Scan {
     fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()>;
 }
 
-/// The work that is left to one step, in items.
+/// The work that one step may still do, counted in items.
 pub struct Budget(usize);
 
 impl Budget {
@@ -39,7 +39,7 @@ impl Budget {
         Self(ITEMS_PER_STEP)
     }
 
-    /// Pays for one item. `Pending` if nothing is left.
+    /// Spends one item, or returns `Pending` if the budget is used up.
     pub fn take_item(&mut self) -> Poll<()> {
         if self.0 == 0 {
             return Poll::Pending;
@@ -48,7 +48,7 @@ impl Budget {
         Poll::Ready(())
     }
 
-    /// Pays for text that has been searched or copied.
+    /// Spends the equivalent of searching or copying this much text.
     pub fn spend_bytes(&mut self, bytes: usize) {
         self.spend_items(bytes / BYTES_PER_ITEM);
     }
@@ -58,9 +58,10 @@ impl Budget {
     }
 }
 
-/// The least of the items offered, each once, up to a count and to `MAX_LIST_BYTES`.
+/// Keeps the smallest distinct items of those offered, up to a count and up to `MAX_LIST_BYTES` of
+/// text.
 pub(super) struct Least<T> {
-    /// Each with the bytes of its text.
+    /// Each item, with the size of its text in bytes.
     items: BTreeSet<(T, usize)>,
     limit: usize,
     bytes: usize,

@@ -1,4 +1,7 @@
-//! Live and ended sessions.
+//! Lists live and recently ended sessions, for the HTTP API.
+//!
+//! A session's silence and its watches are not replicated, so the caller must first collect them
+//! from the servers as `ClusterFacts`.
 
 use super::scan::Least;
 use super::walk::{LockWalk, Status, Visit};
@@ -12,19 +15,24 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-/// A healthy client is heard every third of its timeout, and the slowest every half.
+const MAX_LISTED_IDENTITIES: usize = 8;
+const NEAR_EXPIRY_PERCENT: u64 = 60;
+
+/// Returns whether the session has been silent for longer than a healthy client ever is. Most
+/// clients ping after a third of their timeout, and the slowest after half.
 pub fn is_near_expiry(session: &Session, silent_us: u64) -> bool {
-    silent_us * 5 > timeout_us(session) * 3
+    silent_us.saturating_mul(100) > timeout_us(session) * NEAR_EXPIRY_PERCENT
 }
 
 fn timeout_us(session: &Session) -> u64 {
     u64::from(session.timeout_ms) * MILLISECOND_US
 }
 
+/// The identities that the session has authenticated as, in a form that is safe to show.
 pub fn identities(session: &Session) -> Vec<String> {
     let proven = session.identities.iter().filter(|identity| identity.scheme != Scheme::Ip);
     proven
-        .take(8)
+        .take(MAX_LISTED_IDENTITIES)
         .map(|identity| crate::observe::record::clip(&identity.to_string()).into())
         .collect()
 }
@@ -109,7 +117,8 @@ impl SessionScan {
     }
 }
 
-/// One session, with all but `watched`, which only the connection's server knows.
+/// Describes one session. It leaves `SessionDetail::watched` empty, because only the server with
+/// the session's connection knows that.
 pub struct SessionDetailScan {
     id: SessionId,
     limit: usize,
@@ -194,7 +203,8 @@ impl SessionDetailScan {
     }
 }
 
-/// Newest first. `history` is a copy of `History::sessions`.
+/// Lists the ended sessions that match `listing`, newest first. `history` is a copy of
+/// `History::sessions`.
 pub fn ended_sessions(
     history: &[Arc<Record>],
     listing: &Listing,

@@ -1,4 +1,8 @@
-//! Visits locks and everyone at them, and can pause anywhere, even inside a queue.
+//! Visits every lock and its holders and waiters, within a scan's budget.
+//!
+//! The walk can pause anywhere, even inside one lock's queue, and locks may change while it is
+//! paused. It saves only a key and a position, so each step must get the same generation of the
+//! state.
 
 use super::Budget;
 use crate::observe::lock::{Contender, ContenderState, Lock, Place};
@@ -44,7 +48,8 @@ pub(super) struct LockWalk {
     is_only_contended: bool,
     is_done: bool,
     key: LockKey,
-    /// The lock in which it paused. The path shows whether another lock has taken the key since.
+    /// The lock and the position at which the walk paused. The path shows whether another lock has
+    /// taken the same key since.
     paused: Option<(Arc<str>, Place)>,
 }
 
@@ -53,7 +58,7 @@ impl LockWalk {
         Self { is_only_contended: true, ..Self::default() }
     }
 
-    /// `visit` breaks to skip the rest of a lock.
+    /// Continues the walk. `visit` can return `Break` to skip the rest of the current lock.
     pub fn step(
         &mut self,
         locks: &Locks,

@@ -1,4 +1,7 @@
-//! Who watches what. Each server reports its own connections, and the reports are added up.
+//! Lists who watches what, for the HTTP API.
+//!
+//! Watches are not replicated. Each server scans its own connections, and `merge_watches` adds up
+//! the results.
 
 use super::scan::Least;
 use super::{Budget, Listing, MAX_LIST_BYTES, Scan, Source};
@@ -11,8 +14,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-/// Up to this many watches of one connection are read in one step. More are found by going through
-/// all watched paths, because a connection's own table cannot be read in parts.
+/// A connection with up to this many watches is read in one step. For one with more, the scan goes
+/// through all watched paths instead, because a connection's own table cannot be read in parts.
 const FEW_WATCHES: usize = 1024;
 
 /// The paths with most watches come first.
@@ -97,7 +100,7 @@ impl WatchScan {
         }
     }
 
-    /// The counts of firings are left for the caller, who keeps the metrics.
+    /// The statistics of fired watches are left at zero. The caller fills them in from its metrics.
     pub fn finish(self) -> WatchesView {
         let listing = &self.paths.listing;
         let watching = self.watching.into_iter().flatten();
@@ -122,7 +125,8 @@ impl WatchScan {
 /// What one session watches through this server.
 pub struct WatchedByScan {
     session: SessionId,
-    /// The slots of its connections that are still to be read. The last is being read.
+    /// The slots of the session's connections that are still to be read. The last one is being read
+    /// now.
     slots: Option<Vec<u32>>,
     next_key: usize,
     paths: TopPaths,
