@@ -31,7 +31,7 @@ pub(super) struct EarlyElection {
 impl Consensus {
     pub fn tick(&mut self) {
         self.persistence.tick(self.hard_state());
-        if self.is_leader() || self.may_stand() {
+        if self.is_leader() || self.may_campaign() {
             let wait_ticks = self.election_wait_ticks();
             self.node.raft.set_randomized_election_timeout(wait_ticks);
             self.node.tick();
@@ -44,7 +44,7 @@ impl Consensus {
 
     /// Returns whether this server may campaign. The Raft crate requires a winner's log to be on
     /// its disk.
-    pub(super) fn may_stand(&self) -> bool {
+    pub(super) fn may_campaign(&self) -> bool {
         !self.joining && self.node.raft.raft_log.persisted == self.last_index()
     }
 
@@ -93,7 +93,7 @@ impl Consensus {
         if is_settled || raft.state == StateRole::Candidate || !raft.promotable() {
             return;
         }
-        if self.may_stand() {
+        if self.may_campaign() {
             let _ = self.node.campaign();
         }
         early.attempts_left -= 1;
@@ -106,20 +106,21 @@ impl Consensus {
     /// Answers a pre-vote request, with the tie-break that the module's comment describes.
     pub(super) fn handle_pre_vote(&mut self, request: eraftpb::Message) {
         let raft = &self.node.raft;
-        let is_standing = raft.state == StateRole::PreCandidate
+        let is_campaigning = raft.state == StateRole::PreCandidate
             && (self.early_election.is_some() || raft.election_elapsed < PRE_VOTE_TICKS);
         let own_log = (raft.raft_log.last_term(), self.last_index());
-        if is_standing && (request.log_term, request.index) == own_log && request.from > raft.id {
+        if is_campaigning && (request.log_term, request.index) == own_log && request.from > raft.id
+        {
             return;
         }
-        let may_give_way = request.term > raft.term
+        let may_defer = request.term > raft.term
             && matches!(raft.state, StateRole::Follower | StateRole::PreCandidate);
         let queued = raft.msgs.len();
         let _ = self.node.step(request);
         let is_granted = self.node.raft.msgs.get(queued).is_some_and(|answer| {
             answer.msg_type == MessageType::MsgRequestPreVoteResponse && !answer.reject
         });
-        if is_granted && may_give_way {
+        if is_granted && may_defer {
             // The election timer is set back but not reset. Otherwise a pre-candidate that can send
             // but not receive would keep every other server from campaigning.
             let latest_ticks = self.election_wait_ticks() - PRE_VOTE_TICKS;

@@ -39,10 +39,10 @@ impl Consensus {
         self.has_forked |= held.any(|(index, term)| self.contradicts_committed(index, term));
     }
 
-    pub(super) fn check_snapshot(&mut self, leaders_term: u64, position: &Position) {
+    pub(super) fn check_snapshot(&mut self, leader_term: u64, position: &Position) {
         let index = self.committed_index().min(position.index);
         let term = position.term_at(index).unwrap_or_default();
-        self.has_forked |= leaders_term >= self.term() && self.contradicts_committed(index, term);
+        self.has_forked |= leader_term >= self.term() && self.contradicts_committed(index, term);
     }
 
     /// Handles a peer's statement, made in `term`, that this server once synced the log up to

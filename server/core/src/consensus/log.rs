@@ -102,7 +102,7 @@ pub struct Position {
 impl Position {
     /// Returns whether Raft can safely start from this position. The default position is valid: a
     /// server with no data starts there.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let ids: BTreeSet<_> = self.voters.iter().chain(&self.learners).collect();
         let distinct = ids.len() == self.voters.len() + self.learners.len();
         let in_range = [self.index, self.term].iter().chain(ids).all(|&number| number < MAX_NUMBER);

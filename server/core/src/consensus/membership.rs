@@ -21,7 +21,12 @@ enum Step {
 impl Consensus {
     /// On the leader: proposes the next change towards these `voters` and `observers`. `live` lists
     /// the servers, including this one, that have answered recently and can vote.
-    pub fn approach(&mut self, voters: &[ServerId], observers: &[ServerId], live: &[ServerId]) {
+    pub fn propose_next_change(
+        &mut self,
+        voters: &[ServerId],
+        observers: &[ServerId],
+        live: &[ServerId],
+    ) {
         if !self.is_leader() || self.node.raft.has_pending_conf() {
             return;
         }
@@ -54,7 +59,7 @@ impl Consensus {
             let progress = self.node.raft.prs().get(raft_id(**id));
             live.contains(id) && progress.is_some_and(|p| p.state == ProgressState::Replicate)
         };
-        let can_go_on_without = |leaving: &&ServerId| {
+        let has_quorum_without = |leaving: &&ServerId| {
             let staying = now.voters.iter().filter(|id| id != leaving);
             let ready: Vec<_> = staying.filter(|id| live.contains(id)).collect();
             let wanted = ready.iter().filter(|id| voters.contains(id)).count();
@@ -68,7 +73,7 @@ impl Consensus {
             return Some(Step::Vote(id));
         }
         if let Some(&id) =
-            now.voters.iter().filter(|id| !voters.contains(id)).find(can_go_on_without)
+            now.voters.iter().filter(|id| !voters.contains(id)).find(has_quorum_without)
         {
             return Some(if observers.contains(&id) { Step::Learn(id) } else { Step::Leave(id) });
         }

@@ -54,7 +54,7 @@ impl Message {
 
     /// Returns whether the message depends on a vote or on entries, and so must wait until they
     /// are on the disk.
-    pub(super) fn is_promise(&self) -> bool {
+    pub(super) fn needs_sync(&self) -> bool {
         matches!(
             self.kind,
             MessageKind::AppendResponse | MessageKind::Vote | MessageKind::VoteResponse

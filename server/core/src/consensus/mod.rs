@@ -171,7 +171,7 @@ impl Consensus {
         match message.msg_type {
             MessageType::MsgRequestVote | MessageType::MsgRequestPreVote if self.joining => return,
             MessageType::MsgRequestPreVote => return self.handle_pre_vote(message),
-            MessageType::MsgTimeoutNow if !self.may_stand() => return,
+            MessageType::MsgTimeoutNow if !self.may_campaign() => return,
             MessageType::MsgAppend if self.persistence.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
                 return;
             }

@@ -115,7 +115,7 @@ impl Persistence {
     }
 
     pub fn may_send_now(&self, message: &Message, term: u64) -> bool {
-        !message.is_promise() && self.synced_term == term
+        !message.needs_sync() && self.synced_term == term
     }
 
     pub fn hold(&mut self, number: u64, to: ServerId, message: Message) {

@@ -100,7 +100,8 @@ impl<'a> Command<'a> {
 pub fn request_bodies<'a>(mut commands: Reader<'a>) -> impl Iterator<Item = &'a [u8]> {
     std::iter::from_fn(move || {
         let [kind, ..] = commands.array::<REQUEST_HEAD_BYTES>().ok()?;
-        commands.bytes().ok().filter(|_| kind == REQUEST)
+        let body = commands.bytes().ok()?;
+        if kind == REQUEST { Some(body) } else { None }
     })
 }
 

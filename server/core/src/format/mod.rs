@@ -32,8 +32,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
 
-/// Decides which formats and which apply rules are in force. It is replicated state, and only
-/// `paddock cluster finalize` raises it. docs/cluster.md lists what each version changes.
+/// Decides which formats and which apply rules are in force. It is replicated state, and only a
+/// `Finalize` in the log raises it. docs/cluster.md lists what each version changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClusterVersion(pub u32);
 

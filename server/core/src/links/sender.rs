@@ -35,7 +35,7 @@ pub(super) struct Sender {
     /// How much of `large` is already in frames.
     large_framed: usize,
     window: Window,
-    spoke_us: u64,
+    last_sent_us: u64,
 }
 
 impl Sender {
@@ -48,7 +48,7 @@ impl Sender {
             large: Vec::new(),
             large_framed: 0,
             window: Window::new(),
-            spoke_us: now_us,
+            last_sent_us: now_us,
         }
     }
 
@@ -87,7 +87,7 @@ impl Sender {
 
     pub fn tick(&mut self, now_us: u64) {
         self.window.tick(now_us);
-        if self.output.is_empty() && now_us >= self.spoke_us + KEEPALIVE_US {
+        if self.output.is_empty() && now_us >= self.last_sent_us + KEEPALIVE_US {
             put_frame(&mut self.output, FrameKind::Message, |_| {});
         }
     }
@@ -136,7 +136,7 @@ impl Sender {
 
     pub fn handle_sent(&mut self, bytes: usize, now_us: u64) {
         self.output_sent += bytes;
-        self.spoke_us = now_us;
+        self.last_sent_us = now_us;
         // The unsent bytes are moved to the front only once they are the smaller part, which keeps
         // the total cost of copying linear.
         if self.output_sent >= self.unsent_bytes() {

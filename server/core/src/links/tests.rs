@@ -41,7 +41,8 @@ struct Crossing {
     slowest_small_message_us: u64,
 }
 
-/// Sends `megabytes` each way over a link with unlimited buffers, and a small message every millisecond.
+/// Sends `megabytes` each way over a link with unlimited buffers, and a small message every
+/// millisecond.
 fn cross(megabytes: usize, bytes_per_second: u64, delay_us: u64) -> Crossing {
     let mut ends = [0, 1].map(|me| Links::new(me, ClusterVersion::V2));
     ends[0].insert(link(1, 1), 0);

@@ -11,7 +11,7 @@ struct Timer {
     heard_us: u64,
     timeout_us: u64,
     /// Whether `poll_expired` has returned this session, so that its `Expire` is already proposed.
-    condemned: bool,
+    is_expiring: bool,
 }
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Expiry {
 impl Expiry {
     pub fn start(&mut self, session: SessionId, timeout_ms: u32, now_us: u64) {
         let timeout_us = u64::from(timeout_ms) * MILLISECOND_US;
-        self.timers.insert(session, Timer { heard_us: now_us, timeout_us, condemned: false });
+        self.timers.insert(session, Timer { heard_us: now_us, timeout_us, is_expiring: false });
         self.earliest_us = self.earliest_us.min(now_us + timeout_us);
     }
 
@@ -40,7 +40,7 @@ impl Expiry {
 
     /// Extends every timer by a time for which this server was paused, and so could not hear from
     /// any client.
-    pub fn forgive(&mut self, paused_us: u64, now_us: u64) {
+    pub fn extend_all(&mut self, paused_us: u64, now_us: u64) {
         for timer in self.timers.values_mut() {
             timer.heard_us = now_us.min(timer.heard_us + paused_us);
         }
@@ -57,10 +57,10 @@ impl Expiry {
             return expired;
         }
         self.earliest_us = u64::MAX;
-        for (&session, timer) in self.timers.iter_mut().filter(|(_, timer)| !timer.condemned) {
+        for (&session, timer) in self.timers.iter_mut().filter(|(_, timer)| !timer.is_expiring) {
             let due_us = timer.heard_us + timer.timeout_us;
-            timer.condemned = due_us <= now_us;
-            if timer.condemned {
+            timer.is_expiring = due_us <= now_us;
+            if timer.is_expiring {
                 expired.push((session, now_us - timer.heard_us));
             } else {
                 self.earliest_us = self.earliest_us.min(due_us);

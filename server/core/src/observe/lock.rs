@@ -230,7 +230,7 @@ impl Lock {
 
     /// Records that a session waits without a node. If it was already waiting, it keeps its
     /// original party, and the time at which it was last seen is returned.
-    pub fn see_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
+    pub fn touch_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
         if let Some(waiter) = self.nodeless.get_mut(&party.session) {
             return Some(std::mem::replace(&mut waiter.seen_us, now_us));
         }
@@ -292,7 +292,8 @@ impl Lock {
         self.queue.insert(rank, contender);
         match (role, state) {
             (Role::Sole | Role::Lease, ContenderState::Waiting) => {
-                self.grant(rank, self.last_holder.filter(|_| has_waited), now_us, out);
+                let blocker = if has_waited { self.last_holder } else { None };
+                self.grant(rank, blocker, now_us, out);
             }
             (_, ContenderState::Waiting) => {
                 self.waiting.insert(rank);
@@ -352,7 +353,7 @@ impl Lock {
 
     /// Turns the session's `Downgrading` read locks back into waiters, because the session was seen
     /// to watch the lock.
-    pub fn doubt_downgrades(&mut self, session: SessionId, out: &mut Output) {
+    pub fn revert_downgrades(&mut self, session: SessionId, out: &mut Output) {
         if !self.has_downgrades() {
             return;
         }

@@ -256,7 +256,8 @@ impl Locks {
             return;
         }
         let party = self.party(session, moment);
-        let seen = self.update(key, moment.out, |lock, _| lock.see_nodeless(party, moment.time_us));
+        let seen =
+            self.update(key, moment.out, |lock, _| lock.touch_nodeless(party, moment.time_us));
         if let Some(seen_us) = seen.flatten() {
             self.nodeless.by_seen_us.remove(&(seen_us, session, key));
         }
@@ -266,11 +267,11 @@ impl Locks {
     pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
         self.handle_waiting(node, session, moment);
         if let Some(&(key, _)) = self.by_node.get(node) {
-            self.update(key, moment.out, |lock, out| lock.doubt_downgrades(session, out));
+            self.update(key, moment.out, |lock, out| lock.revert_downgrades(session, out));
         }
     }
 
-    pub fn heeds_watches_on(&self, node: &str) -> bool {
+    pub fn tracks_watches_on(&self, node: &str) -> bool {
         self.contender(node).is_some_and(|(_, lock, contender)| match contender.state {
             ContenderState::Holding { .. } => {
                 contender.role == Role::Sole || lock.kind == LockKind::ReadWrite
@@ -279,7 +280,7 @@ impl Locks {
         })
     }
 
-    pub fn is_news(&self, node: &str, session: SessionId, now_us: u64) -> bool {
+    pub fn is_worth_logging(&self, node: &str, session: SessionId, now_us: u64) -> bool {
         self.contender(node).is_some_and(|(_, lock, holder)| {
             if holder.party.session == session {
                 return holder.role == Role::Writer && lock.has_downgrades();

@@ -158,14 +158,14 @@ impl Monitor {
     }
 
     /// Returns whether a watch on this node can show that a session waits for a lock.
-    pub fn heeds_watches_on(&self, path: &str) -> bool {
-        self.locks.heeds_watches_on(path)
+    pub fn tracks_watches_on(&self, path: &str) -> bool {
+        self.locks.tracks_watches_on(path)
     }
 
     /// Returns whether a `Control::Watching` for this session and path would change what the
     /// replicas know, and so is worth a log entry.
-    pub fn is_news(&self, path: &str, session: SessionId, now_us: u64) -> bool {
-        self.locks.is_news(path, session, now_us)
+    pub fn is_worth_logging(&self, path: &str, session: SessionId, now_us: u64) -> bool {
+        self.locks.is_worth_logging(path, session, now_us)
     }
 
     pub fn has_idle_waiters(&self, now_us: u64) -> bool {

@@ -118,7 +118,7 @@ impl World {
         is_done
     }
 
-    /// Also gives the number of steps.
+    /// The result includes the number of steps that the scan took.
     fn run<S: Scan>(&self, mut scan: S) -> (S, usize) {
         let mut steps = 1;
         while !self.step(&mut scan) {
@@ -188,7 +188,7 @@ impl World {
     }
 }
 
-/// Worked out from the locks themselves.
+/// The expected result, computed from the locks themselves instead of the indexes.
 fn plain_gauges(locks: &[LockView]) -> BTreeMap<String, GroupGauges> {
     let mut groups = BTreeMap::<_, GroupGauges>::new();
     for lock in locks {
@@ -232,7 +232,8 @@ fn the_tally_and_the_indexes_follow_from_the_locks() {
     }
 }
 
-/// Replicas of two releases must derive the same from one log, whenever each loaded a snapshot.
+/// Replicas of two releases must derive the same records from one log, no matter when each
+/// loaded a snapshot.
 #[test]
 fn random_contenders_give_the_records_and_the_snapshots_of_the_first_release() {
     const HASH_IN_THE_FIRST_RELEASE: u64 = 16_621_180_463_580_714_621;
@@ -245,8 +246,9 @@ fn random_contenders_give_the_records_and_the_snapshots_of_the_first_release() {
             world.act_at_random(&mut random, number, &mut nodes);
             hasher.update(&[u8::from(world.monitor.has_idle_waiters(world.now_us))]);
             for (session, node) in &nodes {
-                let is_news = world.monitor.is_news(node, SessionId(*session), world.now_us);
-                hasher.update(&[u8::from(is_news)]);
+                let is_worth_logging =
+                    world.monitor.is_worth_logging(node, SessionId(*session), world.now_us);
+                hasher.update(&[u8::from(is_worth_logging)]);
             }
             if number % 100 == 99 {
                 let mut snapshot = world.monitor.to_format();
@@ -273,7 +275,7 @@ fn no_change_to_a_lock_walks_its_queue() {
             world.delete(1, &node(0));
             world.delete(1, &node(LONG_QUEUE / 2));
             world.act(2, |locks, moment| locks.handle_watching(&node(1), SessionId(2), moment));
-            world.monitor.is_news(&node(1), SessionId(1), world.now_us);
+            world.monitor.is_worth_logging(&node(1), SessionId(1), world.now_us);
             world.monitor.lock_gauges(world.now_us).for_each(drop);
         });
         assert!((1..20).contains(&visited), "{stem}: {visited}");

@@ -18,7 +18,7 @@ use crate::wire::jute::Malformed;
 use std::sync::Arc;
 
 /// An entry up to this size holds too few requests for prefetching to pay off.
-const WORTH_WARMING_BYTES: usize = 512;
+const MIN_PREFETCH_BYTES: usize = 512;
 
 impl Replica {
     pub(super) fn apply_entry(&mut self, entry: &Entry) {
@@ -31,7 +31,7 @@ impl Replica {
             self.halt(Halt::Unreadable);
         }
         self.digests.push(entry.index, self.store.digest());
-        self.follow_version();
+        self.propagate_version();
     }
 
     fn apply_batch(&mut self, entry: &Entry) -> Result<(), Malformed> {
@@ -42,7 +42,7 @@ impl Replica {
         let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
         let own = self.is_own(batch.id);
         for count in 0.. {
-            if count % WARMED == 0 && entry.data.len() > WORTH_WARMING_BYTES {
+            if count % WARMED == 0 && entry.data.len() > MIN_PREFETCH_BYTES {
                 self.store.tree.warm(batch.upcoming());
             }
             let Some(command) = batch.next_command()? else { break };
@@ -53,11 +53,11 @@ impl Replica {
                     return Err(Malformed);
                 }
                 Command::Control(Control::RecordSynced { .. }) => {}
-                _ => self.last_news_index = entry.index,
+                _ => self.last_change_index = entry.index,
             }
             let outcome = self.store.apply(&command, &stamp, &mut self.effects);
             self.observe(&command, stamp.time_us, own);
-            self.tell_clients(&command, outcome, stamp.time_us, own);
+            self.notify_clients(&command, outcome, stamp.time_us, own);
         }
         self.handle_batch_applied(batch.id);
         Ok(())
@@ -85,7 +85,7 @@ impl Replica {
         }
     }
 
-    fn tell_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
+    fn notify_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
         let context = context!(self);
         // Watch events go first. ZooKeeper guarantees that a client sees an event before any reply
         // that reflects the change, even the reply to its own write.
@@ -99,7 +99,7 @@ impl Replica {
             && request.op == Op::Reconfig
             && matches!(outcome, Outcome::Reply(Ok(())))
         {
-            self.hold_reconfig_answer(request.connection);
+            self.hold_reconfig_reply(request.connection);
         }
         if own && let Outcome::Administered { ticket, result } = outcome {
             self.output.notices.push(Notice::Administered { ticket, result });

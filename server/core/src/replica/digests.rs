@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-const REMEMBERED: usize = 4096;
+const MAX_DIGESTS: usize = 4096;
 
 pub(super) struct Digests {
     /// Pairs of log index and digest, in ascending order of index. There is always at least one.
@@ -18,7 +18,7 @@ impl Digests {
     }
 
     pub fn push(&mut self, index: u64, digest: u64) {
-        if self.recent.len() == REMEMBERED {
+        if self.recent.len() == MAX_DIGESTS {
             self.recent.pop_front();
         }
         self.recent.push_back((index, digest));
@@ -34,6 +34,6 @@ impl Digests {
         let later = self.recent.partition_point(|&(listed, _)| listed <= index);
         let (listed, digest) = *self.recent.get(later.checked_sub(1)?)?;
         // An entry after the last listed one may have commands that are not yet applied here.
-        (listed == index || later < self.recent.len()).then_some(digest)
+        if listed == index || later < self.recent.len() { Some(digest) } else { None }
     }
 }

@@ -134,18 +134,18 @@ impl Replica {
 
     pub(super) fn resend_if_stuck(&mut self) {
         let Some(leader) = self.consensus.leader() else { return };
-        let is_on_its_way = self.links.is_backlogged(leader)
+        let is_in_transit = self.links.is_backlogged(leader)
             || self.links.is_receiving(leader)
             || self.is_sync_stuck();
         let is_version_1 = self.links.newest_version_of(leader) == Some(ClusterVersion::V1);
-        let patience_us = if is_version_1 { RESEND_TO_VERSION_1_US } else { RESEND_US };
+        let timeout_us = if is_version_1 { RESEND_TO_VERSION_1_US } else { RESEND_US };
         if self.clients.outbox.is_empty() {
             self.forwarding.progressed_us = self.now.steady_us;
-        } else if is_on_its_way && !is_version_1 {
+        } else if is_in_transit && !is_version_1 {
             // The timeout is paused, not restarted. Otherwise a link that is often busy would
             // postpone the resend for ever.
             self.forwarding.progressed_us += TICK_US;
-        } else if self.now.steady_us > self.forwarding.progressed_us + patience_us {
+        } else if self.now.steady_us > self.forwarding.progressed_us + timeout_us {
             self.resend();
         }
     }

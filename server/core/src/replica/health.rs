@@ -79,12 +79,12 @@ impl Replica {
     pub(super) fn halt(&mut self, why: Halt) {
         self.health.halt.get_or_insert(why);
         self.consensus.step_down();
-        self.watch_doubt();
+        self.update_data_in_doubt();
     }
 
     /// Closes all connections and disables read-only mode while this server's data is in doubt.
     /// Read-only mode may serve stale data, but never wrong data.
-    pub(super) fn watch_doubt(&mut self) {
+    pub(super) fn update_data_in_doubt(&mut self) {
         let is_disputed = matches!(self.fault(), Some(Fault::Disputed { .. }));
         let is_in_doubt = self.is_halted() || (is_disputed && !self.is_serving());
         if std::mem::replace(&mut self.health.is_data_in_doubt, is_in_doubt) != is_in_doubt {
@@ -122,15 +122,15 @@ impl Replica {
 
     /// Updates the two counters of ticks without progress. A leader whose disk is stuck hands over,
     /// if the other voters form a quorum. Call this once per tick.
-    pub(super) fn watch_progress(&mut self) {
+    pub(super) fn check_progress(&mut self) {
         let applied_index = self.applied_index();
         let has_applied = std::mem::replace(&mut self.health.applied_index_at_tick, applied_index)
             != applied_index;
-        let is_on_its_way = self.consensus.is_syncing()
+        let is_in_transit = self.consensus.is_syncing()
             || self.leader().is_some_and(|leader| self.links.is_receiving(leader));
         if has_applied || self.lag_entries() == 0 {
             self.health.ticks_without_entries = 0;
-        } else if !is_on_its_way {
+        } else if !is_in_transit {
             self.health.ticks_without_entries = self.health.ticks_without_entries.saturating_add(1);
         }
 

@@ -127,7 +127,7 @@ impl ImageLoader {
         let mut position = Position::from_format(block.position);
         position.term_starts = v2.as_ref().map(|v2| v2.term_starts.clone()).unwrap_or_default();
         let state = State::from_format(block.state, v2);
-        if state.version != version || !position.is_sound() {
+        if state.version != version || !position.is_valid() {
             return Err(Malformed);
         }
         Ok(Self {

@@ -12,7 +12,7 @@ use crate::store::command::Control;
 use std::collections::BTreeMap;
 
 /// How long the answer to a `reconfig` waits for the voters to change.
-const RECONFIG_PATIENCE_US: u64 = 10 * SECOND_US;
+const RECONFIG_TIMEOUT_US: u64 = 10 * SECOND_US;
 
 impl Replica {
     /// Whether the server still votes although it has been removed or made an observer.
@@ -27,22 +27,22 @@ impl Replica {
 
     /// On the leader: proposes the next change that moves Raft's configuration towards the members
     /// in the store.
-    pub(super) fn approach_members(&mut self) {
+    pub(super) fn propose_membership_change(&mut self) {
         let members = &self.store.state.members;
         let voters: Vec<_> = members.voters().collect();
         let observers: Vec<_> = members.iter().filter(|m| m.observer).map(|m| m.id).collect();
         let live: Vec<_> = self.live_followers().chain([self.settings.id]).collect();
-        self.consensus.approach(&voters, &observers, &live);
+        self.consensus.propose_next_change(&voters, &observers, &live);
     }
 
     /// Holds back the reply to a `reconfig` until Raft's voters have changed, because the client
     /// may stop a server as soon as it has the reply.
-    pub(super) fn hold_reconfig_answer(&mut self, connection: ConnectionId) {
+    pub(super) fn hold_reconfig_reply(&mut self, connection: ConnectionId) {
         self.clients.hold_output(connection, true);
-        self.held_reconfigs.entry(connection).or_insert(self.now.steady_us + RECONFIG_PATIENCE_US);
+        self.held_reconfigs.entry(connection).or_insert(self.now.steady_us + RECONFIG_TIMEOUT_US);
     }
 
-    pub(super) fn release_reconfig_answers(&mut self) {
+    pub(super) fn release_reconfig_replies(&mut self) {
         if self.held_reconfigs.is_empty() {
             return;
         }
@@ -77,7 +77,7 @@ impl Replica {
         for &voter in self.voters() {
             let recorded = state.synced_indexes.get(&voter).copied().unwrap_or_default();
             let synced = self.consensus.synced_index_of(voter).max(recorded);
-            is_due |= synced > recorded && recorded < self.last_news_index;
+            is_due |= synced > recorded && recorded < self.last_change_index;
             indexes.insert(voter, synced);
         }
         if is_due {

@@ -188,7 +188,7 @@ pub struct Replica {
     leadership: (Option<ServerId>, u64),
     leader_committed_index: u64,
     /// The last applied entry that held more than a `RecordSynced`.
-    last_news_index: u64,
+    last_change_index: u64,
     /// This server, and the peers whose links are live.
     live_servers: Vec<ServerId>,
     /// The connections whose `reconfig` is not yet answered, each with its deadline.
@@ -239,7 +239,7 @@ impl Replica {
             transfers: Transfers::default(),
             leadership: (None, 0),
             leader_committed_index: 0,
-            last_news_index: 0,
+            last_change_index: 0,
             live_servers: Vec::new(),
             held_reconfigs: HashMap::new(),
             effects: Effects::default(),
@@ -249,11 +249,11 @@ impl Replica {
             output: Output::default(),
         };
         replica.open_outbox();
-        replica.follow_version();
+        replica.propagate_version();
         while replica.has_consensus_work() {
             replica.advance();
         }
-        replica.tend_links();
+        replica.maintain_links();
         replica.consensus.campaign_soon(None, now.steady_us);
         Ok(replica)
     }
@@ -295,7 +295,7 @@ impl Replica {
     /// applies committed entries.
     pub fn step(&mut self) {
         self.run_timers();
-        self.follow_leadership();
+        self.check_leadership_change();
         self.finalize_new_cluster();
         self.send_batches();
         if self.has_consensus_work() {
@@ -306,7 +306,7 @@ impl Replica {
         if std::mem::take(&mut self.timers.is_first_beat_due) && self.consensus.is_leader() {
             self.beat();
         }
-        self.release_reconfig_answers();
+        self.release_reconfig_replies();
         let (clients, context) = self.clients_mut();
         clients.resume_waiting(context);
         clients.remove_some_watches(context.now);
@@ -358,7 +358,7 @@ impl Replica {
     }
 
     /// Acts on a change of leader or term.
-    fn follow_leadership(&mut self) {
+    fn check_leadership_change(&mut self) {
         let leadership = (self.consensus.leader(), self.consensus.term());
         if std::mem::replace(&mut self.leadership, leadership) == leadership {
             return;
@@ -382,11 +382,11 @@ impl Replica {
     /// Proposes an administrator's control. A `Notice::Administered` with the control's ticket
     /// later gives the result. Returns false, and proposes nothing, if this server is not serving.
     pub fn administer(&mut self, control: Control) -> bool {
-        if !self.is_serving() {
-            return false;
+        let is_possible = self.is_serving();
+        if is_possible {
+            self.clients.outbox.control(control);
         }
-        self.clients.outbox.control(control);
-        true
+        is_possible
     }
 
     /// Records below `serial` have reached the collector.

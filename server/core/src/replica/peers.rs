@@ -82,7 +82,7 @@ impl Replica {
     }
 
     /// Closes the links that have failed, and asks the driver to dial members that have no link.
-    pub(super) fn tend_links(&mut self) {
+    pub(super) fn maintain_links(&mut self) {
         for (peer, fault) in self.links.tick(self.now.steady_us) {
             self.close_link(peer, fault);
         }
@@ -133,7 +133,7 @@ impl Replica {
                         self.reopen_outbox();
                     }
                 }
-                self.follow_leadership();
+                self.check_leadership_change();
             }
         }
     }
@@ -155,7 +155,7 @@ impl Replica {
             _ => self.consensus.handle_message(from, message),
         }
         self.halt_if_forked();
-        self.follow_leadership();
+        self.check_leadership_change();
     }
 
     /// Starts a leadership transfer to `to`, or to the most up-to-date follower. Returns false if

@@ -35,22 +35,22 @@ pub enum SnapshotPart {
 }
 
 /// Where a snapshot was taken, and the value of `Snapshots::log_bytes` there.
-struct Mark {
+struct SnapshotPoint {
     position: Position,
     log_bytes: u64,
 }
 
 enum Progress {
     Idle,
-    Capturing(Mark),
-    Saving(Mark),
+    Capturing(SnapshotPoint),
+    Saving(SnapshotPoint),
 }
 
 pub(super) struct Snapshots {
     progress: Progress,
-    saved: Mark,
+    saved: SnapshotPoint,
     /// Earlier snapshots whose log is still kept for a follower, oldest first.
-    earlier: VecDeque<Mark>,
+    earlier: VecDeque<SnapshotPoint>,
     wanted_index: u64,
     /// The estimated size of the newest snapshot.
     size_bytes: u64,
@@ -66,7 +66,7 @@ impl Snapshots {
     pub fn new(position: Position, store: &Store) -> Self {
         Self {
             progress: Progress::Idle,
-            saved: Mark { position, log_bytes: 0 },
+            saved: SnapshotPoint { position, log_bytes: 0 },
             earlier: VecDeque::new(),
             wanted_index: 0,
             size_bytes: estimated_bytes(store),
@@ -126,8 +126,10 @@ impl Replica {
             let index = position.index;
             let block = image::first_block(&position, &mut self.store, &self.monitor);
             self.snapshots.size_bytes = estimated_bytes(&self.store);
-            self.snapshots.progress =
-                Progress::Capturing(Mark { position, log_bytes: self.snapshots.log_bytes });
+            self.snapshots.progress = Progress::Capturing(SnapshotPoint {
+                position,
+                log_bytes: self.snapshots.log_bytes,
+            });
             return Some(SnapshotPart::Begin { index, version: self.store.state.version, block });
         }
         if let Some(block) = self.store.tree.next_block() {
@@ -156,7 +158,7 @@ impl Replica {
         self.release_log();
         // Even if no log was released, the previous snapshot can now be deleted.
         self.trim_disk();
-        self.tend_transfers();
+        self.advance_transfers();
     }
 
     /// Releases the log that no follower needs any more, or that has grown past its limit. Returns
@@ -168,13 +170,13 @@ impl Replica {
         let is_catching_up = |id| self.links.is_up(id) && !self.is_transfer_postponed(id);
         let needed_after = self.consensus.log_needed_after(is_catching_up).unwrap_or(u64::MAX);
         let snapshots = &mut self.snapshots;
-        let most_bytes = (KEPT_LOG_IN_THRESHOLDS * self.settings.snapshot_after_bytes)
+        let max_bytes = (KEPT_LOG_IN_THRESHOLDS * self.settings.snapshot_after_bytes)
             .max(KEPT_LOG_IN_SNAPSHOTS * snapshots.size_bytes);
         let count_before = snapshots.earlier.len();
         while let Some(oldest) = snapshots.earlier.front() {
             let next = snapshots.earlier.get(1).unwrap_or(&snapshots.saved);
             let is_needed = needed_after < next.position.index;
-            if is_needed && snapshots.log_bytes - oldest.log_bytes <= most_bytes {
+            if is_needed && snapshots.log_bytes - oldest.log_bytes <= max_bytes {
                 break;
             }
             snapshots.earlier.pop_front();
@@ -219,9 +221,9 @@ impl Replica {
             self.digests = Digests::new(image.position.index, self.store.digest());
             self.output.disk.push(DiskTask::Install);
             self.reopen_outbox();
-            self.follow_version();
+            self.propagate_version();
         }
-        self.follow_leadership();
+        self.check_leadership_change();
         if self.has_consensus_work() {
             self.advance();
         }

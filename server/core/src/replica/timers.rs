@@ -55,17 +55,17 @@ impl Replica {
         let Some(late_us) = now_us.checked_sub(self.timers.next_tick_us) else { return };
         self.timers.next_tick_us = now_us + TICK_US;
         self.timers.ticks += 1;
-        let slow = self.timers.ticks.is_multiple_of(SLOW_TICKS);
+        let is_slow_tick = self.timers.ticks.is_multiple_of(SLOW_TICKS);
 
-        self.tend_links();
+        self.maintain_links();
         if !self.is_halted() {
             self.consensus.tick();
         }
-        self.follow_leadership();
-        self.watch_progress();
-        self.watch_doubt();
+        self.check_leadership_change();
+        self.check_progress();
+        self.update_data_in_doubt();
         self.resend_if_stuck();
-        self.tend_transfers();
+        self.advance_transfers();
         if self.release_log() {
             self.trim_disk();
         }
@@ -74,22 +74,22 @@ impl Replica {
         }
         let (clients, context) = self.clients_mut();
         clients.uncork(context.now);
-        if slow || context.lease_age_us.is_none_or(|age_us| age_us > LATE_LEASE_AGE_US) {
+        if is_slow_tick || context.lease_age_us.is_none_or(|age_us| age_us > LATE_LEASE_AGE_US) {
             clients.sweep(context);
         }
         if self.consensus.is_leader() {
-            self.lead(late_us, slow);
+            self.lead(late_us, is_slow_tick);
         }
         if self.is_serving() && !self.clients.outbox.is_full() {
-            self.report_lock_watchers(slow);
+            self.report_lock_watchers(is_slow_tick);
         }
     }
 
     /// The part of a tick that only the leader runs.
-    fn lead(&mut self, late_us: u64, slow: bool) {
+    fn lead(&mut self, late_us: u64, is_slow_tick: bool) {
         let now_us = self.now.steady_us;
         if late_us > PAUSED_AFTER_US {
-            self.expiry.forgive(late_us, now_us);
+            self.expiry.extend_all(late_us, now_us);
         }
         for session in self.clients.take_touched() {
             self.expiry.touch(session, now_us);
@@ -99,7 +99,7 @@ impl Replica {
         if !self.forwarding.is_open || self.consensus.applied().term != self.consensus.term() {
             return;
         }
-        self.approach_members();
+        self.propose_membership_change();
         if self.lease_age_us().is_some_and(|age_us| age_us < EXPIRY_LEASE_AGE_US) {
             self.expire();
         }
@@ -110,13 +110,13 @@ impl Replica {
             self.sweep_nodes();
         }
         self.configure();
-        if slow {
+        if is_slow_tick {
             self.record_synced_indexes();
         }
-        if slow && self.monitor.has_idle_waiters(self.now.unix_us) {
+        if is_slow_tick && self.monitor.has_idle_waiters(self.now.unix_us) {
             self.clients.outbox.control(Control::ForgetIdleWaiters);
         }
-        if slow && self.monitor.history.is_unexported_below(self.timers.exported_serial) {
+        if is_slow_tick && self.monitor.history.is_unexported_below(self.timers.exported_serial) {
             self.clients.outbox.control(Control::Exported { serial: self.timers.exported_serial });
         }
     }
@@ -169,21 +169,22 @@ impl Replica {
     /// Proposes a `Control::Watching` for the lock nodes that this server's clients watch. A client
     /// that waits for a single-node lock leaves nothing in the tree, so its watch is the only sign
     /// of it.
-    fn report_lock_watchers(&mut self, slow: bool) {
+    fn report_lock_watchers(&mut self, is_slow_tick: bool) {
         let watched = &mut self.timers.watched_locks;
         for path in self.clients.watches.newly_watched.drain(..) {
-            if watched.len() < MAX_WATCHED_LOCKS && self.monitor.heeds_watches_on(&path) {
+            if watched.len() < MAX_WATCHED_LOCKS && self.monitor.tracks_watches_on(&path) {
                 watched.insert(path);
             }
         }
-        if !slow {
+        if !is_slow_tick {
             return;
         }
         watched.retain(|path| {
             let slots = self.clients.watches.slots_watching(path, WatchKind::Data);
             let mut sessions: Vec<_> = slots.map(|slot| self.clients.at(slot).session).collect();
-            let still_watched = !sessions.is_empty() && self.monitor.heeds_watches_on(path);
-            sessions.retain(|&session| self.monitor.is_news(path, session, self.now.unix_us));
+            let still_watched = !sessions.is_empty() && self.monitor.tracks_watches_on(path);
+            sessions
+                .retain(|&session| self.monitor.is_worth_logging(path, session, self.now.unix_us));
             if !sessions.is_empty() && !self.clients.outbox.is_full() {
                 self.clients.outbox.control(Control::Watching { path: path.to_string(), sessions });
             }

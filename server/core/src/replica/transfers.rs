@@ -65,15 +65,15 @@ impl Replica {
         recipient.is_some_and(|recipient| self.now.steady_us < recipient.not_before_us)
     }
 
-    pub(super) fn tend_transfers(&mut self) {
+    pub(super) fn advance_transfers(&mut self) {
         let mut recipients = std::mem::take(&mut self.transfers.recipients);
-        recipients.retain(|&to, recipient| self.tend_transfer(to, recipient));
+        recipients.retain(|&to, recipient| self.advance_transfer(to, recipient));
         self.transfers.recipients = recipients;
     }
 
     /// Moves one follower's transfer to its next stage. Returns false once the follower need not be
     /// tracked any more.
-    fn tend_transfer(&mut self, to: ServerId, recipient: &mut Recipient) -> bool {
+    fn advance_transfer(&mut self, to: ServerId, recipient: &mut Recipient) -> bool {
         let now_us = self.now.steady_us;
         let is_follower = self.consensus.is_leader() && self.consensus.applied().includes(to);
         match recipient.stage {
@@ -103,10 +103,10 @@ impl Replica {
     /// not. Raft refuses a snapshot that does not list its receiver as a member.
     fn has_snapshot_for(&mut self, follower: ServerId) -> bool {
         let saved = self.snapshots.saved_position();
-        let will_do = saved.includes(follower) && saved.index >= self.consensus.log_start();
-        if !will_do && self.snapshots.is_idle() {
+        let is_usable = saved.includes(follower) && saved.index >= self.consensus.log_start();
+        if !is_usable && self.snapshots.is_idle() {
             self.want_snapshot();
         }
-        will_do
+        is_usable
     }
 }

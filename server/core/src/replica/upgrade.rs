@@ -70,7 +70,7 @@ impl Replica {
 
     /// Passes a raised cluster version on to the links and the disk. Call it whenever the store's
     /// version may have changed.
-    pub(super) fn follow_version(&mut self) {
+    pub(super) fn propagate_version(&mut self) {
         let version = self.store.state.version;
         if version > self.upgrade.announced_version {
             self.upgrade.announced_version = version;

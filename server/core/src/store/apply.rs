@@ -115,7 +115,7 @@ impl Store {
         effects: &mut Effects,
     ) -> Outcome {
         match *control {
-            Control::Open { nonce, ref members } => self.open(nonce, members, stamp, effects),
+            Control::Open { nonce, ref members } => self.apply_open(nonce, members, stamp, effects),
             Control::Attach(ref attach) => return self.attach(attach, stamp, effects),
             Control::Detach { session, connection } => {
                 if let Some(session) = self.attached(session, stamp.attachment(connection)) {
@@ -167,7 +167,13 @@ impl Store {
         Outcome::Nothing
     }
 
-    fn open(&mut self, nonce: u64, configured: &[Member], stamp: &Stamp, effects: &mut Effects) {
+    fn apply_open(
+        &mut self,
+        nonce: u64,
+        configured: &[Member],
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) {
         let origin = stamp.batch.origin;
         self.state.origins.entry(origin).or_default().nonce = nonce;
         self.state.sessions.disconnect_all_on(origin, stamp.time_us);

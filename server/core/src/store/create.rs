@@ -72,10 +72,10 @@ impl Transaction<'_> {
         let mut node = Node::new(Content::new(name, create.data), acl, self.zxid, self.time_ms);
         node.set_details(Details { lifetime, ..node.details() });
         let id = self.store.tree.insert(parent, node);
-        self.record(Undo::Insert(id));
+        self.push_undo(Undo::Insert(id));
         self.touch_parent(parent, 1);
         self.effects.note_data(create.data);
-        self.announce(ChangeKind::Created { owner: lifetime.owner(), sequential }, id, &path);
+        self.record_change(ChangeKind::Created { owner: lifetime.owner(), sequential }, id, &path);
 
         self.effects.reply.put_bytes(path.as_bytes());
         if create.op != Op::Create {

@@ -61,13 +61,13 @@ impl PathIndex {
     }
 
     pub fn insert(&mut self, nodes: &[Node], id: NodeId) {
-        spell(nodes, id, &mut self.path);
+        build_path(nodes, id, &mut self.path);
         let (shard, hash) = self.locate(&self.path);
         self.shards[shard].insert_unique(widen(hash), Slot { id, hash }, |slot| widen(slot.hash));
     }
 
     pub fn remove(&mut self, nodes: &[Node], id: NodeId) {
-        spell(nodes, id, &mut self.path);
+        build_path(nodes, id, &mut self.path);
         let (shard, hash) = self.locate(&self.path);
         if let Ok(entry) = self.shards[shard].find_entry(widen(hash), |slot| slot.id == id) {
             entry.remove();
@@ -109,13 +109,13 @@ fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
         .is_some_and(<[u8]>::is_empty)
 }
 
-/// The length of the path that `spell` writes.
+/// The length of the path that `build_path` writes.
 pub fn path_length(nodes: &[Node], id: NodeId) -> usize {
     names_upwards(nodes, id).map(|name| 1 + name.len()).sum()
 }
 
 /// Overwrites `path` with the node's full path. The root's path is empty here.
-pub fn spell(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
+pub fn build_path(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
     let mut end = path_length(nodes, id);
     path.clear();
     path.resize(end, b'/');

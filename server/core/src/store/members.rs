@@ -128,16 +128,16 @@ impl Members {
 
     /// Merges in the addresses from the config of `origin`. A server's own address is taken from
     /// its config, and another server's only if none is known yet.
-    pub(super) fn with_addresses(&self, origin: ServerId, told: &[Member]) -> Self {
+    pub(super) fn with_addresses(&self, origin: ServerId, configured: &[Member]) -> Self {
         let mut members = self.clone();
-        for told in told {
-            if let Some(known) = members.by_id.get_mut(&told.id)
-                && (told.id == origin || known.peer.is_empty())
+        for member in configured {
+            if let Some(known) = members.by_id.get_mut(&member.id)
+                && (member.id == origin || known.peer.is_empty())
             {
-                let wildcard = told.peer.starts_with("0.0.0.0:") && !known.peer.is_empty();
-                let peer = if wildcard { &known.peer } else { &told.peer }.clone();
-                let client = reachable(&told.client, &peer);
-                *known = Member { observer: known.observer, peer, client, ..told.clone() };
+                let wildcard = member.peer.starts_with("0.0.0.0:") && !known.peer.is_empty();
+                let peer = if wildcard { &known.peer } else { &member.peer }.clone();
+                let client = reachable(&member.client, &peer);
+                *known = Member { observer: known.observer, peer, client, ..member.clone() };
             }
         }
         members
@@ -151,11 +151,11 @@ impl Members {
     pub(super) fn with_listed_clients(
         &self,
         origin: ServerId,
-        told: &BTreeMap<ServerId, String>,
+        configured: &BTreeMap<ServerId, String>,
     ) -> Self {
         let mut members = self.clone();
         let listed = members.listed_clients.get_or_insert_default();
-        for (id, address) in told {
+        for (id, address) in configured {
             if self.by_id.contains_key(id) && (*id == origin || !listed.contains_key(id)) {
                 listed.insert(*id, address.clone());
             }

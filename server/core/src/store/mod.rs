@@ -121,7 +121,7 @@ impl Store {
     pub fn break_with_the_future(&mut self) {
         const SKIPPED_EPOCHS: i64 = 4096;
         self.state.last_zxid.0 = self.state.last_zxid.0.saturating_add(SKIPPED_EPOCHS << 32);
-        self.state.sessions.doom_all();
+        self.state.sessions.invalidate_all();
     }
 
     /// Forgets the cluster that this state came from, so that it can start one of `members`.

@@ -1,7 +1,8 @@
 //! One znode, laid out to use little memory.
 //!
 //! Most nodes are persistent leaves, so the fields that only other nodes need are in a separate
-//! box. `Node::hash` must cover every stored field, because replicas compare their trees by it.
+//! box. `Node::hash` must cover every field that clients can see, because replicas compare their
+//! trees by it.
 
 use super::acl::AclId;
 use super::work;
@@ -225,7 +226,8 @@ impl Node {
         }
     }
 
-    /// Hashes every stored field. The sum of this hash over all nodes is the tree's digest.
+    /// Hashes every stored field except `parent`, whose id differs between replicas. The sum of
+    /// this hash over all nodes is the tree's digest.
     pub(super) fn hash(&self, acl_hash: u64) -> u64 {
         let details = self.details();
         let (kind, value) = details.lifetime.to_parts();

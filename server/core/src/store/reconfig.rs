@@ -59,7 +59,7 @@ impl Store {
 impl Transaction<'_> {
     pub fn reconfig(&mut self, body: Reader) -> Status {
         let members = self.store.reconfigured(body)?;
-        let id = self.open(path::CONFIG, Permission::Write)?;
+        let id = self.find_permitted(path::CONFIG, Permission::Write)?;
         self.set_members(members);
         let node = &self.store.tree[id];
         self.effects.reply.put_nullable_bytes(node.content.data());

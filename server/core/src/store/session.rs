@@ -119,7 +119,7 @@ impl Sessions {
 
     /// Makes every session time out at once, and changes its password so that no client can resume
     /// it first.
-    pub(super) fn doom_all(&mut self) {
+    pub(super) fn invalidate_all(&mut self) {
         for session in self.live.values_mut() {
             session.timeout_ms = 1;
             session.password = session.password.map(|byte| byte.wrapping_add(1));

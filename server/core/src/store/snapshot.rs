@@ -29,7 +29,7 @@ pub(super) struct Capture {
     end: usize,
     /// A bitmap of the slots that have been copied, so that the cursor skips those that a write
     /// copied ahead of it.
-    copied_early: Vec<u64>,
+    copied_slots: Vec<u64>,
     block: Vec<u8>,
 }
 
@@ -40,8 +40,8 @@ impl Capture {
         let slot = id.0 as usize;
         let word = slot / SLOTS_PER_WORD;
         let bit = 1 << (slot % SLOTS_PER_WORD);
-        if (self.cursor..self.end).contains(&slot) && self.copied_early[word] & bit == 0 {
-            self.copied_early[word] |= bit;
+        if (self.cursor..self.end).contains(&slot) && self.copied_slots[word] & bit == 0 {
+            self.copied_slots[word] |= bit;
             if !is_vacant(node) {
                 put_node(&mut self.block, id, node);
             }
@@ -52,8 +52,8 @@ impl Capture {
 impl Tree {
     pub fn begin_capture(&mut self) -> TreeSummary {
         let end = self.nodes.len();
-        let copied_early = vec![0; end.div_ceil(SLOTS_PER_WORD)];
-        self.capture = Some(Capture { cursor: 0, end, copied_early, block: Vec::new() });
+        let copied_slots = vec![0; end.div_ceil(SLOTS_PER_WORD)];
+        self.capture = Some(Capture { cursor: 0, end, copied_slots, block: Vec::new() });
         let node_count = self.node_count() as u64;
         TreeSummary { acls: self.acls.to_format(), node_count, digest: self.digest() }
     }
@@ -63,9 +63,9 @@ impl Tree {
         let capture = self.capture.as_mut()?;
         // Nodes that writes have copied do not count towards the block's size. Otherwise steady
         // writes could keep the cursor from moving.
-        let full = capture.block.len() + BLOCK_BYTES;
+        let full_bytes = capture.block.len() + BLOCK_BYTES;
         let last = capture.end.min(capture.cursor + SLOTS_PER_BLOCK);
-        while capture.cursor < last && capture.block.len() < full {
+        while capture.cursor < last && capture.block.len() < full_bytes {
             capture.save(NodeId(capture.cursor as u32), &self.nodes[capture.cursor]);
             capture.cursor += 1;
         }

@@ -66,7 +66,7 @@ impl Default for Tree {
         let built_in =
             |name: &str, acl| Node::new(Content::new(name.as_bytes(), Some(b"")), acl, Zxid(0), 0);
         let mut tree = Self::unindexed(AclTable::default(), vec![built_in("", AclId::OPEN)]);
-        tree.count_in(NodeId::ROOT);
+        tree.add_to_indexes(NodeId::ROOT);
         let zookeeper = tree.insert(NodeId::ROOT, built_in("zookeeper", AclId::OPEN));
         let read_only = tree.acls.intern(&[AclEntry::world(Permission::Read as i32)]);
         let mut config = built_in("config", read_only);
@@ -99,7 +99,7 @@ impl Tree {
     /// node does not descend from the root.
     pub(super) fn from_nodes(acls: AclTable, nodes: Vec<Node>) -> Option<Self> {
         let mut tree = Self::unindexed(acls, nodes);
-        tree.count_in(NodeId::ROOT);
+        tree.add_to_indexes(NodeId::ROOT);
         for id in (1..tree.nodes.len() as u32).map(NodeId) {
             tree.link(id);
         }
@@ -112,7 +112,7 @@ impl Tree {
         for &id in top_down[1..].iter().rev() {
             // These two calls follow parent links up to the root, and would never end on a cycle.
             // So they run only for nodes that were reached from the root.
-            tree.count_in(id);
+            tree.add_to_indexes(id);
             tree.index.insert(&tree.nodes, id);
             let node = &tree[id];
             let parent = node.parent;
@@ -122,7 +122,7 @@ impl Tree {
             family.descendants += count + 1;
             family.descendant_bytes += bytes;
         }
-        (top_down.len() == tree.nodes.len()).then_some(tree)
+        if top_down.len() == tree.nodes.len() { Some(tree) } else { None }
     }
 
     /// As in ZooKeeper, the empty path is the root.
@@ -145,7 +145,7 @@ impl Tree {
 
     pub fn path(&self, id: NodeId) -> String {
         let mut path = Vec::new();
-        index::spell(&self.nodes, id, &mut path);
+        index::build_path(&self.nodes, id, &mut path);
         if path.is_empty() { "/".into() } else { jute::text(&path).into_owned() }
     }
 
@@ -198,24 +198,24 @@ impl Tree {
             self.nodes.push(vacant());
             NodeId(self.nodes.len() as u32 - 1)
         });
-        self.preserve(id);
-        self.preserve(parent);
+        self.copy_for_snapshot(id);
+        self.copy_for_snapshot(parent);
         let bytes = node.content.data_length() as i64;
         node.parent = parent;
         self.nodes[id.0 as usize] = node;
         self.link(id);
         self.index.insert(&self.nodes, id);
-        self.count_in(id);
+        self.add_to_indexes(id);
         self.grow_ancestors(id, 1, bytes);
         id
     }
 
     /// Removes a node, which must be a leaf and must not be the root.
     pub fn remove(&mut self, id: NodeId) -> Node {
-        self.preserve(id);
-        self.preserve(self[id].parent);
+        self.copy_for_snapshot(id);
+        self.copy_for_snapshot(self[id].parent);
         self.grow_ancestors(id, -1, -(self[id].content.data_length() as i64));
-        self.count_out(id);
+        self.remove_from_indexes(id);
         self.index.remove(&self.nodes, id);
         self.unlink(id);
         self.free.push(id);
@@ -225,13 +225,13 @@ impl Tree {
     /// Changes a node in place. `change` must not alter its name, because the path index is not
     /// updated.
     pub fn modify<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
-        self.preserve(id);
-        self.count_out(id);
+        self.copy_for_snapshot(id);
+        self.remove_from_indexes(id);
         let node = &mut self.nodes[id.0 as usize];
         let before = node.content.data_length() as i64;
         let result = change(node);
         let growth = node.content.data_length() as i64 - before;
-        self.count_in(id);
+        self.add_to_indexes(id);
         if growth != 0 {
             self.grow_ancestors(id, 0, growth);
         }
@@ -239,7 +239,7 @@ impl Tree {
     }
 
     /// Lets a running snapshot copy the node before it changes.
-    fn preserve(&mut self, id: NodeId) {
+    fn copy_for_snapshot(&mut self, id: NodeId) {
         if let Some(capture) = &mut self.capture {
             capture.save(id, &self.nodes[id.0 as usize]);
         }
@@ -277,7 +277,7 @@ impl Tree {
 
     /// Adds the node to the digest, to its ACL's reference count and to every index except the path
     /// index.
-    fn count_in(&mut self, id: NodeId) {
+    fn add_to_indexes(&mut self, id: NodeId) {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_add(node.hash(self.acls[node.acl].hash));
         self.acls.acquire(node.acl);
@@ -299,8 +299,8 @@ impl Tree {
         }
     }
 
-    /// Reverses `count_in`.
-    fn count_out(&mut self, id: NodeId) {
+    /// Reverses `add_to_indexes`.
+    fn remove_from_indexes(&mut self, id: NodeId) {
         let node = &self.nodes[id.0 as usize];
         self.digest = self.digest.wrapping_sub(node.hash(self.acls[node.acl].hash));
         self.acls.release(node.acl);

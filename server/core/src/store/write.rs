@@ -48,7 +48,7 @@ impl Transaction<'_> {
             Write::SetData { path, data, version } => self.set_data(path, *data, *version),
             Write::SetAcl { path, acl, version } => self.set_acl(path, *acl, *version),
             Write::Check { path, version } => {
-                let id = self.open(path, Permission::Read)?;
+                let id = self.find_permitted(path, Permission::Read)?;
                 expect_version(*version, self.store.tree[id].version)
             }
         }
@@ -66,7 +66,7 @@ impl Transaction<'_> {
         let mut resolved = ResolvedAcls::new();
         self.undo = Some(Vec::new());
         for (position, write) in writes.iter().enumerate() {
-            put_multi_header(&mut self.effects.reply, answered_as(write).code());
+            put_multi_header(&mut self.effects.reply, reply_op(write).code());
             if let Err(error) = self.write_with(write, &mut resolved) {
                 self.roll_back();
                 put_failed_multi(&mut self.effects.reply, writes.len(), position, error);
@@ -107,15 +107,15 @@ impl Transaction<'_> {
     }
 
     pub fn remove(&mut self, id: NodeId, path: &str) {
-        self.announce(ChangeKind::Deleted, id, path);
+        self.record_change(ChangeKind::Deleted, id, path);
         let node = self.store.tree.remove(id);
         let parent = node.parent;
-        self.record(Undo::Remove(node));
+        self.push_undo(Undo::Remove(node));
         self.touch_parent(parent, 0);
     }
 
     fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Status {
-        let id = self.open(path, Permission::Write)?;
+        let id = self.find_permitted(path, Permission::Write)?;
         let node = &self.store.tree[id];
         let growth = data.map_or(0, <[u8]>::len) as i64 - node.content.data_length() as i64;
         let current = node.version;
@@ -149,13 +149,13 @@ impl Transaction<'_> {
             node.version = version;
         });
         self.effects.note_data(data);
-        self.announce(ChangeKind::DataChanged, id, path);
+        self.record_change(ChangeKind::DataChanged, id, path);
     }
 
     fn set_acl(&mut self, path: &str, acl: AclList, version: i32) -> Status {
         ErrorCode::BadArguments.unless(path::is_valid(path))?;
         self.validate_acl(acl)?;
-        let id = self.open(path, Permission::Admin)?;
+        let id = self.find_permitted(path, Permission::Admin)?;
         let details = self.store.tree[id].details();
         expect_version(version, details.aversion)?;
         let acl = self.resolve_acl(acl, &mut ResolvedAcls::new());
@@ -164,13 +164,13 @@ impl Transaction<'_> {
             node.acl = acl;
             node.set_details(Details { aversion, ..details });
         });
-        self.announce(ChangeKind::AclChanged, id, path);
+        self.record_change(ChangeKind::AclChanged, id, path);
         self.store.tree[id].stat().put(&mut self.effects.reply);
         Ok(())
     }
 
     /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
-    pub fn open(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
+    pub fn find_permitted(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
         // An existing node's path was validated when the node was created, so only a miss needs
         // validating.
         let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
@@ -215,17 +215,17 @@ impl Transaction<'_> {
         let children_created = before.children_created.saturating_add(created);
         let after = Details { pzxid: self.zxid, children_created, ..before };
         self.store.tree.modify(parent, |node| node.set_details(after));
-        self.record(Undo::Details(parent, before));
+        self.push_undo(Undo::Details(parent, before));
     }
 
     /// Adds a change to the effects, where watches and `observe` will find it.
-    pub fn announce(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
+    pub fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
         let node = &self.store.tree[id];
         let parent_acl = self.store.tree[node.parent].acl;
         self.effects.push(Change { kind, path, acl: node.acl, parent_acl });
     }
 
-    pub fn record(&mut self, undo: Undo) {
+    pub fn push_undo(&mut self, undo: Undo) {
         if let Some(log) = &mut self.undo {
             log.push(undo);
         }
@@ -242,7 +242,7 @@ fn expect_version(wanted: i32, current: i32) -> Status {
 }
 
 /// The op code that the reply to a multi uses for this write.
-fn answered_as(write: &Write) -> Op {
+fn reply_op(write: &Write) -> Op {
     match write {
         Write::Create(create) if create.op == Op::Create => Op::Create,
         Write::Create(_) => Op::Create2,

@@ -125,17 +125,19 @@ impl WaitScan {
         let mut deadlocks = Deadlocks::default();
         // A strongly connected component of two vertices is one session that waits for a lock that
         // it holds itself.
-        for knot in petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|knot| knot.len() > 2) {
-            let knot = BTreeSet::from_iter(knot);
-            let locks = || knot.iter().filter_map(|&vertex| self.lock(vertex));
+        for component in
+            petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|component| component.len() > 2)
+        {
+            let component = BTreeSet::from_iter(component);
+            let locks = || component.iter().filter_map(|&vertex| self.lock(vertex));
             // A semaphore becomes free when any one holder releases it, so it is stuck only if all
             // of its holders are in the component.
             let is_stuck = |lock: &ContendedLock| {
                 lock.kind != LockKind::Semaphore
-                    || lock.holders.iter().all(|&(id, _)| knot.contains(&Vertex::Session(id)))
+                    || lock.holders.iter().all(|&(id, _)| component.contains(&Vertex::Session(id)))
             };
             if locks().all(is_stuck)
-                && let Some(view) = self.view(&graph, &knot, now_us)
+                && let Some(view) = self.view(&graph, &component, now_us)
             {
                 deadlocks.views.push(view);
                 deadlocks.locks.extend(locks().map(|lock| lock.path.clone()));
@@ -166,9 +168,14 @@ impl WaitScan {
         }
     }
 
-    fn view(&self, graph: &Graph, knot: &BTreeSet<Vertex>, now_us: u64) -> Option<DeadlockView> {
+    fn view(
+        &self,
+        graph: &Graph,
+        component: &BTreeSet<Vertex>,
+        now_us: u64,
+    ) -> Option<DeadlockView> {
         let mut waits = Vec::new();
-        for (session, lock) in cycle(graph, knot)? {
+        for (session, lock) in cycle(graph, component)? {
             waits.push(((*graph.edge_weight(session, lock)?)?, self.lock(lock)?));
         }
         let holders = waits.iter().cycle().skip(1);
@@ -185,20 +192,24 @@ impl WaitScan {
 
 /// Finds a shortest cycle from the component's first session through at least one other, by
 /// breadth-first search. Returns its (session, lock) steps.
-fn cycle(graph: &Graph, knot: &BTreeSet<Vertex>) -> Option<Vec<(Vertex, Vertex)>> {
-    let start = *knot.first()?;
+fn cycle(graph: &Graph, component: &BTreeSet<Vertex>) -> Option<Vec<(Vertex, Vertex)>> {
+    let start = *component.first()?;
     let mut reached_by = HashMap::new();
     let mut searched_locks = HashSet::new();
     let mut frontier = VecDeque::from([start]);
-    while let Some(session) = frontier.pop_front().filter(|_| !reached_by.contains_key(&start)) {
-        for lock in graph.neighbors(session).filter(|lock| knot.contains(lock)) {
+    while let Some(session) = frontier.pop_front() {
+        if reached_by.contains_key(&start) {
+            break;
+        }
+        for lock in graph.neighbors(session).filter(|lock| component.contains(lock)) {
             // A lock's holders need to be visited only once. A visit from `start` does not count,
             // because it skips `start` itself.
             if session != start && !searched_locks.insert(lock) {
                 continue;
             }
-            for holder in
-                graph.neighbors(lock).filter(|holder| *holder != session && knot.contains(holder))
+            for holder in graph
+                .neighbors(lock)
+                .filter(|holder| *holder != session && component.contains(holder))
             {
                 reached_by.entry(holder).or_insert_with(|| {
                     frontier.push_back(holder);

@@ -81,7 +81,7 @@ impl NodeScan {
 fn describe(tree: &Tree, id: NodeId, readable: bool, contents: Contents) -> NodeView {
     let node = &tree[id];
     let lifetime = node.details().lifetime;
-    let data = node.content.data().filter(|_| readable);
+    let data = if readable { node.content.data() } else { None };
     let kind = match lifetime {
         Lifetime::Persistent => "persistent",
         Lifetime::Ephemeral(_) => "ephemeral",
