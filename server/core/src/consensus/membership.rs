@@ -1,5 +1,8 @@
-//! Moves the voters towards the wanted membership, one server at a time. A new server learns
-//! before it votes, and none leaves unless those who stay can carry on.
+//! Moves Raft's configuration towards the wanted members, by single-server changes.
+//!
+//! Only one change is in flight at a time. A new server is a learner until it keeps up with the
+//! log. A voter is removed only if the live voters that remain form a quorum, and a leader hands
+//! over instead of proposing its own removal.
 
 use super::{Consensus, raft_id, server_id};
 use crate::convert_enum;
@@ -16,8 +19,14 @@ enum Step {
 }
 
 impl Consensus {
-    /// `live` are the servers, this one included, that have answered lately and can vote.
-    pub fn approach(&mut self, voters: &[ServerId], observers: &[ServerId], live: &[ServerId]) {
+    /// On the leader: proposes the next change towards these `voters` and `observers`. `live` lists
+    /// the servers, including this one, that have answered recently and can vote.
+    pub fn propose_next_change(
+        &mut self,
+        voters: &[ServerId],
+        observers: &[ServerId],
+        live: &[ServerId],
+    ) {
         if !self.is_leader() || self.node.raft.has_pending_conf() {
             return;
         }
@@ -28,7 +37,8 @@ impl Consensus {
                     self.transfer_leadership(successor);
                 }
             }
-            // Refused only during a transfer; the next leader carries on.
+            // Raft refuses this only during a leadership transfer, and then the next leader
+            // proposes it.
             Some(step) => drop(
                 self.node
                     .propose_conf_change(format::encode(&step.to_format()), ConfChange::default()),
@@ -49,7 +59,7 @@ impl Consensus {
             let progress = self.node.raft.prs().get(raft_id(**id));
             live.contains(id) && progress.is_some_and(|p| p.state == ProgressState::Replicate)
         };
-        let can_go_on_without = |leaving: &&ServerId| {
+        let has_quorum_without = |leaving: &&ServerId| {
             let staying = now.voters.iter().filter(|id| id != leaving);
             let ready: Vec<_> = staying.filter(|id| live.contains(id)).collect();
             let wanted = ready.iter().filter(|id| voters.contains(id)).count();
@@ -63,7 +73,7 @@ impl Consensus {
             return Some(Step::Vote(id));
         }
         if let Some(&id) =
-            now.voters.iter().filter(|id| !voters.contains(id)).find(can_go_on_without)
+            now.voters.iter().filter(|id| !voters.contains(id)).find(has_quorum_without)
         {
             return Some(if observers.contains(&id) { Step::Learn(id) } else { Step::Leave(id) });
         }
@@ -79,7 +89,8 @@ impl Consensus {
             Err(_) => return,
         };
         let change = ConfChange { change_type, node_id: raft_id(id), ..Default::default() };
-        // An impossible step is skipped alike on every replica.
+        // Every replica skips an impossible change in the same way, so their configurations still
+        // agree.
         if let Ok(state) = self.node.apply_conf_change(&change) {
             let sorted = |ids: Vec<u64>| {
                 let mut ids: Vec<_> = ids.into_iter().map(server_id).collect();
@@ -90,7 +101,7 @@ impl Consensus {
             applied.voters = sorted(state.voters);
             applied.learners = sorted(state.learners);
         }
-        // It was elected with its own removal already in the log.
+        // This server was elected with its own removal already in the log.
         if self.is_leader() && !self.node.raft.promotable() {
             self.step_down();
         }

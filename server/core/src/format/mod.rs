@@ -1,8 +1,8 @@
 //! Every byte that a server writes to its disk or sends to a peer.
 //!
-//! The types here are used for nothing else, and this module imports only `ids` and `wire`.
-//! Other modules convert their own types to these through [`Convert`], so
-//! changing one of theirs cannot change a format by accident.
+//! The types here are used for nothing else, and this module imports only `ids` and `wire`. Other
+//! modules convert their own types to these through [`Convert`], so changing one of their types
+//! cannot change a format by accident.
 //!
 //! Invariants:
 //! - Postcard encodes by position. A released struct never changes. A released enum only gains
@@ -32,8 +32,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
 
-/// Decides which formats and which apply rules are in force. It is replicated state, and only
-/// `paddock cluster finalize` raises it. docs/cluster.md lists what each version changes.
+/// Decides which formats and which apply rules are in force. It is replicated state, and only a
+/// `Finalize` in the log raises it. docs/cluster.md lists what each version changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClusterVersion(pub u32);
 

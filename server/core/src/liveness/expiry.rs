@@ -1,4 +1,8 @@
-//! The leader's clock for each session. A new leader starts them all afresh.
+//! The leader's timeout for each session.
+//!
+//! These timers are not replicated. A new leader starts them all from zero, so an election never
+//! makes a session expire early. `poll_expired` returns each session once, unless its timer is
+//! started again.
 
 use crate::ids::{MILLISECOND_US, SessionId};
 use foldhash::HashMap;
@@ -6,8 +10,8 @@ use foldhash::HashMap;
 struct Timer {
     heard_us: u64,
     timeout_us: u64,
-    /// Its Expire is on its way through the log.
-    condemned: bool,
+    /// Whether `poll_expired` has returned this session, so that its `Expire` is already proposed.
+    is_expiring: bool,
 }
 
 #[derive(Default)]
@@ -20,7 +24,7 @@ pub struct Expiry {
 impl Expiry {
     pub fn start(&mut self, session: SessionId, timeout_ms: u32, now_us: u64) {
         let timeout_us = u64::from(timeout_ms) * MILLISECOND_US;
-        self.timers.insert(session, Timer { heard_us: now_us, timeout_us, condemned: false });
+        self.timers.insert(session, Timer { heard_us: now_us, timeout_us, is_expiring: false });
         self.earliest_us = self.earliest_us.min(now_us + timeout_us);
     }
 
@@ -34,10 +38,11 @@ impl Expiry {
         }
     }
 
-    /// Time that this server was not listening counts against nobody.
-    pub fn forgive(&mut self, deaf_us: u64, now_us: u64) {
+    /// Extends every timer by a time for which this server was paused, and so could not hear from
+    /// any client.
+    pub fn extend_all(&mut self, paused_us: u64, now_us: u64) {
         for timer in self.timers.values_mut() {
-            timer.heard_us = now_us.min(timer.heard_us + deaf_us);
+            timer.heard_us = now_us.min(timer.heard_us + paused_us);
         }
     }
 
@@ -45,17 +50,17 @@ impl Expiry {
         self.timers.iter().map(move |(&id, timer)| (id, now_us.saturating_sub(timer.heard_us)))
     }
 
-    /// The sessions that have just run out, in order, each with how long it was silent.
+    /// The sessions that have just timed out, sorted by id, each with how long it was silent.
     pub fn poll_expired(&mut self, now_us: u64) -> Vec<(SessionId, u64)> {
         let mut expired = Vec::new();
         if now_us < self.earliest_us {
             return expired;
         }
         self.earliest_us = u64::MAX;
-        for (&session, timer) in self.timers.iter_mut().filter(|(_, timer)| !timer.condemned) {
+        for (&session, timer) in self.timers.iter_mut().filter(|(_, timer)| !timer.is_expiring) {
             let due_us = timer.heard_us + timer.timeout_us;
-            timer.condemned = due_us <= now_us;
-            if timer.condemned {
+            timer.is_expiring = due_us <= now_us;
+            if timer.is_expiring {
                 expired.push((session, now_us - timer.heard_us));
             } else {
                 self.earliest_us = self.earliest_us.min(due_us);

@@ -1,5 +1,7 @@
-//! One transaction on the tree. The order of the checks in each operation is ZooKeeper's, since
-//! clients act on which error comes first.
+//! One transaction on the tree: a single write, or all the writes of a multi.
+//!
+//! Each operation makes its checks in ZooKeeper's order, because clients act on which error comes
+//! first. It changes the tree only after every check has passed, so only a multi needs an undo log.
 
 use super::Store;
 use super::acl::{self, AclId, Permission};
@@ -19,7 +21,7 @@ pub(super) struct Transaction<'a> {
     pub session: SessionId,
     pub zxid: Zxid,
     pub time_ms: i64,
-    /// Kept inside a multi only.
+    /// The undo log. It is `Some` only inside a multi.
     pub undo: Option<Vec<Undo>>,
 }
 
@@ -46,13 +48,14 @@ impl Transaction<'_> {
             Write::SetData { path, data, version } => self.set_data(path, *data, *version),
             Write::SetAcl { path, acl, version } => self.set_acl(path, *acl, *version),
             Write::Check { path, version } => {
-                let id = self.open(path, Permission::Read)?;
+                let id = self.find_permitted(path, Permission::Read)?;
                 expect_version(*version, self.store.tree[id].version)
             }
         }
     }
 
-    /// A failed multi is still a successful request: the errors are in its body.
+    /// Applies all of the writes or none. As in ZooKeeper, a multi that fails still returns `Ok`,
+    /// and the errors are in the body of the reply.
     pub fn multi(&mut self, body: Reader) -> Status {
         let writes = MultiOps::new(body, |op, reader| match Write::parse(op, reader)? {
             Write::SetAcl { .. } => Err(Malformed),
@@ -63,7 +66,7 @@ impl Transaction<'_> {
         let mut resolved = ResolvedAcls::new();
         self.undo = Some(Vec::new());
         for (position, write) in writes.iter().enumerate() {
-            put_multi_header(&mut self.effects.reply, answered_as(write).code());
+            put_multi_header(&mut self.effects.reply, reply_op(write).code());
             if let Err(error) = self.write_with(write, &mut resolved) {
                 self.roll_back();
                 put_failed_multi(&mut self.effects.reply, writes.len(), position, error);
@@ -104,15 +107,15 @@ impl Transaction<'_> {
     }
 
     pub fn remove(&mut self, id: NodeId, path: &str) {
-        self.announce(ChangeKind::Deleted, id, path);
+        self.record_change(ChangeKind::Deleted, id, path);
         let node = self.store.tree.remove(id);
         let parent = node.parent;
-        self.record(Undo::Remove(node));
+        self.push_undo(Undo::Remove(node));
         self.touch_parent(parent, 0);
     }
 
     fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Status {
-        let id = self.open(path, Permission::Write)?;
+        let id = self.find_permitted(path, Permission::Write)?;
         let node = &self.store.tree[id];
         let growth = data.map_or(0, <[u8]>::len) as i64 - node.content.data_length() as i64;
         let current = node.version;
@@ -146,13 +149,13 @@ impl Transaction<'_> {
             node.version = version;
         });
         self.effects.note_data(data);
-        self.announce(ChangeKind::DataChanged, id, path);
+        self.record_change(ChangeKind::DataChanged, id, path);
     }
 
     fn set_acl(&mut self, path: &str, acl: AclList, version: i32) -> Status {
         ErrorCode::BadArguments.unless(path::is_valid(path))?;
         self.validate_acl(acl)?;
-        let id = self.open(path, Permission::Admin)?;
+        let id = self.find_permitted(path, Permission::Admin)?;
         let details = self.store.tree[id].details();
         expect_version(version, details.aversion)?;
         let acl = self.resolve_acl(acl, &mut ResolvedAcls::new());
@@ -161,13 +164,15 @@ impl Transaction<'_> {
             node.acl = acl;
             node.set_details(Details { aversion, ..details });
         });
-        self.announce(ChangeKind::AclChanged, id, path);
+        self.record_change(ChangeKind::AclChanged, id, path);
         self.store.tree[id].stat().put(&mut self.effects.reply);
         Ok(())
     }
 
-    pub fn open(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
-        // A path that names a node was validated when the node was made.
+    /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
+    pub fn find_permitted(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
+        // An existing node's path was validated when the node was created, so only a miss needs
+        // validating.
         let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
             ErrorCode::BadArguments.unless(path::is_valid(path))?;
             return Err(ErrorCode::NoNode);
@@ -187,7 +192,8 @@ impl Transaction<'_> {
         acl::validate(requested, self.store.identities(self.session))
     }
 
-    /// Comes after every check that could fail the operation, since expanding `auth` is costly.
+    /// Returns the id of the requested ACL. Call it after every check that could fail the
+    /// operation, because expanding `auth` entries is costly.
     pub fn resolve_acl<'r>(
         &mut self,
         requested: AclList<'r>,
@@ -203,21 +209,23 @@ impl Transaction<'_> {
         })
     }
 
+    /// Updates the parent's `pzxid` and its count of creates, after a child was created or deleted.
     pub fn touch_parent(&mut self, parent: NodeId, created: u32) {
         let before = self.store.tree[parent].details();
         let children_created = before.children_created.saturating_add(created);
         let after = Details { pzxid: self.zxid, children_created, ..before };
         self.store.tree.modify(parent, |node| node.set_details(after));
-        self.record(Undo::Details(parent, before));
+        self.push_undo(Undo::Details(parent, before));
     }
 
-    pub fn announce(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
+    /// Adds a change to the effects, where watches and `observe` will find it.
+    pub fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
         let node = &self.store.tree[id];
         let parent_acl = self.store.tree[node.parent].acl;
         self.effects.push(Change { kind, path, acl: node.acl, parent_acl });
     }
 
-    pub fn record(&mut self, undo: Undo) {
+    pub fn push_undo(&mut self, undo: Undo) {
         if let Some(log) = &mut self.undo {
             log.push(undo);
         }
@@ -233,7 +241,8 @@ fn expect_version(wanted: i32, current: i32) -> Status {
     ErrorCode::BadVersion.unless(wanted == ANY_VERSION || wanted == current)
 }
 
-fn answered_as(write: &Write) -> Op {
+/// The op code that the reply to a multi uses for this write.
+fn reply_op(write: &Write) -> Op {
     match write {
         Write::Create(create) if create.op == Op::Create => Op::Create,
         Write::Create(_) => Op::Create2,
