@@ -14,8 +14,8 @@ use crate::session::{self, SessionHandle};
 use anyhow::{Context, Result, anyhow};
 use paddock_client::fleet::{HOSTS, Host, State, to_json};
 use paddock_client::path;
-use paddock_telemetry::http::{self, StatusCode};
-use paddock_tls::{ClientAuth, Credentials};
+use paddock_net::http::{self, StatusCode};
+use paddock_net::tls::{ClientAuth, Credentials};
 use prometheus::Registry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -254,7 +254,7 @@ async fn serve_http(
 ) {
     let answer = move |request: http::Request| {
         std::future::ready(match request.uri().path() {
-            "/metrics" => http::metrics(&registry),
+            "/metrics" => paddock_telemetry::metrics::response(&registry),
             "/healthz" => http::text(StatusCode::OK, "ok"),
             "/readyz" if session.client().is_some() => http::text(StatusCode::OK, "ok"),
             "/readyz" => http::text(StatusCode::SERVICE_UNAVAILABLE, "no server answers"),

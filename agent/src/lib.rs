@@ -21,6 +21,7 @@
 mod blocking;
 mod delay;
 mod fault;
+mod glob;
 mod jinja;
 mod mode;
 
@@ -44,9 +45,13 @@ mod register;
 // Starts and stops the tasks.
 mod agent;
 
+// The command line and signals.
+mod program;
+
 pub use agent::Agent;
 pub use config::Config;
 pub use mode::Mode;
+pub use program::main;
 
 use anyhow::Result;
 

@@ -99,7 +99,7 @@ impl Metrics {
             rollout_revision: self.rollout_revision.with_label_values(&[name]),
             applies: APPLY_RESULTS.map(|result| self.applies.with_label_values(&[name, result])),
             reloads: RELOAD_RESULTS.map(|result| self.reloads.with_label_values(&[name, result])),
-            states: State::ALL.map(|state| self.state.with_label_values(&[name, state.name()])),
+            states: std::array::from_fn(|i| self.state.with_label_values(&[name, State::ALL[i].name()])),
             in_sync: self.in_sync.with_label_values(&[name]),
             revision: self.revision.with_label_values(&[name]),
             in_trial: self.in_trial.with_label_values(&[name]),
@@ -122,7 +122,7 @@ impl Metrics {
 
 impl JobMetrics {
     pub fn set_status(&self, status: &Status) {
-        for (state, gauge) in State::ALL.into_iter().zip(&self.states) {
+        for (&state, gauge) in State::ALL.iter().zip(&self.states) {
             gauge.set((state == status.state).into());
         }
         self.in_sync.set(status.in_sync().into());

@@ -2,7 +2,7 @@
 
 use crate::output;
 use anyhow::Result;
-use rustix::termios::{self, LocalModes, OptionalActions, Termios};
+use nix::sys::termios::{self, LocalFlags, SetArg, Termios};
 use std::io::{Read, stdin, stdout};
 
 /// Rows and columns, for a terminal that does not report its size.
@@ -22,8 +22,8 @@ impl Screen {
     pub fn enter() -> Result<Self> {
         let screen = Self { keyboard: termios::tcgetattr(stdin()).ok() };
         if let Some(mut by_key) = screen.keyboard.clone() {
-            by_key.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
-            termios::tcsetattr(stdin(), OptionalActions::Now, &by_key)?;
+            by_key.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO);
+            termios::tcsetattr(stdin(), SetArg::TCSANOW, &by_key)?;
         }
         output::raw(ENTER.as_bytes())?;
         Ok(screen)
@@ -60,7 +60,7 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         if let Some(keyboard) = &self.keyboard {
-            let _ = termios::tcsetattr(stdin(), OptionalActions::Now, keyboard);
+            let _ = termios::tcsetattr(stdin(), SetArg::TCSANOW, keyboard);
         }
         let _ = output::raw(LEAVE.as_bytes());
     }
@@ -68,8 +68,6 @@ impl Drop for Screen {
 
 /// Rows and columns.
 fn size() -> (usize, usize) {
-    match termios::tcgetwinsize(stdout()) {
-        Ok(size) if size.ws_row > 0 && size.ws_col > 0 => (size.ws_row.into(), size.ws_col.into()),
-        _ => DEFAULT_SIZE,
-    }
+    let size = terminal_size::terminal_size_of(stdout());
+    size.map_or(DEFAULT_SIZE, |(columns, rows)| (rows.0.into(), columns.0.into()))
 }

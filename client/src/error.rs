@@ -12,7 +12,7 @@ pub enum Error {
     #[error("the server at {0} refused the credentials")]
     AuthFailed(String),
     #[error(transparent)]
-    Certificates(#[from] paddock_tls::Error),
+    Certificates(#[from] paddock_net::tls::Error),
     #[error("TLS needs the authority that signed the servers' certificates; give its PEM file")]
     NoAuthority,
     #[error("TLS with {server} failed: {cause}; check the port and the certificates of both sides")]

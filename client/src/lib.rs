@@ -11,7 +11,7 @@ mod watches;
 
 pub use error::{AtPath, Error};
 pub use nodes::{IN_FLIGHT, listed, make_parents, make_path, optional, pipelined};
-pub use paddock_tls::Files as TlsFiles;
+pub use paddock_net::tls::Files as TlsFiles;
 pub use session::{
     DEFAULT_SERVER, Digest, Options, addresses, close, connect, ended, is_retryable, retry,
 };

@@ -3,7 +3,7 @@
 
 use crate::error::Error;
 use crate::zk;
-use paddock_tls::{Credentials, Files, HostCheck, Pem};
+use paddock_net::tls::{Credentials, Files, HostCheck, Pem};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -61,7 +61,7 @@ impl Tls {
     /// In TLS 1.3 a refused client certificate shows only at the first read.
     async fn handshake_and_read(&self, server: &str, stream: TcpStream) -> std::io::Result<()> {
         let config = self.credentials.client_config(HostCheck::Verify);
-        let mut stream = paddock_tls::connect(config, server, stream).await?;
+        let mut stream = paddock_net::tls::connect(config, server, stream).await?;
         stream.write_all(b"ruok").await?;
         stream.read(&mut [0]).await.map(drop)
     }

@@ -2,6 +2,7 @@
 //!
 //! An outcome has a bounded size however many hosts fail, so that it always fits in a znode.
 
+use strum::IntoStaticStr;
 use crate::hosts::Hosts;
 use paddock_client::fleet::{Rollout, Step};
 use serde::{Deserialize, Serialize};
@@ -10,11 +11,13 @@ use std::collections::BTreeMap;
 const MAX_LISTED_FAILURES: usize = 20;
 const MAX_FAILURE_CHARACTERS: usize = 500;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Ending {
     #[default]
     Done,
+    #[strum(serialize = "rolled back")]
     RolledBack,
     Aborted,
     /// A hand edit of the tree overtook the rollout.
@@ -25,13 +28,7 @@ pub enum Ending {
 
 impl Ending {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::RolledBack => "rolled back",
-            Self::Aborted => "aborted",
-            Self::Cancelled => "cancelled",
-            Self::Paused => "paused",
-        }
+        self.into()
     }
 }
 

@@ -42,8 +42,9 @@ mod check;
 
 mod reload;
 
-pub use check::check;
+mod program;
+
 pub use config::Config;
 pub use offline::{OnDamage, backup, restore, verify, verify_backup};
-pub use reload::Reloader;
+pub use program::main;
 pub use server::{Remote, SERVICE, Server};

@@ -72,8 +72,8 @@ impl Spans {
         });
     }
 
-    /// An ExportTraceServiceRequest.
-    pub(crate) fn into_request(self, resource: &Resource) -> Vec<u8> {
+    /// Returns an encoded `ExportTraceServiceRequest`.
+    pub fn into_request(self, resource: &Resource) -> Vec<u8> {
         let mut request = Message::default();
         request.nested(1, |out| {
             out.nested(1, |out| {

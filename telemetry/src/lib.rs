@@ -1,10 +1,8 @@
-//! What the server, the agent and the CLI share: trace ids, span export, logs, a small HTTP server
-//! and the reading of TOML files.
+//! How Paddock's programs report on themselves: logs, metrics, and spans with their ids.
 
 pub mod collector;
 pub mod encoded;
 pub mod export;
-pub mod http;
 pub mod ids;
 pub mod logs;
-pub mod toml_file;
+pub mod metrics;

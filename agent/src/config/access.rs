@@ -1,9 +1,9 @@
-//! The owner and mode of installed files, and the patterns that select files.
+//! The owner and mode of installed files.
 //!
-//! Both come only from the local config, never from a znode. A configured mode cannot have the
+//! They come only from the local config, never from a znode. A configured mode cannot have the
 //! setuid, setgid or sticky bit.
 
-use globset::{GlobBuilder, GlobMatcher};
+use crate::glob::Glob;
 use nix::unistd::{Group, Uid, User};
 use paddock_client::fleet::directories;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ impl Access {
 pub struct Permissions {
     base: Access,
     /// Longest pattern first.
-    modes: Vec<(GlobMatcher, u32)>,
+    modes: Vec<(Glob, u32)>,
 }
 
 impl Permissions {
@@ -41,11 +41,14 @@ impl Permissions {
         owner: Option<Owner>,
         mode: Option<Mode>,
         modes: &BTreeMap<String, Mode>,
-    ) -> Result<Self, globset::Error> {
+    ) -> anyhow::Result<Self> {
         let Owner { uid, gid } = owner.unwrap_or_default();
-        let modes = modes.iter().map(|(pattern, mode)| Ok((glob(pattern)?, mode.0)));
-        let mut modes = modes.collect::<Result<Vec<_>, _>>()?;
-        modes.sort_by_key(|(matcher, _)| std::cmp::Reverse(matcher.glob().glob().len()));
+        let mut patterns: Vec<_> = modes.iter().collect();
+        patterns.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.trim().len()));
+        let mut modes = Vec::new();
+        for (pattern, mode) in patterns {
+            modes.push((Glob::new(pattern)?, mode.0));
+        }
         Ok(Self {
             base: Access { uid, gid, mode: mode.map_or(DEFAULT_FILE_MODE, |mode| mode.0) },
             modes,
@@ -117,9 +120,4 @@ impl TryFrom<String> for Owner {
         }
         Ok(owner)
     }
-}
-
-/// A glob over relative names, in which `*` stops at a slash and `**` does not.
-pub fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
-    Ok(GlobBuilder::new(pattern.trim()).literal_separator(true).build()?.compile_matcher())
 }

@@ -2,11 +2,11 @@
 //!
 //! No duration is longer than a day, so adding durations to an `Instant` cannot overflow.
 
-use super::access::{Permissions, glob};
+use super::access::Permissions;
 use super::file::{self, Action, Argv, Health, Install};
 use crate::jinja;
 use anyhow::{Context, Result, bail, ensure};
-use globset::GlobMatcher;
+use crate::glob::Glob;
 use paddock_client::fleet::Set;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub struct JobConfig {
 
 #[derive(Debug)]
 pub enum Origin {
-    Mirror { set: Set, allow: Option<Vec<GlobMatcher>> },
+    Mirror { set: Set, allow: Option<Vec<Glob>> },
     Template { file: PathBuf, output: String, allow_empty: bool },
 }
 
@@ -65,7 +65,7 @@ impl JobConfig {
             let set = entry.source.take().context("source is missing")?.0;
             let template_keys = entry.file.is_some() || entry.allow_empty.is_some();
             ensure!(!template_keys, "file and allow_empty belong in a [[template]]");
-            let allow = entry.allow.take().map(|all| all.iter().map(|one| glob(one)).collect());
+            let allow = entry.allow.take().map(|all| all.iter().map(|one| Glob::new(one)).collect());
             let name = set.source().to_owned();
             let dest = directory.join(&entry.dest);
             Self::new(name, Origin::Mirror { set, allow: allow.transpose()? }, dest, entry)

@@ -16,8 +16,8 @@ pub use job::{JobConfig, Origin, Target};
 
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Digest, path};
-use paddock_telemetry::{export, toml_file};
-use paddock_tls::Credentials;
+use paddock_telemetry::export;
+use paddock_net::tls::Credentials;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -52,18 +52,18 @@ impl Config {
     /// Reads `path` and then, in name order, `agent.d/*.toml` beside it. Relative paths in them
     /// start from the directory of `path`.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut merged: file::File = toml_file::read(path)?;
+        let mut merged: file::File = paddock_config::read(path)?;
         let absolute = std::path::absolute(path)?;
         let directory = absolute.parent().unwrap_or(Path::new("/"));
         for drop_in in drop_ins(&directory.join("agent.d"))? {
-            merged.merge(toml_file::read(&drop_in)?);
+            merged.merge(paddock_config::read(&drop_in)?);
         }
         Self::check(merged, directory).with_context(|| path.display().to_string())
     }
 
     /// Errors use `name` as the file name. Relative paths start from the working directory.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let file = toml_file::parse(name, text)?;
+        let file = paddock_config::parse(name, text)?;
         Self::check(file, &std::env::current_dir()?).with_context(|| name.to_owned())
     }
 

@@ -8,7 +8,7 @@ use super::wanted::{CountingStore, Provenance, Wanted};
 use crate::blocking::blocking;
 use crate::disk::{Generation, Trial, WORK_PREFIX};
 use crate::fault::Fault;
-use globset::GlobMatcher;
+use crate::glob::Glob;
 use paddock_client::fleet::{Accept, Bodies, Changes, Hash, Kind, Label, Manifest, Phase};
 use paddock_client::fleet::{Rollout, Set, Table, View, chunks_by_size};
 use paddock_client::{Client, Error, Watches};
@@ -20,7 +20,7 @@ const MAX_NAME_BYTES: usize = 255;
 
 pub struct Mirror {
     pub view: View,
-    allow: Option<Vec<GlobMatcher>>,
+    allow: Option<Vec<Glob>>,
     host: String,
     /// This host's wave, cached under the hash of the rollout's plan.
     wave: Option<(Hash, Option<usize>)>,
@@ -29,7 +29,7 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(set: Set, allow: Option<Vec<GlobMatcher>>, host: String) -> Self {
+    pub fn new(set: Set, allow: Option<Vec<Glob>>, host: String) -> Self {
         Self { view: View::new(set), allow, host, wave: None, changes: None }
     }
 

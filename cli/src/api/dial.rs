@@ -2,7 +2,7 @@
 
 use crate::options::Options;
 use anyhow::{Context, Result};
-use paddock_tls::{Credentials, HostCheck};
+use paddock_net::tls::{Credentials, HostCheck};
 use std::io;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -40,7 +40,7 @@ pub async fn connect(address: &str) -> Result<TcpStream> {
 pub async fn secure(stream: TcpStream, tls: Option<&Tls>) -> Result<Box<dyn Transport>> {
     let Some(tls) = tls else { return Ok(Box::new(stream)) };
     let config = tls.credentials.client_config(HostCheck::Verify);
-    let secured = with_timeout(paddock_tls::connect(config, &tls.server, stream)).await;
+    let secured = with_timeout(paddock_net::tls::connect(config, &tls.server, stream)).await;
     Ok(Box::new(secured.map_err(|cause| tls.failure(cause))?))
 }
 

@@ -1,5 +1,6 @@
 //! What an agent says about its host and about each of its mirrors.
 
+use strum::{IntoStaticStr, VariantArray};
 use super::manifest::Hash;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -14,8 +15,9 @@ pub struct Host {
     pub mirrors: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     /// There is nothing to install yet.
     #[default]
@@ -37,23 +39,10 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 9] = {
-        use State::*;
-        [Waiting, Ok, Applying, Rejected, Reverted, Failed, Held, Stopped, Unhealthy]
-    };
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Ok => "ok",
-            Self::Applying => "applying",
-            Self::Rejected => "rejected",
-            Self::Reverted => "reverted",
-            Self::Failed => "failed",
-            Self::Held => "held",
-            Self::Stopped => "stopped",
-            Self::Unhealthy => "unhealthy",
-        }
+        self.into()
     }
 }
 
@@ -73,8 +62,9 @@ impl std::fmt::Display for Label {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Step {
     /// From the commit to the start of the fetch, by two clocks. It includes `settle`.
     Wait,
@@ -89,16 +79,7 @@ pub enum Step {
 
 impl Step {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Wait => "wait",
-            Self::Fetch => "fetch",
-            Self::Stage => "stage",
-            Self::Check => "check",
-            Self::Install => "install",
-            Self::Reload => "reload",
-            Self::Health => "health",
-            Self::Revert => "revert",
-        }
+        self.into()
     }
 }
 

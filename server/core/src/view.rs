@@ -4,12 +4,14 @@
 //! servers, so a new field needs a serde default. Times that end in `_ms` are Unix milliseconds,
 //! and session ids are hex with the prefix `0x`.
 
+use strum::IntoStaticStr;
 use crate::format::{common, query};
 use crate::{convert_enum, convert_struct};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum LockKind {
     Mutex,
     ReadWrite,
@@ -20,7 +22,7 @@ pub enum LockKind {
 
 impl LockKind {
     pub fn name(self) -> &'static str {
-        ["mutex", "read_write", "semaphore", "election", "single"][self as usize]
+        self.into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::properties::Properties;
 use anyhow::{Context, Result, bail};
-use paddock_tls::{ClientAuth, Files, HostCheck};
+use paddock_net::tls::{ClientAuth, Files, HostCheck};
 use serde::Deserialize;
 use std::path::PathBuf;
 

@@ -3,12 +3,12 @@
 use super::tls::Table;
 use super::{Config, address, log_level, path_pattern};
 use anyhow::{Context, Result, bail, ensure};
-use paddock_core::clients::auth::AuthSettings;
+use paddock_core::clients::AuthSettings;
 use paddock_core::store::acl::Scheme;
 use paddock_core::store::command::{LockPattern, Settings};
 use paddock_core::store::members::{Member, split_address};
 use paddock_core::view::LockKind;
-use paddock_telemetry::{export, toml_file};
+use paddock_telemetry::export;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -95,7 +95,7 @@ struct Pattern {
 impl Config {
     /// `name` is for error messages.
     pub fn from_toml(name: &str, text: &str) -> Result<Self> {
-        let file: File = toml_file::parse(name, text)?;
+        let file: File = paddock_config::parse(name, text)?;
         file.into_config().and_then(Self::checked).context(name.to_owned())
     }
 }

@@ -4,7 +4,7 @@ use super::properties::{Properties, split_list};
 use super::toml::required_scheme;
 use super::{Config, Syntax, Tls, jaas, join_address, log_level, path_pattern, read_text};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use paddock_core::clients::auth::AuthSettings;
+use paddock_core::clients::AuthSettings;
 use paddock_core::ids::MILLISECOND_US;
 use paddock_core::store::command::LockPattern;
 use paddock_core::store::members::{Member, split_address};

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use paddock_core::clients::{Clients, CloseReason, Context};
 use paddock_core::ids::ConnectionId;
 use paddock_core::replica::Replica;
-use paddock_tls::rustls::{ServerConfig, ServerConnection};
+use paddock_net::tls::rustls::{ServerConfig, ServerConnection};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;

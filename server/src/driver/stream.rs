@@ -2,7 +2,7 @@
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use paddock_tls::rustls::Connection;
+use paddock_net::tls::rustls::Connection;
 use std::io::{self, ErrorKind, Read, Write};
 
 pub struct Stream {
@@ -24,7 +24,7 @@ impl Stream {
     }
 
     pub(super) fn certificate_subject(&self) -> Option<String> {
-        paddock_tls::subject(self.tls.as_ref()?.peer_certificates()?.first()?)
+        paddock_net::tls::subject(self.tls.as_ref()?.peer_certificates()?.first()?)
     }
 
     /// `None` if nothing has come. The end of the stream is an error.

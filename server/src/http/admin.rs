@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use paddock_core::ids::ServerId;
 use paddock_core::store::command::Control;
-use paddock_telemetry::http::{Request, StatusCode, respond, text};
+use paddock_net::http::{Request, StatusCode, respond, text};
 use std::time::Duration;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;

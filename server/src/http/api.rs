@@ -9,7 +9,7 @@ use super::{Refusal, Reply, Routes, parameter};
 use crate::status::{COMMANDS, Coalescer};
 use paddock_core::ids::SessionId;
 use paddock_core::observe::report::Listing;
-use paddock_telemetry::http::Request;
+use paddock_net::http::Request;
 
 const DEFAULT_LIMIT: usize = 1000;
 const LISTS_AT_ONCE: usize = 4;

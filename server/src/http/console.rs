@@ -1,7 +1,7 @@
 //! The web console's files, built into the program.
 
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue};
-use paddock_telemetry::http::{Response, StatusCode, respond};
+use paddock_net::http::{Response, StatusCode, respond};
 
 /// Nothing from elsewhere, nothing inline, and no way to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

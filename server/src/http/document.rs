@@ -8,7 +8,7 @@ use hyper::body::Bytes;
 use hyper::header::HeaderValue;
 use paddock_core::ids::ServerId;
 use paddock_core::observe::report::MAX_LIST_BYTES;
-use paddock_telemetry::http::{Response, StatusCode, respond};
+use paddock_net::http::{Response, StatusCode, respond};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use tokio::sync::{Semaphore, SemaphorePermit};

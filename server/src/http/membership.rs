@@ -11,7 +11,7 @@ use paddock_core::ids::ServerId;
 use paddock_core::store::command::{Control, Finalize};
 use paddock_core::store::members::{Member, MemberChange, split_address};
 use paddock_core::view::ServerStatus;
-use paddock_telemetry::http::{Request, StatusCode};
+use paddock_net::http::{Request, StatusCode};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -15,7 +15,7 @@ use crate::status::COMMANDS;
 use api::Reader;
 use hyper::Method;
 use hyper::header::AUTHORIZATION;
-use paddock_telemetry::http::{self, Request, Response, StatusCode, text};
+use paddock_net::http::{self, Request, Response, StatusCode, text};
 use serde::Serialize;
 use serde_json::json;
 use std::sync::Arc;

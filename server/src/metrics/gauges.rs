@@ -7,7 +7,7 @@ use paddock_core::format::ClusterVersion;
 use paddock_core::observe::report::busiest_sequences;
 use paddock_core::replica::Replica;
 use paddock_core::store::node::NodeId;
-use paddock_tls::Credentials;
+use paddock_net::tls::Credentials;
 use prometheus::Gauge;
 
 type Reading = fn(&Replica, &Instance) -> f64;

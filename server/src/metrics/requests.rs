@@ -40,7 +40,7 @@ impl Requests {
         };
         for run in served.chunk_by(alike) {
             let (Served { op, status, arrived_us, .. }, count) = (&run[0], run.len() as u64);
-            let (successes, durations) = &self.by_op[*op as usize];
+            let (successes, durations) = &self.by_op[op.index()];
             match status {
                 Ok(()) => successes.inc_by(count),
                 Err(error) => {

@@ -29,14 +29,14 @@ impl Channel {
         tcp.set_nodelay(true)?;
         let Some(tls) = tls else { return Ok(Self(Either::Left(tcp))) };
         let config = tls.credentials.client_config(tls.host_check);
-        let stream = paddock_tls::connect(config, address, tcp).await?;
+        let stream = paddock_net::tls::connect(config, address, tcp).await?;
         Ok(Self(Either::Right(Box::new(stream.into()))))
     }
 
     pub fn is_certified_for(&self, host: &str) -> bool {
         let Either::Right(tls) = &self.0 else { return false };
         let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        certificate.is_some_and(|certificate| paddock_tls::is_for_host(certificate, host))
+        certificate.is_some_and(|certificate| paddock_net::tls::is_for_host(certificate, host))
     }
 
     pub async fn send(&mut self, body: &[u8]) -> Result<()> {

@@ -21,7 +21,7 @@ use paddock_core::bootstrap::BootstrapState;
 use paddock_core::ids::ServerId;
 use paddock_core::links::NewLink;
 use paddock_core::store::members::{Member, split_address};
-use paddock_tls::HostCheck;
+use paddock_net::tls::HostCheck;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
@@ -67,7 +67,7 @@ impl Peers {
                 }
             }
         };
-        paddock_telemetry::http::accept(listener, MAX_CONNECTIONS, session).await;
+        paddock_net::accept(listener, MAX_CONNECTIONS, session).await;
     }
 
     async fn answer(&self, tcp: TcpStream) -> Result<()> {

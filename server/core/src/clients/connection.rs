@@ -30,6 +30,14 @@ pub enum CloseReason {
     Memory,
 }
 
+impl CloseReason {
+    pub const NAMES: &[&str] = Self::VARIANTS;
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Handshake,

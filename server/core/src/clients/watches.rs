@@ -1,6 +1,7 @@
 //! The watches of this server's connections. Setting, firing and removing one each take constant
 //! time, however many share a path or a connection.
 
+use strum::IntoStaticStr;
 use crate::limits::{self, Limit, Refusal, WATCH_OVERHEAD_BYTES};
 use crate::store::widen;
 use crate::view::WatchCounts;
@@ -18,7 +19,8 @@ use std::sync::Arc;
 const MAX_NEW_PATHS: usize = 4096;
 const MAX_NEW_PATH_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum WatchKind {
     Data,
     Child,
@@ -30,7 +32,7 @@ impl WatchKind {
     pub const ALL: [Self; 4] = [Self::Data, Self::Child, Self::Persistent, Self::Recursive];
 
     pub fn name(self) -> &'static str {
-        ["data", "child", "persistent", "recursive"][self as usize]
+        self.into()
     }
 
     pub fn is_one_shot(self) -> bool {

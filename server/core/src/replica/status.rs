@@ -1,5 +1,6 @@
 //! Read-only accessors for a replica's state: its role, its progress, and whether it may serve.
 
+use strum::IntoStaticStr;
 use super::Replica;
 use crate::bootstrap::BootstrapState;
 use crate::clients::{Clients, Context};
@@ -10,7 +11,8 @@ use crate::observe::Monitor;
 use crate::observe::report::{SessionFacts, is_near_expiry};
 use crate::store::Store;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Role {
     Leader,
     Follower,
@@ -21,7 +23,7 @@ pub enum Role {
 
 impl Role {
     pub fn name(self) -> &'static str {
-        ["leader", "follower", "observer", "candidate", "joining"][self as usize]
+        self.into()
     }
 }
 

@@ -4,6 +4,7 @@
 //! A `digest` id contains a password hash, so anything shown to operators must use `Identity::user`
 //! or `Display`, which leave the hash out.
 
+use strum::{EnumString, IntoStaticStr};
 use crate::convert_enum;
 use crate::format::{self, Convert};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,7 +18,8 @@ use std::sync::LazyLock;
 /// Seeded at random, so that a client cannot choose ids with the same fingerprint.
 static FINGERPRINTS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Scheme {
     World,
     Digest,
@@ -31,20 +33,11 @@ pub enum Scheme {
 
 impl Scheme {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::World, Self::Digest, Self::Ip, Self::Sasl, Self::X509]
-            .into_iter()
-            .find(|scheme| scheme.name() == name)
+        name.parse().ok().filter(|&scheme| scheme != Self::Super)
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::World => "world",
-            Self::Digest => "digest",
-            Self::Ip => "ip",
-            Self::Sasl => "sasl",
-            Self::X509 => "x509",
-            Self::Super => "super",
-        }
+        self.into()
     }
 
     pub fn is_authenticated(self) -> bool {

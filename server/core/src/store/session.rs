@@ -3,6 +3,7 @@
 //! A session is attached to one connection at a time, and only that connection may write for it.
 //! When a session was last heard from is not replicated: the leader tracks that in `liveness`.
 
+use strum::IntoStaticStr;
 use super::acl::Identity;
 use crate::format;
 use crate::ids::{ConnectionId, ServerId, SessionId};
@@ -33,7 +34,8 @@ pub struct Attachment {
     pub connection: ConnectionId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum EndReason {
     Closed,
     Expired,
@@ -44,11 +46,7 @@ impl EndReason {
     pub const ALL: [Self; 3] = [Self::Closed, Self::Expired, Self::Evicted];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::Expired => "expired",
-            Self::Evicted => "evicted",
-        }
+        self.into()
     }
 }
 

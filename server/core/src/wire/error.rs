@@ -1,8 +1,11 @@
 //! The error codes that a server sends to clients. The numbers are those of ZooKeeper's
 //! `KeeperException.Code`.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+use strum::IntoStaticStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
 #[repr(i16)]
+#[strum(serialize_all = "snake_case")]
 pub enum ErrorCode {
     RuntimeInconsistency = -2,
     Marshalling = -5,
@@ -27,27 +30,7 @@ pub enum ErrorCode {
 
 impl ErrorCode {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::RuntimeInconsistency => "runtime_inconsistency",
-            Self::Marshalling => "marshalling",
-            Self::Unimplemented => "unimplemented",
-            Self::BadArguments => "bad_arguments",
-            Self::NewConfigNoQuorum => "new_config_no_quorum",
-            Self::NoNode => "no_node",
-            Self::NoAuth => "no_auth",
-            Self::BadVersion => "bad_version",
-            Self::NoChildrenForEphemerals => "no_children_for_ephemerals",
-            Self::NodeExists => "node_exists",
-            Self::NotEmpty => "not_empty",
-            Self::SessionExpired => "session_expired",
-            Self::InvalidAcl => "invalid_acl",
-            Self::AuthFailed => "auth_failed",
-            Self::NotReadOnly => "not_read_only",
-            Self::NoWatcher => "no_watcher",
-            Self::ReconfigDisabled => "reconfig_disabled",
-            Self::AuthRequired => "auth_required",
-            Self::QuotaExceeded => "quota_exceeded",
-        }
+        self.into()
     }
 
     /// Returns this error unless the condition holds.

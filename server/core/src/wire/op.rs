@@ -1,74 +1,71 @@
 //! The operations that a client may request. The numbers are those of ZooKeeper's `OpCode`.
 
-macro_rules! ops {
-    ($($variant:ident = $code:literal, $name:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Op {
-            $($variant,)*
-            Unknown,
-        }
+use strum::{FromRepr, IntoStaticStr, VariantArray};
 
-        impl Op {
-            pub const ALL: &[Self] = &[$(Self::$variant,)* Self::Unknown];
-
-            pub fn from_code(code: i32) -> Self {
-                match code {
-                    $($code => Self::$variant,)*
-                    _ => Self::Unknown,
-                }
-            }
-
-            pub fn code(self) -> i32 {
-                match self {
-                    $(Self::$variant => $code,)*
-                    Self::Unknown => -1,
-                }
-            }
-
-            /// The value of the `op` label in metrics. Variants of one operation share a name.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                    Self::Unknown => "unknown",
-                }
-            }
-        }
-    };
-}
-
-ops! {
-    Create = 1, "create";
-    Delete = 2, "delete";
-    Exists = 3, "exists";
-    GetData = 4, "get_data";
-    SetData = 5, "set_data";
-    GetAcl = 6, "get_acl";
-    SetAcl = 7, "set_acl";
-    GetChildren = 8, "get_children";
-    Sync = 9, "sync";
-    Ping = 11, "ping";
-    GetChildren2 = 12, "get_children";
-    Check = 13, "check";
-    Multi = 14, "multi";
-    Create2 = 15, "create";
-    Reconfig = 16, "reconfig";
-    CheckWatches = 17, "check_watches";
-    RemoveWatches = 18, "remove_watches";
-    CreateContainer = 19, "create";
-    CreateTtl = 21, "create";
-    MultiRead = 22, "multi_read";
-    Auth = 100, "auth";
-    SetWatches = 101, "set_watches";
-    Sasl = 102, "sasl";
-    GetEphemerals = 103, "get_ephemerals";
-    GetAllChildrenNumber = 104, "get_all_children_number";
-    SetWatches2 = 105, "set_watches";
-    AddWatch = 106, "add_watch";
-    WhoAmI = 107, "who_am_i";
-    CloseSession = -11, "close_session";
+/// Each variant's value is its code on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[repr(i8)]
+pub enum Op {
+    Create = 1,
+    Delete = 2,
+    Exists = 3,
+    GetData = 4,
+    SetData = 5,
+    GetAcl = 6,
+    SetAcl = 7,
+    GetChildren = 8,
+    Sync = 9,
+    Ping = 11,
+    #[strum(serialize = "get_children")]
+    GetChildren2 = 12,
+    Check = 13,
+    Multi = 14,
+    #[strum(serialize = "create")]
+    Create2 = 15,
+    Reconfig = 16,
+    CheckWatches = 17,
+    RemoveWatches = 18,
+    #[strum(serialize = "create")]
+    CreateContainer = 19,
+    #[strum(serialize = "create")]
+    CreateTtl = 21,
+    MultiRead = 22,
+    Auth = 100,
+    SetWatches = 101,
+    Sasl = 102,
+    GetEphemerals = 103,
+    GetAllChildrenNumber = 104,
+    #[strum(serialize = "set_watches")]
+    SetWatches2 = 105,
+    AddWatch = 106,
+    WhoAmI = 107,
+    CloseSession = -11,
+    /// Any other code.
+    Unknown = -1,
 }
 
 impl Op {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn from_code(code: i32) -> Self {
+        i8::try_from(code).ok().and_then(Self::from_repr).unwrap_or(Self::Unknown)
+    }
+
+    pub fn code(self) -> i32 {
+        self as i32
+    }
+
+    /// Its place in `ALL`.
+    pub fn index(self) -> usize {
+        Self::ALL.iter().take_while(|&&op| op != self).count()
+    }
+
+    /// The `op` label. Variants of one operation share a name.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
     pub fn is_create(self) -> bool {
         matches!(self, Self::Create | Self::Create2 | Self::CreateContainer | Self::CreateTtl)
     }

@@ -1,6 +1,7 @@
 //! Encodes what a server sends to clients: replies, watch events, and the `Stat` inside replies.
 //! The bytes must match ZooKeeper's.
 
+use strum::IntoStaticStr;
 use super::ErrorCode;
 use super::jute::Put;
 use crate::ids::{SessionId, Zxid};
@@ -48,7 +49,8 @@ impl Stat {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     Created = 1,
     Deleted = 2,
@@ -58,12 +60,7 @@ pub enum Event {
 
 impl Event {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Created => "created",
-            Self::Deleted => "deleted",
-            Self::DataChanged => "data_changed",
-            Self::ChildrenChanged => "children_changed",
-        }
+        self.into()
     }
 
     pub fn put(self, out: &mut Vec<u8>, zxid: Zxid, path: &str) {

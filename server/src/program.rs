@@ -1,10 +1,14 @@
-//! `paddock-server`: the command line and signals.
+//! `paddock-server`: parses the command line, and turns signals into a stop or a reload.
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use paddock_server::{Config, OnDamage, Reloader, Remote, SERVICE, Server};
+use crate::check::check;
+use crate::config::Config;
+use crate::offline::{self, OnDamage};
+use crate::reload::Reloader;
+use crate::server::{Remote, SERVICE, Server};
 use paddock_telemetry::export::{self, Exporter, Traces};
 use paddock_telemetry::logs;
 use std::io::Write;
@@ -54,7 +58,7 @@ enum Command {
     Manpage,
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     logs::finish(SERVICE, run(Cli::parse()))
 }
 
@@ -62,10 +66,10 @@ fn run(cli: Cli) -> Result<()> {
     let mut stdout = std::io::stdout();
     match cli.command {
         Some(Command::Verify { data_dir, log_dir }) => {
-            Ok(writeln!(stdout, "{}", paddock_server::verify(&data_dir, log_dir.as_deref())?)?)
+            Ok(writeln!(stdout, "{}", offline::verify(&data_dir, log_dir.as_deref())?)?)
         }
         Some(Command::Check { config: file }) => {
-            let warnings = paddock_server::check(&Config::load(&file)?);
+            let warnings = check(&Config::load(&file)?);
             for warning in warnings.with_context(|| file.display().to_string())? {
                 writeln!(stdout, "warning: {warning}")?;
             }
@@ -73,7 +77,7 @@ fn run(cli: Cli) -> Result<()> {
         }
         Some(Command::Backup { data_dir, file, log_dir, salvage }) => {
             let on_damage = if salvage { OnDamage::Salvage } else { OnDamage::Refuse };
-            let report = paddock_server::backup(&data_dir, log_dir.as_deref(), &file, on_damage)?;
+            let report = offline::backup(&data_dir, log_dir.as_deref(), &file, on_damage)?;
             Ok(writeln!(stdout, "{report}")?)
         }
         Some(Command::Manpage) => Ok(clap_mangen::Man::new(Cli::command()).render(&mut stdout)?),
@@ -82,7 +86,8 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn serve(file: Option<PathBuf>) -> Result<()> {
-    // Before any thread starts, so that all inherit it. Past a file size limit, a write then fails.
+    // Signals are blocked before any thread starts, so that all threads inherit the mask. With
+    // SIGXFSZ blocked, a write past a file size limit fails and does not kill the process.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     (signals | Signal::SIGXFSZ).thread_block()?;
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -96,11 +101,11 @@ fn serve(file: Option<PathBuf>) -> Result<()> {
     let remote = server.remote();
     let reloader = Reloader::new(file, server.remote(), traces);
     let thread = std::thread::Builder::new().name("signals".into());
-    thread.spawn(move || obey(signals, &remote, reloader))?;
+    thread.spawn(move || handle_signals(signals, &remote, reloader))?;
     server.wait()
 }
 
-fn obey(signals: SigSet, remote: &Remote, mut reloader: Reloader) {
+fn handle_signals(signals: SigSet, remote: &Remote, mut reloader: Reloader) {
     while let Ok(signal) = signals.wait() {
         if signal == Signal::SIGHUP {
             reloader.reload();

@@ -19,7 +19,7 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
-pub(crate) fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, Error> {
+pub(super) fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, Error> {
     let parsed = x509_parser::parse_x509_certificate(der);
     Ok(parsed.map_err(|_| CertificateError::BadEncoding)?.1)
 }

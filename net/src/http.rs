@@ -1,4 +1,5 @@
-//! A bounded HTTP/1 server, and the `/metrics` answer.
+//! A small HTTP/1 server. It bounds its connections, and the size of each request's headers and the
+//! time that they may take, so that no client can hold it up.
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
@@ -6,14 +7,12 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use paddock_tls::TlsAcceptor;
-use prometheus::{Registry, TextEncoder};
+use crate::accept::accept;
+use crate::tls::TlsAcceptor;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 pub use hyper::StatusCode;
 
@@ -51,29 +50,6 @@ where
     accept(listener, MAX_CONNECTIONS, session).await;
 }
 
-/// Runs `session` for each connection, at most `limit` at a time.
-pub async fn accept<S, F>(listener: TcpListener, limit: usize, session: S)
-where
-    S: Fn(tokio::net::TcpStream) -> F,
-    F: Future<Output = ()> + Send + 'static,
-{
-    let slots = Arc::new(Semaphore::new(limit));
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of file descriptors: retrying at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        if let Ok(slot) = slots.clone().try_acquire_owned() {
-            let session = session(stream);
-            tokio::spawn(async move {
-                session.await;
-                drop(slot);
-            });
-        }
-    }
-}
-
 /// Answers the requests of one connection.
 pub async fn answer<H, F>(stream: impl AsyncRead + AsyncWrite + Unpin, handler: H)
 where
@@ -105,11 +81,4 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
 
 pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
     respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
-}
-
-pub fn metrics(registry: &Registry) -> Response {
-    match TextEncoder::new().encode_to_string(&registry.gather()) {
-        Ok(body) => respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", body),
-        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
-    }
 }

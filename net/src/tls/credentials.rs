@@ -1,8 +1,8 @@
 //! One side's certificate and the authorities it trusts, kept as fresh as their files.
 
-use crate::certificate::parse;
-use crate::pem::{self, Error, Pem};
-use crate::trust::Trust;
+use super::certificate::parse;
+use super::pem::{self, Error, Pem};
+use super::trust::Trust;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::sign::CertifiedKey;
 use serde::Deserialize;
@@ -32,12 +32,12 @@ impl Files {
         Self { ca, cert, key }
     }
 
-    pub(crate) fn key_file(&self) -> Option<&Path> {
+    pub(super) fn key_file(&self) -> Option<&Path> {
         self.key.as_deref().or(self.cert.as_deref())
     }
 }
 
-pub(crate) struct Loaded {
+pub(super) struct Loaded {
     pem: Pem,
     pub trust: Trust,
     pub own: Option<Arc<CertifiedKey>>,
@@ -156,7 +156,7 @@ impl Credentials {
         }
     }
 
-    pub(crate) fn loaded(&self) -> Arc<Loaded> {
+    pub(super) fn loaded(&self) -> Arc<Loaded> {
         self.state().loaded.clone()
     }
 

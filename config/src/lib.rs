@@ -1,4 +1,5 @@
-//! Reads a TOML file, with errors of one line that name the place and the likely fix.
+//! Reads the TOML config files of all Paddock's programs. An error is one line that names the place
+//! and the likely fix. It never quotes a misplaced string, which might be a password.
 
 use serde::de::DeserializeOwned;
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! Reads PEM files, and says how to convert what is not one.
 
-use crate::Files;
+use super::Files;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use std::path::{Path, PathBuf};
@@ -43,7 +43,7 @@ pub struct Pem {
 }
 
 impl Pem {
-    pub(crate) fn read(files: &Files) -> Result<Self, Error> {
+    pub(super) fn read(files: &Files) -> Result<Self, Error> {
         if let (None, Some(key)) = (&files.cert, &files.key) {
             return Err(Error::KeyAlone(key.clone()));
         }
@@ -69,12 +69,12 @@ fn read(file: &Path) -> Result<String, Error> {
     }
 }
 
-pub(crate) fn certificates(text: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+pub(super) fn certificates(text: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Error::NoCertificate(file.into()))
 }
 
-pub(crate) fn private_key(text: &str, file: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+pub(super) fn private_key(text: &str, file: &Path) -> Result<PrivateKeyDer<'static>, Error> {
     if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
         return Err(Error::Encrypted(file.into()));
     }

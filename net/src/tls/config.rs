@@ -1,9 +1,9 @@
 //! rustls configs that take their certificates from `Credentials` at each handshake. Sessions are
 //! never resumed, so that an authority that has been removed is trusted no longer.
 
-use crate::Credentials;
-use crate::certificate::{is_for_host, parse};
-use crate::trust::{ALGORITHMS, PROVIDER, version_1};
+use super::Credentials;
+use super::certificate::{is_for_host, parse};
+use super::trust::{ALGORITHMS, PROVIDER, version_1};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{self};

@@ -3,7 +3,7 @@
 //! webpki decides, except for X.509 version 1, which it cannot read. `openssl x509 -req` wrote
 //! that by default until OpenSSL 3.2 and ZooKeeper accepts it, so running clients hold it.
 
-use crate::certificate::parse;
+use super::certificate::parse;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -15,10 +15,10 @@ use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
 use x509_parser::prelude::{X509Certificate, X509Version};
 
 /// The one that `zookeeper-client` brings in any case.
-pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
-pub(crate) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+pub(super) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| PROVIDER.signature_verification_algorithms);
 
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
@@ -29,7 +29,7 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 /// With no authorities of its own it trusts the system's for servers, and no client.
 #[derive(Default)]
-pub(crate) struct Trust {
+pub(super) struct Trust {
     authorities: Vec<CertificateDer<'static>>,
     roots: Option<Arc<RootCertStore>>,
     clients: Option<Arc<dyn ClientCertVerifier>>,
@@ -95,6 +95,6 @@ impl Trust {
     }
 }
 
-pub(crate) fn version_1<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> {
+pub(super) fn version_1<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> {
     parse(der).ok().filter(|parsed| parsed.version() == X509Version::V1)
 }

@@ -5,7 +5,9 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
-use paddock_agent::{Agent, Config, Mode};
+use crate::agent::Agent;
+use crate::config::Config;
+use crate::mode::Mode;
 use paddock_telemetry::export::{self, Exporter, Traces};
 use paddock_telemetry::logs;
 use prometheus::IntCounter;
@@ -46,7 +48,7 @@ enum Command {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     logs::finish("paddock-agent", run(Cli::parse()).await)
 }
 

@@ -1,0 +1,40 @@
+//! Patterns that select files by their relative names. `*` stops at a slash, and `**` does not.
+
+use anyhow::{Context, Result};
+
+#[derive(Clone, Debug)]
+pub struct Glob(String);
+
+impl Glob {
+    pub fn new(pattern: &str) -> Result<Self> {
+        let pattern = pattern.trim();
+        // The library reads a leading `!` as "not", which would turn an `allow` list inside out.
+        let escape = if pattern.starts_with('!') { "\\" } else { "" };
+        fast_glob::validate(pattern).with_context(|| format!("error parsing glob '{pattern}'"))?;
+        Ok(Self(format!("{escape}{pattern}")))
+    }
+
+    pub fn is_match(&self, name: &str) -> bool {
+        fast_glob::glob_match(&self.0, name)
+    }
+}
+
+#[test]
+fn patterns_match_as_the_manual_says() {
+    let cases = [
+        ("*.conf", "a.conf", true),
+        ("*.conf", ".conf", true),
+        ("*.conf", "d/a.conf", false),
+        ("**/*.conf", "a.conf", true),
+        ("**/*.conf", "d/e/a.conf", true),
+        ("tls/**", "tls/old/key", true),
+        ("tls/**", "tls", false),
+        (" {a,b}.[ch] ", "b.h", true),
+        ("!a", "b", false),
+        ("!a", "!a", true),
+    ];
+    for (pattern, name, expected) in cases {
+        assert_eq!(Glob::new(pattern).unwrap().is_match(name), expected, "{pattern} {name}");
+    }
+    assert!(Glob::new("[a").is_err());
+}
