@@ -1,11 +1,12 @@
-//! Which keys differ between two configs, among those that a running server cannot take up.
+//! Finds the changes to a config that a reload cannot apply, because they need a restart.
 //!
-//! Invariant: every field of `Config` is named here, as needing a restart or not.
+//! Invariant: the pattern below names every field of `Config`, so a new field does not compile
+//! until it is classified here.
 
 use super::{Config, Syntax};
 
 impl Config {
-    /// The keys are spelt as in `new`'s file.
+    /// Lists the changed keys that need a restart, spelt as in the format of `new`'s file.
     pub fn keys_needing_restart(&self, new: &Self) -> Vec<&'static str> {
         let Self {
             data_dir,

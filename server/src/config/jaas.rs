@@ -1,12 +1,18 @@
-//! The SASL users of a JAAS file: `Server { DigestLoginModule required user_bob="secret"; };`
+//! Reads the SASL users from a JAAS file, such as
+//! `Server { DigestLoginModule required user_bob="secret"; };`.
+//!
+//! Invariant: a section that asks for Kerberos is an error. Paddock does not support it, and must
+//! not silently run without it.
 
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 
+/// Returns the password of each `user_NAME` option in `section`, by user name.
 pub fn users(text: &str, section: &str) -> Result<BTreeMap<String, String>> {
     let tokens = tokens(text).context("a quote or a comment is never closed")?;
     let start = tokens.windows(2).position(|pair| pair[0] == section && pair[1] == "{");
-    // ZooKeeper starts without SASL then, and one file often serves clients too.
+    // A missing section is not an error. ZooKeeper then starts without SASL, and the same file
+    // often configures clients too.
     let body = &tokens[start.unwrap_or(tokens.len())..];
     let body = &body[..body.iter().position(|token| token == "}").unwrap_or(body.len())];
     ensure!(
@@ -20,7 +26,8 @@ pub fn users(text: &str, section: &str) -> Result<BTreeMap<String, String>> {
     Ok(body.windows(3).filter_map(user).collect())
 }
 
-/// A quoted string keeps its opening quote, so that it is never taken for punctuation.
+/// Splits `text` into tokens, or returns `None` if a quote or comment is never closed. A quoted
+/// string keeps its opening quote, so that it is never mistaken for punctuation.
 fn tokens(mut text: &str) -> Option<Vec<String>> {
     let mut tokens = Vec::new();
     loop {
@@ -32,9 +39,14 @@ fn tokens(mut text: &str) -> Option<Vec<String>> {
         } else if let Some(comment) = text.strip_prefix("/*") {
             text = comment.split_once("*/")?.1;
         } else if let Some(quoted) = text.strip_prefix('"') {
-            let (mut token, mut rest) = (String::from('"'), quoted.chars());
-            while let Some(next) = rest.next().map(|next| Some(next).filter(|&c| c != '"'))? {
-                token.push(if next == '\\' { rest.next()? } else { next });
+            let mut token = String::from('"');
+            let mut rest = quoted.chars();
+            loop {
+                match rest.next()? {
+                    '"' => break,
+                    '\\' => token.push(rest.next()?),
+                    character => token.push(character),
+                }
             }
             tokens.push(token);
             text = rest.as_str();

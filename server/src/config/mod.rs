@@ -1,4 +1,6 @@
-//! A server's settings, from its own TOML or from a zoo.cfg.
+//! A server's settings, read from Paddock's own TOML or from ZooKeeper's zoo.cfg.
+//!
+//! Invariant: both formats produce the same `Config`, and both go through `Config::validate`.
 
 mod changes;
 mod jaas;
@@ -25,6 +27,12 @@ use tracing::Level;
 
 const MAX_LOCK_GROUPS: usize = 100;
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The highest limit that a config may set on the size of a request.
+const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// The clients' buffer budget must hold this many requests of the largest size.
+const MIN_REQUESTS_IN_BUDGET: usize = 4;
+const DEFAULT_TICK_MS: u32 = 2000;
+const DEFAULT_SWEEP_INTERVAL_US: u64 = 60 * SECOND_US;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Syntax {
@@ -32,7 +40,7 @@ pub enum Syntax {
     ZooCfg,
 }
 
-/// Addresses are `host:port`.
+/// A server's settings. Addresses have the form `host:port`.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
@@ -42,12 +50,13 @@ pub struct Config {
     pub http: Option<String>,
     /// A second HTTP port, which serves only `/metrics`.
     pub metrics: Option<String>,
-    /// Without it a server listens on the peer address that it is listed under.
+    /// Where to listen for peers. The default is this server's own address in the list of members.
     pub peer_listen: Option<String>,
     pub admin_token_file: Option<PathBuf>,
-    /// The four-letter words allowed, or `*`.
+    /// The four-letter words that are allowed. `*` allows all of them.
     pub words: Vec<String>,
-    /// Shown by `conf`; it sets nothing but the default session timeouts.
+    /// ZooKeeper's `tickTime`. It is shown by `conf`, and in a zoo.cfg it sets the default session
+    /// timeouts. It has no other effect.
     pub tick_ms: u32,
     /// Whether a new cluster needs every listed voter to start, and not only a majority.
     pub wait_for_all_voters: bool,
@@ -56,9 +65,11 @@ pub struct Config {
     pub traces: export::Settings,
     pub log_level: Level,
     pub syntax: Syntax,
-    /// For the log alone: they need no action.
+    /// Remarks about the file that need no action. They are logged, but `doctor` does not show
+    /// them.
     pub notes: Vec<String>,
-    /// For the log and `doctor`: where the file does not mean what it meant to ZooKeeper.
+    /// Places where the file does not mean what it meant to ZooKeeper. They are logged, and
+    /// `doctor` shows them.
     pub warnings: Vec<String>,
 }
 
@@ -74,7 +85,7 @@ impl Default for Config {
             peer_listen: None,
             admin_token_file: None,
             words: ["ruok", "isro", "srvr", "mntr", "conf", "envi"].map(Into::into).into(),
-            tick_ms: 2000,
+            tick_ms: DEFAULT_TICK_MS,
             wait_for_all_voters: false,
             replica: ReplicaSettings {
                 id: 1,
@@ -83,7 +94,7 @@ impl Default for Config {
                 newest_version: ClusterVersion::NEWEST,
                 clients: ClientSettings::default(),
                 shared: Settings { ttl_nodes: true, ..Settings::default() },
-                sweep_interval_us: 60 * SECOND_US,
+                sweep_interval_us: DEFAULT_SWEEP_INTERVAL_US,
                 exports_spans: false,
                 audits: false,
                 snapshot_after_bytes: 32 << 20,
@@ -106,20 +117,22 @@ impl Config {
         let text = read_text(path)?;
         match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("toml") => {
-                Ok(Self::from_toml(&name, &text)?.beside(path.parent().unwrap_or(path)))
+                Ok(Self::from_toml(&name, &text)?.relative_to(path.parent().unwrap_or(path)))
             }
             _ => Self::from_zoo_cfg(&name, &text),
         }
     }
 
-    /// With relative paths starting from `directory`.
-    fn beside(mut self, directory: &Path) -> Self {
+    /// Resolves relative paths against `directory`.
+    fn relative_to(mut self, directory: &Path) -> Self {
         let optional = [&mut self.log_dir, &mut self.admin_token_file].into_iter().flatten();
         for path in optional.chain([&mut self.data_dir]) {
             *path = directory.join(&*path);
         }
-        for used in [&mut self.tls.clients, &mut self.tls.peers, &mut self.tls.http] {
-            *used = used.take().map(|used| TlsUse { files: used.files.within(directory), ..used });
+        for port_tls in [&mut self.tls.clients, &mut self.tls.peers, &mut self.tls.http] {
+            *port_tls = port_tls
+                .take()
+                .map(|port_tls| TlsUse { files: port_tls.files.within(directory), ..port_tls });
         }
         self
     }
@@ -128,17 +141,17 @@ impl Config {
         self.admin_token_file.clone().unwrap_or_else(|| self.data_dir.join("admin-token"))
     }
 
-    /// This server's line in the list. A standalone server has none.
+    /// Returns this server's entry in the list of members. A standalone server has none.
     pub fn member(&self) -> Option<&Member> {
         self.replica.members.iter().find(|member| member.id == self.replica.id)
     }
 
-    /// `None` for a standalone server.
+    /// Returns the address to listen on for peers, or `None` for a standalone server.
     pub fn peer_address(&self) -> Option<&String> {
         self.peer_listen.as_ref().or(self.member().map(|own| &own.peer))
     }
 
-    fn checked(self) -> Result<Self> {
+    fn validate(self) -> Result<Self> {
         let ReplicaSettings { members, clients, shared, .. } = &self.replica;
         ensure!(
             self.listen.is_some() || self.listen_tls.is_some(),
@@ -152,7 +165,8 @@ impl Config {
              above 0 and no more than the maximum"
         );
         ensure!(
-            clients.max_request_bytes <= (clients.budget_bytes / 4).min(1 << 28),
+            clients.max_request_bytes
+                <= (clients.budget_bytes / MIN_REQUESTS_IN_BUDGET).min(MAX_REQUEST_BYTES),
             "a request of {} bytes must fit in a quarter of the client buffers, and in 256 MiB",
             clients.max_request_bytes
         );
@@ -176,6 +190,7 @@ impl Config {
     }
 }
 
+/// Reads a file of bounded size as text, dropping any byte order mark.
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     (File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)))
@@ -192,6 +207,7 @@ fn join_address(host: &str, port: u16) -> String {
     }
 }
 
+/// Checks that `text` is `HOST:PORT`, and returns it trimmed.
 fn address(text: &str) -> Result<String> {
     let text = text.trim();
     split_address(text).with_context(|| format!("{text:?} is not HOST:PORT"))?;

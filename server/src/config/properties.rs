@@ -1,24 +1,28 @@
-//! The keys of a zoo.cfg. Each is taken out as it is read, so what is left was not understood.
+//! Parses a zoo.cfg, which is a Java properties file. Reading a key removes it, so the keys left at
+//! the end are those that Paddock did not understand.
 //!
-//! Invariant: a value that ZooKeeper does not take never turns a protection off.
+//! Invariant: a value that ZooKeeper would not accept never turns a protection off.
 //!
-//! The crate for Java's properties builds regular expressions, which cost an idle server a fifth
-//! of its memory.
+//! The parser is written by hand because the crate for Java's properties builds regular
+//! expressions, which cost an idle server a fifth of its memory.
 
 use anyhow::{Context, Result, anyhow};
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::{Chars, FromStr};
 
-/// What the same keys begin with as JVM flags. In a zoo.cfg, ZooKeeper ignores a key that has it.
+/// The prefix that keys have as JVM flags. In a zoo.cfg, ZooKeeper ignores a key that has it.
 const JVM_PREFIX: &str = "zookeeper.";
+const UNICODE_ESCAPE_DIGITS: usize = 4;
 
 #[derive(Default)]
 pub struct Properties {
+    /// The keys that have not been read yet, without `JVM_PREFIX`.
     values: BTreeMap<String, String>,
-    /// The keys that were given as ZooKeeper reads them, and those that were given with the prefix.
+    /// The keys that were written without `JVM_PREFIX`.
     plain: BTreeSet<String>,
+    /// The keys that were written with `JVM_PREFIX`.
     prefixed: BTreeSet<String>,
-    /// The keys that have been asked for.
+    /// The keys that Paddock has looked up, used to suggest the right case for a misspelt one.
     known: BTreeSet<String>,
     warnings: Vec<String>,
 }
@@ -29,6 +33,7 @@ impl Properties {
         while let Some(mut line) =
             lines.find(|line| !line.starts_with(['#', '!'])).map(String::from)
         {
+            // An odd number of backslashes at the end continues the line.
             while (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
                 line.pop();
                 line += lines.next().unwrap_or_default();
@@ -43,7 +48,8 @@ impl Properties {
         Ok(())
     }
 
-    /// A key may have the prefix, but never overrides the line that ZooKeeper reads.
+    /// Stores a value. A key with `JVM_PREFIX` is accepted, but never overrides the plain key,
+    /// which is the one that ZooKeeper reads.
     fn insert(&mut self, key: &str, value: &str) {
         let name = key.strip_prefix(JVM_PREFIX).unwrap_or(key);
         if name == key {
@@ -57,7 +63,7 @@ impl Properties {
         self.values.insert(name.to_owned(), value.to_owned());
     }
 
-    /// Where ZooKeeper would have read otherwise the keys that have been taken out so far.
+    /// Returns a warning for each key read so far that ZooKeeper would have understood differently.
     pub fn take_warnings(&mut self) -> Vec<String> {
         let mut warnings = std::mem::take(&mut self.warnings);
         for key in self.prefixed.iter().filter(|&key| !self.values.contains_key(key)) {
@@ -73,6 +79,7 @@ impl Properties {
         warnings
     }
 
+    /// Removes `key` and returns its value. An empty value counts as unset.
     pub fn text(&mut self, key: &str) -> Option<String> {
         self.known.insert(key.to_owned());
         self.values.remove(key).filter(|value| !value.is_empty())
@@ -82,10 +89,10 @@ impl Properties {
         self.known.iter().find(|known| known.eq_ignore_ascii_case(key))
     }
 
-    /// `wanted` completes "it must be".
-    pub fn parsed<T: FromStr>(&mut self, key: &str, wanted: &str) -> Result<Option<T>> {
+    /// Removes `key` and parses its value. In the error, `expected` follows the words "it must be".
+    pub fn parsed<T: FromStr>(&mut self, key: &str, expected: &str) -> Result<Option<T>> {
         let parse = |value: String| {
-            value.parse().map_err(|_| anyhow!("{key} is {value:?}; it must be {wanted}"))
+            value.parse().map_err(|_| anyhow!("{key} is {value:?}; it must be {expected}"))
         };
         self.text(key).map(parse).transpose()
     }
@@ -98,7 +105,7 @@ impl Properties {
         self.parsed(key, "a port, up to 65535")
     }
 
-    /// Java reads sizes in hex too, and its documentation gives them so.
+    /// Reads a number of bytes. Hex is accepted too, as in Java and in ZooKeeper's documentation.
     pub fn size(&mut self, key: &str) -> Result<Option<usize>> {
         let parse = |value: String| {
             let size = value.strip_prefix("0x").map(|hex| usize::from_str_radix(hex, 16));
@@ -116,8 +123,8 @@ impl Properties {
         }
     }
 
-    /// For a switch that opens nothing when on. `yes` turns it on too, which it does not in
-    /// ZooKeeper.
+    /// Reads a switch that weakens no protection when it is on. Unlike in ZooKeeper, `yes` turns it
+    /// on too, with a warning.
     pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
         let Some(value) = self.text(key) else { return Ok(None) };
         if value.eq_ignore_ascii_case("yes") && !key.starts_with("paddock.") {
@@ -129,7 +136,8 @@ impl Properties {
         Self::parse_flag(key, &value).map(Some)
     }
 
-    /// For a switch that opens something when on. Only `true` does that, as in ZooKeeper.
+    /// Reads a switch that weakens a protection when it is on. Only `true` turns it on, as in
+    /// ZooKeeper.
     pub fn is_true(&mut self, key: &str) -> Result<bool> {
         let Some(value) = self.text(key) else { return Ok(false) };
         let is_true = value.eq_ignore_ascii_case("true");
@@ -139,7 +147,7 @@ impl Properties {
         Ok(is_true)
     }
 
-    /// For the switch that ZooKeeper turns on with `yes` alone, in lower case.
+    /// Reads a switch that ZooKeeper turns on only for `yes` in lower case, which is `skipACL`.
     pub fn is_yes(&mut self, key: &str) -> bool {
         let Some(value) = self.text(key) else { return false };
         let is_off = Self::parse_flag(key, &value).is_ok_and(|is_on| !is_on);
@@ -149,14 +157,15 @@ impl Properties {
         value == "yes"
     }
 
-    fn warn_of_ignored_value(&mut self, key: &str, value: &str, taken: &str) {
+    fn warn_of_ignored_value(&mut self, key: &str, value: &str, accepted: &str) {
         self.warnings.push(format!(
-            "{key}={} is ignored, because ZooKeeper takes only {key}={taken}; write that if you \
+            "{key}={} is ignored, because ZooKeeper takes only {key}={accepted}; write that if you \
              mean it, or else remove it",
             value.escape_debug()
         ));
     }
 
+    /// Like `flag`, with a default of false.
     pub fn is_on(&mut self, key: &str) -> Result<bool> {
         Ok(self.flag(key)?.unwrap_or(false))
     }
@@ -165,30 +174,33 @@ impl Properties {
         split_list(&self.text(key).unwrap_or_default())
     }
 
-    pub fn starting_with(&mut self, prefix: &str) -> Vec<(String, String)> {
+    /// Removes and returns every key that starts with `prefix`, with its value.
+    pub fn take_with_prefix(&mut self, prefix: &str) -> Vec<(String, String)> {
         self.values.extract_if(.., |key, _| key.starts_with(prefix)).collect()
     }
 }
 
-/// Takes characters up to one that `ends` it and is not escaped.
+/// Consumes and unescapes characters, up to the first unescaped one for which `ends` is true.
 fn unescape(rest: &mut Chars, ends: impl Fn(char) -> bool) -> Result<String> {
     let mut text = String::new();
     while let Some(character) = rest.clone().next().filter(|&character| !ends(character)) {
         rest.next();
-        text.extend(match (character == '\\').then(|| rest.next()) {
-            None => Some(character),
-            Some(Some('t')) => Some('\t'),
-            Some(Some('n')) => Some('\n'),
-            Some(Some('r')) => Some('\r'),
-            Some(Some('u')) => {
-                let code = u32::from_str_radix(&rest.take(4).collect::<String>(), 16).ok();
-                Some(
-                    code.and_then(char::from_u32)
-                        .context("\\u must be followed by a character's code")?,
-                )
+        if character != '\\' {
+            text.push(character);
+            continue;
+        }
+        match rest.next() {
+            Some('t') => text.push('\t'),
+            Some('n') => text.push('\n'),
+            Some('r') => text.push('\r'),
+            Some('u') => {
+                let digits: String = rest.take(UNICODE_ESCAPE_DIGITS).collect();
+                let decoded = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
+                text.push(decoded.context("\\u must be followed by a character's code")?);
             }
-            Some(other) => other,
-        });
+            Some(other) => text.push(other),
+            None => {}
+        }
     }
     Ok(text)
 }
@@ -204,5 +216,5 @@ fn every_form_of_a_line_is_read() {
         "# no=1\r\n ! no\na = 1 \rb:x\\:\\u00e9\nc 3\n\nzookeeper.d=4,\\\r\n  5\ne\\=f=a=b\\\\\ng";
     keys.add(text).unwrap();
     let pairs = [("a", "1"), ("b", "x:é"), ("c", "3"), ("d", "4,5"), ("e=f", "a=b\\"), ("g", "")];
-    assert_eq!(keys.starting_with(""), pairs.map(|(key, value)| (key.into(), value.into())));
+    assert_eq!(keys.take_with_prefix(""), pairs.map(|(key, value)| (key.into(), value.into())));
 }

@@ -1,4 +1,6 @@
-//! Which ports use TLS, and with which files.
+//! Which ports use TLS, and with which files, from either config format. No file is read here.
+//!
+//! Invariant: TLS between servers always requires a certificate from both sides.
 
 use super::properties::Properties;
 use anyhow::{Context, Result, bail};
@@ -6,6 +8,7 @@ use paddock_tls::{ClientAuth, Files, HostCheck};
 use serde::Deserialize;
 use std::path::PathBuf;
 
+/// The TLS settings of each port. `None` means that the port does not use TLS.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tls {
     pub clients: Option<TlsUse>,
@@ -13,11 +16,12 @@ pub struct Tls {
     pub http: Option<TlsUse>,
 }
 
+/// The TLS settings of one port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TlsUse {
     pub files: Files,
     pub client_auth: ClientAuth,
-    /// Between servers: whether a certificate must name a member's host.
+    /// Whether a peer's certificate must name that member's host. It applies only between servers.
     pub host_check: HostCheck,
 }
 
@@ -35,49 +39,69 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn uses(self, serves_clients: bool) -> Tls {
+    pub fn into_tls(self, serves_clients: bool) -> Tls {
         let files = Files { ca: self.ca, cert: Some(self.cert), key: self.key };
-        let when = |on: bool, client_auth| {
+        let if_enabled = |on: bool, client_auth| {
             on.then(|| TlsUse { files: files.clone(), client_auth, host_check: HostCheck::Verify })
         };
         Tls {
-            clients: when(serves_clients, self.client_auth.unwrap_or(ClientAuth::Need)),
-            peers: when(self.peers != Some(false), ClientAuth::Need),
-            http: when(self.http != Some(false), self.http_client_auth.unwrap_or(ClientAuth::None)),
+            clients: if_enabled(serves_clients, self.client_auth.unwrap_or(ClientAuth::Need)),
+            peers: if_enabled(self.peers != Some(false), ClientAuth::Need),
+            http: if_enabled(
+                self.http != Some(false),
+                self.http_client_auth.unwrap_or(ClientAuth::None),
+            ),
         }
     }
 }
 
 impl Tls {
     pub(super) fn from_properties(keys: &mut Properties, serves_clients: bool) -> Result<Self> {
-        let own = read_use(keys, "ssl")?;
-        let quorum = read_use(keys, "ssl.quorum")?;
-        let when = |on: bool, key: &str, prefix: &str, used: &TlsUse, client_auth| {
-            let has_certificate = used.files.cert.is_some();
-            let used = has_certificate.then(|| TlsUse { client_auth, ..used.clone() });
-            let missing = format!("{key} needs {prefix}.keyStore.location, a PEM file");
-            on.then(|| used.context(missing)).transpose()
-        };
+        let client = read_ssl_keys(keys, "ssl")?;
+        let quorum = read_ssl_keys(keys, "ssl.quorum")?;
+        let if_enabled =
+            |on: bool, key: &str, prefix: &str, store: &TlsUse, client_auth| -> Result<_> {
+                if !on {
+                    return Ok(None);
+                }
+                let missing = format!("{key} needs {prefix}.keyStore.location, a PEM file");
+                store.files.cert.as_ref().context(missing)?;
+                Ok(Some(TlsUse { client_auth, ..store.clone() }))
+            };
         let between_servers = keys.is_on("sslQuorum")?;
         let https = keys.is_on("admin.forceHttps")?;
-        let http_auth = match keys.is_on("admin.needClientAuth")? {
-            true if !https => bail!("admin.needClientAuth needs admin.forceHttps=true"),
-            true => ClientAuth::Need,
-            false => ClientAuth::None,
-        };
+        let needs_http_auth = keys.is_on("admin.needClientAuth")?;
+        if needs_http_auth && !https {
+            bail!("admin.needClientAuth needs admin.forceHttps=true");
+        }
+        let http_auth = if needs_http_auth { ClientAuth::Need } else { ClientAuth::None };
         Ok(Self {
-            clients: when(serves_clients, "secureClientPort", "ssl", &own, own.client_auth)?,
-            peers: when(between_servers, "sslQuorum", "ssl.quorum", &quorum, ClientAuth::Need)?,
-            http: when(https, "admin.forceHttps", "ssl.quorum", &quorum, http_auth)?,
+            clients: if_enabled(
+                serves_clients,
+                "secureClientPort",
+                "ssl",
+                &client,
+                client.client_auth,
+            )?,
+            peers: if_enabled(
+                between_servers,
+                "sslQuorum",
+                "ssl.quorum",
+                &quorum,
+                ClientAuth::Need,
+            )?,
+            http: if_enabled(https, "admin.forceHttps", "ssl.quorum", &quorum, http_auth)?,
         })
     }
 }
 
-fn read_use(keys: &mut Properties, prefix: &str) -> Result<TlsUse> {
-    // A store's type and password are dropped: its content says whether it is plain PEM.
+/// Reads the keys under `prefix`, which is `ssl` or `ssl.quorum`.
+fn read_ssl_keys(keys: &mut Properties, prefix: &str) -> Result<TlsUse> {
+    // A store's other keys, such as its type and password, are discarded. The file's content shows
+    // whether it is plain PEM.
     let mut store = |name| {
         let location = keys.text(&format!("{prefix}.{name}.location"));
-        keys.starting_with(&format!("{prefix}.{name}."));
+        keys.take_with_prefix(&format!("{prefix}.{name}."));
         location.map(PathBuf::from)
     };
     let files = Files { ca: store("trustStore"), cert: store("keyStore"), key: None };

@@ -1,4 +1,7 @@
-//! Paddock's own config file.
+//! Reads Paddock's own config file. The structs here mirror its tables, so their field names are
+//! the file's keys.
+//!
+//! Invariant: an unknown key is an error, so that a misspelt setting is never silently ignored.
 
 use super::tls::Table;
 use super::{Config, address, log_level, path_pattern};
@@ -93,10 +96,10 @@ struct Pattern {
 }
 
 impl Config {
-    /// `name` is for error messages.
+    /// Parses `text`. `name` is the file's name in error messages.
     pub fn from_toml(name: &str, text: &str) -> Result<Self> {
         let file: File = toml_file::parse(name, text)?;
-        file.into_config().and_then(Self::checked).context(name.to_owned())
+        file.into_config().and_then(Self::validate).context(name.to_owned())
     }
 }
 
@@ -134,7 +137,7 @@ impl File {
         config.listen_tls = optional_address("listen_tls", self.listen_tls)?;
         let serves_clients = config.listen_tls.is_some();
         ensure!(self.tls.is_some() || !serves_clients, "listen_tls needs a [tls] table");
-        config.tls = self.tls.map(|table| table.uses(serves_clients)).unwrap_or_default();
+        config.tls = self.tls.map(|table| table.into_tls(serves_clients)).unwrap_or_default();
         config.http = optional_address("http", self.http.or(config.http))?;
         config.metrics = optional_address("metrics", self.metrics)?;
         config.peer_listen = optional_address("peer_listen", self.peer_listen)?;
@@ -151,7 +154,7 @@ impl File {
     }
 }
 
-/// An empty address turns the port off.
+/// Validates an address. An empty one turns the port off, and gives `None`.
 fn optional_address(key: &'static str, text: Option<String>) -> Result<Option<String>> {
     text.filter(|text| !text.is_empty()).map(|text| address(&text).context(key)).transpose()
 }
@@ -174,8 +177,8 @@ impl Server {
 impl Limits {
     fn apply(self, config: &mut Config) {
         let replica = &mut config.replica;
-        let micros = |span: Duration| span.as_micros() as u64;
-        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u32::MAX);
+        let micros = |duration: Duration| duration.as_micros() as u64;
+        let millis = |duration: Duration| duration.as_millis().try_into().unwrap_or(u32::MAX);
         replica.sweep_interval_us = self.sweep_interval.map_or(replica.sweep_interval_us, micros);
         let clients = &mut replica.clients;
         clients.min_timeout_ms = self.min_session_timeout.map_or(clients.min_timeout_ms, millis);
@@ -199,6 +202,8 @@ impl Auth {
     }
 }
 
+/// Parses a scheme that clients must authenticate with. Requiring SASL without any SASL user is an
+/// error, because no client could connect.
 pub(super) fn required_scheme(name: &str, users: &BTreeMap<String, String>) -> Result<Scheme> {
     let scheme = Scheme::parse(name)
         .with_context(|| format!("{name:?} is not a scheme, such as digest, sasl or x509"))?;
@@ -208,6 +213,7 @@ pub(super) fn required_scheme(name: &str, users: &BTreeMap<String, String>) -> R
 
 impl Locks {
     fn patterns(&self) -> Result<Vec<LockPattern>> {
+        // The first matching pattern wins, so the ignored paths must come before the others.
         let ignored = self.ignore.iter().map(|path| (path, None, None));
         let named = self.pattern.iter().map(|p| (&p.path, Some(p.kind), p.limit));
         let pattern = |(path, kind, limit): (&String, _, Option<u32>)| {

@@ -1,4 +1,7 @@
-//! ZooKeeper's config file, with ZooKeeper's defaults.
+//! Reads ZooKeeper's config file, with ZooKeeper's defaults.
+//!
+//! Invariant: a key that Paddock does not know is ignored, unless it asks for a security feature.
+//! Then loading fails, so that the server never runs less securely than the file says.
 
 use super::properties::{Properties, split_list};
 use super::toml::required_scheme;
@@ -14,9 +17,19 @@ use serde::de::value::{Error, StrDeserializer};
 use std::num::NonZeroU32;
 use std::path::Path;
 
-const EVERYWHERE: &str = "0.0.0.0";
-/// What these ask for is how Paddock always behaves, or never shows.
-const WITHOUT_EFFECT: &[&str] = &[
+const ALL_INTERFACES: &str = "0.0.0.0";
+
+// These defaults are ZooKeeper's.
+const DEFAULT_ADMIN_PORT: u16 = 8080;
+const DEFAULT_PROMETHEUS_PORT: u16 = 7000;
+const DEFAULT_TICK_MS: u32 = 3000;
+const DEFAULT_MIN_SESSION_TIMEOUT_TICKS: u32 = 2;
+const DEFAULT_MAX_SESSION_TIMEOUT_TICKS: u32 = 20;
+const DEFAULT_MAX_CONNECTIONS_PER_ADDRESS: u32 = 60;
+
+/// Prefixes of keys that are ignored without a note. Paddock either always behaves as they ask, or
+/// clients cannot tell the difference.
+const IGNORED_KEY_PREFIXES: &[&str] = &[
     "initLimit",
     "syncLimit",
     "autopurge.",
@@ -27,8 +40,9 @@ const WITHOUT_EFFECT: &[&str] = &[
     "serverCnxnFactory",
     "version",
 ];
-/// Ignoring one of these would leave open what its user believes closed.
-const SECURITY: &[&str] = &[
+/// Prefixes of keys that may not be ignored, because that could leave open what the operator
+/// believes is closed.
+const SECURITY_KEY_PREFIXES: &[&str] = &[
     "ssl",
     "quorum.auth.",
     "authProvider.",
@@ -42,9 +56,10 @@ const SECURITY: &[&str] = &[
 ];
 
 impl Config {
-    /// `name` is for error messages. Reads the files that the text names, such as `myid`.
+    /// Parses `text`, and reads the files that it refers to, such as `myid`. `name` is the file's
+    /// name in error messages.
     pub fn from_zoo_cfg(name: &str, text: &str) -> Result<Self> {
-        read(text).and_then(Self::checked).context(name.to_owned())
+        read(text).and_then(Self::validate).context(name.to_owned())
     }
 }
 
@@ -75,12 +90,12 @@ fn read(text: &str) -> Result<Config> {
     read_locks(&mut keys, &mut config)?;
     config.replica.clients.auth = read_auth(&mut keys, &mut config.notes)?;
     config.warnings = keys.take_warnings();
-    judge_the_rest(&mut keys, &mut config)?;
+    check_unread_keys(&mut keys, &mut config)?;
     Ok(config)
 }
 
 fn read_members(keys: &mut Properties, config: &mut Config) -> Result<()> {
-    for (key, value) in keys.starting_with("server.") {
+    for (key, value) in keys.take_with_prefix("server.") {
         let form = "server.N=HOST:PORT:PORT[:observer][;[HOST:]PORT]";
         let member = Member::parse(&key, &value);
         config.replica.members.push(member.context(format!("{key} must have the form {form}"))?);
@@ -109,11 +124,14 @@ fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
     };
     let own = config.member().cloned().unwrap_or_default();
     let (host, port) = split_address(&own.client).unzip();
-    config.listen = address("clientPortAddress", host.unwrap_or(EVERYWHERE), "clientPort", port)?;
-    config.listen_tls = address("secureClientPortAddress", EVERYWHERE, "secureClientPort", None)?;
-    config.http = address("admin.serverAddress", "127.0.0.1", "admin.serverPort", Some(8080))?;
+    config.listen =
+        address("clientPortAddress", host.unwrap_or(ALL_INTERFACES), "clientPort", port)?;
+    config.listen_tls =
+        address("secureClientPortAddress", ALL_INTERFACES, "secureClientPort", None)?;
+    config.http =
+        address("admin.serverAddress", "127.0.0.1", "admin.serverPort", Some(DEFAULT_ADMIN_PORT))?;
     let metrics =
-        address("metricsProvider.httpHost", EVERYWHERE, "metricsProvider.httpPort", None)?;
+        address("metricsProvider.httpHost", ALL_INTERFACES, "metricsProvider.httpPort", None)?;
     let provider = keys.text("metricsProvider.className").unwrap_or_default();
     if metrics.is_some() && !provider.contains("Prometheus") {
         config.notes.push(
@@ -122,31 +140,36 @@ fn read_ports(keys: &mut Properties, config: &mut Config) -> Result<()> {
                 .into(),
         );
     }
-    config.metrics =
-        metrics.or(provider.contains("Prometheus").then(|| join_address(EVERYWHERE, 7000)));
+    config.metrics = metrics;
+    if config.metrics.is_none() && provider.contains("Prometheus") {
+        config.metrics = Some(join_address(ALL_INTERFACES, DEFAULT_PROMETHEUS_PORT));
+    }
     if keys.flag("admin.enableServer")? == Some(false) {
         config.http = None;
     }
     if keys.is_true("quorumListenOnAllIPs")? {
-        config.peer_listen = split_address(&own.peer).map(|(_, p)| join_address(EVERYWHERE, p));
+        config.peer_listen = split_address(&own.peer).map(|(_, p)| join_address(ALL_INTERFACES, p));
     }
     Ok(())
 }
 
 fn read_limits(keys: &mut Properties, config: &mut Config) -> Result<()> {
     let tick: Option<NonZeroU32> = keys.parsed("tickTime", "milliseconds, above 0")?;
-    config.tick_ms = tick.map_or(3000, NonZeroU32::get);
+    config.tick_ms = tick.map_or(DEFAULT_TICK_MS, NonZeroU32::get);
     let mut timeout = |key, ticks: u32| -> Result<u32> {
-        // -1 asks for the default.
+        // A negative value, usually -1, asks for the default.
         let given = keys.number::<i32>(key)?.and_then(|ms| ms.try_into().ok());
         Ok(given.unwrap_or(config.tick_ms.saturating_mul(ticks)))
     };
     let clients = &mut config.replica.clients;
-    clients.min_timeout_ms = timeout("minSessionTimeout", 2)?;
-    clients.max_timeout_ms = timeout("maxSessionTimeout", 20)?;
-    clients.max_per_address = keys.number("maxClientCnxns")?.unwrap_or(60);
+    clients.min_timeout_ms = timeout("minSessionTimeout", DEFAULT_MIN_SESSION_TIMEOUT_TICKS)?;
+    clients.max_timeout_ms = timeout("maxSessionTimeout", DEFAULT_MAX_SESSION_TIMEOUT_TICKS)?;
+    clients.max_per_address =
+        keys.number("maxClientCnxns")?.unwrap_or(DEFAULT_MAX_CONNECTIONS_PER_ADDRESS);
     clients.max_request_bytes = keys.size("jute.maxbuffer")?.unwrap_or(clients.max_request_bytes);
-    let budget = clients.budget_bytes.max(clients.max_request_bytes.saturating_mul(4));
+    // The default budget grows with `jute.maxbuffer`, so that raising only that key stays valid.
+    let min_budget = clients.max_request_bytes.saturating_mul(super::MIN_REQUESTS_IN_BUDGET);
+    let budget = clients.budget_bytes.max(min_budget);
     clients.budget_bytes = keys.size("paddock.clientBufferBytes")?.unwrap_or(budget);
     if let Some(ms) = keys.number::<u32>("znode.container.checkIntervalMs")? {
         config.replica.sweep_interval_us = u64::from(ms) * MILLISECOND_US;
@@ -159,41 +182,47 @@ fn read_features(keys: &mut Properties, config: &mut Config) -> Result<()> {
     replica.audits = keys.is_on("audit.enable")?;
     replica.clients.read_only_mode = keys.is_true("readonlymode.enabled")?;
     if replica.clients.read_only_mode {
-        config.notes.push(only_a_jvm_flag("readonlymode.enabled"));
+        config.notes.push(jvm_flag_note("readonlymode.enabled"));
     }
     replica.shared.skip_acl = keys.is_yes("skipACL");
     replica.shared.ttl_nodes = keys.is_on("extendedTypesEnabled")?;
     replica.shared.enforce_quota = keys.is_on("enforceQuota")?;
     replica.shared.reconfig = keys.is_true("reconfigEnabled")?;
     config.words = keys.list("4lw.commands.whitelist");
+    // ZooKeeper always allows `srvr`, and allows `isro` in read-only mode.
     config.words.push("srvr".into());
-    config.words.extend(replica.clients.read_only_mode.then(|| "isro".into()));
+    if replica.clients.read_only_mode {
+        config.words.push("isro".into());
+    }
     Ok(())
 }
 
-fn only_a_jvm_flag(key: &str) -> String {
+fn jvm_flag_note(key: &str) -> String {
     format!("ZooKeeper reads {key} only as a JVM flag; Paddock obeys it in a zoo.cfg")
 }
 
-/// `paddock.lock.KIND[.LIMIT]=PATTERN,PATTERN`
+/// Reads `paddock.lock.groups`, and the keys of the form
+/// `paddock.lock.KIND[.LIMIT]=PATTERN,PATTERN`.
 fn read_locks(keys: &mut Properties, config: &mut Config) -> Result<()> {
     let shared = &mut config.replica.shared;
     for group in keys.list("paddock.lock.groups") {
         shared.lock_groups.push(path_pattern(&group).context("paddock.lock.groups")?);
     }
-    for (key, patterns) in keys.starting_with("paddock.lock.") {
+    for (key, patterns) in keys.take_with_prefix("paddock.lock.") {
         let name = &key["paddock.lock.".len()..];
         let (name, limit) = name.split_once('.').unwrap_or((name, "1"));
         let limit = limit.parse::<NonZeroU32>().context(key.clone())?.get();
-        let kind =
-            (name != "ignore").then(|| LockKind::deserialize(StrDeserializer::<Error>::new(name)));
-        let kind = kind.transpose().context(key.clone())?;
+        let kind = if name == "ignore" {
+            None
+        } else {
+            Some(LockKind::deserialize(StrDeserializer::<Error>::new(name)).context(key.clone())?)
+        };
         for pattern in split_list(&patterns) {
             let pattern = path_pattern(&pattern).context(key.clone())?;
             shared.lock_patterns.push(LockPattern { pattern, kind, limit });
         }
     }
-    // The first match decides, and an exception must beat its rule.
+    // The first matching pattern wins, so the `ignore` patterns must come before the others.
     shared.lock_patterns.sort_by_key(|pattern| pattern.kind.is_some());
     Ok(())
 }
@@ -211,21 +240,25 @@ fn read_auth(keys: &mut Properties, notes: &mut Vec<String>) -> Result<AuthSetti
         if auth.sasl_passwords.is_empty() {
             notes.push(format!("{path:?} has no user in a {section:?} section, so SASL is off"));
         } else {
-            notes.push(only_a_jvm_flag("java.security.auth.login.config"));
+            notes.push(jvm_flag_note("java.security.auth.login.config"));
         }
     }
     auth.sasl_super_users.extend(keys.text("superUser"));
     auth.sasl_super_users
-        .extend(keys.starting_with("superUser.").into_iter().map(|(_, user)| user));
+        .extend(keys.take_with_prefix("superUser.").into_iter().map(|(_, user)| user));
     let schemes = keys.list("enforce.auth.schemes");
-    let required =
-        match (keys.is_on("sessionRequireClientSASLAuth")?, keys.is_on("enforce.auth.enabled")?) {
-            (true, _) => Some(("sessionRequireClientSASLAuth", vec!["sasl".into()])),
-            (_, true) if schemes.is_empty() => {
-                bail!("enforce.auth.enabled needs enforce.auth.schemes")
-            }
-            (_, enforced) => enforced.then_some(("enforce.auth.schemes", schemes)),
-        };
+    let requires_sasl = keys.is_on("sessionRequireClientSASLAuth")?;
+    let enforces_auth = keys.is_on("enforce.auth.enabled")?;
+    let required: Option<(&'static str, Vec<String>)> = if requires_sasl {
+        Some(("sessionRequireClientSASLAuth", vec!["sasl".into()]))
+    } else if enforces_auth {
+        if schemes.is_empty() {
+            bail!("enforce.auth.enabled needs enforce.auth.schemes");
+        }
+        Some(("enforce.auth.schemes", schemes))
+    } else {
+        None
+    };
     if let Some((key, names)) = required {
         let schemes = names.iter().map(|name| required_scheme(name, &auth.sasl_passwords));
         auth.required_schemes = schemes.collect::<Result<_>>().context(key)?;
@@ -233,26 +266,29 @@ fn read_auth(keys: &mut Properties, notes: &mut Vec<String>) -> Result<AuthSetti
     Ok(auth)
 }
 
-fn judge_the_rest(keys: &mut Properties, config: &mut Config) -> Result<()> {
-    for (key, value) in keys.starting_with("") {
-        let among = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
-        if among(SECURITY) {
+/// Refuses, warns about or ignores each key that nothing has read.
+fn check_unread_keys(keys: &mut Properties, config: &mut Config) -> Result<()> {
+    for (key, value) in keys.take_with_prefix("") {
+        let has_prefix_in =
+            |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+        if has_prefix_in(SECURITY_KEY_PREFIXES) {
             ensure!(
-                asks_for_nothing(&key, &value),
+                is_safe_to_ignore(&key, &value),
                 "Paddock cannot honour {key}, and will not run less securely than it asks; remove it"
             );
         } else if let Some(meant) = keys.known_in_another_case(&key) {
             config
                 .warnings
                 .push(format!("{key:?} is ignored, as in ZooKeeper; did you mean {meant:?}?"));
-        } else if !among(WITHOUT_EFFECT) {
+        } else if !has_prefix_in(IGNORED_KEY_PREFIXES) {
             config.notes.push(format!("{key:?} has no effect on Paddock, and is ignored"));
         }
     }
     Ok(())
 }
 
-fn asks_for_nothing(key: &str, value: &str) -> bool {
+/// Whether a security key has a value that Paddock satisfies anyway, so that it can be ignored.
+fn is_safe_to_ignore(key: &str, value: &str) -> bool {
     match key {
         "DigestAuthenticationProvider.enabled" => value.eq_ignore_ascii_case("true"),
         "ssl.protocol" | "ssl.quorum.protocol" => ["TLS", "TLSv1.2", "TLSv1.3"].contains(&value),
