@@ -1,4 +1,6 @@
-//! Finds ZooKeeper's files, and how far they reach.
+//! Finds ZooKeeper's snapshots and transaction logs, and works out how far they reach.
+//!
+//! Invariant: both lists of files are sorted by the zxid in their names, oldest first.
 
 use super::log;
 use anyhow::{Context, Result};
@@ -10,19 +12,19 @@ use std::path::{Path, PathBuf};
 
 pub(super) struct DataFile {
     pub path: PathBuf,
-    /// From its name.
+    /// The zxid in the file's name.
     pub zxid: Zxid,
 }
 
 pub struct Directory {
     data: PathBuf,
     log: PathBuf,
-    /// Oldest first, as are the logs.
     pub(super) snapshots: Vec<DataFile>,
     pub(super) logs: Vec<DataFile>,
 }
 
-/// One of these rises when ZooKeeper writes anything, and none when files are copied or purged.
+/// How far ZooKeeper's files reach. At least one field rises when ZooKeeper writes anything, and
+/// none rises when files are copied or purged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mark {
     pub epoch: u32,
@@ -31,7 +33,7 @@ pub struct Mark {
 }
 
 impl Directory {
-    /// `None` if ZooKeeper has left nothing there.
+    /// Returns `None` if the directories hold no snapshot or log of ZooKeeper's.
     pub fn find(data_dir: &Path, data_log_dir: Option<&Path>) -> Result<Option<Self>> {
         let data = data_dir.join("version-2");
         let log = data_log_dir.unwrap_or(data_dir).join("version-2");
@@ -41,7 +43,7 @@ impl Directory {
         Ok(found.then_some(Self { data, log, snapshots, logs }))
     }
 
-    /// 0 for a standalone server.
+    /// Returns 0 for a standalone server, which has no epoch file.
     pub(super) fn current_epoch(&self) -> Result<u32> {
         let file = self.data.join("currentEpoch");
         match std::fs::read_to_string(&file) {
@@ -54,7 +56,8 @@ impl Directory {
         }
     }
 
-    /// Reads what it can of damaged files: a server that joins its peers does not need them.
+    /// Tolerates damaged files and reads what it can, because a server that joins its peers does
+    /// not need them.
     pub fn mark(&self) -> Mark {
         let last_in = |file: &DataFile| {
             let mut last = None;

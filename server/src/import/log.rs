@@ -1,5 +1,8 @@
-//! The records of a transaction log. A crash cuts the last one short, with nothing or zeros after
-//! it; anything else that fails its checksum is damage.
+//! Splits a ZooKeeper transaction log into records. Each has a checksum, a length, the transaction
+//! and an end marker.
+//!
+//! Invariant: only the last record may be incomplete, and only zeros may follow it, which is what a
+//! crash leaves. Any other invalid record is reported as damage.
 
 use anyhow::{Context, Result, ensure};
 use paddock_core::wire::jute::Reader;
@@ -11,30 +14,34 @@ const FILE_HEADER_BYTES: u64 = 16;
 const RECORD_HEADER_BYTES: u64 = 12;
 const END_OF_RECORD: u8 = 0x42;
 
+/// Calls `each` with the transaction of every complete record, in order.
 pub fn read(mut file: impl BufRead, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut bytes = Vec::new();
-    if !take(&mut file, FILE_HEADER_BYTES, &mut bytes)? {
+    if !read_up_to(&mut file, FILE_HEADER_BYTES, &mut bytes)? {
         return Ok(());
     }
     if !bytes.starts_with(FILE_HEADER) {
-        ensure!(is_zeros(bytes.as_slice().chain(file))?, "this is not a transaction log");
+        ensure!(is_all_zero(bytes.as_slice().chain(file))?, "this is not a transaction log");
         return Ok(());
     }
     let mut offset = FILE_HEADER_BYTES;
-    while take(&mut file, RECORD_HEADER_BYTES, &mut bytes)? {
+    while read_up_to(&mut file, RECORD_HEADER_BYTES, &mut bytes)? {
         let mut header = Reader(&bytes);
         let checksum = header.long()?;
         let length = u64::from(header.int()? as u32);
         let damaged = || format!("the record at byte {offset} is damaged");
-        let whole = take(&mut file, length + 1, &mut bytes)?;
+        let is_whole = read_up_to(&mut file, length + 1, &mut bytes)?;
         match bytes.split_last() {
-            Some((&END_OF_RECORD, record)) if whole => {
+            Some((&END_OF_RECORD, record)) if is_whole => {
                 ensure!(i64::from(simd_adler32::adler32(&record)) == checksum, damaged());
                 each(record).with_context(|| format!("the record at byte {offset}"))?;
             }
             last => {
-                let cut_short = !whole || matches!(last, Some((0, _)));
-                ensure!(cut_short && !ends_early(&bytes, checksum) && is_zeros(file)?, damaged());
+                let cut_short = !is_whole || matches!(last, Some((0, _)));
+                ensure!(
+                    cut_short && !starts_with_whole_record(&bytes, checksum) && is_all_zero(file)?,
+                    damaged()
+                );
                 break;
             }
         }
@@ -43,14 +50,16 @@ pub fn read(mut file: impl BufRead, mut each: impl FnMut(&[u8]) -> Result<()>) -
     Ok(())
 }
 
-/// Whether there were that many bytes. It grows with what is there, never by the claimed length.
-fn take(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
+/// Reads `length` bytes into `bytes`, and returns whether the file had that many. The buffer grows
+/// only as data arrives, because a damaged length can be huge.
+fn read_up_to(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
     bytes.clear();
     Ok(file.take(length).read_to_end(bytes)? as u64 == length)
 }
 
-/// A damaged length can swallow the rest of the log and look like a cut. The checksum tells.
-fn ends_early(bytes: &[u8], checksum: i64) -> bool {
+/// Whether `bytes` start with a complete record that matches `checksum`. If so, the record's length
+/// is damaged, and only makes the log look truncated.
+fn starts_with_whole_record(bytes: &[u8], checksum: i64) -> bool {
     let mut sum = Adler32::new();
     let pieces = bytes.split_inclusive(|&byte| byte == END_OF_RECORD);
     pieces.filter_map(|piece| piece.strip_suffix(&[END_OF_RECORD])).any(|piece| {
@@ -61,7 +70,7 @@ fn ends_early(bytes: &[u8], checksum: i64) -> bool {
     })
 }
 
-fn is_zeros(mut rest: impl BufRead) -> std::io::Result<bool> {
+fn is_all_zero(mut rest: impl BufRead) -> std::io::Result<bool> {
     loop {
         let bytes = rest.fill_buf()?;
         let length = bytes.len();

@@ -1,4 +1,7 @@
-//! Reads the `version-2` directories of Apache ZooKeeper into a store, and never writes to them.
+//! Imports Apache ZooKeeper's `version-2` directories: loads the newest valid snapshot, and replays
+//! the transaction logs after it into a store.
+//!
+//! Invariants: ZooKeeper's files are never changed, and a gap in the transactions is an error.
 
 mod directory;
 pub mod log;
@@ -18,14 +21,17 @@ use rebuild::Rebuild;
 use std::fs::File;
 use std::io::BufReader;
 
+/// ZooKeeper's zxid has the epoch in its high half, and a counter in its low half.
+const EPOCH_SHIFT_BITS: u32 = 32;
+
 pub struct Imported {
     pub store: Store,
-    /// ZooKeeper's own order of election: the copy with the greatest among a majority holds
-    /// every committed write.
+    /// The epoch and the last zxid, which is how ZooKeeper ranks servers in an election. Among a
+    /// majority of servers, the one with the highest rank holds every committed write.
     pub rank: (u32, Zxid),
 }
 
-/// `now_us` stands in for the start of sessions that the files do not date.
+/// `now_us` is used as the start time of sessions for which the files give none.
 pub fn import(directory: &Directory, now_us: u64) -> Result<Imported> {
     read(directory, now_us).with_context(|| {
         format!(
@@ -36,7 +42,7 @@ pub fn import(directory: &Directory, now_us: u64) -> Result<Imported> {
 }
 
 fn read(directory: &Directory, now_us: u64) -> Result<Imported> {
-    let (mut rebuild, skipped) = newest_sound_snapshot(directory, now_us)?;
+    let (mut rebuild, skipped) = newest_valid_snapshot(directory, now_us)?;
     let base = rebuild.last_zxid();
     let first = directory.logs.iter().rposition(|log| log.zxid <= base).unwrap_or(0);
     for DataFile { path, .. } in &directory.logs[first..] {
@@ -46,7 +52,9 @@ fn read(directory: &Directory, now_us: u64) -> Result<Imported> {
         replayed.with_context(|| path.display().to_string())?;
     }
     let last = rebuild.last_zxid();
-    // A snapshot that is named for the start of an epoch holds no transaction of that epoch.
+    // The logs must reach as far as a damaged snapshot that was skipped. The exception is a
+    // snapshot named for the start of an epoch (counter 0), which holds no transaction of that
+    // epoch.
     if let Some(skipped) = skipped.filter(|file| file.zxid > last && file.zxid.0 as u32 != 0) {
         bail!("{} is damaged, and the logs end before it, at {last}", skipped.path.display());
     }
@@ -58,15 +66,16 @@ fn read(directory: &Directory, now_us: u64) -> Result<Imported> {
     if directory.logs.is_empty() && last != Zxid(0) {
         tracing::warn!("{directory} has a snapshot and no log; check dataLogDir");
     }
-    let epoch = directory.current_epoch()?.max((last.0 >> 32) as u32);
+    let epoch = directory.current_epoch()?.max((last.0 >> EPOCH_SHIFT_BITS) as u32);
     let mut store = rebuild.finish()?;
-    // Clients have seen the start of the epoch, even if nothing was written in it.
-    store.state.last_zxid = last.max(Zxid(i64::from(epoch) << 32));
+    // Clients may have seen the zxid that starts the epoch, even if nothing was written in it.
+    store.state.last_zxid = last.max(Zxid(i64::from(epoch) << EPOCH_SHIFT_BITS));
     Ok(Imported { store, rank: (epoch, last) })
 }
 
-/// Also gives the newest snapshot, if that one was damaged. A crash leaves one half written.
-fn newest_sound_snapshot(
+/// Loads the newest snapshot that is valid, and also returns the newest one that was skipped as
+/// damaged. Damage is expected, because a crash leaves a snapshot half written.
+fn newest_valid_snapshot(
     directory: &Directory,
     now_us: u64,
 ) -> Result<(Rebuild, Option<&DataFile>)> {
@@ -83,7 +92,7 @@ fn newest_sound_snapshot(
     }
     match skipped {
         Some(file) => bail!("{} is damaged, and no older one is sound", file.path.display()),
-        // Before 3.5, a young server had logs alone.
+        // Before ZooKeeper 3.5, a new server had logs and no snapshot.
         None => Ok((Rebuild::new(Zxid(0), now_us), None)),
     }
 }

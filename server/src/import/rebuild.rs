@@ -1,8 +1,11 @@
-//! Builds a store from a snapshot and the transactions after it.
+//! Builds a store from a ZooKeeper snapshot and the transactions after it.
 //!
-//! ZooKeeper writes a snapshot while the tree changes, so it may hold the effects of any of them.
-//! Whatever is there too early is made again by a later record, so a create or a delete may throw
-//! away what it finds, and a change to something that is missing may be ignored.
+//! ZooKeeper's snapshots are fuzzy: they are written while the tree changes, so they may already
+//! hold the effects of later transactions. Replaying the log recreates whatever is there too early.
+//! So a create or a delete may discard what it finds, and a change to a missing znode may be
+//! ignored.
+//!
+//! Callers must load the snapshot, replay the records in order, and then call `finish`.
 
 use super::transaction::{Change, Create, Header};
 use anyhow::{Context, Result, bail, ensure};
@@ -15,14 +18,21 @@ use paddock_core::wire::handshake::Password;
 use paddock_core::wire::path;
 use paddock_core::wire::request::RequestedAcl;
 
+/// The owner field of a TTL znode has the TTL in its low bits, and one of these prefixes above it.
+const TTL_BITS: u32 = 40;
+const TTL_PREFIX: u64 = 0xff_0000;
+/// The prefix that ZooKeeper 3.5.3 wrote.
+const OLD_TTL_PREFIX: u64 = 0x80_0000;
+
 pub struct Rebuild {
     store: Store,
+    /// The highest zxid on any znode in the snapshot. The logs must reach at least this far.
     newest_in_snapshot: Zxid,
     now_us: u64,
 }
 
 impl Rebuild {
-    /// `base` is the last transaction that the snapshot surely holds.
+    /// `base` is the last transaction that the snapshot is certain to hold.
     pub fn new(base: Zxid, now_us: u64) -> Self {
         let mut store = Store::default();
         store.state.last_zxid = base;
@@ -55,21 +65,21 @@ impl Rebuild {
         self.unusable_acl("is missing from the snapshot")
     }
 
-    /// No real ACL names `Super`, so it can carry a complaint that matters only if the node lasts.
-    fn unusable_acl(&mut self, complaint: &str) -> AclId {
-        let identity = Identity::new(Scheme::Super, complaint);
+    /// Returns a placeholder ACL that carries an error message. `finish` reports the error only if
+    /// a znode still has this ACL at the end. No real ACL uses the scheme `Super`.
+    fn unusable_acl(&mut self, message: &str) -> AclId {
+        let identity = Identity::new(Scheme::Super, message);
         self.store.tree.acls.intern(&[AclEntry { permissions: 0, identity }])
     }
 
-    /// From the owner field of a snapshot, where special values mark containers and TTL nodes.
+    /// Decodes a snapshot's `ephemeralOwner` field, in which special values mark containers and TTL
+    /// znodes.
     pub(super) fn lifetime(&self, owner: i64) -> Lifetime {
-        const TTL_BITS: u32 = 40;
         let is_session = self.store.state.sessions.get(SessionId(owner)).is_some();
         match (owner, owner as u64 >> TTL_BITS) {
             (0, _) => Lifetime::Persistent,
             (i64::MIN, _) => Lifetime::Container,
-            // The second prefix is that of ZooKeeper 3.5.3.
-            (_, 0xff_0000 | 0x80_0000) if !is_session => {
+            (_, TTL_PREFIX | OLD_TTL_PREFIX) if !is_session => {
                 Lifetime::Ttl { ms: owner & ((1 << TTL_BITS) - 1) }
             }
             _ => Lifetime::Ephemeral(SessionId(owner)),
@@ -92,7 +102,7 @@ impl Rebuild {
 
     pub(super) fn load_node(&mut self, path: &str, node: Node) -> Result<()> {
         let details = node.details();
-        // An election stamps the config with a zxid that is in no log.
+        // An election stamps the config znode with a zxid that appears in no log.
         if path != path::CONFIG {
             self.newest_in_snapshot = self.newest_in_snapshot.max(node.mzxid).max(details.pzxid);
         }
@@ -121,8 +131,10 @@ impl Rebuild {
         if zxid <= last {
             return Ok(());
         }
+        let epoch = |zxid: Zxid| zxid.0 >> super::EPOCH_SHIFT_BITS;
+        let starts_new_epoch = epoch(zxid) > epoch(last) && zxid.0 as u32 <= 1;
         ensure!(
-            zxid == last.next() || (zxid.0 >> 32 > last.0 >> 32 && zxid.0 as u32 <= 1),
+            zxid == last.next() || starts_new_epoch,
             "the transactions between {last} and {zxid} are missing"
         );
         self.store.state.last_zxid = zxid;
@@ -171,29 +183,35 @@ impl Rebuild {
         let mut node = Node::new(content, self.acl(&create.acl), header.zxid, header.time_ms);
         node.set_details(Details { lifetime: create.lifetime, ..node.details() });
         self.store.tree.insert(parent, node);
-        self.touch(parent, create.siblings_created.max(0) as u32);
+        self.update_parent(parent, create.siblings_created.max(0) as u32);
     }
 
     fn delete(&mut self, path: &str) {
         let Some(parent) = self.parent(path) else { return };
         let tree = &mut self.store.tree;
-        let mut doomed = Vec::from_iter(tree.find(path));
-        while let Some(&id) = doomed.last() {
+        let mut stack = Vec::from_iter(tree.find(path));
+        while let Some(&id) = stack.last() {
             match tree[id].children().last() {
-                Some(&child) => doomed.push(child),
-                None => drop((tree.remove(id), doomed.pop())),
+                Some(&child) => stack.push(child),
+                None => {
+                    tree.remove(id);
+                    stack.pop();
+                }
             }
         }
-        self.touch(parent, 0);
+        self.update_parent(parent, 0);
     }
 
-    /// `None` too for what no transaction may create or delete.
+    /// Returns `None` if the parent is missing, or if `path` is one that no transaction may create
+    /// or delete.
     fn parent(&self, path: &str) -> Option<NodeId> {
         let (parent, name) = path::split(path).filter(|_| !path::is_built_in(path))?;
         self.store.tree.find(parent).filter(|_| !name.is_empty() && !path.starts_with("//"))
     }
 
-    fn touch(&mut self, parent: NodeId, children_created: u32) {
+    /// Records a change to the children of `parent`. Its counters never fall, because a fuzzy
+    /// snapshot may be ahead of the log.
+    fn update_parent(&mut self, parent: NodeId, children_created: u32) {
         let before = self.store.tree[parent].details();
         let zxid = self.last_zxid();
         let children_created = before.children_created.max(children_created);
@@ -207,6 +225,7 @@ impl Rebuild {
         }
     }
 
+    /// Checks the tree, and returns the store.
     pub fn finish(mut self) -> Result<Store> {
         let Store { tree, state } = &mut self.store;
         let mut unvisited = vec![NodeId::ROOT];
@@ -215,13 +234,14 @@ impl Rebuild {
             let node = &tree[id];
             unvisited.extend(node.children());
             let first = tree.acls[node.acl].entries.first().map(|entry| &entry.identity);
-            if let Some(Identity { scheme: Scheme::Super, id: complaint, .. }) = first {
-                bail!("the ACL of {:?} {complaint}", tree.path(id));
+            if let Some(Identity { scheme: Scheme::Super, id: message, .. }) = first {
+                bail!("the ACL of {:?} {message}", tree.path(id));
             }
             let Some(owner) = node.details().lifetime.owner() else { continue };
             ensure!(node.children().is_empty(), "the ephemeral {:?} has children", tree.path(id));
             match state.sessions.remove(owner) {
-                // A session is at least as old as its nodes.
+                // A snapshot does not say when a session began, but it is at least as old as its
+                // znodes.
                 Some(mut session) => {
                     session.opened_us = session.opened_us.min(microseconds(node.ctime_ms));
                     state.sessions.insert(owner, session);
@@ -229,7 +249,7 @@ impl Rebuild {
                 None => orphans.push(tree.path(id)),
             }
         }
-        // As ZooKeeper does when it starts.
+        // Ephemerals whose session is gone are deleted, as ZooKeeper does when it starts.
         for path in orphans {
             self.delete(&path);
         }
@@ -241,13 +261,17 @@ fn microseconds(time_ms: i64) -> u64 {
     (time_ms.max(0) as u64).saturating_mul(MILLISECOND_US)
 }
 
-/// ZooKeeper stores no passwords: each is the start of `java.util.Random`, seeded from the id.
+/// Derives a session's password as ZooKeeper does, which stores none: it is the first bytes of a
+/// `java.util.Random` that is seeded from the session's id.
 fn password(id: SessionId) -> Password {
     const MULTIPLIER: u64 = 0x5_deec_e66d;
-    let mut state = id.0 as u64 ^ 0xb341_5c00 ^ MULTIPLIER;
+    const INCREMENT: u64 = 11;
+    /// ZooKeeper's `superSecret`.
+    const SEED_MASK: u64 = 0xb341_5c00;
+    let mut state = id.0 as u64 ^ SEED_MASK ^ MULTIPLIER;
     let mut password = Password::default();
     for word in password.chunks_mut(4) {
-        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
+        state = state.wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT);
         word.copy_from_slice(&((state >> 16) as u32).to_le_bytes());
     }
     password

@@ -1,4 +1,7 @@
-//! A snapshot file: sessions, a table of ACLs, then nodes with parents first.
+//! Reads a ZooKeeper snapshot file, which holds the sessions, a table of ACLs, and then the znodes
+//! with parents first.
+//!
+//! The checksum comes last, so callers must discard the `Rebuild` if `load` fails.
 
 use super::rebuild::Rebuild;
 use anyhow::{Result, ensure};
@@ -13,11 +16,12 @@ use std::io::Read;
 const HEADER: [u8; 8] = *b"ZKSN\0\0\0\x02";
 const GZIP: &[u8] = b"\x1f\x8b";
 const SNAPPY: &[u8] = b"\x82SNAPPY\0";
-/// The ACL that is open to all, which the table leaves out.
+/// The key of the ACL that is open to all, which the table leaves out.
 const OPEN_KEY: i64 = -1;
-/// Snappy cannot shrink anything further than this.
-const SNAPPY_MOST_GROWTH: usize = 32;
+/// Snappy cannot compress by more than this ratio, so a block that claims to is damaged.
+const SNAPPY_MAX_RATIO: usize = 32;
 
+/// Undoes gzip or Snappy compression. A file with neither is returned as it is.
 pub fn decompress(file: Vec<u8>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.starts_with(GZIP) {
@@ -28,7 +32,7 @@ pub fn decompress(file: Vec<u8>) -> Result<Vec<u8>> {
         while !blocks.is_empty() {
             let block = blocks.bytes()?;
             let length = snap::raw::decompress_len(block)?;
-            ensure!(length <= block.len() * SNAPPY_MOST_GROWTH, "a compressed block is damaged");
+            ensure!(length <= block.len() * SNAPPY_MAX_RATIO, "a compressed block is damaged");
             bytes.extend(snap::raw::Decoder::new().decompress_vec(block)?);
         }
     } else {
@@ -48,6 +52,7 @@ pub fn load(bytes: &[u8], rebuild: &mut Rebuild) -> Result<()> {
     let acls: HashMap<i64, AclId> = table.into_iter().chain([(OPEN_KEY, AclId::OPEN)]).collect();
     loop {
         let path = r.text()?;
+        // ZooKeeper writes the root's path as an empty string, and ends the znodes with "/".
         if path == "/" {
             break;
         }

@@ -1,10 +1,13 @@
-//! What one record of a transaction log says.
+//! Decodes one record of a ZooKeeper transaction log into changes to the tree and the sessions.
+//!
+//! Invariant: a transaction of an unknown kind is an error, and is never skipped.
 
 use paddock_core::ids::{SessionId, Zxid};
 use paddock_core::store::node::Lifetime;
 use paddock_core::wire::jute::{Malformed, Reader};
 use paddock_core::wire::request::{RequestedAcl, Text, acl_list};
 
+// These are the values of ZooKeeper's `OpCode`.
 const CREATE: i32 = 1;
 const DELETE: i32 = 2;
 const SET_DATA: i32 = 5;
@@ -61,7 +64,7 @@ pub struct Create<'a> {
 }
 
 impl Header {
-    /// Also gives the body.
+    /// Returns the header, and a reader for the rest of the record.
     pub fn parse(record: &[u8]) -> Result<(Self, Reader<'_>), Malformed> {
         let mut r = Reader(record);
         let session = SessionId(r.long()?);
@@ -74,7 +77,8 @@ impl Header {
             MULTI => body.list(|r| Ok((r.int()?, Reader(r.bytes()?))))?,
             kind => vec![(kind, body)],
         };
-        // The parts before the one that failed are stored as if they had worked.
+        // A failed multi changes nothing, although its earlier operations are logged as if they had
+        // succeeded.
         if parts.iter().any(|&(kind, _)| kind == ERROR) {
             return Ok(Vec::new());
         }
