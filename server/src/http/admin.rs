@@ -1,4 +1,7 @@
-//! The routes that change the cluster or reveal its data. Each needs the admin token.
+//! The routes that change the cluster or reveal all of its data.
+//!
+//! Invariant: `administer` checks the admin token before anything else, and logs every action that
+//! succeeds.
 
 use super::api::session_id;
 use super::{Refusal, Reply, Routes, parameter};
@@ -13,7 +16,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
+/// How long an admin request waits for each of its steps.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+const BACKUP_CHUNK_BYTES: usize = 256 << 10;
 
 fn server_id(text: &str) -> Result<ServerId, Refusal> {
     text.parse().map_err(|_| Refusal::bad("a server's id is a whole number"))
@@ -46,25 +51,26 @@ impl Routes {
         Ok(text(StatusCode::OK, "done"))
     }
 
+    /// Proposes the command that `control` builds from a ticket, and waits until it is applied.
     pub(super) async fn apply(
         &self,
         control: impl FnOnce(u64) -> Control + Send + 'static,
     ) -> Result<(), Refusal> {
         let asked = self.handle.ask(|driver| driver.administer(control)).await?;
-        let verdict = timeout(PATIENCE, asked.ok_or_else(Refusal::not_serving)?).await;
-        let verdict = verdict.ok().and_then(Result::ok);
-        let verdict =
-            verdict.context("the cluster has not answered; the change may yet be made")?;
-        verdict.map_err(|why| Refusal(StatusCode::CONFLICT, why))
+        let Some(receiver) = asked else { return Err(Refusal::not_serving()) };
+        let result = timeout(PATIENCE, receiver).await.ok().and_then(Result::ok);
+        let result = result.context("the cluster has not answered; the change may yet be made")?;
+        result.map_err(|why| Refusal(StatusCode::CONFLICT, why))
     }
 
-    /// Holds every write that was acknowledged before it was asked for, on whichever server.
+    /// Streams a snapshot that includes every write that any server acknowledged before this
+    /// request. The barrier ensures that this server has applied them all.
     async fn backup(&self) -> Reply {
         self.apply(|ticket| Control::Barrier { ticket }).await?;
         let saved = self.handle.ask(|driver| driver.save_snapshot()).await?;
         saved.await.context("the server is stopping")?;
         let file = tokio::fs::File::from_std(self.instance.layout.open_snapshot()?);
-        let chunks = ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data);
+        let chunks = ReaderStream::with_capacity(file, BACKUP_CHUNK_BYTES).map_ok(Frame::data);
         tracing::info!("an administrator took a backup");
         let response = respond(StatusCode::OK, "application/octet-stream", "");
         Ok(response.map(|_| StreamBody::new(chunks).boxed()))

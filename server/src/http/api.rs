@@ -1,7 +1,7 @@
-//! The routes that only read: which view a request asks for, and when its turn comes.
+//! The read-only routes: parses a request into a `View`, and queues it with others of similar cost.
 //!
-//! Invariant: a scrape or a look at the cluster never waits behind a list, nor a short list
-//! behind a long one.
+//! Invariant: a request for the metrics or the cluster never waits behind a list, and a short list
+//! never waits behind a long one.
 
 use super::document::Document;
 use super::views::{View, Views};
@@ -12,13 +12,15 @@ use paddock_core::observe::report::Listing;
 use paddock_telemetry::http::Request;
 
 const DEFAULT_LIMIT: usize = 1000;
-const LISTS_AT_ONCE: usize = 4;
-/// A list with a higher limit is long. It may take a hundred megabytes and a core while it is made.
+const MAX_CONCURRENT_LISTS: usize = 4;
+/// A list with a higher limit counts as long. Building one may take a hundred megabytes and a core.
 const MAX_SHORT_LIMIT: usize = 10_000;
-const LONG_LISTS_AT_ONCE: usize = 1;
-/// All that there are: the commands, the metrics and the cluster.
-const SUMMARIES_AT_ONCE: usize = COMMANDS.len() + 2;
+const MAX_CONCURRENT_LONG_LISTS: usize = 1;
+/// One for each command, one for the metrics and one for the cluster, so that no summary waits for
+/// another.
+const MAX_CONCURRENT_SUMMARIES: usize = COMMANDS.len() + 2;
 
+/// Serves views, through one queue for each class of cost.
 #[derive(Clone)]
 pub(super) struct Reader {
     views: Views,
@@ -31,9 +33,9 @@ impl Reader {
     pub fn new(routes: &Routes) -> Self {
         Self {
             views: Views { handle: routes.handle.clone(), peers: routes.peers.clone() },
-            summaries: Coalescer::new(SUMMARIES_AT_ONCE),
-            lists: Coalescer::new(LISTS_AT_ONCE),
-            long_lists: Coalescer::new(LONG_LISTS_AT_ONCE),
+            summaries: Coalescer::new(MAX_CONCURRENT_SUMMARIES),
+            lists: Coalescer::new(MAX_CONCURRENT_LISTS),
+            long_lists: Coalescer::new(MAX_CONCURRENT_LONG_LISTS),
         }
     }
 
@@ -57,7 +59,7 @@ impl Reader {
     }
 }
 
-/// `route` is what follows `/api/`.
+/// Parses a request. `route` is the segments of its path after `/api/`.
 pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result<View, Refusal> {
     let listing = listing(request)?;
     let is_ended = parameter(request, "ended").is_some_and(|ended| ended != "false");

@@ -1,9 +1,12 @@
-//! The web console's files, built into the program.
+//! Serves the web console's files, which are compiled into the program.
+//!
+//! Only the files listed in `FILES` are served, so a new file must be added there.
 
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue};
 use paddock_telemetry::http::{Response, StatusCode, respond};
 
-/// Nothing from elsewhere, nothing inline, and no way to turn a string into markup.
+/// The Content Security Policy. It forbids other origins, inline code, and turning strings into
+/// markup, because the console shows text that clients control.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
@@ -32,7 +35,7 @@ pub fn answer(path: &str) -> Option<Response> {
     };
     let mut response = respond(StatusCode::OK, content_type, *text);
     response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
-    // An upgraded server must not be shown through the old version's scripts.
+    // Browsers must revalidate, so that they do not run old scripts against an upgraded server.
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     Some(response)
 }

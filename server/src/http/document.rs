@@ -1,7 +1,7 @@
-//! A finished answer, which any number of requests may share.
+//! An encoded response, which any number of requests may share.
 //!
-//! Invariant: large bodies that are still being sent take a bounded amount of memory together,
-//! however slowly their readers read.
+//! Invariant: the large JSON bodies that are still being sent take at most `MAX_UNSENT_BYTES`
+//! together, however slowly their clients read.
 
 use super::Refusal;
 use hyper::body::Bytes;
@@ -13,18 +13,22 @@ use serde::Serialize;
 use std::collections::BTreeSet;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// The limit on connections is bound enough for bodies up to this size.
+/// Bodies up to this size are not counted, because the limit on connections already bounds their
+/// memory.
 const SMALL_BYTES: usize = 256 << 10;
 const MAX_UNSENT_BYTES: usize = 256 << 20;
 
 /// One permit for each byte that large bodies may still take.
-static ROOM: Semaphore = Semaphore::const_new(MAX_UNSENT_BYTES);
+static BUDGET: Semaphore = Semaphore::const_new(MAX_UNSENT_BYTES);
 
-/// What an answer lacks. It goes in headers, so that the JSON keeps its shape.
+/// What is missing from a response. It is sent in headers, so that the JSON keeps its shape.
 #[derive(Clone, Default)]
 pub(super) struct Notes {
+    /// The members that did not answer in time.
     pub unanswered: BTreeSet<ServerId>,
+    /// Whether a list was truncated at `MAX_LIST_BYTES`.
     pub is_cut: bool,
+    /// Whether the contents of znodes were left out because the request had no admin token.
     pub needs_token: bool,
 }
 
@@ -35,10 +39,10 @@ pub(super) struct Document {
     notes: Notes,
 }
 
-/// Gives its room back when the last response has been sent or abandoned.
+/// Releases its permits when the last response that shares it has been sent or abandoned.
 struct LargeBody {
     bytes: Vec<u8>,
-    _room: SemaphorePermit<'static>,
+    _permit: SemaphorePermit<'static>,
 }
 
 impl AsRef<[u8]> for LargeBody {
@@ -47,11 +51,12 @@ impl AsRef<[u8]> for LargeBody {
     }
 }
 
-fn reserve(mut bytes: Vec<u8>, room: &'static Semaphore) -> Result<Bytes, Refusal> {
+fn reserve(mut bytes: Vec<u8>, budget: &'static Semaphore) -> Result<Bytes, Refusal> {
     if bytes.len() <= SMALL_BYTES {
         return Ok(bytes.into());
     }
-    let Ok(_room) = room.try_acquire_many(u32::try_from(bytes.len()).unwrap_or(u32::MAX)) else {
+    let Ok(_permit) = budget.try_acquire_many(u32::try_from(bytes.len()).unwrap_or(u32::MAX))
+    else {
         let why = format!(
             "there is no room for an answer of {} bytes; ask again later, or with a lower limit",
             bytes.len()
@@ -59,16 +64,17 @@ fn reserve(mut bytes: Vec<u8>, room: &'static Semaphore) -> Result<Bytes, Refusa
         return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, why));
     };
     bytes.shrink_to_fit();
-    Ok(Bytes::from_owner(LargeBody { bytes, _room }))
+    Ok(Bytes::from_owner(LargeBody { bytes, _permit }))
 }
 
 impl Document {
     pub fn json(value: &impl Serialize, notes: Notes) -> Result<Self, Refusal> {
         let bytes = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
-        Ok(Self { content_type: "application/json", body: reserve(bytes, &ROOM)?, notes })
+        Ok(Self { content_type: "application/json", body: reserve(bytes, &BUDGET)?, notes })
     }
 
-    /// The series are bounded, and a scrape is never refused for what others have asked.
+    /// Metrics are not counted against the memory limit. Their size is bounded, and a scrape must
+    /// not fail because of other requests.
     pub fn metrics(text: String) -> Self {
         let content_type = "text/plain; version=0.0.4; charset=utf-8";
         Self { content_type, body: text.into(), notes: Notes::default() }
@@ -101,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_large_body_keeps_its_room_until_its_last_reader_is_done() {
-        static ROOM: Semaphore = Semaphore::const_new(3 * SMALL_BYTES);
-        let body = |length| reserve(vec![0; length], &ROOM).ok();
+        static BUDGET: Semaphore = Semaphore::const_new(3 * SMALL_BYTES);
+        let body = |length| reserve(vec![0; length], &BUDGET).ok();
         let first = body(2 * SMALL_BYTES).unwrap();
         let shared = first.clone();
         drop(first);

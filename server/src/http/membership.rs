@@ -1,5 +1,7 @@
-//! The routes that change the members, the leader or the cluster version. Each answers only once
-//! the change has taken effect.
+//! The admin routes that change the members, the leader or the cluster version.
+//!
+//! Invariants: each route reports success only once the change has taken effect. A change of
+//! members is refused if the new voters would have no live quorum.
 
 use super::admin::PATIENCE;
 use super::{Refusal, Routes};
@@ -19,8 +21,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 const MAX_BODY_BYTES: usize = 4096;
 const POLL_PERIOD: Duration = Duration::from_millis(25);
-/// Raft gives up a transfer after an election timeout.
-const HAND_OVER_AGAIN: Duration = Duration::from_millis(1250);
+/// How often a leadership transfer is requested again. Raft abandons one after an election timeout.
+const LEADER_TRANSFER_RETRY_PERIOD: Duration = Duration::from_millis(1250);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,7 +39,7 @@ fn conflict(why: impl Into<String>) -> Refusal {
 }
 
 impl Routes {
-    /// Those of this server and of the peers that answer.
+    /// Returns the status of this server, and of each peer that answers.
     async fn statuses(&self) -> Result<BTreeMap<ServerId, ServerStatus>, Refusal> {
         let status = |(id, answer)| match answer {
             Answer::Status { status, .. } => Some((id, status)),
@@ -89,22 +91,25 @@ impl Routes {
         Ok(())
     }
 
+    /// Whether server `id` has been removed but still votes.
     async fn is_leaving(&self, id: ServerId) -> Result<bool, Refusal> {
         let is_leaving = self.handle.ask(move |driver| driver.replica.is_leaving(id)).await?;
         if !is_leaving || id != self.instance.id() {
             return Ok(is_leaving);
         }
-        // The leader stops writing to a server that has left, perhaps before telling it so.
+        // This server is the one that is leaving. The leader may stop replicating to it before it
+        // learns that it has left, so it asks its peers.
         let answers = self.peers.ask_all(Query::BootstrapState).await?;
-        let lists_it = |(_, answer)| match answer {
+        let lists_as_voter = |(_, answer)| match answer {
             Answer::BootstrapState(BootstrapState::Running { joining: false, voters, .. }) => {
                 Some(voters.contains(&id))
             }
             _ => None,
         };
-        Ok(answers.into_iter().filter_map(lists_it).max().unwrap_or(true))
+        Ok(answers.into_iter().filter_map(lists_as_voter).max().unwrap_or(true))
     }
 
+    /// Refuses `change` if the voters that are serving now would not be a quorum after it.
     async fn check_quorum_after(&self, change: MemberChange) -> Result<(), Refusal> {
         let (after, voters, is_serving) = (self.handle)
             .ask(move |driver| {
@@ -147,7 +152,7 @@ impl Routes {
             }
             if Instant::now() >= ask_at {
                 self.handle.ask(move |driver| driver.replica.hand_over(to)).await?;
-                ask_at += HAND_OVER_AGAIN;
+                ask_at += LEADER_TRANSFER_RETRY_PERIOD;
             }
             sleep(POLL_PERIOD).await;
         }

@@ -1,4 +1,10 @@
-//! The HTTP port: health, metrics, the API, the console and ZooKeeper's `/commands`.
+//! Routes the requests on the HTTP port: health checks, metrics, the API, the console and
+//! ZooKeeper's `/commands`.
+//!
+//! Invariants:
+//! - Handlers run on the `tasks` thread, and reach the replica only through the driver's `Handle`.
+//! - Every API request that is not a GET or HEAD, and the backup, goes through `administer`, which
+//!   requires the admin token.
 
 mod admin;
 mod api;
@@ -31,7 +37,7 @@ pub struct Routes {
     pub token: Arc<str>,
 }
 
-/// Sent as one line of text.
+/// An error response: a status code, and one line of text for the body.
 #[derive(Clone)]
 struct Refusal(StatusCode, String);
 
@@ -74,7 +80,7 @@ impl Routes {
         let handler = move |request| {
             let routes = self.clone();
             let reader = reader.clone();
-            async move { settle(routes.answer(request, &reader).await) }
+            async move { into_response(routes.answer(request, &reader).await) }
         };
         match tls {
             Some(tls) => http::serve_tls(listener, tls, handler).await,
@@ -82,12 +88,13 @@ impl Routes {
         }
     }
 
+    /// Serves the separate metrics port, which has only `/metrics`.
     pub async fn serve_metrics(self, listener: TcpListener) {
         let reader = Reader::new(&self);
         let handler = move |request: Request| {
             let reader = reader.clone();
             async move {
-                settle(match request.uri().path() {
+                into_response(match request.uri().path() {
                     "/metrics" => reader.read(View::Metrics).await,
                     _ => Err(Refusal::missing("this port serves only /metrics")),
                 })
@@ -99,14 +106,15 @@ impl Routes {
     async fn answer(&self, request: Request, reader: &Reader) -> Reply {
         let path = request.uri().path().to_owned();
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
-        let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         match parts[..] {
-            ["api", ref route @ ..] if !reads || route == ["backup"] => {
+            ["api", ref route @ ..] if !is_read || route == ["backup"] => {
                 self.administer(route, request).await
             }
             ["api", ref route @ ..] => {
                 reader.read(api::view(route, &request, self.has_token(&request))?).await
             }
+            // The answer goes through the driver, so that a stuck driver fails the check.
             ["healthz"] => Ok(self.handle.ask(|_| text(StatusCode::OK, "ok")).await?),
             ["readyz"] => self.readiness().await,
             ["metrics"] => reader.read(View::Metrics).await,
@@ -125,20 +133,24 @@ impl Routes {
         let (is_serving, problem) = (self.handle)
             .ask(|driver| (driver.replica.is_serving(), driver.status().problems.first().cloned()))
             .await?;
+        if is_serving {
+            return Ok(text(StatusCode::OK, "ok"));
+        }
         match problem {
-            _ if is_serving => Ok(text(StatusCode::OK, "ok")),
             Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.what)),
             None => Err(Refusal::not_serving()),
         }
     }
 
+    /// Compares in constant time, so that the response time does not reveal the token.
     fn has_token(&self, request: &Request) -> bool {
-        let shown = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
-        let shown = shown.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
-        shown.ct_eq(self.token.as_bytes()).into()
+        let presented = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+        let presented =
+            presented.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
+        presented.ct_eq(self.token.as_bytes()).into()
     }
 }
 
-fn settle(answer: Reply) -> Response {
+fn into_response(answer: Reply) -> Response {
     answer.unwrap_or_else(|Refusal(status, why)| text(status, why))
 }

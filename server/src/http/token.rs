@@ -1,4 +1,7 @@
-//! The admin token, which a server makes for itself unless it is given one.
+//! The admin token. A server generates one unless its token file exists already.
+//!
+//! Invariant: a generated file is readable only by its owner, and gets its name only once it is
+//! complete.
 
 use crate::disk::layout::directory_of;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -6,8 +9,10 @@ use std::io::Write;
 use std::path::Path;
 
 const MIN_LENGTH: usize = 16;
+const RANDOM_BYTES: usize = 32;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Whether `load_or_make` can succeed once `data_dir` has been made.
+/// Checks, without writing anything, that `load_or_make` can succeed once `data_dir` exists.
 pub fn check(file: &Path, data_dir: &Path) -> Result<()> {
     if file.try_exists().with_context(|| format!("cannot read {}", file.display()))? {
         return load(file).map(drop);
@@ -23,7 +28,7 @@ pub fn check(file: &Path, data_dir: &Path) -> Result<()> {
 
 pub fn load_or_make(file: &Path) -> Result<String> {
     if !file.exists() {
-        make(file).with_context(|| format!("cannot write {}", file.display()))?;
+        generate(file).with_context(|| format!("cannot write {}", file.display()))?;
     }
     load(file)
 }
@@ -31,7 +36,7 @@ pub fn load_or_make(file: &Path) -> Result<String> {
 fn load(file: &Path) -> Result<String> {
     let text = std::fs::read_to_string(file)
         .with_context(|| format!("cannot read the admin token in {}", file.display()))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = text.trim_start_matches(BYTE_ORDER_MARK).trim();
     ensure!(
         token.len() >= MIN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "{} must hold one word of at least {MIN_LENGTH} characters; remove it to have one made",
@@ -40,13 +45,13 @@ fn load(file: &Path) -> Result<String> {
     Ok(token.to_owned())
 }
 
-fn make(file: &Path) -> Result<()> {
-    let mut random = [0; 32];
+fn generate(file: &Path) -> Result<()> {
+    let mut random = [0; RANDOM_BYTES];
     getrandom::fill(&mut random).map_err(|error| anyhow!("no random bytes: {error}"))?;
-    // Only its owner can read a temporary file.
-    let mut made = tempfile::NamedTempFile::new_in(directory_of(file))?;
-    writeln!(made, "{}", hex::encode(random))?;
-    made.as_file().sync_data()?;
-    made.persist(file)?;
+    // A temporary file is created with mode 0600, and keeps that mode when it is renamed.
+    let mut temporary = tempfile::NamedTempFile::new_in(directory_of(file))?;
+    writeln!(temporary, "{}", hex::encode(random))?;
+    temporary.as_file().sync_data()?;
+    temporary.persist(file)?;
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! Makes the answers of the routes that only read. Any server answers for the whole cluster.
+//! Builds the responses of the read-only routes. Any server answers for the whole cluster, by
+//! querying its peers.
 //!
-//! Invariants: the serving thread works on a view only in slices. Sorting, searching and JSON run
-//! on neither it nor this one.
+//! Invariant: the driver works on a view only in time slices. Sorting, searching and encoding a
+//! list go through `offload`, so they block neither the driver nor the `tasks` thread.
 
 use super::Refusal;
 use super::document::{Document, Notes};
@@ -15,7 +16,7 @@ use paddock_core::observe::report::{
 };
 use prometheus::TextEncoder;
 
-/// Requests for equal views share one answer.
+/// What a request asks for. Requests for equal views share one response.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum View {
     Metrics,
@@ -31,7 +32,7 @@ pub(super) enum View {
     Watches(Listing),
 }
 
-type Made = Result<Document, Refusal>;
+type ViewResult = Result<Document, Refusal>;
 
 #[derive(Clone)]
 pub(super) struct Views {
@@ -40,7 +41,7 @@ pub(super) struct Views {
 }
 
 impl Views {
-    pub async fn make(self, view: View) -> Made {
+    pub async fn make(self, view: View) -> ViewResult {
         let needs_quorum =
             !matches!(view, View::Metrics | View::Command(_) | View::Cluster | View::Watches(_));
         if needs_quorum && !self.handle.ask(|driver| driver.replica.is_serving()).await? {
@@ -67,18 +68,19 @@ impl Views {
         }
     }
 
-    async fn metrics(&self) -> Made {
+    async fn metrics(&self) -> ViewResult {
         let is_leading = self.handle.ask(|driver| driver.replica.is_leading()).await?;
         let deadlocks = if is_leading { self.deadlocks().await?.views.len() } else { 0 };
         let registry = (self.handle)
             .ask_in_slice(move |d| d.metrics.refresh(&d.replica, &d.instance, deadlocks))
             .await?;
-        // The series are few, so a server that is only scraped needs no further thread.
+        // The series are few, so they are encoded here. A server that is only scraped then starts
+        // no further thread.
         let text = TextEncoder::new().encode_to_string(&registry.gather());
         Ok(Document::metrics(text.map_err(anyhow::Error::from)?))
     }
 
-    async fn command(&self, name: &'static str) -> Made {
+    async fn command(&self, name: &'static str) -> ViewResult {
         let mut open_files = 0;
         if name == status::MONITOR_COMMAND {
             open_files = offload(|| status::open_files().count()).await?;
@@ -88,7 +90,7 @@ impl Views {
         offload(move || Document::json(&answer, Notes::default())).await?
     }
 
-    async fn cluster(&self, mut notes: Notes) -> Made {
+    async fn cluster(&self, mut notes: Notes) -> ViewResult {
         let answers = self.ask_all(Query::Status, &mut notes).await?;
         let deadlocks = self.deadlocks().await?.views.len();
         let mut cluster = self.handle.ask_in_slice(move |d| d.status().cluster(deadlocks)).await?;
@@ -102,7 +104,7 @@ impl Views {
         Document::json(&cluster, notes)
     }
 
-    async fn locks(&self, listing: Listing, has_token: bool, mut notes: Notes) -> Made {
+    async fn locks(&self, listing: Listing, has_token: bool, mut notes: Notes) -> ViewResult {
         let facts = self.facts(&mut notes).await?;
         let deadlocked = self.deadlocks().await?.locks;
         let contents = self.contents(has_token, &mut notes).await?;
@@ -111,7 +113,7 @@ impl Views {
         offload(move || Document::json(&scan.finish(), notes)).await?
     }
 
-    async fn handoffs(&self, listing: Listing, has_token: bool, mut notes: Notes) -> Made {
+    async fn handoffs(&self, listing: Listing, has_token: bool, mut notes: Notes) -> ViewResult {
         let contents = self.contents(has_token, &mut notes).await?;
         let holds: Vec<_> = (self.handle)
             .ask_in_slice(|driver| driver.replica.monitor().history.holds().cloned().collect())
@@ -126,7 +128,7 @@ impl Views {
         listing: Listing,
         has_token: bool,
         mut notes: Notes,
-    ) -> Made {
+    ) -> ViewResult {
         let missing = Refusal::missing(format!("there is no znode {path:?}"));
         let contents = self.contents(has_token, &mut notes).await?;
         let scan = self.handle.scan(NodeScan::new(path, listing, contents)).await?;
@@ -134,14 +136,14 @@ impl Views {
         offload(move || Document::json(&scan.finish().ok_or(missing)?, notes)).await?
     }
 
-    async fn sessions(&self, listing: Listing, mut notes: Notes) -> Made {
+    async fn sessions(&self, listing: Listing, mut notes: Notes) -> ViewResult {
         let facts = self.facts(&mut notes).await?;
         let scan = self.handle.scan(SessionScan::new(listing, facts)).await?;
         notes.is_cut = scan.is_cut();
         offload(move || Document::json(&scan.finish(), notes)).await?
     }
 
-    async fn ended_sessions(&self, listing: Listing, mut notes: Notes) -> Made {
+    async fn ended_sessions(&self, listing: Listing, mut notes: Notes) -> ViewResult {
         let facts = self.facts(&mut notes).await?;
         let history: Vec<_> = (self.handle)
             .ask_in_slice(|driver| driver.replica.monitor().history.sessions().cloned().collect())
@@ -150,7 +152,7 @@ impl Views {
             .await?
     }
 
-    async fn session(&self, id: SessionId, listing: Listing, mut notes: Notes) -> Made {
+    async fn session(&self, id: SessionId, listing: Listing, mut notes: Notes) -> ViewResult {
         let facts = self.facts(&mut notes).await?;
         let scan = self.handle.scan(SessionDetailScan::new(id, listing.limit, facts)).await?;
         notes.is_cut = scan.is_cut();
@@ -169,7 +171,7 @@ impl Views {
         .await?
     }
 
-    async fn watches(&self, listing: Listing, mut notes: Notes) -> Made {
+    async fn watches(&self, listing: Listing, mut notes: Notes) -> ViewResult {
         let answers = self.ask_all(Query::Watches(listing.clone()), &mut notes).await?;
         offload(move || {
             let mut views = Vec::new();
@@ -184,7 +186,8 @@ impl Views {
         .await?
     }
 
-    /// Where clients must authenticate, `world:anyone` does not mean whoever reaches this port.
+    /// Decides whether the contents of znodes may be shown. If clients must authenticate,
+    /// `world:anyone` does not include whoever can reach this port, so the admin token is needed.
     async fn contents(&self, has_token: bool, notes: &mut Notes) -> Result<Contents, Refusal> {
         let is_open = (self.handle)
             .ask(|driver| driver.replica.clients().settings().auth.required_schemes.is_empty())
@@ -201,6 +204,7 @@ impl Views {
         Ok(offload(|| waits.find_deadlocks()).await?)
     }
 
+    /// Collects from every server what only that server knows about its sessions.
     async fn facts(&self, notes: &mut Notes) -> Result<ClusterFacts, Refusal> {
         let answers = self.ask_all(Query::SessionFacts, notes).await?;
         let merged = offload(|| {
@@ -215,6 +219,7 @@ impl Views {
         Ok(merged.await?)
     }
 
+    /// Sends `query` to every member, and adds those that do not answer to `notes`.
     async fn ask_all(
         &self,
         query: Query,

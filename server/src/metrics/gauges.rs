@@ -1,4 +1,7 @@
-//! What is read off the replica at each scrape.
+//! The gauges that are read from the replica at each scrape.
+//!
+//! Invariant: only the leader reports the gauges that describe the whole cluster. Other servers
+//! report 0, so that a sum over all servers gives the cluster's value.
 
 use super::registry::Registry;
 use crate::instance::Instance;
@@ -10,10 +13,10 @@ use paddock_core::store::node::NodeId;
 use paddock_tls::Credentials;
 use prometheus::Gauge;
 
-type Reading = fn(&Replica, &Instance) -> f64;
+type ReadGauge = fn(&Replica, &Instance) -> f64;
 
-/// The leader alone reports these, so that their sum over the servers is the cluster's.
-const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
+/// Each row has a name, a help text, and the function that reads the value.
+const CLUSTER_GAUGES: &[(&str, &str, ReadGauge)] = &[
     ("is_leader", "1 on the leader.", |_, _| 1.0),
     ("sessions", "Live sessions.", |r, _| r.store().state.sessions.count() as f64),
     ("sessions_near_expiry", "Sessions silent for most of their timeout.", |r, _| {
@@ -30,7 +33,7 @@ const OF_THE_CLUSTER: &[(&str, &str, Reading)] = &[
     }),
 ];
 
-const OF_THIS_SERVER: &[(&str, &str, Reading)] = &[
+const SERVER_GAUGES: &[(&str, &str, ReadGauge)] = &[
     ("serving", "1 while it serves clients.", |r, _| r.is_serving().into()),
     ("cluster_version", "The cluster version that it has applied.", |r, _| {
         r.cluster_version().0.into()
@@ -60,19 +63,19 @@ const OF_THIS_SERVER: &[(&str, &str, Reading)] = &[
 ];
 
 pub struct Gauges {
-    cluster: Vec<(Gauge, Reading)>,
-    server: Vec<(Gauge, Reading)>,
+    cluster: Vec<(Gauge, ReadGauge)>,
+    server: Vec<(Gauge, ReadGauge)>,
     watches: [Gauge; 4],
     deadlocks: Gauge,
 }
 
 impl Gauges {
     pub fn new(registry: &Registry) -> Self {
-        let declare = |&(name, help, reading)| (registry.gauge(name, help), reading);
+        let declare = |&(name, help, read)| (registry.gauge(name, help), read);
         let watches = registry.gauges("watches", "Watches that are set.", &["kind"]);
         Self {
-            cluster: OF_THE_CLUSTER.iter().map(declare).collect(),
-            server: OF_THIS_SERVER.iter().map(declare).collect(),
+            cluster: CLUSTER_GAUGES.iter().map(declare).collect(),
+            server: SERVER_GAUGES.iter().map(declare).collect(),
             watches: WatchKind::ALL.map(|kind| watches.with_label_values(&[kind.name()])),
             deadlocks: registry.gauge("lock_deadlocks", "Suspected deadlocks."),
         }
@@ -80,11 +83,11 @@ impl Gauges {
 
     pub fn refresh(&self, replica: &Replica, instance: &Instance, deadlocks: usize) {
         self.deadlocks.set(if replica.is_leading() { deadlocks as f64 } else { 0.0 });
-        for (gauge, reading) in &self.cluster {
-            gauge.set(if replica.is_leading() { reading(replica, instance) } else { 0.0 });
+        for (gauge, read) in &self.cluster {
+            gauge.set(if replica.is_leading() { read(replica, instance) } else { 0.0 });
         }
-        for (gauge, reading) in &self.server {
-            gauge.set(reading(replica, instance));
+        for (gauge, read) in &self.server {
+            gauge.set(read(replica, instance));
         }
         for (gauge, count) in self.watches.iter().zip(replica.clients().watches.counts().0) {
             gauge.set(count.into());

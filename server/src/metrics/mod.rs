@@ -1,5 +1,7 @@
-//! The server's Prometheus metrics. The driver counts in plain local values, which a scrape
-//! flushes; gauges are read off the replica at that moment.
+//! The server's Prometheus metrics, which the driver owns.
+//!
+//! Requests are counted in plain local values and gauges are read from the replica on demand, so a
+//! scrape must call `refresh` before it gathers the registry.
 
 mod gauges;
 mod records;
@@ -24,7 +26,9 @@ use requests::Requests;
 use std::time::Duration;
 use watches::Watches;
 
+/// A sync counts as recent for `SYNC_WINDOWS` windows of this length.
 const SYNC_WINDOW_US: u64 = 10 * SECOND_US;
+const SYNC_WINDOWS: usize = 6;
 
 pub struct Metrics {
     registry: Registry,
@@ -34,8 +38,8 @@ pub struct Metrics {
     gauges: Gauges,
     closed: [IntCounter; CloseReason::NAMES.len()],
     syncs: Histogram,
-    /// The slowest sync in each recent window, with the window's number.
-    slowest_syncs: [(u64, Duration); 6],
+    /// A ring that holds the number of each recent window, and the slowest sync in it.
+    slowest_syncs: [(u64, Duration); SYNC_WINDOWS],
     pub elections_won: IntCounter,
     pub snapshots: IntCounter,
     pub spans_dropped: IntCounter,
@@ -68,7 +72,8 @@ impl Metrics {
         }
     }
 
-    /// `now` is when the iteration's output had been sent.
+    /// `now` must be taken after the iteration's output was sent, because it ends each request's
+    /// latency.
     pub fn count_activity(&mut self, activity: &Activity, now: Now) {
         self.requests.count(&activity.served, now);
         self.watches.count(activity, now);
@@ -85,6 +90,8 @@ impl Metrics {
         self.syncs.observe(took.as_secs_f64());
         let window = now.steady_us / SYNC_WINDOW_US;
         let slowest = &mut self.slowest_syncs[window as usize % self.slowest_syncs.len()];
+        // Tuples compare by window first, so a new window replaces an old one whatever its
+        // duration.
         *slowest = (*slowest).max((window, took));
     }
 
@@ -98,8 +105,8 @@ impl Metrics {
         self.requests.totals
     }
 
-    /// Brings every series up to date, for the caller to gather on its own thread. The caller
-    /// counts the deadlocks, because that takes a scan.
+    /// Brings every series up to date, and returns the registry for the caller to gather on its own
+    /// thread. The caller supplies the number of deadlocks, because finding them takes a scan.
     pub fn refresh(
         &mut self,
         replica: &Replica,

@@ -1,4 +1,10 @@
-//! Sessions and locks. Each event is counted by the server whose command caused it.
+//! The metrics of sessions and locks, made from the replica's `Record`s.
+//!
+//! Invariants:
+//! - Each event is counted only by the server whose command caused it, and only the leader sets the
+//!   gauges, so a sum over all servers counts everything once.
+//! - There are at most `MAX_GROUPS` values of the `group` label. Further groups count as
+//!   `OTHER_GROUP`.
 
 use super::registry::{LONG_SECONDS, Registry};
 use crate::clock;
@@ -12,7 +18,8 @@ use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounte
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Configured groups can change with each leader, so they too need a limit.
+/// Each leader's config can name different lock groups, so the limit on one config does not bound
+/// the number of series.
 const MAX_GROUPS: usize = 256;
 
 pub struct Records {
@@ -76,7 +83,8 @@ impl Records {
     }
 
     pub fn count(&mut self, record: &Record) {
-        // An election is meant to be held, and waited for, for months.
+        // Elections are left out of the histograms, because holding or waiting for one for months
+        // is normal.
         let is_timed = |attempt: &Attempt| attempt.kind != LockKind::Election;
         match record {
             Record::SessionOpened { .. } => self.opened.inc(),
@@ -92,7 +100,11 @@ impl Records {
             Record::WaitEnded { .. } => {}
             Record::HoldEnded { attempt, granted_us, ended_us, end } => {
                 let group = self.group(&attempt.group);
-                group.releases.iter().filter(|(way, _)| way == end).for_each(|(_, n)| n.inc());
+                for (reason, counter) in &group.releases {
+                    if reason == end {
+                        counter.inc();
+                    }
+                }
                 if is_timed(attempt) {
                     group.holds.observe(seconds_between(*granted_us, *ended_us));
                 }
@@ -100,14 +112,17 @@ impl Records {
         }
     }
 
-    /// Every server shows every group, so that its counters are seen at zero first.
+    /// Sets the lock gauges. Every server creates the series of every group, so that Prometheus
+    /// sees its counters at zero before they first rise.
     pub fn refresh(&mut self, replica: &Replica) {
         self.groups.values().flat_map(|group| &group.gauges).for_each(|gauge| gauge.set(0.0));
         for (name, now) in replica.monitor().lock_gauges(clock::now().unix_us) {
             let values =
                 [now.held as f64, now.waiters as f64, now.oldest_hold_seconds, now.leaders as f64];
             let gauges = self.group(name).gauges.iter().zip(values);
-            gauges.filter(|_| replica.is_leading()).for_each(|(gauge, value)| gauge.set(value));
+            if replica.is_leading() {
+                gauges.for_each(|(gauge, value)| gauge.set(value));
+            }
         }
     }
 }

@@ -1,11 +1,16 @@
-//! Declares a metric in one call. Names are constants, so a failure here is a bug.
+//! Creates and registers a metric in one call, with the prefix `paddock_`.
+//!
+//! Callers must pass a valid name that no other metric has. Names are constants, so a failure is a
+//! bug, and panics.
 
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec};
 use prometheus::{IntCounter, IntCounterVec, Opts};
 
+/// Histogram buckets for latencies, such as those of requests and syncs.
 pub const QUICK_SECONDS: &[f64] =
     &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
+/// Histogram buckets for lifetimes, such as those of sessions and locks.
 pub const LONG_SECONDS: &[f64] =
     &[0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 86_400.0];
 
@@ -36,9 +41,15 @@ impl Registry {
         self.add(GaugeVec::new(options(name, help), labels).expect(DECLARED_ONCE))
     }
 
-    pub fn histograms(&self, name: &str, help: &str, by: &[&str], bounds: &[f64]) -> HistogramVec {
-        let options = HistogramOpts::from(options(name, help)).buckets(bounds.to_vec());
-        self.add(HistogramVec::new(options, by).expect(DECLARED_ONCE))
+    pub fn histograms(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+        buckets: &[f64],
+    ) -> HistogramVec {
+        let options = HistogramOpts::from(options(name, help)).buckets(buckets.to_vec());
+        self.add(HistogramVec::new(options, labels).expect(DECLARED_ONCE))
     }
 
     pub fn counter(&self, name: &str, help: &str) -> IntCounter {
@@ -49,7 +60,7 @@ impl Registry {
         self.gauges(name, help, &[]).with_label_values::<&str>(&[])
     }
 
-    pub fn histogram(&self, name: &str, help: &str, bounds: &[f64]) -> Histogram {
-        self.histograms(name, help, &[], bounds).with_label_values::<&str>(&[])
+    pub fn histogram(&self, name: &str, help: &str, buckets: &[f64]) -> Histogram {
+        self.histograms(name, help, &[], buckets).with_label_values::<&str>(&[])
     }
 }

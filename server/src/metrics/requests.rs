@@ -1,4 +1,7 @@
-//! Counts every request, so nothing here hashes or locks unless the request failed.
+//! The counts and latencies of clients' requests.
+//!
+//! Invariant: this runs for every request, so it neither hashes nor locks unless the request
+//! failed. Counts stay local, and a scrape sees them only after `flush`.
 
 use super::registry::{QUICK_SECONDS, Registry};
 use paddock_core::clients::activity::Served;
@@ -6,7 +9,7 @@ use paddock_core::ids::{Now, seconds_between};
 use paddock_core::wire::Op;
 use prometheus::local::{LocalHistogram, LocalIntCounter, LocalIntCounterVec};
 
-/// Since the server started.
+/// Totals since the server started, for ZooKeeper's statistics.
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub requests: u64,
@@ -15,7 +18,7 @@ pub struct Totals {
 }
 
 pub struct Requests {
-    /// Successes and durations, by `Op`.
+    /// The count of successes and the histogram of durations, indexed by `Op`.
     by_op: Vec<(LocalIntCounter, LocalHistogram)>,
     failures: LocalIntCounterVec,
     pub totals: Totals,
@@ -38,8 +41,11 @@ impl Requests {
         let alike = |a: &Served, b: &Served| {
             (a.op, a.status, a.arrived_us) == (b.op, b.status, b.arrived_us)
         };
+        // Pipelined requests often have the same operation, result and arrival time, and are
+        // counted together.
         for run in served.chunk_by(alike) {
-            let (Served { op, status, arrived_us, .. }, count) = (&run[0], run.len() as u64);
+            let Served { op, status, arrived_us, .. } = &run[0];
+            let count = run.len() as u64;
             let (successes, durations) = &self.by_op[*op as usize];
             match status {
                 Ok(()) => successes.inc_by(count),

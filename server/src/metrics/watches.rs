@@ -1,4 +1,7 @@
-//! The watches that this server has fired.
+//! The metrics of the watches that this server has fired.
+//!
+//! Delivery time starts at the leader's timestamp of the write, so it includes any difference
+//! between the two servers' wall clocks.
 
 use super::registry::{QUICK_SECONDS, Registry};
 use paddock_core::clients::activity::Activity;
@@ -7,7 +10,7 @@ use paddock_core::ids::{Now, seconds_between};
 use paddock_core::view::WatchesView;
 use prometheus::{Histogram, IntCounter};
 
-const FANOUTS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 50.0, 100.0, 500.0, 1000.0, 5000.0, 50_000.0];
+const FANOUT_BUCKETS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 50.0, 100.0, 500.0, 1000.0, 5000.0, 50_000.0];
 
 pub struct Watches {
     fired: [IntCounter; 4],
@@ -23,7 +26,7 @@ impl Watches {
         Self {
             fired: WatchKind::ALL.map(|kind| fired.with_label_values(&[kind.name()])),
             delivery: registry.histogram("watch_delivery_seconds", delivery, QUICK_SECONDS),
-            fanout: registry.histogram("watch_fanout", fanout, FANOUTS),
+            fanout: registry.histogram("watch_fanout", fanout, FANOUT_BUCKETS),
         }
     }
 
@@ -43,8 +46,11 @@ impl Watches {
         self.fired.iter().map(IntCounter::get).sum()
     }
 
+    /// Fills in the fields of `view` that come from these metrics.
     pub fn complete(&self, view: WatchesView) -> WatchesView {
-        let mean = |of: &Histogram| of.get_sample_sum() / of.get_sample_count().max(1) as f64;
+        let mean = |histogram: &Histogram| {
+            histogram.get_sample_sum() / histogram.get_sample_count().max(1) as f64
+        };
         let mean_fanout = mean(&self.fanout);
         let mean_delivery_seconds = mean(&self.delivery);
         WatchesView { fired: self.fired(), mean_fanout, mean_delivery_seconds, ..view }

@@ -1,8 +1,10 @@
-//! Lets any number of askers share the work of answering one question.
+//! Lets any number of callers share the work of answering the same question.
 //!
-//! Invariants: an asker shares only work that begins after it asked, so it sees every earlier
-//! write. One question is worked on once at a time. Only a fixed number are worked on together,
-//! and only a fixed number wait.
+//! Invariants:
+//! - A caller shares only work that starts after it asked, so its answer reflects every earlier
+//!   write.
+//! - At most one answer to each question is being computed.
+//! - The number of questions being worked on is limited, and so is the number waiting.
 
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
@@ -10,15 +12,16 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, oneshot};
 
-/// Different questions, whether waiting or being worked on.
+/// Most distinct questions that may be waiting or in progress.
 const MAX_QUESTIONS: usize = 128;
 
-/// Who waits for the next answer to each question. Each has a connection, which bounds them.
-type Askers<Q, A> = HashMap<Q, Vec<oneshot::Sender<A>>>;
+/// The callers that wait for the next answer to each question. Each holds a connection, so the
+/// limit on connections bounds them.
+type Waiters<Q, A> = HashMap<Q, Vec<oneshot::Sender<A>>>;
 
 #[derive(Clone)]
 pub struct Coalescer<Q, A> {
-    askers: Arc<Mutex<Askers<Q, A>>>,
+    waiters: Arc<Mutex<Waiters<Q, A>>>,
     workers: Arc<Semaphore>,
 }
 
@@ -27,27 +30,28 @@ where
     Q: Clone + Eq + Hash + Send + Sync + 'static,
     A: Clone + Send + 'static,
 {
-    pub fn new(most_at_once: usize) -> Self {
-        Self { askers: Arc::default(), workers: Arc::new(Semaphore::new(most_at_once)) }
+    pub fn new(max_concurrent: usize) -> Self {
+        Self { waiters: Arc::default(), workers: Arc::new(Semaphore::new(max_concurrent)) }
     }
 
-    /// `work` may also be used for later askers of an equal question.
+    /// Returns the answer to `question`. `work` must depend only on the question, because it may
+    /// also be used for later callers, or be dropped in favour of an earlier caller's.
     pub async fn ask<F>(&self, question: Q, work: impl Fn(Q) -> F + Send + 'static) -> Result<A>
     where
         F: Future<Output = A> + Send + 'static,
     {
-        let (asker, answer) = oneshot::channel();
+        let (waiter, answer) = oneshot::channel();
         {
-            let mut askers = self.askers();
-            if let Some(waiting) = askers.get_mut(&question) {
-                waiting.retain(|asker| !asker.is_closed());
-                waiting.push(asker);
+            let mut waiters = self.waiters();
+            if let Some(waiting) = waiters.get_mut(&question) {
+                waiting.retain(|waiter| !waiter.is_closed());
+                waiting.push(waiter);
             } else {
                 ensure!(
-                    askers.len() < MAX_QUESTIONS,
+                    waiters.len() < MAX_QUESTIONS,
                     "{MAX_QUESTIONS} different requests are waiting already; ask again later"
                 );
-                askers.insert(question.clone(), vec![asker]);
+                waiters.insert(question.clone(), vec![waiter]);
                 tokio::spawn(self.clone().answer_until_none_waits(question, work));
             }
         }
@@ -60,33 +64,34 @@ where
     {
         while !self.forget_if_unwanted(&question) {
             let _worker = self.workers.acquire().await;
-            let waiting = self.askers().get_mut(&question).map(std::mem::take).unwrap_or_default();
+            let waiting = self.waiters().get_mut(&question).map(std::mem::take).unwrap_or_default();
             if waiting.iter().all(oneshot::Sender::is_closed) {
                 continue;
             }
             let answering = work(question.clone());
             let answer = answering.await;
-            for asker in waiting {
-                let _ = asker.send(answer.clone());
+            for waiter in waiting {
+                let _ = waiter.send(answer.clone());
             }
         }
     }
 
     fn forget_if_unwanted(&self, question: &Q) -> bool {
-        let mut askers = self.askers();
-        let is_unwanted = askers.get(question).is_none_or(Vec::is_empty);
+        let mut waiters = self.waiters();
+        let is_unwanted = waiters.get(question).is_none_or(Vec::is_empty);
         if is_unwanted {
-            askers.remove(question);
+            waiters.remove(question);
         }
         is_unwanted
     }
 
-    fn askers(&self) -> MutexGuard<'_, Askers<Q, A>> {
-        self.askers.lock().unwrap_or_else(PoisonError::into_inner)
+    fn waiters(&self) -> MutexGuard<'_, Waiters<Q, A>> {
+        self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Sorts, searches or encodes on another thread. The caller's also shakes hands with peers.
+/// Runs CPU-heavy work on Tokio's blocking pool. The `tasks` thread also does the handshakes with
+/// peers, so it must not be kept busy.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.context("the server is stopping")
 }
@@ -97,17 +102,17 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
     use tokio::task::{JoinHandle, yield_now};
 
-    /// Each piece of work answers with its own number, once the gate lets it.
+    /// Each piece of work returns its own sequence number, once `gate` has a permit.
     #[derive(Clone)]
-    struct Rig {
+    struct Fixture {
         coalescer: Coalescer<usize, usize>,
         begun: Arc<AtomicUsize>,
         gate: Arc<Semaphore>,
     }
 
-    impl Rig {
-        fn new(most_at_once: usize) -> Self {
-            let coalescer = Coalescer::new(most_at_once);
+    impl Fixture {
+        fn new(max_concurrent: usize) -> Self {
+            let coalescer = Coalescer::new(max_concurrent);
             Self { coalescer, begun: Arc::default(), gate: Arc::new(Semaphore::new(0)) }
         }
 
@@ -128,31 +133,31 @@ mod tests {
 
     #[tokio::test]
     async fn those_who_ask_during_one_answer_share_the_next() {
-        let rig = Rig::new(4);
-        let first = rig.ask(7).await;
+        let fixture = Fixture::new(4);
+        let first = fixture.ask(7).await;
         let mut later = Vec::new();
         for _ in 0..50 {
-            later.push(rig.ask(7).await);
+            later.push(fixture.ask(7).await);
         }
-        rig.gate.add_permits(1);
+        fixture.gate.add_permits(1);
         assert_eq!(first.await.unwrap().unwrap(), 1);
         for asking in later {
             assert_eq!(asking.await.unwrap().unwrap(), 2);
         }
-        assert_eq!(rig.begun.load(SeqCst), 2);
-        assert!(rig.coalescer.askers().is_empty());
+        assert_eq!(fixture.begun.load(SeqCst), 2);
+        assert!(fixture.coalescer.waiters().is_empty());
     }
 
     #[tokio::test]
     async fn different_questions_wait_their_turn_and_too_many_are_refused() {
-        let rig = Rig::new(4);
+        let fixture = Fixture::new(4);
         let mut waiting = Vec::new();
         for question in 0..MAX_QUESTIONS {
-            waiting.push(rig.ask(question).await);
+            waiting.push(fixture.ask(question).await);
         }
-        assert_eq!(rig.begun.load(SeqCst), 4);
-        assert!(rig.ask(MAX_QUESTIONS).await.await.unwrap().is_err());
-        rig.gate.add_permits(1);
+        assert_eq!(fixture.begun.load(SeqCst), 4);
+        assert!(fixture.ask(MAX_QUESTIONS).await.await.unwrap().is_err());
+        fixture.gate.add_permits(1);
         for asking in waiting {
             assert!(asking.await.unwrap().is_ok());
         }

@@ -1,4 +1,6 @@
-//! The JSON of ZooKeeper's admin server.
+//! The JSON that ZooKeeper's AdminServer gives under `/commands`.
+//!
+//! Invariant: the names of the fields are ZooKeeper's, because existing tools parse them.
 
 use super::Status;
 use super::figures::VERSION;
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 
 pub const MONITOR_COMMAND: &str = "monitor";
 
-/// Each with its name and its short name.
+/// The full name and the short name of each command.
 pub const COMMANDS: &[(&str, &str)] = &[
     ("configuration", "conf"),
     ("connections", "cons"),
@@ -28,22 +30,22 @@ pub struct CommandAnswer {
     command: &'static str,
     error: Option<&'static str>,
     #[serde(flatten)]
-    figures: Value,
-    /// Plain copies, which become JSON on another thread.
+    fields: Value,
+    /// These are plain copies, so that they can be encoded as JSON off the driver's thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     connections: Option<Vec<ConnectionRow>>,
 }
 
 impl Status<'_> {
-    /// `command` is a name in `COMMANDS`. Only `MONITOR_COMMAND` shows `open_files`.
+    /// `command` must be a full name from `COMMANDS`. Only `MONITOR_COMMAND` uses `open_files`.
     pub fn answer_command(&self, command: &'static str, open_files: usize) -> CommandAnswer {
         let mut answer =
-            CommandAnswer { command, error: None, figures: json!({}), connections: None };
+            CommandAnswer { command, error: None, fields: json!({}), connections: None };
         if !self.answers_reads() && command != "environment" {
             answer.error = Some("This ZooKeeper instance is not currently serving requests");
             return answer;
         }
-        answer.figures = match command {
+        answer.fields = match command {
             "configuration" => self.configuration().into_iter().map(|(_, k, v)| (k, v)).collect(),
             "connections" => json!({ "secure_connections": [] }),
             "environment" => self.environment().into_iter().collect(),
@@ -71,7 +73,7 @@ fn leader(status: &Status) -> Value {
 fn server_stats(status: &Status) -> Value {
     let outstanding = status.outstanding();
     let (received, sent) = status.packets(outstanding);
-    let (mean_ms, most_ms) = status.latency();
+    let (mean_ms, max_ms) = status.latency();
     json!({
         "version": VERSION,
         "read_only": status.replica.is_read_only(),
@@ -85,7 +87,7 @@ fn server_stats(status: &Status) -> Value {
             "packets_sent": sent,
             "min_latency": 0,
             "avg_latency": mean_ms,
-            "max_latency": most_ms,
+            "max_latency": max_ms,
             "uptime": status.instance.started.elapsed().as_millis() as u64,
         },
     })

@@ -1,4 +1,7 @@
-//! ZooKeeper's figures, under its names. The four-letter words and `/commands` both show them.
+//! Computes the statistics and settings that ZooKeeper reports, for both the four-letter words and
+//! `/commands`.
+//!
+//! Invariant: the names are ZooKeeper's, because existing tools parse them.
 
 use super::Status;
 use nix::sys::resource::{Resource, getrlimit};
@@ -9,28 +12,33 @@ use paddock_core::store::node::NodeId;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 
-/// Tools read the release of the protocol here, and some insist on a date.
+/// Tools parse this for the ZooKeeper release that the server is compatible with, and some require
+/// a build date.
 pub const VERSION: &str =
     concat!("3.9.3-paddock-", env!("CARGO_PKG_VERSION"), ", built on 1970-01-01 00:00 UTC");
 
-/// One item for each. There is one for every client, so counting them takes a while.
+/// Yields one item for each open file. Every client has one, so counting them can be slow.
 pub fn open_files() -> impl Iterator + Send {
     std::fs::read_dir("/proc/self/fd").into_iter().flatten()
 }
 
 impl Status<'_> {
-    /// ZooKeeper counts the root twice.
+    /// Returns the count that ZooKeeper would report, which includes the root twice.
     pub(super) fn node_count(&self) -> usize {
         self.replica.store().tree.node_count() + 1
     }
 
     pub(super) fn mode(&self) -> &'static str {
-        match self.replica.role() {
-            _ if self.replica.is_read_only() => "read-only",
-            _ if self.instance.config.replica.members.is_empty() => "standalone",
-            Role::Leader => "leader",
-            _ if self.replica.voters().contains(&self.replica.id()) => "follower",
-            _ => "observer",
+        if self.replica.is_read_only() {
+            "read-only"
+        } else if self.instance.config.replica.members.is_empty() {
+            "standalone"
+        } else if self.replica.role() == Role::Leader {
+            "leader"
+        } else if self.replica.voters().contains(&self.replica.id()) {
+            "follower"
+        } else {
+            "observer"
         }
     }
 
@@ -46,13 +54,13 @@ impl Status<'_> {
         self.connections().map(Connection::queued).sum()
     }
 
-    /// Received and sent.
+    /// Returns the numbers of packets received and sent.
     pub(super) fn packets(&self, outstanding: usize) -> (u64, u64) {
         let requests = self.metrics.totals().requests;
         (requests + outstanding as u64, requests + self.metrics.watches.fired())
     }
 
-    /// The mean and the most, in milliseconds.
+    /// Returns the mean and the maximum latency of requests, in milliseconds.
     pub(super) fn latency(&self) -> (f64, u64) {
         let totals = self.metrics.totals();
         let mean_us = totals.latency_us / totals.requests.max(1);
@@ -65,13 +73,13 @@ impl Status<'_> {
         let state = &replica.store().state;
         let outstanding = self.outstanding();
         let (received, sent) = self.packets(outstanding);
-        let (mean_ms, most_ms) = self.latency();
-        let (most_files, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        let (mean_ms, max_ms) = self.latency();
+        let (max_files, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
         let mut figures = vec![
             ("version", json!(VERSION)),
             ("server_state", json!(self.mode())),
             ("avg_latency", json!(mean_ms)),
-            ("max_latency", json!(most_ms)),
+            ("max_latency", json!(max_ms)),
             ("min_latency", json!(0)),
             ("packets_received", json!(received)),
             ("packets_sent", json!(sent)),
@@ -82,7 +90,7 @@ impl Status<'_> {
             ("ephemerals_count", json!(tree.ephemeral_count())),
             ("approximate_data_size", json!(tree[NodeId::ROOT].subtree_bytes())),
             ("open_file_descriptor_count", json!(open_files)),
-            ("max_file_descriptor_count", json!(most_files)),
+            ("max_file_descriptor_count", json!(max_files)),
             ("uptime", json!(instance.started.elapsed().as_millis() as u64)),
             ("global_sessions", json!(state.sessions.count())),
         ];
@@ -101,7 +109,7 @@ impl Status<'_> {
         figures
     }
 
-    /// Under the names of `conf` and of `/commands/configuration`.
+    /// Returns each setting's name in `conf`, its name in `/commands/configuration`, and its value.
     pub(super) fn configuration(&self) -> Vec<(&'static str, &'static str, Value)> {
         let config = &self.instance.config;
         let limits = self.replica.clients().settings();
@@ -135,7 +143,7 @@ impl Status<'_> {
         ]
     }
 
-    /// Connections that watch, paths watched, and watches.
+    /// Returns the numbers of connections with watches, of watched paths, and of watches.
     pub(super) fn watch_summary(&self) -> (usize, usize, usize) {
         let clients = self.replica.clients();
         let watches = &clients.watches;

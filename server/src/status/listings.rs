@@ -1,6 +1,8 @@
-//! The four-letter words that list connections, watches or ephemerals, written a step at a time.
+//! The four-letter words that list connections, watches or ephemerals. Each is built in small
+//! steps, so that it does not stall the driver.
 //!
-//! A listing has a bounded size. One that is cut says so in its last line.
+//! Invariant: a listing is limited to `MAX_LINES` and `MAX_BYTES`. One that is truncated ends with
+//! a line that says so.
 
 use super::Status;
 use paddock_core::clients::watches::WatchKind;
@@ -16,12 +18,13 @@ use std::task::{Poll, ready};
 
 const MAX_LINES: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;
-const CUT: &str = "This listing is cut: it may have 100000 lines and 16 MiB.\n";
+const TRUNCATION_NOTICE: &str = "This listing is cut: it may have 100000 lines and 16 MiB.\n";
 
-/// Called until it gives the whole text, always with the same `Generation` of the state.
+/// Builds an answer in steps. Call it until it returns the text, and discard it if the `Generation`
+/// of the state changes in between.
 pub type WordWriter = Box<dyn FnMut(&Status, &mut Budget) -> Poll<String> + Send>;
 
-/// A copy of what is listed of one connection, under the names of `/commands/connections`.
+/// A copy of one connection's statistics, with the field names of `/commands/connections`.
 #[derive(Serialize)]
 pub struct ConnectionRow {
     remote_socket_address: SocketAddr,
@@ -52,7 +55,8 @@ impl Status<'_> {
 }
 
 impl ConnectionRow {
-    /// Paddock keeps no last request or latency for each connection; those fields stay empty.
+    /// Paddock does not track the last request or the latency of each connection, so those fields
+    /// have fixed values.
     fn line(&self, with_session: bool) -> String {
         let mut line = format!(
             " /{}[1](queued={},recved={},sent={}",
@@ -74,32 +78,34 @@ impl ConnectionRow {
     }
 }
 
-/// Lines, then groups of lines sorted by their headings.
+/// A listing that is being built: plain lines, followed by groups of lines sorted by their
+/// headings.
 #[derive(Default)]
 struct Lines {
     text: String,
     groups: BTreeMap<String, String>,
     count: usize,
     bytes: usize,
-    is_cut: bool,
+    is_truncated: bool,
 }
 
 impl Lines {
-    fn make_room(&mut self, bytes: usize) -> bool {
+    /// Counts one more line of this size, and returns whether it is within the limits.
+    fn count_line(&mut self, bytes: usize) -> bool {
         self.count += 1;
         self.bytes += bytes;
-        self.is_cut |= self.count > MAX_LINES || self.bytes > MAX_BYTES;
-        !self.is_cut
+        self.is_truncated |= self.count > MAX_LINES || self.bytes > MAX_BYTES;
+        !self.is_truncated
     }
 
     fn add(&mut self, line: &str) {
-        if self.make_room(line.len()) {
+        if self.count_line(line.len()) {
             self.text.push_str(line);
         }
     }
 
     fn add_under(&mut self, heading: &str, item: &str) {
-        if self.make_room(heading.len() + item.len()) {
+        if self.count_line(heading.len() + item.len()) {
             let _ = writeln!(self.groups.entry(heading.to_owned()).or_default(), "\t{item}");
         }
     }
@@ -111,14 +117,14 @@ impl Lines {
             budget.spend_bytes(items.len());
             let _ = write!(self.text, "{heading}\n{items}");
         }
-        if self.is_cut {
-            self.text.push_str(CUT);
+        if self.is_truncated {
+            self.text.push_str(TRUNCATION_NOTICE);
         }
         Poll::Ready(take(&mut self.text) + ending)
     }
 }
 
-/// A watch may be set on any text at all.
+/// Shortens a path and replaces its control characters, because a watch can be set on any text.
 fn printable(path: &str) -> String {
     clip(path).replace(char::is_control, "\u{fffd}")
 }
@@ -132,7 +138,7 @@ pub(super) fn connections(
     let mut rows = status.connection_rows().into_iter();
     let mut lines = Lines { text: opening, ..Lines::default() };
     Box::new(move |_, budget| {
-        while !lines.is_cut {
+        while !lines.is_truncated {
             ready!(budget.take_item());
             let Some(row) = rows.next() else { break };
             lines.add(&row.line(with_sessions));
@@ -141,6 +147,7 @@ pub(super) fn connections(
     })
 }
 
+/// What a listing of watches is grouped by.
 #[derive(Clone, Copy)]
 pub(super) enum Heading {
     Session,
@@ -150,12 +157,14 @@ pub(super) enum Heading {
 pub(super) fn watches(heading: Heading) -> WordWriter {
     let mut lines = Lines::default();
     let mut next_key = 0;
-    // The path being listed, and those of its watchers that are still to come.
+    // `path` is the path that is being listed, and `sessions` holds its watchers that are not yet
+    // listed.
     let mut path = String::new();
     let mut sessions = Vec::<SessionId>::new();
     Box::new(move |status, budget| {
         let clients = status.replica.clients();
-        while !lines.is_cut && (next_key < clients.watches.path_key_limit() || !sessions.is_empty())
+        while !lines.is_truncated
+            && (next_key < clients.watches.path_key_limit() || !sessions.is_empty())
         {
             ready!(budget.take_item());
             if let Some(session) = sessions.pop() {
@@ -190,13 +199,13 @@ pub(super) fn dump(status: &Status) -> WordWriter {
     let mut timeouts = Lines { text, ..Lines::default() };
     let mut ephemerals = Lines::default();
     let mut owners = 0;
-    // The heading of the session being listed, and its ephemerals.
+    // This holds the heading of the session that is being listed, and the scan of its ephemerals.
     let mut owned = None::<(String, EphemeralScan)>;
     Box::new(move |status, budget| {
         let tree = &status.replica.store().tree;
         loop {
             if let Some((heading, scan)) = &mut owned {
-                while !ephemerals.is_cut
+                while !ephemerals.is_truncated
                     && let Some(path) = ready!(scan.next_path(tree, budget))
                 {
                     ephemerals.add_under(heading, &printable(&path));
@@ -209,7 +218,7 @@ pub(super) fn dump(status: &Status) -> WordWriter {
             timeouts.add(&format!("{id}\t{timeout_ms}ms\n"));
             if tree.ephemeral_count_of(id) > 0 {
                 owners += 1;
-                // One more than fits, so that the listing finds itself cut.
+                // Scan one more than fits, so that the listing notices that it is truncated.
                 let room = (MAX_LINES + 1).saturating_sub(ephemerals.count);
                 owned = Some((format!("{id}:"), EphemeralScan::new(tree, id, room)));
             }

@@ -1,4 +1,7 @@
-//! What a server says about itself, in Paddock's terms and in ZooKeeper's.
+//! What a server reports about itself, for Paddock's API and in ZooKeeper's formats.
+//!
+//! Invariant: a `Status` only reads. It borrows the driver's state, so its methods run on the
+//! driver and delay requests for as long as they take.
 
 mod coalesce;
 mod commands;
@@ -19,6 +22,9 @@ use paddock_core::observe::report::{Source, address_text, busiest_sequences};
 use paddock_core::replica::Replica;
 use paddock_core::store::members::Member;
 use paddock_core::view::{ClusterView, MemberView, Problem, ServerStatus};
+
+/// A parent znode is reported once it has used half of its sequence numbers.
+const SEQUENCE_WARNING_THRESHOLD: u32 = i32::MAX as u32 / 2;
 
 pub const ACLS_ARE_OFF: &str = "ACLs are off on every server, so any client can read and change \
     every znode: the leader's config sets skipACL, or `skip_acl` in TOML";
@@ -45,10 +51,10 @@ impl<'a> Status<'a> {
     /// One line for `systemctl status`.
     pub fn summary(&self) -> String {
         let Self { replica, .. } = self;
-        if let Some(problem) = self.problems.first().filter(|_| !replica.is_serving()) {
-            return format!("Not serving: {}", problem.what);
-        }
         if !replica.is_serving() {
+            if let Some(problem) = self.problems.first() {
+                return format!("Not serving: {}", problem.what);
+            }
             return format!("Not serving: waiting for a quorum as {}", replica.role().name());
         }
         format!(
@@ -67,13 +73,15 @@ impl<'a> Status<'a> {
         if replica.store().state.settings.skip_acl {
             warnings.push(ACLS_ARE_OFF.into());
         }
-        warnings.extend(self.strangers().map(|Member { id, peer, client, .. }| {
-            let client = if client.is_empty() { "HOST:CLIENT_PORT" } else { client };
-            format!(
-                "its config lists server {id}, which is not a member; remove the line, or run \
+        warnings.extend(self.configured_non_members().map(
+            |Member { id, peer, client, .. }| {
+                let client = if client.is_empty() { "HOST:CLIENT_PORT" } else { client };
+                format!(
+                    "its config lists server {id}, which is not a member; remove the line, or run \
                  `paddock cluster add {id} {peer} {client}`"
-            )
-        }));
+                )
+            },
+        ));
         ServerStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             cluster_version: replica.cluster_version().0,
@@ -97,37 +105,44 @@ impl<'a> Status<'a> {
         }
     }
 
-    fn strangers(&self) -> impl Iterator<Item = &Member> {
+    /// Returns the servers that the config lists but that are not members. It returns none while
+    /// this server is not serving, because its list of members may then be stale.
+    fn configured_non_members(&self) -> impl Iterator<Item = &Member> {
         let members = &self.replica.store().state.members;
         let listed = self.instance.config.replica.members.iter();
         listed.filter(|listed| self.replica.is_serving() && members.get(listed.id).is_none())
     }
 
-    /// The stored members; the config stands in for what the cluster has not yet agreed on.
+    /// Returns the members as the store has them. The config fills in missing addresses, and
+    /// supplies the whole list while the store has none.
     pub fn members(&self) -> Vec<Member> {
         let configured = self.instance.members();
         let stored = &self.replica.store().state.members;
         let complete = |member: &Member| {
             let listed = configured.iter().find(|listed| listed.id == member.id);
-            listed.filter(|_| member.peer.is_empty()).unwrap_or(member).clone()
+            match listed {
+                Some(listed) if member.peer.is_empty() => listed.clone(),
+                _ => member.clone(),
+            }
         };
         if stored.iter().next().is_none() {
             return configured;
         }
         let mut members: Vec<_> = stored.iter().map(complete).collect();
-        // A server that has been removed stays in sight for as long as it votes.
+        // A server that has been removed stays in the list for as long as it votes.
         for &id in self.replica.voters().iter().filter(|&&id| stored.get(id).is_none()) {
             members.push(complete(&Member { id, ..Member::default() }));
         }
         members
     }
 
-    /// With every member unreachable, until it has answered for itself.
+    /// Describes the cluster with every member marked unreachable. The caller fills in those that
+    /// answer.
     pub fn cluster(&self, deadlocks: usize) -> ClusterView {
         let store = self.replica.store();
         let groups = || self.replica.monitor().lock_gauges(self.now.unix_us);
         let mut sequences_running_out = busiest_sequences(&store.tree);
-        sequences_running_out.retain(|parent| parent.used > i32::MAX as u32 / 2);
+        sequences_running_out.retain(|parent| parent.used > SEQUENCE_WARNING_THRESHOLD);
         let view = |member: Member| MemberView {
             id: member.id,
             role: "unreachable".into(),

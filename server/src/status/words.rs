@@ -1,5 +1,7 @@
-//! The four-letter words. Those that take constant time are answered at once, and the others
-//! through a `WordWriter`.
+//! The text of the answers to ZooKeeper's four-letter words.
+//!
+//! Callers must try `answer_word_at_once` first, because it checks the whitelist. It answers the
+//! words that take constant time, and the others need a `WordWriter`.
 
 use super::Status;
 use super::figures::{VERSION, open_files};
@@ -9,7 +11,8 @@ use std::task::{Poll, ready};
 
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
 
-fn plain(value: Value) -> String {
+/// Formats a value without the quotes that JSON puts around a string.
+fn unquoted(value: Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -24,18 +27,18 @@ fn mntr() -> WordWriter {
             }
             count += 1;
         }
-        let line = |(name, value)| format!("zk_{name}\t{}\n", plain(value));
+        let line = |(name, value)| format!("zk_{name}\t{}\n", unquoted(value));
         Poll::Ready(status.monitor(count).into_iter().map(line).collect())
     })
 }
 
 impl Status<'_> {
-    /// `None` if the answer needs `word_writer`. Empty for what is not a word.
+    /// Returns `None` if the answer needs `word_writer`, and an empty answer for an unknown word.
     pub fn answer_word_at_once(&self, word: &str) -> Option<String> {
         let answer: Option<fn(&Self) -> String> = match word {
-            "padk" => return Some(self.whereabouts()),
+            "padk" => return Some(self.padk()),
             "ruok" => Some(|_| "imok".into()),
-            "isro" => Some(Self::access),
+            "isro" => Some(Self::isro),
             "envi" => Some(Self::envi),
             "conf" => Some(Self::conf),
             "srvr" | "stat" | "mntr" | "cons" | "wchs" | "wchc" | "wchp" | "dump" => None,
@@ -70,29 +73,35 @@ impl Status<'_> {
         Box::new(move |_, _| Poll::Ready(std::mem::take(&mut text)))
     }
 
-    /// Paddock's own word, by which the CLI finds the HTTP port.
-    fn whereabouts(&self) -> String {
+    /// Answers `padk`, Paddock's own word, with which the CLI finds the HTTP port and the token
+    /// file.
+    fn padk(&self) -> String {
         let token_file = std::path::absolute(self.instance.config.token_file()).unwrap_or_default();
         let http = self.instance.http_address;
         let tls = self.instance.http_tls.is_some();
         json!({ "http": http, "tls": tls, "token_file": token_file.to_str() }).to_string()
     }
 
-    fn access(&self) -> String {
-        let without_quorum = if self.replica.is_read_only() { "ro" } else { "null" };
-        if self.replica.is_serving() { "rw" } else { without_quorum }.into()
+    fn isro(&self) -> String {
+        if self.replica.is_serving() {
+            "rw".into()
+        } else if self.replica.is_read_only() {
+            "ro".into()
+        } else {
+            "null".into()
+        }
     }
 
     fn statistics(&self) -> String {
         let outstanding = self.outstanding();
         let (received, sent) = self.packets(outstanding);
-        let (mean_ms, most_ms) = self.latency();
+        let (mean_ms, max_ms) = self.latency();
         let store = self.replica.store();
-        // Parsers expect the line from a leader; -1 is how ZooKeeper says that it has no figure.
+        // Parsers expect this line from a leader. ZooKeeper writes -1 when it has no value.
         let proposals =
             if self.mode() == "leader" { "Proposal sizes last/min/max: -1/-1/-1\n" } else { "" };
         format!(
-            "Latency min/avg/max: 0/{mean_ms:?}/{most_ms}\n\
+            "Latency min/avg/max: 0/{mean_ms:?}/{max_ms}\n\
              Received: {received}\nSent: {sent}\nConnections: {}\nOutstanding: {}\nZxid: {}\n\
              Mode: {}\nNode count: {}\n{proposals}",
             self.connections().len(),
@@ -104,7 +113,7 @@ impl Status<'_> {
     }
 
     fn conf(&self) -> String {
-        let line = |(name, _, value)| format!("{name}={}\n", plain(value));
+        let line = |(name, _, value)| format!("{name}={}\n", unquoted(value));
         let settings: String = self.configuration().into_iter().map(line).collect();
         match self.replica.store().state.members.text() {
             members if members.is_empty() => settings,
@@ -113,7 +122,7 @@ impl Status<'_> {
     }
 
     fn envi(&self) -> String {
-        let line = |(name, value)| format!("{name}={}\n", plain(value));
+        let line = |(name, value)| format!("{name}={}\n", unquoted(value));
         format!("Environment:\n{}", self.environment().into_iter().map(line).collect::<String>())
     }
 
