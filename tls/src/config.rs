@@ -1,5 +1,7 @@
-//! rustls configs that take their certificates from `Credentials` at each handshake. Sessions are
-//! never resumed, so that an authority that has been removed is trusted no longer.
+//! Builds rustls configs that take their certificates from `Credentials` at each handshake.
+//!
+//! Invariant: sessions are never resumed, so a certificate authority that has been removed is not
+//! trusted by any later connection.
 
 use crate::Credentials;
 use crate::certificate::{is_for_host, parse};
@@ -18,7 +20,7 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-/// Whether a client must show a certificate. One that is shown must always be trusted.
+/// Whether a client must present a certificate. A certificate that is presented is always verified.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ClientAuth {
@@ -28,6 +30,7 @@ pub enum ClientAuth {
     None,
 }
 
+/// Whether a certificate must name the host that it comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostCheck {
     Verify,
@@ -58,7 +61,7 @@ impl Credentials {
     }
 }
 
-/// Shakes hands with the server at `address`, which is `HOST:PORT`.
+/// Runs the client's side of the handshake with the server at `address`, which is `HOST:PORT`.
 pub async fn connect(
     config: Arc<ClientConfig>,
     address: &str,
@@ -88,25 +91,26 @@ impl ResolvesClientCert for Credentials {
 #[derive(Debug)]
 struct Verifier<Policy>(Credentials, Policy);
 
-/// The proof that the other side holds its certificate's key, which both verifiers check alike.
+/// The methods that verify that the other side holds its certificate's private key. The client's
+/// and the server's verifier traits both need the same ones.
 macro_rules! handshake_signatures {
     () => {
         fn verify_tls12_signature(
             &self,
             message: &[u8],
-            holder: &CertificateDer,
+            end_entity: &CertificateDer,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls12(message, holder, signed)
+            verify_tls12(message, end_entity, signed)
         }
 
         fn verify_tls13_signature(
             &self,
             message: &[u8],
-            holder: &CertificateDer,
+            end_entity: &CertificateDer,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            let key = parse(holder)?.public_key().raw.to_vec().into();
+            let key = parse(end_entity)?.public_key().raw.to_vec().into();
             crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &ALGORITHMS)
         }
 
@@ -116,15 +120,16 @@ macro_rules! handshake_signatures {
     };
 }
 
+/// Verifies with rustls, except for an X.509 version 1 certificate, which rustls cannot read.
 fn verify_tls12(
     message: &[u8],
-    holder: &CertificateDer,
+    end_entity: &CertificateDer,
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
-    let Some(old) = version_1(holder) else {
-        return crypto::verify_tls12_signature(message, holder, signed, &ALGORITHMS);
+    let Some(v1_certificate) = version_1(end_entity) else {
+        return crypto::verify_tls12_signature(message, end_entity, signed, &ALGORITHMS);
     };
-    let key = &old.public_key().subject_public_key.data;
+    let key = &v1_certificate.public_key().subject_public_key.data;
     (ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme))
         .flat_map(|(_, algorithms)| *algorithms)
         .find(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok())
@@ -147,11 +152,11 @@ impl ClientCertVerifier for Verifier<ClientAuth> {
 
     fn verify_client_cert(
         &self,
-        holder: &CertificateDer,
-        chain: &[CertificateDer],
+        end_entity: &CertificateDer,
+        intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.0.loaded().trust.check_client(holder, chain, now)?;
+        self.0.loaded().trust.check_client(end_entity, intermediates, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -161,14 +166,14 @@ impl ClientCertVerifier for Verifier<ClientAuth> {
 impl ServerCertVerifier for Verifier<HostCheck> {
     fn verify_server_cert(
         &self,
-        holder: &CertificateDer,
-        chain: &[CertificateDer],
+        end_entity: &CertificateDer,
+        intermediates: &[CertificateDer],
         name: &ServerName,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.0.loaded().trust.check_server(holder, chain, now)?;
-        if self.1 == HostCheck::Verify && !is_for_host(holder, &name.to_str()) {
+        self.0.loaded().trust.check_server(end_entity, intermediates, now)?;
+        if self.1 == HostCheck::Verify && !is_for_host(end_entity, &name.to_str()) {
             return Err(CertificateError::NotValidForName.into());
         }
         Ok(ServerCertVerified::assertion())

@@ -1,4 +1,8 @@
-//! One side's certificate and the authorities it trusts, kept as fresh as their files.
+//! One side's certificate and the certificate authorities that it trusts, reloaded when their files
+//! change.
+//!
+//! Invariants: the files are replaced as a set, and only if all of them are valid. Clones of a
+//! `Credentials` share their state, so a reload reaches every config built from it.
 
 use crate::certificate::parse;
 use crate::pem::{self, Error, Pem};
@@ -10,9 +14,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-const POLL: Duration = Duration::from_secs(5);
+const POLL_PERIOD: Duration = Duration::from_secs(5);
 
-/// A `[tls]` table.
+/// The paths of the PEM files, as a `[tls]` table gives them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Files {
@@ -20,12 +24,12 @@ pub struct Files {
     pub ca: Option<PathBuf>,
     /// This side's certificate, then any intermediate ones.
     pub cert: Option<PathBuf>,
-    /// Needed unless `cert` holds the key too.
+    /// The private key. It is needed unless `cert` holds the key too.
     pub key: Option<PathBuf>,
 }
 
 impl Files {
-    /// With relative paths starting from `directory`.
+    /// Resolves relative paths against `directory`.
     pub fn within(self, directory: &Path) -> Self {
         let [ca, cert, key] =
             [self.ca, self.cert, self.key].map(|file| Some(directory.join(file?)));
@@ -57,11 +61,12 @@ impl Loaded {
     }
 }
 
+/// Pairs a certificate chain with its key. Each argument is a file's text and its path.
 fn certified_key(cert: (&str, &Path), key: (&str, &Path)) -> Result<Arc<CertifiedKey>, Error> {
     let chain = pem::certificates(cert.0, cert.1)?;
     let signer = any_supported_type(&pem::private_key(key.0, key.1)?)
         .map_err(|_| Error::NoKey(key.1.into()))?;
-    // rustls's own comparison cannot read a version 1 certificate.
+    // The public keys are compared here, because rustls cannot read an X.509 version 1 certificate.
     let first = parse(&chain[0]).map_err(|_| Error::NoCertificate(cert.1.into()))?;
     if signer.public_key().as_deref() != Some(first.public_key().raw) {
         return Err(Error::Mismatch { cert: cert.1.into(), key: key.1.into() });
@@ -71,11 +76,11 @@ fn certified_key(cert: (&str, &Path), key: (&str, &Path)) -> Result<Arc<Certifie
 
 struct State {
     loaded: Arc<Loaded>,
-    /// Why the files were last refused, so that it is logged once.
-    complaint: String,
+    /// The error of the last reload, or empty if it had none. The same error is logged only once.
+    last_error: String,
 }
 
-/// Equal if they follow the same files.
+/// A shared handle to the loaded files. Two are equal if they have the same paths.
 #[derive(Clone)]
 pub struct Credentials {
     files: Arc<Files>,
@@ -97,11 +102,11 @@ impl std::fmt::Debug for Credentials {
 impl Credentials {
     pub fn load(files: &Files) -> Result<Self, Error> {
         let loaded = Arc::new(Loaded::new(Pem::read(files)?, files)?);
-        let state = Arc::new(Mutex::new(State { loaded, complaint: String::new() }));
+        let state = Arc::new(Mutex::new(State { loaded, last_error: String::new() }));
         Ok(Self { files: Arc::new(files.clone()), state })
     }
 
-    /// For a side that accepts connections, and so needs a certificate.
+    /// Like `load`, but fails without a certificate, which a side that accepts connections needs.
     pub fn load_own(files: &Files) -> Result<Self, Error> {
         files.cert.as_ref().ok_or(Error::Anonymous)?;
         Self::load(files)
@@ -115,22 +120,26 @@ impl Credentials {
         self.loaded().pem.clone()
     }
 
-    /// When this side's certificate ends, in Unix seconds.
+    /// Returns when this side's certificate expires, in Unix seconds.
     pub fn expiry_s(&self) -> Option<i64> {
         let own = self.loaded().own.clone()?;
         Some(parse(own.cert.first()?).ok()?.validity().not_after.timestamp())
     }
 
-    /// Whether it took new files. Unsound ones, such as half of a renewal, leave the old in use.
+    /// Reads the files again, and returns whether new ones are now in use. Invalid files, such as
+    /// those of a half-finished renewal, leave the old ones in use.
     pub fn reload(&self) -> bool {
         let current = self.loaded();
         let fresh = Pem::read(&self.files).and_then(|pem| {
-            (pem != current.pem).then(|| Loaded::new(pem, &self.files)).transpose()
+            if pem == current.pem {
+                return Ok(None);
+            }
+            Loaded::new(pem, &self.files).map(Some)
         });
-        let complaint = fresh.as_ref().err().map(Error::to_string).unwrap_or_default();
-        let before = std::mem::replace(&mut self.state().complaint, complaint.clone());
-        if !complaint.is_empty() && complaint != before {
-            tracing::warn!("keeping the certificates in use: {complaint}");
+        let last_error = fresh.as_ref().err().map(Error::to_string).unwrap_or_default();
+        let previous_error = std::mem::replace(&mut self.state().last_error, last_error.clone());
+        if !last_error.is_empty() && last_error != previous_error {
+            tracing::warn!("keeping the certificates in use: {last_error}");
         }
         let Ok(Some(fresh)) = fresh else { return false };
         self.state().loaded = Arc::new(fresh);
@@ -139,17 +148,17 @@ impl Credentials {
         true
     }
 
-    /// Looks at the files every few seconds, until it has taken new ones.
+    /// Polls the files, and returns once new ones are in use.
     pub async fn changed(&self) {
         loop {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_PERIOD).await;
             if self.reload() {
                 return;
             }
         }
     }
 
-    /// Keeps them fresh until dropped.
+    /// Keeps reloading the files until the future is dropped.
     pub async fn follow(self) {
         loop {
             self.changed().await;

@@ -1,5 +1,8 @@
-//! TLS for the server, the agent and the CLI. A rustls config is made once and asks its
-//! `Credentials` at each handshake, so new files take effect without a restart.
+//! TLS for the server, the agent and the CLI.
+//!
+//! A rustls config is built once, and reads its `Credentials` at each handshake, so new
+//! certificates take effect without a restart. The files are read again only when the caller runs
+//! `Credentials::follow`, `changed` or `reload`.
 
 mod certificate;
 mod config;

@@ -1,4 +1,6 @@
-//! Reads PEM files, and says how to convert what is not one.
+//! Reads PEM files. For a file in another format, the error says how to convert it.
+//!
+//! Invariant: no error quotes a file's content, because it may hold a private key.
 
 use crate::Files;
 use rustls::pki_types::pem::PemObject;
@@ -34,7 +36,8 @@ pub enum Error {
     Anonymous,
 }
 
-/// The text of each of the `Files`. Not `Debug`: it holds the key.
+/// The text of each of the `Files`. It does not implement `Debug`, because it holds the private
+/// key.
 #[derive(Clone, PartialEq)]
 pub struct Pem {
     pub ca: Option<String>,
@@ -55,12 +58,15 @@ impl Pem {
     }
 }
 
+/// Returns the file's text without byte order marks, and with each line trimmed.
 fn read(file: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(file).map_err(|cause| Error::Read(file.into(), cause))?;
     match bytes[..] {
+        // These are the magic numbers of JKS and JCEKS keystores.
         [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
             Err(Error::Keystore(file.into()))
         }
+        // This starts a long ASN.1 sequence, as in a PKCS12 or DER file.
         [0x30, 0x80..=0x84, ..] => Err(Error::Binary(file.into())),
         _ => {
             let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
@@ -78,6 +84,6 @@ pub(crate) fn private_key(text: &str, file: &Path) -> Result<PrivateKeyDer<'stat
     if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
         return Err(Error::Encrypted(file.into()));
     }
-    // The parser's own errors quote the file.
+    // The parser's error is dropped, because it can quote the file.
     PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| Error::NoKey(file.into()))
 }

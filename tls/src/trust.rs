@@ -1,7 +1,9 @@
-//! Whether a certificate comes from a trusted authority.
+//! Decides whether a certificate comes from a trusted certificate authority. Host names are not
+//! checked here.
 //!
-//! webpki decides, except for X.509 version 1, which it cannot read. `openssl x509 -req` wrote
-//! that by default until OpenSSL 3.2 and ZooKeeper accepts it, so running clients hold it.
+//! webpki decides, except for X.509 version 1 certificates, which it cannot read. They must be
+//! supported because `openssl x509 -req` wrote them by default until OpenSSL 3.2 and ZooKeeper
+//! accepts them, so existing clients have them.
 
 use crate::certificate::parse;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -14,7 +16,7 @@ use std::sync::{Arc, LazyLock};
 use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
 use x509_parser::prelude::{X509Certificate, X509Version};
 
-/// The one that `zookeeper-client` brings in any case.
+/// aws-lc is used because the `zookeeper-client` crate links it anyway.
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
@@ -27,7 +29,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-/// With no authorities of its own it trusts the system's for servers, and no client.
+/// The trusted authorities. The default has none: it trusts the system's roots for servers, and
+/// trusts no client.
 #[derive(Default)]
 pub(crate) struct Trust {
     authorities: Vec<CertificateDer<'static>>,
@@ -46,42 +49,49 @@ impl Trust {
 
     pub fn check_client(
         &self,
-        holder: &CertificateDer,
-        chain: &[CertificateDer],
+        end_entity: &CertificateDer,
+        intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<(), Error> {
         let clients = self.clients.as_ref().ok_or(CertificateError::UnknownIssuer)?;
-        match version_1(holder) {
-            Some(old) => self.check_version_1(&old, now),
-            None => clients.verify_client_cert(holder, chain, now).map(drop),
+        match version_1(end_entity) {
+            Some(v1_certificate) => self.check_version_1(&v1_certificate, now),
+            None => clients.verify_client_cert(end_entity, intermediates, now).map(drop),
         }
     }
 
     pub fn check_server(
         &self,
-        holder: &CertificateDer,
-        chain: &[CertificateDer],
+        end_entity: &CertificateDer,
+        intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<(), Error> {
-        if let Some(old) = version_1(holder) {
-            return self.check_version_1(&old, now);
+        if let Some(v1_certificate) = version_1(end_entity) {
+            return self.check_version_1(&v1_certificate, now);
         }
         let roots = self.roots.as_deref().unwrap_or_else(|| &SYSTEM_ROOTS);
-        let parsed = ParsedCertificate::try_from(holder)?;
-        verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, ALGORITHMS.all)
+        let parsed = ParsedCertificate::try_from(end_entity)?;
+        verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            roots,
+            intermediates,
+            now,
+            ALGORITHMS.all,
+        )
     }
 
-    /// It has no extensions to check. Its issuer must itself be in the file, with no constraints.
-    fn check_version_1(&self, holder: &X509Certificate, now: UnixTime) -> Result<(), Error> {
+    /// Verifies a version 1 certificate, which has no extensions to check. It must be signed
+    /// directly by a configured authority that has no name constraints, and not with SHA-1.
+    fn check_version_1(&self, end_entity: &X509Certificate, now: UnixTime) -> Result<(), Error> {
         let signed_by = |authority: X509Certificate| {
-            authority.subject().as_raw() == holder.issuer().as_raw()
+            authority.subject().as_raw() == end_entity.issuer().as_raw()
                 && matches!(authority.name_constraints(), Ok(None))
-                && holder.verify_signature(Some(authority.public_key())).is_ok()
+                && end_entity.verify_signature(Some(authority.public_key())).is_ok()
         };
         let weak = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA];
-        let validity = holder.validity();
+        let validity = end_entity.validity();
         let now_s = now.as_secs() as i64;
-        if weak.contains(&holder.signature_algorithm.algorithm) {
+        if weak.contains(&end_entity.signature_algorithm.algorithm) {
             Err(CertificateError::BadSignature.into())
         } else if !self.authorities.iter().flat_map(parse).any(signed_by) {
             Err(CertificateError::UnknownIssuer.into())

@@ -1,7 +1,10 @@
 //! Encodes events in journald's native protocol: <https://systemd.io/JOURNAL_NATIVE_PROTOCOL/>.
 //!
-//! `tracing-journald` sends from the thread that logs, which waits while journald is stuck, and it
-//! cannot be given another writer. The fields here are the same as that crate's.
+//! The `tracing-journald` crate is not used because it sends from the thread that logs, which then
+//! blocks while journald is stuck, and it cannot be given another writer. The fields here are the
+//! same as that crate's.
+//!
+//! Invariant: this module only encodes. All I/O is left to `Layer::submit`.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -12,7 +15,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-/// Longer values are cut, so that an entry fits in one datagram.
+/// Longer values are truncated, so that an entry fits in one datagram.
 const MAX_VALUE_BYTES: usize = 32 << 10;
 
 static PROGRAM: LazyLock<String> = LazyLock::new(|| {
@@ -24,7 +27,7 @@ pub struct Layer {
     pub submit: fn(Vec<u8>),
 }
 
-/// An entry that no event has made.
+/// Encodes a message that does not come from a `tracing` event.
 pub fn entry(level: Level, message: &str) -> Vec<u8> {
     let mut fields = Fields::of_entry(level);
     fields.put("MESSAGE", message);
@@ -55,8 +58,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
         fields.put("CODE_FILE", metadata.file().unwrap_or_default());
         fields.put("CODE_LINE", &metadata.line().unwrap_or_default().to_string());
         for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
-            if let Some(of_span) = span.extensions().get::<Fields>() {
-                fields.0.extend_from_slice(&of_span.0);
+            if let Some(span_fields) = span.extensions().get::<Fields>() {
+                fields.0.extend_from_slice(&span_fields.0);
             }
         }
         event.record(&mut fields);
@@ -81,7 +84,7 @@ impl Fields {
         fields
     }
 
-    /// In the form with a length, which lets a value hold line breaks.
+    /// Appends a field in the protocol's length-prefixed form, which lets a value hold line breaks.
     fn put(&mut self, name: &str, value: &str) {
         let value = &value[..value.floor_char_boundary(MAX_VALUE_BYTES)];
         for byte in name.bytes() {

@@ -1,7 +1,7 @@
-//! Structured logs: to journald under systemd, otherwise to standard error.
+//! Structured logs, which go to journald under systemd and to standard error otherwise.
 //!
-//! Invariant: after `init_queued`, no thread that logs waits for the log's reader, and an exit
-//! waits for it only a short time.
+//! Invariants: after `init_queued`, no thread that logs waits for the log's reader, and an exit
+//! waits for the reader only a bounded time. A program calls either `init` or `init_queued`, once.
 
 mod journal;
 mod queue;
@@ -21,15 +21,17 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-const OWN_TARGETS: &str = "paddock";
-/// How long an exit waits to write its cause.
+/// Only events whose target starts with this are logged, which leaves out those of dependencies.
+const OWN_TARGET_PREFIX: &str = "paddock";
+/// How long `finish` waits for the final error message to be written.
 const LAST_LINE_TIMEOUT: Duration = Duration::from_secs(1);
 
 static SINK: LazyLock<Sink> = LazyLock::new(Sink::open);
 static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 static LEVEL: RwLock<Level> = RwLock::new(Level::INFO);
 
-/// Sets the subscriber of a command, whose lines are written at once, in order with its output.
+/// Installs the subscriber for a command. Lines are written at once, so they stay in order with the
+/// command's output.
 pub fn init(level: Level, traces: &Traces) {
     set_level(level);
     let output = match *SINK {
@@ -47,16 +49,17 @@ pub fn init(level: Level, traces: &Traces) {
         .with_tracked_inactivity(false);
     tracing_subscriber::registry()
         .with(output.with_filter(filter_fn(is_logged)))
-        .with(spans.with_filter(Targets::new().with_target(OWN_TARGETS, Level::INFO)))
+        .with(spans.with_filter(Targets::new().with_target(OWN_TARGET_PREFIX, Level::INFO)))
         .init();
 }
 
-/// Sets the subscriber of a daemon, whose lines are written by a thread of their own. The program
-/// must end through `finish`.
+/// Installs the subscriber for a daemon. Lines are written by a thread of their own, so the program
+/// must exit through `finish` or lose the last ones.
 pub fn init_queued(level: Level, traces: &Traces) -> io::Result<()> {
     let queue = Queue::start(&SINK)?;
     QUEUE.get_or_init(|| queue);
-    // A panic aborts the process, and the lines before it are the ones that explain it.
+    // A panic aborts the process, so the queued lines that explain it are flushed first. If the
+    // reader is stuck, the panic message is skipped, because writing it could block.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if flush() {
@@ -67,19 +70,20 @@ pub fn init_queued(level: Level, traces: &Traces) -> io::Result<()> {
     Ok(())
 }
 
-/// `PADDOCK_LOG` (such as `debug`) overrides `level`.
+/// Sets the log level, unless the environment variable `PADDOCK_LOG` (such as `debug`) overrides
+/// it.
 pub fn set_level(level: Level) {
     let from_environment = std::env::var("PADDOCK_LOG").ok().and_then(|name| name.parse().ok());
     *LEVEL.write().unwrap_or_else(PoisonError::into_inner) = from_environment.unwrap_or(level);
     tracing::callsite::rebuild_interest_cache();
 }
 
-/// Waits until the queued lines are written. False if their reader is stuck.
+/// Waits until the queued lines are written. Returns false if their reader is stuck.
 pub fn flush() -> bool {
     QUEUE.get().is_none_or(|queue| queue.flush())
 }
 
-/// Ends a daemon: writes the lines that wait, and then the error, if any, to standard error.
+/// Ends a daemon: flushes the queued lines, and then writes the error, if any, to standard error.
 pub fn finish(program: &str, result: Result<(), impl Display>) -> ExitCode {
     flush();
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -89,6 +93,7 @@ pub fn finish(program: &str, result: Result<(), impl Display>) -> ExitCode {
         let line = line.clone();
         move || done.send(Sink::Stderr.write(line.as_bytes()))
     };
+    // The write gets a thread of its own, so that a stuck reader cannot block the exit.
     if QUEUE.get().is_some() && std::thread::Builder::new().spawn(write).is_ok() {
         let _ = written.recv_timeout(LAST_LINE_TIMEOUT);
     } else {
@@ -99,7 +104,7 @@ pub fn finish(program: &str, result: Result<(), impl Display>) -> ExitCode {
 
 fn is_logged(metadata: &Metadata) -> bool {
     let level = *LEVEL.read().unwrap_or_else(PoisonError::into_inner);
-    metadata.target().starts_with(OWN_TARGETS) && *metadata.level() <= level
+    metadata.target().starts_with(OWN_TARGET_PREFIX) && *metadata.level() <= level
 }
 
 fn submit(line: Vec<u8>) {
@@ -109,7 +114,8 @@ fn submit(line: Vec<u8>) {
     }
 }
 
-/// The formatter gives it each event in one write.
+/// Submits each write as one line, which works because the formatter writes a whole event at a
+/// time.
 struct LineWriter;
 
 impl Write for LineWriter {

@@ -1,10 +1,13 @@
-//! The lines that wait for a slow reader, and the thread that writes them.
+//! The queue of log lines that wait for a slow reader, and the thread that writes them.
 //!
 //! Invariants:
-//! - The queue is bounded in bytes, and an empty one holds almost no memory. The queue of
-//!   `tracing-appender` is bounded in lines, and allocated whole at the start.
-//! - When it is full the oldest lines go, because the last lines before an exit matter most.
-//! - Every line is written or counted, and the count is written where the lines are missing.
+//! - The queue is bounded in bytes, and holds almost no memory when it is empty. That is why
+//!   `tracing-appender` is not used: its queue is bounded in lines, and allocated whole at the
+//!   start.
+//! - When the queue is full the oldest lines are dropped, because the last lines before an exit
+//!   matter most.
+//! - Every line is either written or counted as dropped, and the count is logged at the place of
+//!   the gap.
 
 use super::sink::Sink;
 use prometheus::IntCounter;
@@ -14,9 +17,11 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const MAX_BYTES: usize = 4 << 20;
+/// The capacity, in lines, that an empty queue shrinks to.
 const KEPT_SLOTS: usize = 256;
-/// A flush gives up when the reader takes nothing for this long, or is still not done after that.
-const STALLED_AFTER: Duration = Duration::from_secs(2);
+/// A flush gives up when the reader takes nothing for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A flush also gives up after this long in total, even if the reader makes progress.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
@@ -24,7 +29,7 @@ static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
     IntCounter::new("paddock_log_lines_dropped_total", help).expect("the name is valid")
 });
 
-/// `paddock_log_lines_dropped_total`, for the caller to register.
+/// Returns the counter `paddock_log_lines_dropped_total`, for the caller to register.
 pub fn dropped_counter() -> IntCounter {
     DROPPED.clone()
 }
@@ -71,12 +76,12 @@ impl Queue {
         }
     }
 
-    /// Whether every line was written.
+    /// Waits for the queue to drain, and returns false if it gave up.
     pub fn flush(&self) -> bool {
         let began = Instant::now();
         let mut state = self.lock();
         while state.is_writing || !state.lines.is_empty() {
-            let waited = self.has_written.wait_timeout(state, STALLED_AFTER);
+            let waited = self.has_written.wait_timeout(state, STALL_TIMEOUT);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
             if wait.timed_out() || began.elapsed() > FLUSH_TIMEOUT {
                 return false;
@@ -100,7 +105,8 @@ impl Queue {
         }
     }
 
-    /// Waits for a line, and joins to it those after it that fit in `max_bytes`.
+    /// Waits for a line, and joins to it the following lines that fit in `max_bytes`. Also returns
+    /// how many lines the batch has.
     fn next_batch(&self, max_bytes: usize) -> (Vec<u8>, u64) {
         let mut state = self.lock();
         state.is_writing = false;

@@ -1,4 +1,6 @@
-//! Where log lines go. Every write here may wait for ever.
+//! Writes log lines to standard error or to journald.
+//!
+//! Any write here can block indefinitely, so a daemon must go through the `Queue`.
 
 use super::journal;
 use nix::errno::Errno;
@@ -11,9 +13,10 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
-/// A pipe takes this much in one piece, so the lines of processes that share it are not mixed.
-const PIPE_BUF: usize = 4096;
-const RETRY_AFTER: Duration = Duration::from_millis(10);
+/// A write of up to this size to a pipe is atomic, so lines from processes that share the pipe do
+/// not interleave.
+const PIPE_BUF_BYTES: usize = 4096;
+const RETRY_DELAY: Duration = Duration::from_millis(10);
 
 pub enum Sink {
     Stderr,
@@ -22,7 +25,7 @@ pub enum Sink {
 
 impl Sink {
     pub fn open() -> Self {
-        // journald discards an empty entry, so sending one shows only that it listens.
+        // journald discards an empty entry, so sending one is a harmless test that it is listening.
         if stderr_is_journal()
             && let Ok(socket) = UnixDatagram::unbound()
             && socket.set_nonblocking(true).is_ok()
@@ -34,10 +37,11 @@ impl Sink {
         Self::Stderr
     }
 
-    /// Up to how many bytes lines may be joined into one write.
+    /// Most bytes of lines that may be joined into one write. journald needs a datagram for each
+    /// entry.
     pub fn batch_bytes(&self) -> usize {
         match self {
-            Self::Stderr => PIPE_BUF,
+            Self::Stderr => PIPE_BUF_BYTES,
             Self::Journal(_) => 0,
         }
     }
@@ -46,13 +50,14 @@ impl Sink {
         if let Self::Journal(socket) = self {
             return socket.send_to(bytes, JOURNAL_SOCKET).map(drop);
         }
-        // Not through `Stderr`, whose lock a stuck write would hold against every other thread.
+        // This bypasses the lock of `io::Stderr`, which a stuck write would hold against every
+        // other thread.
         while !bytes.is_empty() {
             match nix::unistd::write(io::stderr().as_fd(), bytes) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => bytes = &bytes[written..],
                 // The parent may have made a shared pipe non-blocking.
-                Err(Errno::EAGAIN | Errno::EINTR) => std::thread::sleep(RETRY_AFTER),
+                Err(Errno::EAGAIN | Errno::EINTR) => std::thread::sleep(RETRY_DELAY),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -74,7 +79,8 @@ fn is_listening(sent: io::Result<usize>) -> bool {
     sent.err().is_none_or(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
-/// `JOURNAL_STREAM` is inherited by children whose output was redirected, so it is compared.
+/// A child inherits `JOURNAL_STREAM` even if its output is redirected, so the variable is compared
+/// with the device and inode of standard error.
 fn stderr_is_journal() -> bool {
     let stream = nix::sys::stat::fstat(io::stderr().as_fd())
         .map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
