@@ -1,6 +1,6 @@
-//! Judges a config and the files that it names, as a start would.
+//! Validates a config and the files that it names, as a start would.
 //!
-//! Invariant: it starts, binds and creates nothing, so it is safe beside a running server.
+//! Invariant: the check starts, binds and creates nothing, so it is safe beside a running server.
 
 use crate::clock;
 use crate::config::Config;
@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use paddock_core::ids::SECOND_US;
 use paddock_telemetry::export::Exporter;
 
-/// Returns the warnings that a start would log.
+/// Returns the warnings that a start would log, or an error in the config that would stop it.
 pub fn check(config: &Config) -> Result<Vec<String>> {
     for directory in config.log_dir.iter().chain([&config.data_dir]) {
         let existing = directory.ancestors().find(|path| path.exists());

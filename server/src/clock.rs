@@ -1,28 +1,32 @@
-//! The two clocks, and a limit on how often something is done.
+//! Reads the monotonic and wall clocks for the replica, which has no clock of its own, and
+//! throttles repeated actions.
+//!
+//! Invariant: the monotonic clock keeps running while the machine is suspended, because the other
+//! servers' clocks do. That is why it is `CLOCK_BOOTTIME`.
 
 use nix::time::ClockId;
 use paddock_core::ids::Now;
 use std::time::Duration;
 
-/// The steady clock runs on while the machine is suspended, as other servers' clocks do.
 pub fn now() -> Now {
     let micros = |clock: ClockId| clock.now().map_or(0, |t| Duration::from(t).as_micros() as u64);
     Now { steady_us: micros(ClockId::CLOCK_BOOTTIME), unix_us: micros(ClockId::CLOCK_REALTIME) }
 }
 
-/// Keeps others from flooding the log.
+/// Limits how often something happens, such as a warning that clients can cause at will.
 #[derive(Default)]
 pub struct Throttle {
     next_us: u64,
 }
 
 impl Throttle {
-    pub fn admits(&mut self, gap: Duration) -> bool {
+    /// Returns true at most once in each `period`.
+    pub fn admits(&mut self, period: Duration) -> bool {
         let now_us = now().steady_us;
-        let due = now_us >= self.next_us;
-        if due {
-            self.next_us = now_us + gap.as_micros() as u64;
+        let is_due = now_us >= self.next_us;
+        if is_due {
+            self.next_us = now_us + period.as_micros() as u64;
         }
-        due
+        is_due
     }
 }

@@ -1,7 +1,8 @@
-//! What is fixed once a server has started: its settings, addresses, files and certificates.
+//! What is fixed once a server has started: its config, bound addresses, directories and TLS setup.
+//! All of the server's threads share it.
 //!
-//! Invariant: `config` is the config at the start. After a reload, the settings in force are the
-//! replica's.
+//! Invariant: `config` is the config as it was at the start. After a reload, read the settings in
+//! force from the replica.
 
 use crate::config::{Config, TlsUse};
 use crate::disk::Layout;
@@ -16,6 +17,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+/// The warning in `warn_of_expiry` states this number of days.
+const EXPIRY_WARNING_S: i64 = 14 * 24 * 3600;
+
 pub struct Instance {
     pub config: Config,
     pub layout: Layout,
@@ -28,19 +32,21 @@ pub struct Instance {
     pub client_tls: Option<Secured>,
     pub peer_tls: Option<Secured>,
     pub http_tls: Option<Secured>,
-    /// Of the config as it was last read.
+    /// The warnings about the config file as it was last read. A reload replaces them.
     config_warnings: Mutex<Vec<String>>,
 }
 
-/// Those of the ports that are on and use TLS.
+/// The TLS setup of each port. A field is `None` if its port is off or does not use TLS.
 pub struct Certificates {
     pub clients: Option<Secured>,
     pub peers: Option<Secured>,
     pub http: Option<Secured>,
 }
 
+/// The TLS setup of one port.
 pub struct Secured {
     pub credentials: Credentials,
+    /// The rustls config for incoming connections.
     pub accepting: Arc<ServerConfig>,
     pub host_check: HostCheck,
 }
@@ -74,7 +80,8 @@ impl Instance {
         all.into_iter().flatten().map(|secured| &secured.credentials)
     }
 
-    /// The configured ones, with this server among them and its client port filled in.
+    /// Returns the configured members, with this server among them and its client address filled
+    /// in.
     pub fn members(&self) -> Vec<Member> {
         self.replica_settings().completed_members()
     }
@@ -88,7 +95,8 @@ impl Instance {
         }
     }
 
-    /// Free and total bytes, of the fuller disk if there are two.
+    /// Returns free and total bytes. If snapshots and logs are on different disks, these are for
+    /// the one with less free space.
     pub fn disk_space(&self) -> (u64, u64) {
         let space = |directory| {
             let found = nix::sys::statvfs::statvfs(directory).ok()?;
@@ -99,7 +107,7 @@ impl Instance {
         directories.into_iter().filter_map(space).min().unwrap_or_default()
     }
 
-    /// What is wrong with the set-up, in plain words.
+    /// Lists what is wrong with the setup, in words for the operator.
     pub fn warnings(&self, unix_s: i64) -> Vec<String> {
         let mut warnings =
             self.config_warnings.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -131,8 +139,8 @@ pub fn warn_of_expiry<'a>(
     credentials: impl Iterator<Item = &'a Credentials>,
     unix_s: i64,
 ) -> Option<String> {
-    const SOON_S: i64 = 14 * 24 * 3600;
-    if credentials.filter_map(Credentials::expiry_s).min()? >= unix_s + SOON_S {
+    let first_expiry_s = credentials.filter_map(Credentials::expiry_s).min()?;
+    if first_expiry_s >= unix_s + EXPIRY_WARNING_S {
         return None;
     }
     Some("a certificate has ended, or ends within 14 days; replace its file".to_owned())
@@ -140,8 +148,8 @@ pub fn warn_of_expiry<'a>(
 
 impl Certificates {
     pub fn load(config: &Config) -> Result<Self> {
-        let load = |used: &Option<TlsUse>, address: Option<&String>| match (used, address) {
-            (Some(used), Some(_)) => Secured::load(used).map(Some),
+        let load = |port_tls: &Option<TlsUse>, address: Option<&String>| match (port_tls, address) {
+            (Some(port_tls), Some(_)) => Secured::load(port_tls).map(Some),
             _ => Ok(None),
         };
         Ok(Self {
@@ -153,14 +161,14 @@ impl Certificates {
 }
 
 impl Secured {
-    fn load(used: &TlsUse) -> Result<Self> {
-        let credentials = Credentials::load_own(&used.files)?;
+    fn load(port_tls: &TlsUse) -> Result<Self> {
+        let credentials = Credentials::load_own(&port_tls.files)?;
         ensure!(
-            used.files.ca.is_some() || used.client_auth == ClientAuth::None,
+            port_tls.files.ca.is_some() || port_tls.client_auth == ClientAuth::None,
             "certificates cannot be checked without an authority; set trustStore.location, or \
              `ca` in [tls]"
         );
-        let accepting = credentials.server_config(used.client_auth);
-        Ok(Self { credentials, accepting, host_check: used.host_check })
+        let accepting = credentials.server_config(port_tls.client_auth);
+        Ok(Self { credentials, accepting, host_check: port_tls.host_check })
     }
 }

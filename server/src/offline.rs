@@ -1,4 +1,4 @@
-//! What is done to a server's files while it is stopped.
+//! Verifies, backs up and restores a server's files without running a server.
 //!
 //! Invariant: only `restore` changes a data directory, and only one that holds no data.
 
@@ -10,28 +10,30 @@ use std::path::Path;
 /// Checks every file that a start would read, and describes them.
 pub fn verify(data_dir: &Path, log_dir: Option<&Path>) -> Result<String> {
     let Stored { image, log, files } = recover(&Layout::new(data_dir, log_dir))?;
-    let verdict = if files.doubts.is_empty() { "is sound" } else { "can be started from" };
+    let verdict = if files.warnings.is_empty() { "is sound" } else { "can be started from" };
     let mut lines = vec![format!(
         "The data of server {} {verdict}: a snapshot of {}, then {} log entries.",
         files.extent.head.server,
         describe(&image),
         log.entries.len(),
     )];
-    lines.extend(files.doubts.iter().map(|doubt| format!("{doubt}.")));
+    lines.extend(files.warnings.iter().map(|warning| format!("{warning}.")));
     if !files.extent.unreadable.is_empty() {
         lines.push("A start drops those bytes, and keeps a copy of them beside the log.".into());
     }
     Ok(lines.join("\n"))
 }
 
-/// What a backup does about files that a start would refuse.
+/// What `backup` does when the files are so damaged that a server would refuse to start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnDamage {
     Refuse,
+    /// Saves the writes before the damage, and leaves out the rest.
     Salvage,
 }
 
-/// Writes a stopped server's snapshot and whole log to `file`, as one backup, and describes it.
+/// Writes a stopped server's snapshot and whole log to `file` as one backup, and returns a
+/// description of it.
 pub fn backup(
     data_dir: &Path,
     log_dir: Option<&Path>,
@@ -49,21 +51,22 @@ pub fn backup(
         "{} would be among the server's own files; write the backup somewhere else",
         file.display()
     );
-    let (image, log, doubts) = match recover(&layout) {
-        Ok(Stored { image, log, files }) => (image, log, files.doubts),
+    let (image, log, warnings) = match recover(&layout) {
+        Ok(Stored { image, log, files }) => (image, log, files.warnings),
         Err(_) if on_damage == OnDamage::Salvage => {
             let (image, log) = disk::salvage(&layout)?;
-            let doubt = "The log is damaged, and the backup lacks every write after the damage";
-            (image, log, vec![doubt.to_owned()])
+            let warning = "The log is damaged, and the backup lacks every write after the damage";
+            (image, log, vec![warning.to_owned()])
         }
         Err(error) => return Err(error),
     };
-    // An entry that this server does not know to be committed may still have been acknowledged.
+    // The whole log is replayed, because an entry may have been acknowledged even though this
+    // server does not know that it is committed.
     let mut image = replica::replay(image, &log)
         .context("a log entry cannot be read; if a newer Paddock wrote it, use that one")?;
     layout::publish(snapshot::write(directory, &mut image)?, file)?;
     let mut lines = vec![format!("Wrote {}: {}.", file.display(), describe(&image))];
-    lines.extend(doubts.iter().map(|doubt| format!("{doubt}.")));
+    lines.extend(warnings.iter().map(|warning| format!("{warning}.")));
     Ok(lines.join("\n"))
 }
 
@@ -83,11 +86,12 @@ pub fn verify_backup(file: &Path) -> Result<()> {
     snapshot::load(file).map(drop)
 }
 
-/// Leaves the backup in an empty data directory, as the seed of a new cluster.
+/// Copies the backup into an empty data directory as a seed: the state from which the next start
+/// bootstraps a new cluster.
 pub fn restore(backup: &Path, data_dir: &Path) -> Result<()> {
     let mut image = snapshot::load(backup)?;
     let layout = Layout::new(data_dir, None);
-    let _claim = layout.claim()?;
+    let _lock = layout.claim()?;
     ensure!(
         layout.snapshot_names()?.is_empty() && disk::recover(&layout).is_ok(),
         "{} holds a server's data; move it away, or restore into an empty directory",

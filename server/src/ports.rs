@@ -1,4 +1,7 @@
-//! The listening sockets. All are bound at start, so that a taken port is the first thing said.
+//! The listening sockets.
+//!
+//! Invariant: every port is bound at the start, before any thread runs the server, so that a port
+//! in use fails the start at once. All listeners are non-blocking.
 
 use crate::config::Config;
 use anyhow::{Context, Result, ensure};
@@ -7,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
-const BACKLOG: i32 = 4096;
+const LISTEN_BACKLOG: i32 = 4096;
 
 pub struct Ports {
     pub clients: Option<TcpListener>,
@@ -19,8 +22,8 @@ pub struct Ports {
 
 impl Ports {
     pub fn bind(config: &Config) -> Result<Self> {
-        let bind = |address: Option<&String>, whom: &str| {
-            let failure = |address| format!("cannot listen for {whom} on {address}");
+        let bind = |address: Option<&String>, purpose: &str| {
+            let failure = |address| format!("cannot listen for {purpose} on {address}");
             address.map(|address| listen(address).with_context(|| failure(address))).transpose()
         };
         Ok(Self {
@@ -33,8 +36,8 @@ impl Ports {
     }
 }
 
-/// Finds, without binding, the ports that would get in each other's way. Returns the peers' address.
-/// A host's name is not looked up, since the config may be meant for another machine.
+/// Fails if two configured ports conflict, without binding any. Returns the peer address if it is
+/// an IP address. Host names are not resolved, because the config may be meant for another machine.
 pub fn check(config: &Config) -> Result<Option<SocketAddr>> {
     let own = [&config.listen, &config.listen_tls, &config.http, &config.metrics];
     let addresses = own.into_iter().flatten().chain(config.peer_address());
@@ -54,10 +57,10 @@ pub fn check(config: &Config) -> Result<Option<SocketAddr>> {
 
 fn listen(address: &str) -> io::Result<TcpListener> {
     let address = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    // As in Java, 0.0.0.0 takes in IPv6 where the machine has it.
-    let everywhere = SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port()));
+    // As in Java, 0.0.0.0 includes IPv6 if the machine has it.
+    let dual_stack = SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port()));
     if address.ip() == Ipv4Addr::UNSPECIFIED {
-        listen_on(everywhere).or_else(|_| listen_on(address))
+        listen_on(dual_stack).or_else(|_| listen_on(address))
     } else {
         listen_on(address)
     }
@@ -70,9 +73,9 @@ fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
     }
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
-    // Accepted sockets inherit this.
+    // Accepted sockets inherit this option, which saves a system call for each.
     socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
+    socket.listen(LISTEN_BACKLOG)?;
     Ok(socket.into())
 }

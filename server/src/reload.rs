@@ -1,6 +1,8 @@
-//! What SIGHUP does: reads the config again, and takes up what a running server can.
+//! Handles SIGHUP: reads the certificates and the config again, and applies the settings that a
+//! running server can change.
 //!
-//! Invariant: all that can be wrong with the new config is found before any of it is taken up.
+//! Invariant: the new config is checked in full before any of it is applied, so a bad file leaves
+//! the old config in force.
 
 use crate::check::check;
 use crate::config::Config;
@@ -12,7 +14,7 @@ use paddock_telemetry::logs;
 use std::path::{Path, PathBuf};
 
 pub struct Reloader {
-    /// `None` for a server that runs on the defaults.
+    /// `None` if the server was started without a config file.
     file: Option<PathBuf>,
     remote: Remote,
     traces: Traces,
@@ -25,20 +27,20 @@ impl Reloader {
         Self { file, remote, traces, trace_settings }
     }
 
-    /// Says in the log how it went.
+    /// Reloads, and logs the outcome. A failure does not stop the server.
     pub fn reload(&mut self) {
         for credentials in self.remote.instance.credentials() {
             credentials.reload();
         }
         let Some(file) = self.file.clone() else { return };
-        if let Err(error) = self.take_up(&file) {
+        if let Err(error) = self.apply(&file) {
             tracing::error!("keeping the old config: {error:#}");
             let warning = format!("its config file is unsound, and would stop a start: {error:#}");
             self.remote.instance.set_config_warnings(vec![warning]);
         }
     }
 
-    fn take_up(&mut self, file: &Path) -> Result<()> {
+    fn apply(&mut self, file: &Path) -> Result<()> {
         let config = Config::load(file)?;
         check(&config)?;
         let collector = Collector::new(SERVICE, &config.traces)?;
@@ -46,7 +48,7 @@ impl Reloader {
         let mut settings = config.replica.clone();
         settings.exports_spans = collector.is_some();
         if config.traces != self.trace_settings {
-            // The last step that can fail, and it changes nothing if it does.
+            // This is the last step that can fail, and it changes nothing if it does.
             self.traces.set_exporter(Exporter::new(SERVICE, &config.traces)?)?;
             collectors.send_replace(collector.map(Into::into));
             self.trace_settings = config.traces.clone();

@@ -1,4 +1,7 @@
-//! Puts a server together and runs its threads.
+//! Assembles a server from its config, and starts and joins its `driver` and `tasks` threads.
+//!
+//! Invariants: the data directories are locked for as long as the `Server` exists. Dropping a
+//! `Server` does not stop the driver, so callers must end it with `stop` or `wait`.
 
 use crate::config::Config;
 use crate::disk::Layout;
@@ -22,17 +25,20 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
 
+/// The program's name in logs and traces.
 pub const SERVICE: &str = "paddock-server";
+const SERVING_POLL_PERIOD: Duration = Duration::from_millis(5);
 
 pub struct Server {
     remote: Remote,
     driver: JoinHandle<Result<()>>,
-    /// The thread of the tasks, which ends when the sender is dropped.
+    /// The thread that runs the Tokio runtime. It ends when the sender is dropped.
     tasks: (oneshot::Sender<()>, JoinHandle<()>),
-    _claim: Vec<File>,
+    /// The data directories stay locked while these files are open.
+    _directory_locks: Vec<File>,
 }
 
-/// Acts on a running server from any thread.
+/// Controls a running server from any thread.
 #[derive(Clone)]
 pub struct Remote {
     pub(crate) handle: Handle,
@@ -47,19 +53,21 @@ impl Remote {
 }
 
 impl Server {
-    /// Returns once it listens, which may be before it has a quorum.
+    /// Returns once the server listens, which may be before it has a quorum.
     pub fn start(config: Config) -> Result<Self> {
         Self::start_counting(config, paddock_telemetry::export::dropped_counter())
     }
 
-    /// `dropped` is shared with the process's other exporter of spans.
+    /// Like `start`, but counts dropped spans in `dropped`, which the process's other span exporter
+    /// shares.
     pub fn start_counting(config: Config, dropped: IntCounter) -> Result<Self> {
         let layout = Layout::new(&config.data_dir, config.log_dir.as_deref());
         if !layout.exists() {
-            // If a disk is not mounted, refuse before a directory is made in its place.
+            // If a disk is not mounted, fail before `claim` creates an empty directory in its
+            // place.
             disk::recover(&layout)?;
         }
-        let claim = layout.claim()?;
+        let directory_locks = layout.claim()?;
         let mut ports = Ports::bind(&config)?;
         let collector = Collector::new(SERVICE, &config.traces)?;
         token::check(&config.token_file(), &config.data_dir)?;
@@ -69,9 +77,9 @@ impl Server {
         let listeners = [ports.clients.take(), ports.clients_tls.take()];
         let mut driver =
             Driver::new(instance.clone(), listeners, Metrics::new(dropped.clone()), transfers)?;
-        bootstrap::begin_alone(&mut driver)?;
+        bootstrap::start_alone(&mut driver)?;
         let token = token::load_or_make(&instance.config.token_file())?.into();
-        announce(&instance);
+        log_startup(&instance);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = driver.handle();
@@ -84,16 +92,16 @@ impl Server {
         let routes = Routes { handle: handle.clone(), peers, instance: instance.clone(), token };
         spawn_tasks(&runtime, ports, routes, driver.has_begun())?;
 
-        let (running, ended) = oneshot::channel();
+        let (keep_running, ended) = oneshot::channel();
         let run_tasks = move || {
             let _ = runtime.block_on(ended);
             runtime.shutdown_background();
         };
         Ok(Self {
             driver: Builder::new().name("driver".into()).spawn(|| driver.run())?,
-            tasks: (running, Builder::new().name("tasks".into()).spawn(run_tasks)?),
+            tasks: (keep_running, Builder::new().name("tasks".into()).spawn(run_tasks)?),
             remote: Remote { handle, instance, collectors },
-            _claim: claim,
+            _directory_locks: directory_locks,
         })
     }
 
@@ -112,19 +120,20 @@ impl Server {
                 return Ok(());
             }
             ensure!(began.elapsed() < timeout, "there is no quorum");
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(SERVING_POLL_PERIOD);
         }
     }
 
-    /// Until it is stopped, or fails.
+    /// Blocks until the server is stopped or fails.
     pub fn wait(self) -> Result<()> {
         let ended = self.driver.join().map_err(|_| anyhow!("the server's thread panicked"));
-        let (running, tasks) = self.tasks;
-        drop(running);
+        let (keep_running, tasks) = self.tasks;
+        drop(keep_running);
         let _ = tasks.join();
         ended?
     }
 
+    /// Stops the server gracefully, and waits for it to end.
     pub fn stop(self) {
         self.remote.stop();
         if let Err(error) = self.wait() {
@@ -134,24 +143,24 @@ impl Server {
 }
 
 fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool) -> Result<()> {
-    let _inside = runtime.enter();
+    let _runtime_guard = runtime.enter();
     let Routes { handle, peers, instance, .. } = routes.clone();
-    let adopt = |port: Option<_>| port.map(TcpListener::from_std).transpose();
-    if let Some(listener) = adopt(ports.http)? {
+    let to_tokio = |port: Option<_>| port.map(TcpListener::from_std).transpose();
+    if let Some(listener) = to_tokio(ports.http)? {
         tokio::spawn(routes.clone().serve(listener));
     }
-    if let Some(listener) = adopt(ports.metrics)? {
+    if let Some(listener) = to_tokio(ports.metrics)? {
         tokio::spawn(routes.serve_metrics(listener));
     }
     for credentials in instance.credentials() {
         tokio::spawn(credentials.clone().follow());
     }
     tokio::spawn(systemd::report(handle.clone()));
-    if let Some(listener) = adopt(ports.peers)? {
+    if let Some(listener) = to_tokio(ports.peers)? {
         tokio::spawn(peers.clone().serve(listener));
         tokio::spawn(async move {
             if !has_begun
-                && let Err(error) = bootstrap::begin_with_peers(instance, &peers, &handle).await
+                && let Err(error) = bootstrap::start_with_peers(instance, &peers, &handle).await
             {
                 handle.tell(|driver| driver.fail(error));
             }
@@ -161,7 +170,7 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
     Ok(())
 }
 
-fn announce(instance: &Instance) {
+fn log_startup(instance: &Instance) {
     let warnings = instance.warnings((clock::now().unix_us / SECOND_US) as i64);
     for warning in instance.config.notes.iter().chain(&warnings) {
         tracing::warn!("{warning}");
@@ -174,6 +183,6 @@ fn announce(instance: &Instance) {
         "Paddock {} is listening on {clients}",
         env!("CARGO_PKG_VERSION")
     );
-    // Whoever finds the server answering can then read in the log how it started.
+    // Flush now, so that these lines are in the log by the time the server answers anyone.
     paddock_telemetry::logs::flush();
 }

@@ -1,6 +1,8 @@
-//! Keeps a copy of the bytes that a start drops from the end of the log.
+//! Keeps a copy of the unreadable bytes that recovery drops from the end of the log, in case they
+//! were an acknowledged write.
 //!
-//! Invariants: the copy is on the disk before the log is changed, and only the newest few are kept.
+//! Invariants: callers save the copy before they change the log, and only the newest `MAX_COPIES`
+//! copies are kept.
 
 use super::layout::{self, Layout};
 use crate::clock;
@@ -10,6 +12,7 @@ use std::path::PathBuf;
 
 const MAX_COPIES: usize = 8;
 
+/// Writes and syncs the copy, and returns its path.
 pub fn keep(layout: &Layout, bytes: &[u8]) -> Result<PathBuf> {
     let earlier = layout.dropped_times()?;
     for &unix_us in earlier.iter().rev().skip(MAX_COPIES - 1) {

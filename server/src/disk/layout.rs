@@ -1,6 +1,7 @@
 //! Where a server's files are and what they are called.
 //!
-//! Invariant: a file gets its final name only when it is whole and synced.
+//! Invariant: a file gets its final name only when it is complete and synced. Writers create it
+//! with `unfinished`, sync it, and then call `publish`.
 
 use anyhow::{Context, Result, anyhow};
 use std::fs::{self, DirBuilder, File};
@@ -10,23 +11,28 @@ use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
 const EXTENSION: &str = ".paddock";
-const UNFINISHED: &str = ".unfinished";
+const UNFINISHED_SUFFIX: &str = ".unfinished";
+/// Only the server's user may enter, because the files hold every znode whatever its ACL.
+const DIRECTORY_MODE: u32 = 0o700;
 
+/// A server's two directories. They are the same one unless a log directory is configured.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub snapshots: PathBuf,
     pub logs: PathBuf,
 }
 
+/// The numbers in a snapshot's file name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SnapshotName {
+    /// The index of the last log entry that the snapshot includes.
     pub index: u64,
     /// The first log segment that may hold a later entry.
     pub first_segment: u64,
 }
 
 impl SnapshotName {
-    /// What a server starts from until its first snapshot is saved.
+    /// Stands in for the snapshot of a server that has not saved one yet.
     pub const NONE: Self = Self { index: 0, first_segment: 1 };
 }
 
@@ -44,19 +50,20 @@ impl Layout {
         self.directories().iter().all(|directory| directory.is_dir())
     }
 
-    /// Makes the directories, and locks them.
+    /// Creates the directories if they are missing, and locks them as `lock` does.
     pub fn claim(&self) -> Result<Vec<File>> {
         for directory in self.directories().into_iter().filter(|directory| !directory.is_dir()) {
             let unwritable = || format!("cannot write to {}", directory.display());
             let parent = directory_of(directory);
             fs::create_dir_all(parent).with_context(unwritable)?;
-            DirBuilder::new().mode(0o700).create(directory).with_context(unwritable)?;
+            DirBuilder::new().mode(DIRECTORY_MODE).create(directory).with_context(unwritable)?;
             sync_directory(parent)?;
         }
         self.lock("stop it, or give this one its own")
     }
 
-    /// Keeps other servers out while the returned files are open. `advice` is for when one is in.
+    /// Locks the directories that exist, for as long as the returned files are open. If another
+    /// server holds a lock, the error ends with `advice`.
     pub fn lock(&self, advice: &str) -> Result<Vec<File>> {
         let mut locked = Vec::new();
         for directory in self.directories().into_iter().filter(|directory| directory.is_dir()) {
@@ -74,10 +81,10 @@ impl Layout {
         Ok(locked.into_iter().map(|(_, lock)| lock).collect())
     }
 
-    /// Deletes what an earlier run was writing when it ended.
+    /// Deletes the temporary files that an earlier run left behind.
     pub fn remove_unfinished(&self) -> Result<()> {
         for directory in self.directories() {
-            for name in names(directory)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+            for name in names(directory)?.iter().filter(|name| name.ends_with(UNFINISHED_SUFFIX)) {
                 remove(&directory.join(name))?;
             }
         }
@@ -96,7 +103,7 @@ impl Layout {
         self.snapshots.join(format!("snapshot-{}-{}{EXTENSION}", name.index, name.first_segment))
     }
 
-    /// The state that an empty server offers to start its cluster with.
+    /// The path of a restored backup, from which the next start bootstraps a cluster.
     pub fn seed(&self) -> PathBuf {
         self.snapshots.join(format!("seed{EXTENSION}"))
     }
@@ -105,37 +112,37 @@ impl Layout {
         self.logs.join(format!("tail{EXTENSION}"))
     }
 
-    /// What a start at this time dropped from the log.
+    /// The path of the bytes that a start at `unix_us` dropped from the log.
     pub fn dropped(&self, unix_us: u64) -> PathBuf {
         self.logs.join(format!("dropped-{unix_us}{EXTENSION}"))
     }
 
-    /// Oldest first.
+    /// Lists the times in the names of the `dropped` files, oldest first.
     pub fn dropped_times(&self) -> Result<Vec<u64>> {
-        listed(&self.logs, "dropped-", |unix_us| unix_us.parse().ok())
+        list_sorted(&self.logs, "dropped-", |unix_us| unix_us.parse().ok())
     }
 
-    /// Oldest first.
+    /// Lists the numbers of the log's segments, oldest first.
     pub fn segments(&self) -> Result<Vec<u64>> {
-        listed(&self.logs, "log-", |number| number.parse().ok())
+        list_sorted(&self.logs, "log-", |number| number.parse().ok())
     }
 
-    /// Oldest first.
+    /// Lists the snapshots, oldest first.
     pub fn snapshot_names(&self) -> Result<Vec<SnapshotName>> {
-        listed(&self.snapshots, "snapshot-", |numbers| {
+        list_sorted(&self.snapshots, "snapshot-", |numbers| {
             let (index, first_segment) = numbers.split_once('-')?;
             let first_segment = first_segment.parse().ok()?;
             Some(SnapshotName { index: index.parse().ok()?, first_segment })
         })
     }
 
-    /// The newest snapshot.
+    /// Opens the newest snapshot.
     pub fn open_snapshot(&self) -> Result<File> {
         let path = self.snapshot(self.snapshot_names()?.pop().context("no snapshot is saved yet")?);
         File::open(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// The snapshots before `newest`, and the segments before `first_kept`.
+    /// Lists the snapshots older than `newest`, and the segments numbered below `first_kept`.
     pub fn superseded_by(&self, newest: SnapshotName, first_kept: u64) -> Result<Vec<PathBuf>> {
         let segments = self.segments()?.into_iter().filter(|&n| n < first_kept);
         let snapshots = self.snapshot_names()?.into_iter().filter(|&name| name < newest);
@@ -143,13 +150,15 @@ impl Layout {
     }
 }
 
-/// A file that is deleted when dropped, or at the next start, unless it is published.
+/// Creates a temporary file. Unless it is published, it is deleted when dropped or at the next
+/// start.
 pub fn unfinished(directory: &Path, kind: &str) -> Result<NamedTempFile> {
-    let file = tempfile::Builder::new().prefix(kind).suffix(UNFINISHED).tempfile_in(directory);
+    let file =
+        tempfile::Builder::new().prefix(kind).suffix(UNFINISHED_SUFFIX).tempfile_in(directory);
     file.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), error.kind()))
 }
 
-/// Gives a synced file its name for good.
+/// Renames a synced file to `path`, and syncs the directory so that the name survives a crash.
 pub fn publish(file: TempPath, path: &Path) -> Result<()> {
     file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
     sync_directory(directory_of(path))
@@ -168,7 +177,7 @@ fn sync_directory(directory: &Path) -> Result<()> {
     synced.with_context(|| format!("cannot sync {}", directory.display()))
 }
 
-/// None if the directory is missing.
+/// Lists the names in a directory. A missing directory counts as empty.
 fn names(directory: &Path) -> Result<Vec<String>> {
     let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
     let names = fs::read_dir(directory).and_then(|all| all.map(|entry| entry.map(name)).collect());
@@ -178,7 +187,12 @@ fn names(directory: &Path) -> Result<Vec<String>> {
     }
 }
 
-fn listed<T: Ord>(directory: &Path, prefix: &str, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
+/// Parses the middle of each name of the form `<prefix>...<EXTENSION>`, and sorts the results.
+fn list_sorted<T: Ord>(
+    directory: &Path,
+    prefix: &str,
+    parse: fn(&str) -> Option<T>,
+) -> Result<Vec<T>> {
     let parse = |name: &String| parse(name.strip_prefix(prefix)?.strip_suffix(EXTENSION)?);
     let mut found: Vec<_> = names(directory)?.iter().filter_map(parse).collect();
     found.sort_unstable();

@@ -1,8 +1,9 @@
-//! The log's segments, and which snapshot they follow.
+//! The log on the disk: its segments, the snapshot that they follow, and the tail file.
 //!
 //! Invariants:
-//! - One thread at a time has this, and the files on the disk are a whole state after every step.
-//! - The tail record is written after what it describes is synced.
+//! - One thread at a time owns the `Log`. Its methods block on the disk.
+//! - The files hold a recoverable state after every step, so a crash may come at any point.
+//! - The tail record is written only after what it describes is synced.
 //! - A file is deleted only after the snapshot that replaces it has been read back from the disk.
 
 use super::layout::{self, Layout, SnapshotName};
@@ -23,24 +24,27 @@ use tempfile::TempPath;
 pub struct Log {
     layout: Layout,
     head: Head,
-    /// In the header of each new segment.
+    /// The version that is written in the header of each new segment.
     version: ClusterVersion,
     snapshot: SnapshotName,
     /// The segments before the one that is being written.
-    earlier: BTreeMap<u64, Summary>,
+    earlier_segments: BTreeMap<u64, Summary>,
     segment: Segment,
     tail: TailFile,
 }
 
 impl Log {
-    /// Starts an empty directory: with the cluster's first state, or with none if it joins.
+    /// Starts a log in a directory that has no snapshot. `first` is the cluster's first state, or
+    /// `None` if the server joins a running cluster.
     pub fn create(
         layout: Layout,
         server: ServerId,
         hard_state: HardState,
         first: Option<&mut Image>,
     ) -> Result<Self> {
-        // In this order a crash leaves neither a record nor a segment whose forerunner is gone.
+        // An interrupted first start may have left files. The tail file is removed first and then
+        // the segments, newest first, so that a crash here leaves nothing that refers to a deleted
+        // file.
         if layout.tail().exists() {
             layout::remove(&layout.tail())?;
         }
@@ -51,18 +55,19 @@ impl Log {
         let version = first.as_ref().map(|image| image.version()).unwrap_or_default();
         let snapshot = SnapshotName::NONE;
         let segment = Segment::create(&layout, snapshot.first_segment, head, version)?;
-        let earlier = BTreeMap::new();
-        let tail = TailFile::open(&layout, &tail_record(snapshot, &earlier, &segment))?;
-        let mut log = Self { layout, head, version, snapshot, earlier, segment, tail };
+        let earlier_segments = BTreeMap::new();
+        let tail = TailFile::open(&layout, &tail_record(snapshot, &earlier_segments, &segment))?;
+        let mut log = Self { layout, head, version, snapshot, earlier_segments, segment, tail };
         if let Some(image) = first {
             let file = snapshot::write(&log.layout.snapshots, image)?;
-            log.adopt(file, image.position.index)?;
+            log.publish_snapshot(file, image.position.index)?;
         }
         Ok(log)
     }
 
+    /// Opens the log that `recover` has read, repairs its end, and deletes superseded files.
     pub fn reopen(layout: Layout, id: ServerId, files: Files, state: HardState) -> Result<Self> {
-        let Files { snapshot, summaries: mut earlier, last_segment, extent, .. } = files;
+        let Files { snapshot, summaries: mut earlier_segments, last_segment, extent, .. } = files;
         let server = extent.head.server;
         ensure!(
             server == id,
@@ -72,11 +77,12 @@ impl Log {
         );
         let superseded = layout.superseded_by(snapshot, snapshot.first_segment)?;
         if !superseded.is_empty() {
-            // Paddock 0.1 may have written it, and what was loaded may have come from the cache.
+            // Check the snapshot on the disk before older files are deleted. Paddock 0.1 may have
+            // written it without reading it back, and recovery may have loaded it from the cache.
             snapshot::check(&layout.snapshot(snapshot))?;
         }
-        for doubt in &files.doubts {
-            tracing::warn!("{doubt}");
+        for warning in &files.warnings {
+            tracing::warn!("{warning}");
         }
         if !extent.unreadable.is_empty() {
             let copy = dropped::keep(&layout, &extent.unreadable)?;
@@ -89,15 +95,25 @@ impl Log {
         let segment = Segment::reopen(&layout, last_segment, &extent, files.synced_bytes)?;
         // The last run may have ended between a rename and the sync of its directory.
         layout.sync()?;
-        earlier.remove(&last_segment);
-        let tail = TailFile::open(&layout, &tail_record(snapshot, &earlier, &segment))?;
+        earlier_segments.remove(&last_segment);
+        let tail = TailFile::open(&layout, &tail_record(snapshot, &earlier_segments, &segment))?;
         superseded.iter().try_for_each(|path| layout::remove(path))?;
         let head = Head { server, hard_state: state };
-        Ok(Self { layout, head, version: extent.version, snapshot, earlier, segment, tail })
+        Ok(Self {
+            layout,
+            head,
+            version: extent.version,
+            snapshot,
+            earlier_segments,
+            segment,
+            tail,
+        })
     }
 
+    /// Appends `writes` as one frame, and returns once it is synced.
     pub fn append(&mut self, writes: &[LogWrite]) -> Result<()> {
-        // The record trails by one write, so that it says where a crash may have torn the log.
+        // The tail record is updated before the append, so it marks where the last write of entries
+        // begins. Recovery uses that to tell a torn write from a larger loss.
         if writes.iter().any(|write| !write.entries.is_empty()) {
             self.record_tail()?;
         }
@@ -108,7 +124,7 @@ impl Log {
         Ok(())
     }
 
-    /// Records that all of the log is synced, so that any later loss of its end is refused.
+    /// Records that the whole log is synced, so that recovery refuses any later loss of its end.
     pub fn close(self) -> Result<()> {
         self.record_tail()?;
         self.tail.sync()
@@ -118,14 +134,16 @@ impl Log {
         self.segment.is_full()
     }
 
-    /// Kept apart from `append` so that its writes are acknowledged first.
+    /// Starts a new segment. This is separate from `append`, so that the writes which filled the
+    /// old segment are acknowledged without waiting for it.
     pub fn roll(&mut self) -> Result<()> {
         let next = Segment::create(&self.layout, self.segment.number + 1, self.head, self.version)?;
         let full = std::mem::replace(&mut self.segment, next);
-        self.earlier.insert(full.number, full.summary);
+        self.earlier_segments.insert(full.number, full.summary);
         self.record_tail()
     }
 
+    /// Raises the cluster version. That takes a new segment, because the version is in the header.
     pub fn set_version(&mut self, version: ClusterVersion) -> Result<()> {
         if version <= self.version {
             return Ok(());
@@ -134,24 +152,25 @@ impl Log {
         self.roll()
     }
 
-    /// The segments that may hold this entry, oldest first.
+    /// Lists the segments that may hold the entry at `index`, oldest first.
     pub fn segments_holding(&self, index: u64) -> Vec<PathBuf> {
-        let all = self.earlier.iter().chain([(&self.segment.number, &self.segment.summary)]);
+        let all =
+            self.earlier_segments.iter().chain([(&self.segment.number, &self.segment.summary)]);
         let reaching = all.filter(|(_, summary)| summary.highest_index >= index);
         reaching.map(|(&number, _)| self.layout.segment(number)).collect()
     }
 
-    /// Replaces everything with the leader's snapshot.
+    /// Replaces the whole log and the old snapshot with a snapshot from the leader.
     pub fn install(&mut self, file: TempPath, index: u64) -> Result<()> {
         self.roll()?;
-        self.earlier.clear();
-        self.adopt(file, index)?;
+        self.earlier_segments.clear();
+        self.publish_snapshot(file, index)?;
         self.trim(index)
     }
 
-    /// Makes `file` the snapshot that a start begins from, unless a later one is. The caller has
-    /// read it back.
-    pub fn adopt(&mut self, file: TempPath, index: u64) -> Result<()> {
+    /// Publishes `file` as the snapshot that recovery starts from, unless the current one is at
+    /// least as new. The caller must have read the file back.
+    pub fn publish_snapshot(&mut self, file: TempPath, index: u64) -> Result<()> {
         if index <= self.snapshot.index {
             return Ok(());
         }
@@ -161,13 +180,15 @@ impl Log {
         self.record_tail()
     }
 
-    /// Deletes older snapshots, and the segments that neither a start nor a follower needs.
+    /// Deletes older snapshots, and the segments that hold no entry after `through_index` and that
+    /// recovery does not need.
     pub fn trim(&mut self, through_index: u64) -> Result<()> {
         let first_kept = self.first_segment_after(through_index).min(self.snapshot.first_segment);
-        self.earlier = self.earlier.split_off(&first_kept);
+        self.earlier_segments = self.earlier_segments.split_off(&first_kept);
         let superseded = self.layout.superseded_by(self.snapshot, first_kept)?;
         if !superseded.is_empty() {
-            // Freeing a large file takes long. What is missed here goes with the next snapshot.
+            // Deleting a large file is slow, so it gets a thread. A file that cannot be deleted now
+            // is tried again by the next trim.
             std::thread::Builder::new().name("trim".into()).spawn(move || {
                 for path in superseded {
                     let _ = layout::remove(&path);
@@ -179,21 +200,21 @@ impl Log {
 
     /// The first segment that holds, or will hold, an entry after `index`.
     fn first_segment_after(&self, index: u64) -> u64 {
-        let found = self.earlier.iter().find(|(_, summary)| summary.highest_index > index);
+        let found = self.earlier_segments.iter().find(|(_, summary)| summary.highest_index > index);
         found.map_or(self.segment.number, |(&number, _)| number)
     }
 
     fn record_tail(&self) -> Result<()> {
-        self.tail.write(&tail_record(self.snapshot, &self.earlier, &self.segment))
+        self.tail.write(&tail_record(self.snapshot, &self.earlier_segments, &self.segment))
     }
 }
 
 fn tail_record(
     snapshot: SnapshotName,
-    earlier: &BTreeMap<u64, Summary>,
+    earlier_segments: &BTreeMap<u64, Summary>,
     last: &Segment,
 ) -> TailRecord {
-    let first = earlier.get(&snapshot.first_segment).unwrap_or(&last.summary);
+    let first = earlier_segments.get(&snapshot.first_segment).unwrap_or(&last.summary);
     TailRecord {
         snapshot_index: snapshot.index,
         first_segment: snapshot.first_segment,

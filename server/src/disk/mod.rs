@@ -1,4 +1,11 @@
-//! A server's files: a snapshot, and the log of what came after it.
+//! A server's files: a snapshot, and the Raft log of the entries after it.
+//!
+//! `layout` names the files, and `segment`, `snapshot` and `tail` each read and write one kind.
+//! `recover` reads a directory at the start, `log` changes it, and `writer` queues those changes
+//! for the driver.
+//!
+//! Invariant: a write is reported as synced only once it is on the disk. A failed write to the log
+//! is never retried; it ends the server.
 
 mod dropped;
 pub mod layout;

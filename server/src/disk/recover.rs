@@ -1,6 +1,6 @@
-//! Reads a data directory, and judges whether it still holds all that was written to it.
+//! Reads a data directory, and checks that it still holds everything that was written to it.
 //!
-//! Invariants: nothing here changes a file, and every refusal names the file at fault.
+//! Invariants: nothing here changes a file, and every error names the file at fault.
 
 use super::layout::{Layout, SnapshotName};
 use super::segment::{self, Extent, SEGMENT_BYTES, Summary};
@@ -15,48 +15,52 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 
+/// What recovery read: the newest snapshot, and the log after it.
 pub struct Stored {
     pub image: Image,
     pub log: Recovered,
     pub files: Files,
 }
 
+/// What `Log::reopen` needs to know about the files.
 pub struct Files {
     pub snapshot: SnapshotName,
     pub summaries: BTreeMap<u64, Summary>,
     pub last_segment: u64,
+    /// What reading the last segment found.
     pub extent: Extent,
     /// How much of the last segment is known to be on the disk, and not only in the page cache.
     pub synced_bytes: u64,
-    /// What cannot be ruled out, for the operator.
-    pub doubts: Vec<String>,
+    /// Warnings for the operator, about losses of data that cannot be ruled out.
+    pub warnings: Vec<String>,
 }
 
-/// `None` if no cluster has been started or joined here.
+/// Returns `None` if the server has not yet bootstrapped a cluster or saved a snapshot from one.
 pub fn recover(layout: &Layout) -> Result<Option<Stored>> {
     read(layout).map_err(|error| with_advice(layout, error))
 }
 
-/// The newest snapshot, and the log up to its first fault.
+/// Returns the newest snapshot, and the log up to the first damage in it.
 pub fn salvage(layout: &Layout) -> Result<(Image, Recovered)> {
     let name = layout.snapshot_names()?.pop().ok_or_else(|| no_snapshot(layout))?;
-    let mut scan = Scan::new(layout, name);
+    let mut scan = LogScan::new(layout, name);
     let last_segment = layout.segments()?.pop().unwrap_or_default().max(name.first_segment);
     let _fault = scan.read_through(last_segment);
     Ok((load_snapshot(layout, name)?, scan.log))
 }
 
 fn read(layout: &Layout) -> Result<Option<Stored>> {
-    // First, so that it cannot be ahead of the rest even if a server is running.
+    // The tail file is read first, so that it cannot be ahead of the segments even if a server is
+    // writing to them.
     let found = tail::read(layout)?;
-    let record = if let Found::Sound(record) = &found { Some(record) } else { None };
+    let record = if let Found::Valid(record) = &found { Some(record) } else { None };
     let segments = layout.segments()?;
     let Some(snapshot) = layout.snapshot_names()?.pop() else {
         return check_never_had_a_snapshot(layout, &segments, record).map(|()| None);
     };
 
     let last_segment = segments.last().copied().unwrap_or_default().max(snapshot.first_segment);
-    let mut scan = Scan::new(layout, snapshot);
+    let mut scan = LogScan::new(layout, snapshot);
     let extent = scan.read_through(last_segment)?;
     let record = record.filter(|record| scan.is_described_by(record));
     if let Some(record) = record {
@@ -67,30 +71,32 @@ fn read(layout: &Layout) -> Result<Option<Stored>> {
     let synced_bytes = record.map_or(0, |record| record.synced_bytes);
 
     let path = layout.segment(last_segment);
-    let mut doubts = Vec::from_iter(
-        judge_end(&extent, synced_bytes)
-            .with_context(|| format!("cannot use {}", path.display()))?
-            .map(|doubt| format!("{} {doubt}", path.display())),
-    );
+    let end_warning = check_last_segment_end(&extent, synced_bytes)
+        .with_context(|| format!("cannot use {}", path.display()))?;
+    let mut warnings = Vec::new();
+    if let Some(warning) = end_warning {
+        warnings.push(format!("{} {warning}", path.display()));
+    }
     if matches!(found, Found::Damaged) {
-        doubts.push(format!(
+        warnings.push(format!(
             "{} is damaged, so a loss of the log's newest files would not show",
             layout.tail().display()
         ));
     }
-    let Scan { log, summaries, .. } = scan;
-    let files = Files { snapshot, summaries, last_segment, extent, synced_bytes, doubts };
+    let LogScan { log, summaries, .. } = scan;
+    let files = Files { snapshot, summaries, last_segment, extent, synced_bytes, warnings };
     Ok(Some(Stored { image: load_snapshot(layout, snapshot)?, log, files }))
 }
 
-/// A server that has yet to save its first snapshot has promised nothing, and may start afresh.
+/// Fails if a directory without a snapshot shows signs of having lost one. A server that has never
+/// saved a snapshot has acknowledged nothing, so it may start again as an empty one.
 fn check_never_had_a_snapshot(
     layout: &Layout,
     segments: &[u64],
     record: Option<&TailRecord>,
 ) -> Result<()> {
     let record = record.filter(|record| record.snapshot_index > 0);
-    let mut scan = Scan::new(layout, SnapshotName::NONE);
+    let mut scan = LogScan::new(layout, SnapshotName::NONE);
     let fault = segments.last().and_then(|&last| scan.read_through(last).err());
     match record {
         Some(record) if segments.is_empty() || fault.is_some() || scan.is_described_by(record) => {
@@ -100,13 +106,14 @@ fn check_never_had_a_snapshot(
     }
 }
 
-/// What the end of the last segment leaves in doubt, if a start may go on at all.
-fn judge_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
+/// Checks the end of the last segment. Fails if more is lost than a crash explains, and returns a
+/// warning if a loss is possible.
+fn check_last_segment_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
     let Extent { length, file_bytes, .. } = *extent;
     let is_short = file_bytes < SEGMENT_BYTES;
     if !extent.unreadable.is_empty() {
-        // A segment that is short was cut, and may have lost any number of frames. Only if the
-        // record puts the cut in the last write is no more lost than a crash can lose.
+        // A short segment was truncated, and may have lost any number of frames. That is accepted
+        // only if the tail record puts the cut in the last write, which a crash could also lose.
         let is_in_last_write = synced_bytes > 0 && extent.last_frame_offset <= synced_bytes;
         ensure!(
             !is_short || is_in_last_write,
@@ -120,7 +127,8 @@ fn judge_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
         )));
     }
     if is_short {
-        // Paddock 0.1 cuts a torn write off before it allocates again, and may crash in between.
+        // This is only a warning, because Paddock 0.1 truncates a torn write and then extends the
+        // file again, and may crash in between.
         return Ok(Some(format!(
             "has {file_bytes} of the {SEGMENT_BYTES} bytes that it was made with. What it holds \
              can be read, but later writes may have been cut off"
@@ -137,16 +145,16 @@ fn judge_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
 }
 
 /// The log after one snapshot, as far as it has been read.
-struct Scan<'a> {
+struct LogScan<'a> {
     layout: &'a Layout,
     snapshot: SnapshotName,
     log: Recovered,
     summaries: BTreeMap<u64, Summary>,
-    /// Where each segment's sound frames end.
+    /// The offset at which each segment's valid frames end.
     lengths: BTreeMap<u64, u64>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> LogScan<'a> {
     fn new(layout: &'a Layout, snapshot: SnapshotName) -> Self {
         Self {
             layout,
@@ -157,10 +165,12 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Replays the segments up to and including `last_segment`, and returns what it found in that
+    /// one.
     fn read_through(&mut self, last_segment: u64) -> Result<Extent> {
         for number in self.snapshot.first_segment..last_segment {
             let extent = self.read_segment(number)?;
-            // The next segment is made only after all of this one is synced.
+            // A segment is fully synced before the next is created, so this one cannot be torn.
             ensure!(
                 extent.unreadable.is_empty() && extent.file_bytes >= SEGMENT_BYTES,
                 "cannot use {}: it is damaged or cut short at byte {}",
@@ -190,13 +200,15 @@ impl<'a> Scan<'a> {
         Ok(extent)
     }
 
-    /// False if Paddock 0.1 has since taken the log past the record, or made another log here.
+    /// Whether the tail record is about this log. It is not if Paddock 0.1, which does not update
+    /// the record, has since trimmed the log past it or created another log here.
     fn is_described_by(&self, record: &TailRecord) -> bool {
         self.summaries.get(&record.first_segment).is_some_and(|first| {
             first.fingerprint.iter().zip(&record.fingerprint).all(|(now, then)| now == then)
         })
     }
 
+    /// Fails if the snapshot or the log ends before the point that the tail record promises.
     fn check_reaches(&self, record: &TailRecord) -> Result<()> {
         if self.snapshot.index < record.snapshot_index {
             return Err(missing_snapshot(self.layout, record));
@@ -214,7 +226,8 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// Each segment begins with the commit index, which shows if the one before has lost its end.
+    /// Fails if the log ends before its own commit index. Each segment's head holds the commit
+    /// index, so this reveals an earlier segment that has lost its end.
     fn check_holds_what_is_committed(&self) -> Result<()> {
         let last_index = self.log.entries.last().map_or(self.snapshot.index, |entry| entry.index);
         let commit = self.log.hard_state.commit;
@@ -246,6 +259,7 @@ fn no_snapshot(layout: &Layout) -> Error {
     anyhow!("{} holds no snapshot{}", layout.snapshots.display(), mount_hint(layout))
 }
 
+/// Suggests an unmounted disk or a wrong directory if a whole kind of file is missing.
 fn mount_hint(layout: &Layout) -> &'static str {
     let has_no_segment = layout.segments().is_ok_and(|numbers| numbers.is_empty());
     let has_no_snapshot = layout.snapshot_names().is_ok_and(|names| names.is_empty());
@@ -260,7 +274,7 @@ fn with_advice(layout: &Layout, error: Error) -> Error {
     let is_too_new = matches!(error.downcast_ref(), Some(HeaderError::TooNew(_)));
     let kind = error.downcast_ref().map(io::Error::kind);
     if is_too_new || kind == Some(io::ErrorKind::PermissionDenied) {
-        // The files may well be sound.
+        // The files may be intact, so advice to move them away would be wrong.
         return error;
     }
     let mut directories = layout.snapshots.display().to_string();

@@ -1,10 +1,9 @@
-//! One file of the log.
+//! One file of the log: a file header, then checksummed frames.
 //!
 //! Invariants:
-//! - It has its full length when made, so that a sync has no length to update, and it is zeros
-//!   after its last frame.
-//! - Each frame is one sync, and the next is not written until that has returned. So only the last
-//!   frame can be torn.
+//! - A segment is allocated at its full length when it is created, so that a sync has no file
+//!   length to update. All bytes after its last frame are zero.
+//! - Each frame is synced before the next is written, so only the last frame can be torn.
 
 use super::layout::{self, Layout};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -22,11 +21,13 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+/// The length that a segment is created with. Its last frame may extend past this.
 pub const SEGMENT_BYTES: u64 = 8 << 20;
-const KEPT_BUFFER_BYTES: usize = 512 << 10;
+/// A larger encoding buffer is freed after use, so that one large write does not pin its memory.
+const MAX_KEPT_BUFFER_BYTES: usize = 512 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// The first frame. Every other is a list of writes.
+/// The content of a segment's first frame. Every later frame is a list of writes.
 #[derive(Clone, Copy)]
 pub struct Head {
     pub server: ServerId,
@@ -38,9 +39,9 @@ convert_struct!(Head as format::log::SegmentHead { server, hard_state });
 /// What the log remembers of each segment.
 #[derive(Clone, Default)]
 pub struct Summary {
-    /// 0 if it holds no entry.
+    /// 0 if the segment holds no entry.
     pub highest_index: u64,
-    /// See `TailRecord::fingerprint`.
+    /// The checksums of the first frames. See `TailRecord::fingerprint`.
     pub fingerprint: Vec<u32>,
 }
 
@@ -63,18 +64,19 @@ pub struct Extent {
     pub head: Head,
     pub version: ClusterVersion,
     pub summary: Summary,
-    /// Where the last sound frame begins.
+    /// The offset at which the last valid frame begins.
     pub last_frame_offset: u64,
-    /// Where the sound frames end.
+    /// The offset at which the valid frames end.
     pub length: u64,
-    /// What follows them, up to the last byte that is not zero. It may be a torn write.
+    /// The bytes after the valid frames, up to the last that is not zero. They may be a torn write.
     pub unreadable: Vec<u8>,
     pub file_bytes: u64,
 }
 
+/// The segment that is open for appending.
 pub struct Segment {
     pub number: u64,
-    /// All of it is synced.
+    /// The offset at which the next frame is written. Everything before it is synced.
     pub length: u64,
     pub summary: Summary,
     path: PathBuf,
@@ -98,7 +100,7 @@ impl Segment {
             file,
             buffer: Vec::new(),
         };
-        segment.attempt(|file| {
+        segment.with_file(|file| {
             allocate(file)?;
             file.write_all_at(&frame::header(LOG_MAGIC, version), 0)
         })?;
@@ -107,7 +109,8 @@ impl Segment {
         Ok(segment)
     }
 
-    /// Erases what is unreadable, and makes sure that all after `synced_bytes` is on the disk.
+    /// Opens the last segment after recovery. Zeroes its unreadable end, and writes the frames
+    /// after `synced_bytes` again, because they may be only in the page cache.
     pub fn reopen(
         layout: &Layout,
         number: u64,
@@ -124,7 +127,7 @@ impl Segment {
             path,
             buffer: Vec::new(),
         };
-        segment.attempt(|file| {
+        segment.with_file(|file| {
             if extent.file_bytes < SEGMENT_BYTES {
                 allocate(file)?;
             }
@@ -153,23 +156,24 @@ impl Segment {
         format::encode_into(payload, &mut frame);
         let (head, payload) = frame.split_at_mut(FRAME_HEAD_BYTES);
         head.copy_from_slice(&frame::frame_head(self.length, payload));
-        self.attempt(|file| {
+        self.with_file(|file| {
             file.write_all_at(&frame, self.length).and_then(|()| file.sync_data())
         })?;
         self.length += frame.len() as u64;
         self.summary.note_frame(&frame[FRAME_HEAD_BYTES..]);
-        if frame.capacity() <= KEPT_BUFFER_BYTES {
+        if frame.capacity() <= MAX_KEPT_BUFFER_BYTES {
             self.buffer = frame;
         }
         Ok(())
     }
 
-    fn attempt(&self, act: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        act(&self.file).with_context(|| format!("cannot write {}", self.path.display()))
+    /// Runs `operation` on the file, and adds the file's path to any error.
+    fn with_file(&self, operation: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        operation(&self.file).with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
-/// For a file that is shorter than a segment.
+/// Extends a file to `SEGMENT_BYTES`. The file must not be longer than that already.
 fn allocate(file: &File) -> io::Result<()> {
     match fallocate(file, FallocateFlags::empty(), 0, SEGMENT_BYTES as _) {
         // This filesystem cannot reserve space. A sparse file reads as zeros just the same.
@@ -178,8 +182,8 @@ fn allocate(file: &File) -> io::Result<()> {
     }
 }
 
-/// When a sync fails, Linux marks its pages clean. They can still be read from the cache, but no
-/// later sync writes them unless they are written again.
+/// Writes a range of the file over itself. When a sync fails, Linux marks its pages clean: they can
+/// still be read from the cache, but no later sync writes them unless they are written again.
 fn rewrite(file: &File, start: u64, end: u64) -> io::Result<()> {
     let mut buffer = Vec::new();
     for offset in (start..end).step_by(CHUNK_BYTES) {
@@ -190,7 +194,9 @@ fn rewrite(file: &File, start: u64, end: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives each write to `replay`, beginning with one that holds only the head's hard state.
+/// Reads a segment and passes each write to `replay`. The first write holds only the head's hard
+/// state. A last frame that may be torn is returned in `Extent::unreadable`; other damage is an
+/// error.
 pub fn read(
     source: impl Read + Seek,
     mut replay: impl FnMut(LogWrite) -> Result<()>,
@@ -229,8 +235,9 @@ pub fn read(
     Ok(Extent { head, version, summary, last_frame_offset, length, unreadable, file_bytes })
 }
 
-/// The entry of this index and term, and those written straight after it. Empty if it is not here.
-/// The segment may be the one that is being written.
+/// Returns the entry with this index and term, and the consecutive entries written after it. The
+/// result is empty if the segment lacks that entry. The segment may be the one that is being
+/// written.
 pub fn read_run(source: impl Read, index: u64, term: u64) -> Result<Vec<Entry>> {
     let mut frames = FrameReader::new(BufReader::with_capacity(CHUNK_BYTES, source), LOG_MAGIC)?;
     let _head = frames.next_frame()?;

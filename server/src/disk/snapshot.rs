@@ -1,4 +1,5 @@
-//! A snapshot file, which is also what a backup is: a frame for each block, then an empty one.
+//! Reads and writes snapshot files, which are also the format of backups. A file has a header, a
+//! frame for each block of the image, and an empty frame that marks the end.
 //!
 //! Invariant: a snapshot is read back from the disk, and not from the page cache, before it is
 //! published.
@@ -15,10 +16,10 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use tempfile::{NamedTempFile, TempPath};
 
-/// One big sync at the end would hold up the log's syncs behind it.
+/// A snapshot is synced in pieces, because one large sync at the end would delay the log's syncs.
 const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
-/// An unfinished file that is synced as it grows.
+/// A temporary file that is synced as it grows.
 pub struct Spool {
     file: NamedTempFile,
     length: u64,
@@ -26,53 +27,55 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(layout: &Layout) -> Result<Self> {
-        Self::within(&layout.snapshots)
+        Self::in_directory(&layout.snapshots)
     }
 
-    fn within(directory: &Path) -> Result<Self> {
+    fn in_directory(directory: &Path) -> Result<Self> {
         Ok(Self { file: layout::unfinished(directory, "snapshot")?, length: 0 })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let round = self.length / SYNC_EVERY_BYTES;
+        let pieces_before = self.length / SYNC_EVERY_BYTES;
         self.length += bytes.len() as u64;
-        let due = round != self.length / SYNC_EVERY_BYTES;
-        self.attempt(|mut file| {
+        let is_sync_due = pieces_before != self.length / SYNC_EVERY_BYTES;
+        self.with_file(|mut file| {
             file.write_all(bytes)?;
-            if due { file.sync_data() } else { Ok(()) }
+            if is_sync_due { file.sync_data() } else { Ok(()) }
         })
     }
 
-    /// The next read of the file comes from the disk.
+    /// Syncs the file and evicts it from the page cache, so that the next read comes from the disk.
     pub fn finish(self) -> Result<TempPath> {
-        self.attempt(File::sync_all)?;
+        self.with_file(File::sync_all)?;
         evict_from_cache(self.file.as_file());
         Ok(self.file.into_temp_path())
     }
 
-    fn attempt(&self, act: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        act(self.file.as_file())
+    /// Runs `operation` on the file, and adds the file's path to any error.
+    fn with_file(&self, operation: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        operation(self.file.as_file())
             .with_context(|| format!("cannot write {}", self.file.path().display()))
     }
 }
 
-/// Only pages that are synced are evicted. A filesystem that cannot evict has nothing else to read.
+/// The caller must sync first, because only clean pages are evicted. Errors are ignored: on a
+/// filesystem that cannot evict, the cached copy is the only one that can be read.
 fn evict_from_cache(file: &File) {
     let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 }
 
-/// The file is synced and checked, and has yet to be published.
+/// Writes `image` to a temporary file, syncs it and reads it back. The caller must publish it.
 pub fn write(directory: &Path, image: &mut Image) -> Result<TempPath> {
     read_back(write_blocks(directory, image.version(), image.blocks())?)
 }
 
-/// The file is synced, and has yet to be given to `read_back`.
+/// Writes `blocks` to a temporary file and syncs it. The caller must pass it to `read_back`.
 pub fn write_blocks(
     directory: &Path,
     version: ClusterVersion,
     blocks: impl Iterator<Item = Vec<u8>>,
 ) -> Result<TempPath> {
-    let mut spool = Spool::within(directory)?;
+    let mut spool = Spool::in_directory(directory)?;
     spool.write(&frame::header(SNAPSHOT_MAGIC, version))?;
     for block in blocks.filter(|block| !block.is_empty()).chain([Vec::new()]) {
         spool.write(&frame::frame_head(spool.length, &block))?;
@@ -81,7 +84,7 @@ pub fn write_blocks(
     spool.finish()
 }
 
-/// Gives a new snapshot back only if it is sound.
+/// Returns a new snapshot's file if it passes `check`, and deletes it otherwise.
 pub fn read_back(file: TempPath) -> Result<TempPath> {
     check(&file).map_err(|error| {
         anyhow!(
@@ -92,7 +95,7 @@ pub fn read_back(file: TempPath) -> Result<TempPath> {
     Ok(file)
 }
 
-/// Reads a synced snapshot from the disk, without building its tree.
+/// Validates a synced snapshot by reading it from the disk, without building its tree.
 pub fn check(path: &Path) -> Result<()> {
     let checked = File::open(path).map_err(Into::into).and_then(|file| {
         evict_from_cache(&file);

@@ -1,9 +1,11 @@
-//! The file that records how far the log reaches, so that a start notices lost files and frames.
+//! The tail file, which records how far the log reaches, so that recovery notices lost segments and
+//! frames.
 //!
 //! Invariants:
-//! - It claims only what is already synced. Any earlier version of it is therefore true as well, so
-//!   it needs no sync while the server runs, and Paddock 0.1 may append without updating it.
-//! - It is a lower bound: a log may reach further, and never less far.
+//! - The record is a lower bound: the log may reach further, but never less far.
+//! - Callers record only what is already synced. Every earlier record is therefore still true, so
+//!   the file needs no sync while the server runs, and Paddock 0.1 may append to the log without
+//!   updating it.
 
 use super::layout::{self, Layout};
 use anyhow::{Context, Result};
@@ -14,18 +16,19 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+/// What `read` found in place of the tail file.
 pub enum Found {
-    /// As in a directory that only Paddock 0.1 has used.
+    /// There is no such file, as in a directory that only Paddock 0.1 has used.
     Missing,
     Damaged,
-    Sound(TailRecord),
+    Valid(TailRecord),
 }
 
 pub fn read(layout: &Layout) -> Result<Found> {
     let path = layout.tail();
     let mut bytes = Vec::new();
     match File::open(&path).and_then(|f| f.take(SECTOR_BYTES as u64).read_to_end(&mut bytes)) {
-        Ok(_) => Ok(TailRecord::from_file(&bytes).map_or(Found::Damaged, Found::Sound)),
+        Ok(_) => Ok(TailRecord::from_file(&bytes).map_or(Found::Damaged, Found::Valid)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Found::Missing),
         Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
     }
@@ -37,7 +40,7 @@ pub struct TailFile {
 }
 
 impl TailFile {
-    /// Returns once `record` is on the disk.
+    /// Opens or creates the file, and returns once `record` is on the disk.
     pub fn open(layout: &Layout, record: &TailRecord) -> Result<Self> {
         let path = layout.tail();
         let unwritable = || format!("cannot write {}", path.display());
@@ -54,8 +57,8 @@ impl TailFile {
         Ok(tail)
     }
 
-    /// Does not wait for the disk. The record outlives the process at once, and a loss of power
-    /// once the kernel has written it back.
+    /// Overwrites the record without a sync. The new record survives a crash of the process at
+    /// once, and a power loss once the kernel has written it back.
     pub fn write(&self, record: &TailRecord) -> Result<()> {
         let written = self.file.write_all_at(&record.to_file(), 0);
         written.with_context(|| format!("cannot write {}", self.path.display()))

@@ -1,5 +1,11 @@
-//! What waits to be written. The log is lent to whichever thread syncs it; a snapshot has a thread
-//! of its own while it is saved.
+//! Queues the replica's disk work, so that the driver itself never waits for the disk.
+//!
+//! Invariants:
+//! - Tasks run one at a time, in the order in which they were queued. `poll_job` moves the `Log`
+//!   into a `Job`, and no other job starts until the caller returns it with `handle_job_done`.
+//! - A snapshot is written by a thread of its own, and is then published by a task in the queue.
+//! - The queues have no limits of their own. Raft limits its unsynced bytes, and callers must check
+//!   `has_room_for_block` before each `save`.
 
 use super::layout::Layout;
 use super::log::Log;
@@ -18,32 +24,36 @@ use tempfile::TempPath;
 
 const MAX_BLOCKS_IN_FLIGHT: usize = 4;
 
+/// The result of disk work, for the driver.
 pub enum DiskEvent {
+    /// The writes up to the `LogWrite` with this `number` are on the disk.
     Synced {
         number: u64,
         took: Duration,
     },
+    /// The snapshot thread has taken a block from its queue, which makes room for another.
     BlockTaken,
-    /// To be given to `adopt`.
+    /// A snapshot is synced and checked. The driver must pass it to `Writer::publish_snapshot`.
     SnapshotWritten {
         file: TempPath,
         index: u64,
     },
+    /// A snapshot that reaches `index` is published, so recovery would start from it.
     SnapshotSaved {
         index: u64,
     },
     VersionSaved(ClusterVersion),
-    /// No entries if the one at `index` cannot be read.
+    /// The result of `Writer::read`. `entries` is empty if the entry at `index` cannot be read.
     LogRead {
         index: u64,
         entries: Vec<Entry>,
     },
-    /// Nothing more will be written.
+    /// A snapshot could not be saved, and the server must stop.
     Failed(anyhow::Error),
 }
 
 enum Task {
-    /// Everything that queued up during one sync shares the next.
+    /// The writes that queue up during one sync share the next sync (group commit).
     Append(Vec<LogWrite>),
     Roll,
     SetVersion(ClusterVersion),
@@ -53,45 +63,44 @@ enum Task {
     Read {
         index: u64,
         term: u64,
-        tell: Tell,
+        on_event: EventCallback,
     },
     Install {
         file: TempPath,
         index: u64,
     },
-    Adopt {
+    PublishSnapshot {
         file: TempPath,
         index: u64,
     },
 }
 
-/// One task, with the log that it needs.
+/// One task, together with the log that it works on.
 pub struct Job {
     log: Log,
     task: Task,
 }
 
-type Tell = Arc<dyn Fn(DiskEvent) + Send + Sync>;
+type EventCallback = Arc<dyn Fn(DiskEvent) + Send + Sync>;
 
-/// Its queues are bounded by their users: Raft stops at so many unsynced bytes, and a snapshot is
-/// paced by `has_room_for_block`.
 pub struct Writer {
     layout: Layout,
-    tell: Tell,
-    /// `None` while a job has it.
+    on_event: EventCallback,
+    /// `None` while a job has the log.
     log: Option<Log>,
     tasks: VecDeque<Task>,
-    /// `None` ends a snapshot; dropping the sender abandons it.
+    /// The channel to the snapshot thread. Sending `None` completes the snapshot, and dropping the
+    /// sender abandons it.
     blocks: Option<Sender<Option<Vec<u8>>>>,
     blocks_in_flight: usize,
 }
 
 impl Writer {
-    /// `tell` is called from the threads that write a snapshot or read the log.
-    pub fn new(layout: Layout, log: Log, tell: Tell) -> Self {
+    /// `on_event` is called from the threads that write a snapshot or read the log.
+    pub fn new(layout: Layout, log: Log, on_event: EventCallback) -> Self {
         Self {
             layout,
-            tell,
+            on_event,
             log: Some(log),
             tasks: VecDeque::new(),
             blocks: None,
@@ -106,13 +115,15 @@ impl Writer {
         }
     }
 
+    /// Queues a snapshot from the leader, and abandons any snapshot of this server's that is in
+    /// progress.
     pub fn install(&mut self, file: TempPath, index: u64) {
         self.blocks = None;
         self.tasks.push_back(Task::Install { file, index });
     }
 
-    pub fn adopt(&mut self, file: TempPath, index: u64) {
-        self.tasks.push_back(Task::Adopt { file, index });
+    pub fn publish_snapshot(&mut self, file: TempPath, index: u64) {
+        self.tasks.push_back(Task::PublishSnapshot { file, index });
     }
 
     pub fn set_version(&mut self, version: ClusterVersion) {
@@ -124,12 +135,13 @@ impl Writer {
     }
 
     pub fn read(&mut self, index: u64, term: u64) {
-        self.tasks.push_back(Task::Read { index, term, tell: self.tell.clone() });
+        self.tasks.push_back(Task::Read { index, term, on_event: self.on_event.clone() });
     }
 
+    /// Returns the next job, or `None` if there is nothing to do or a job is still running.
     pub fn poll_job(&mut self) -> Option<Job> {
-        let task =
-            if self.log.as_ref()?.is_full() { Task::Roll } else { self.tasks.pop_front()? };
+        let is_full = self.log.as_ref()?.is_full();
+        let task = if is_full { Task::Roll } else { self.tasks.pop_front()? };
         Some(Job { log: self.log.take()?, task })
     }
 
@@ -137,7 +149,7 @@ impl Writer {
         self.log = Some(log);
     }
 
-    /// Comes after the last job of a clean stop. Waits for the disk.
+    /// Closes the log, blocking on the disk. Call it after the last job of a clean stop.
     pub fn close(&mut self) -> Result<()> {
         self.log.take().map_or(Ok(()), Log::close)
     }
@@ -150,10 +162,12 @@ impl Writer {
         self.blocks_in_flight -= 1;
     }
 
+    /// Passes the next part of a snapshot to the snapshot thread, which the first part starts.
     pub fn save(&mut self, part: SnapshotPart) -> Result<()> {
         let block = match part {
             SnapshotPart::Begin { index, version, block } => {
-                self.begin(index, version).map(|()| Some(block))?
+                self.start_snapshot_thread(index, version)?;
+                Some(block)
             }
             SnapshotPart::Block(block) => Some(block),
             SnapshotPart::End => None,
@@ -164,16 +178,16 @@ impl Writer {
         Ok(())
     }
 
-    fn begin(&mut self, index: u64, version: ClusterVersion) -> Result<()> {
-        let (blocks, waiting) = mpsc::channel();
+    fn start_snapshot_thread(&mut self, index: u64, version: ClusterVersion) -> Result<()> {
+        let (blocks, receiver) = mpsc::channel();
         let layout = self.layout.clone();
-        let tell = self.tell.clone();
+        let on_event = self.on_event.clone();
         self.blocks = Some(blocks);
         let save = move || {
             let _span = tracing::info_span!("snapshot", index).entered();
             let mut ended = false;
-            let blocks = waiting.iter().map_while(|block: Option<_>| {
-                tell(DiskEvent::BlockTaken);
+            let blocks = receiver.iter().map_while(|block: Option<_>| {
+                on_event(DiskEvent::BlockTaken);
                 ended = block.is_none();
                 block
             });
@@ -183,11 +197,12 @@ impl Writer {
                 return;
             }
             match written.and_then(snapshot::read_back) {
-                Ok(file) => tell(DiskEvent::SnapshotWritten { file, index }),
-                Err(error) => tell(DiskEvent::Failed(error)),
+                Ok(file) => on_event(DiskEvent::SnapshotWritten { file, index }),
+                Err(error) => on_event(DiskEvent::Failed(error)),
             }
         };
-        Ok(std::thread::Builder::new().name("snapshot".into()).spawn(save).map(drop)?)
+        std::thread::Builder::new().name("snapshot".into()).spawn(save)?;
+        Ok(())
     }
 }
 
@@ -196,7 +211,8 @@ impl Job {
         matches!(self.task, Task::Append(_))
     }
 
-    /// Waits for the disk. After a failure the log is not given back.
+    /// Does the task, blocking on the disk. After a failure the log is dropped, so that nothing
+    /// more is written to it.
     pub fn run(self) -> Result<(Log, Option<DiskEvent>)> {
         let Self { mut log, task } = self;
         let began = Instant::now();
@@ -207,22 +223,36 @@ impl Job {
                     .last()
                     .map(|last| DiskEvent::Synced { number: last.number, took: began.elapsed() })
             }
-            Task::Roll => log.roll().map(|()| None)?,
-            Task::SetVersion(version) => {
-                log.set_version(version).map(|()| Some(DiskEvent::VersionSaved(version)))?
+            Task::Roll => {
+                log.roll()?;
+                None
             }
-            Task::Trim { through_index } => log.trim(through_index).map(|()| None)?,
-            Task::Read { index, term, tell } => {
+            Task::SetVersion(version) => {
+                log.set_version(version)?;
+                Some(DiskEvent::VersionSaved(version))
+            }
+            Task::Trim { through_index } => {
+                log.trim(through_index)?;
+                None
+            }
+            Task::Read { index, term, on_event } => {
                 let segments = log.segments_holding(index);
-                // On a thread of its own, so that no sync waits for it.
+                // The read gets a thread of its own, so that no sync waits for it.
                 std::thread::Builder::new().name("read log".into()).spawn(move || {
-                    tell(DiskEvent::LogRead { index, entries: read_run(&segments, index, term) });
+                    on_event(DiskEvent::LogRead {
+                        index,
+                        entries: read_run(&segments, index, term),
+                    });
                 })?;
                 None
             }
-            Task::Install { file, index } => log.install(file, index).map(|()| None)?,
-            Task::Adopt { file, index } => {
-                log.adopt(file, index).map(|()| Some(DiskEvent::SnapshotSaved { index }))?
+            Task::Install { file, index } => {
+                log.install(file, index)?;
+                None
+            }
+            Task::PublishSnapshot { file, index } => {
+                log.publish_snapshot(file, index)?;
+                Some(DiskEvent::SnapshotSaved { index })
             }
         };
         Ok((log, event))

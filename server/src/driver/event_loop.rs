@@ -1,8 +1,13 @@
 //! The two threads that run the driver, one at a time.
 //!
 //! Waking a thread costs about as much as syncing a fast disk. So the main thread syncs the log
-//! itself, and what arrives meanwhile just waits. A standby thread takes over when that would matter: when
-//! there is other work already, or the disk is slow. A slow disk thus delays no read or heartbeat.
+//! itself, and input that arrives meanwhile waits. A standby thread takes over when that wait would
+//! matter: when there is other work already, or when the disk is slow. A slow disk therefore delays
+//! no read or heartbeat.
+//!
+//! Invariants: only the main thread runs disk jobs, and it releases the driver's lock while it
+//! does, except during shutdown. The standby tries to take the lock only while a disk job is
+//! running.
 
 use super::Driver;
 use crate::clock;
@@ -15,18 +20,21 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const EVENTS_PER_ITERATION: usize = 1024;
-const QUICK_SYNC: Duration = Duration::from_micros(800);
-/// How often the standby looks for a sync that is slow without warning.
+/// The disk counts as fast while its last job took less than this.
+const MAX_FAST_SYNC: Duration = Duration::from_micros(800);
+/// How often the standby checks for a sync that was expected to be fast and is not.
 const STANDBY_CHECK_PERIOD: Duration = Duration::from_millis(25);
+const MICROS_PER_MILLI: u128 = 1000;
 
 struct EventLoop {
-    /// The main thread holds this except while it syncs.
+    /// The main thread holds this lock except while it runs a disk job.
     state: Mutex<LoopState>,
     is_syncing: AtomicBool,
     has_ended: AtomicBool,
-    /// Wakes the standby when `events` has any, if `standby_wakes_on_io`.
+    /// The standby sleeps on this. It watches `poll_fd` only while `standby_wakes_on_io` is set.
     standby_waker: Epoll,
-    events: OwnedFd,
+    /// The driver's own epoll descriptor, which is readable while I/O events are pending.
+    poll_fd: OwnedFd,
 }
 
 struct LoopState {
@@ -35,18 +43,20 @@ struct LoopState {
 }
 
 impl Driver {
+    /// Runs the event loop on the calling thread until the server stops or fails.
     pub fn run(self) -> Result<()> {
-        let events = self.poll.registry().as_fd().try_clone_to_owned()?;
+        let poll_fd = self.poll.registry().as_fd().try_clone_to_owned()?;
         let standby_waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        standby_waker.add(&events, EpollEvent::empty())?;
+        standby_waker.add(&poll_fd, EpollEvent::empty())?;
         let state = Mutex::new(LoopState { driver: self, standby_wakes_on_io: false });
-        let (is_syncing, has_ended) = Default::default();
-        let event_loop = EventLoop { state, is_syncing, has_ended, standby_waker, events };
+        let is_syncing = AtomicBool::new(false);
+        let has_ended = AtomicBool::new(false);
+        let event_loop = EventLoop { state, is_syncing, has_ended, standby_waker, poll_fd };
         std::thread::scope(|scope| {
             let standby = std::thread::Builder::new().name("standby".into());
-            standby.spawn_scoped(scope, || event_loop.stand_by())?;
+            standby.spawn_scoped(scope, || event_loop.run_standby())?;
             let ended =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| event_loop.work()));
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| event_loop.run_main()));
             event_loop.has_ended.store(true, Ordering::SeqCst);
             ended.map_err(|_| anyhow!("the server's thread panicked"))?
         })
@@ -58,58 +68,66 @@ impl EventLoop {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Gives the standby the driver, but only while the main thread is in a disk job.
+    fn try_lock_during_sync(&self) -> Option<MutexGuard<'_, LoopState>> {
+        if !self.is_syncing.load(Ordering::SeqCst) {
+            return None;
+        }
+        self.state.try_lock().ok()
+    }
+
     fn wake_standby_on_io(&self, state: &mut LoopState, is_wanted: bool) -> Result<()> {
         if std::mem::replace(&mut state.standby_wakes_on_io, is_wanted) != is_wanted {
             let flags = if is_wanted { EpollFlags::EPOLLIN } else { EpollFlags::empty() };
-            self.standby_waker.modify(&self.events, &mut EpollEvent::new(flags, 0))?;
+            self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::new(flags, 0))?;
         }
         if is_wanted && state.driver.is_busy() {
+            // Leftover work raises no I/O event, so an empty call is sent to wake the standby.
             state.driver.handle().tell(|_| {});
         }
         Ok(())
     }
 
-    fn work(&self) -> Result<()> {
+    fn run_main(&self) -> Result<()> {
         let mut state = self.lock();
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut may_wait = true;
-        let mut is_disk_quick = true;
+        let mut is_disk_fast = true;
         while !state.driver.has_stopped() {
             state.driver.run_iteration(&mut events, may_wait)?;
-            let job = state.driver.poll_job();
+            let job = state.driver.poll_disk_job();
             may_wait = job.is_none();
             let Some(job) = job else { continue };
-            let needs_standby = !is_disk_quick || !job.is_append() || state.driver.is_busy();
+            let needs_standby = !is_disk_fast || !job.is_append() || state.driver.is_busy();
             self.is_syncing.store(true, Ordering::SeqCst);
             self.wake_standby_on_io(&mut state, needs_standby)?;
             drop(state);
 
             let began = Instant::now();
             let done = job.run();
-            is_disk_quick = began.elapsed() < QUICK_SYNC;
+            is_disk_fast = began.elapsed() < MAX_FAST_SYNC;
             self.is_syncing.store(false, Ordering::SeqCst);
             state = self.lock();
             self.wake_standby_on_io(&mut state, false)?;
-            state.driver.handle_job_done(done?);
+            state.driver.handle_disk_job_done(done?);
         }
         state.driver.finish_log()
     }
 
-    fn stand_by(&self) {
+    fn run_standby(&self) {
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut wait = STANDBY_CHECK_PERIOD;
         while !self.has_ended.load(Ordering::SeqCst) {
-            let wait_ms =
-                std::mem::replace(&mut wait, STANDBY_CHECK_PERIOD).as_micros().div_ceil(1000);
+            let wait_ms = wait.as_micros().div_ceil(MICROS_PER_MILLI);
+            wait = STANDBY_CHECK_PERIOD;
             let _ = self.standby_waker.wait(&mut [EpollEvent::empty()], wait_ms as u16);
-            let free = self.is_syncing.load(Ordering::SeqCst).then(|| self.state.try_lock().ok());
-            let Some(mut state) = free.flatten() else {
-                // The main thread may need this core to get as far as its sync.
+            let Some(mut state) = self.try_lock_during_sync() else {
+                // The main thread may need this core to reach its sync and release the lock.
                 std::thread::yield_now();
                 continue;
             };
-            let turned = state.driver.run_iteration(&mut events, false);
-            if let Err(error) = turned.and_then(|()| self.wake_standby_on_io(&mut state, true)) {
+            let result = state.driver.run_iteration(&mut events, false);
+            if let Err(error) = result.and_then(|()| self.wake_standby_on_io(&mut state, true)) {
                 return state.driver.fail(error);
             }
             wait = wait.min(state.driver.time_to_next_iteration(clock::now()));

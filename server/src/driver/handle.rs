@@ -1,9 +1,12 @@
-//! How other threads reach the driver. The queue is bounded by its senders: each is one task or
-//! connection that waits for its answer.
+//! How other threads reach the driver: they send it closures, which it runs in its loop.
 //!
-//! A call runs in the next iteration, so it must take constant time. Anything longer is a job. All
-//! jobs together get one short slice of each iteration, so clients and peers wait no longer when
-//! more are asking.
+//! Invariants:
+//! - A call runs whole in the next iteration, so callers must send only calls that take constant
+//!   time. Longer work must be a sliced job (`ask_in_slice` or `scan`).
+//! - All sliced jobs together get one short time slice in each iteration, so that more jobs do not
+//!   make clients and peers wait longer.
+//! - The queue of calls has no limit of its own. It is bounded because each sender is one task or
+//!   connection that waits for its answer.
 
 use super::{Driver, MAILBOX};
 use anyhow::{Context, Result};
@@ -17,13 +20,14 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
-/// No job takes another step once the slice has lasted this long.
-const SLICE: Duration = Duration::from_micros(500);
+/// No job starts another step once the jobs have run for this long in one iteration.
+const TIME_SLICE: Duration = Duration::from_micros(500);
 
 type Call = Box<dyn FnOnce(&mut Driver) + Send>;
-/// Called for one step after another, until it is ready.
-type Job = Box<dyn FnMut(&mut Driver, &mut Budget) -> Poll<()> + Send>;
+/// Long work, which the driver calls once for each step until it returns `Poll::Ready`.
+type SlicedJob = Box<dyn FnMut(&mut Driver, &mut Budget) -> Poll<()> + Send>;
 
+/// Sends closures to the driver from any thread.
 #[derive(Clone)]
 pub struct Handle {
     calls: Sender<Call>,
@@ -31,12 +35,15 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// Runs `call` on the driver without waiting for it. The call is dropped if the driver has
+    /// ended.
     pub fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {
         if self.calls.send(Box::new(call)).is_ok() {
             let _ = self.waker.wake();
         }
     }
 
+    /// Runs `question` on the driver and returns its result.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Driver) -> T + Send + 'static,
@@ -46,7 +53,8 @@ impl Handle {
         answered.await.ok().context("the server is stopping")
     }
 
-    /// For a question that is one step, but a longer one, such as a pass over the connections.
+    /// Like `ask`, but runs `question` in the jobs' time slice. Use it for work that cannot be
+    /// split and takes more than constant time, such as a pass over the connections.
     pub async fn ask_in_slice<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Driver) -> T + Send + 'static,
@@ -58,14 +66,16 @@ impl Handle {
         .await
     }
 
-    /// Gives the scan back when it is done.
+    /// Runs `scan` step by step and returns it when it is done. Fails if a snapshot replaces the
+    /// state in between, because the scan's position then means nothing.
     pub async fn scan<S: Scan + Send + 'static>(&self, scan: S) -> Result<S> {
         let mut scan = Some(scan);
-        let mut begun_on = None;
+        let mut first_generation = None;
         let scanned = self.run_job(move |driver, budget| {
             let source = driver.status().source();
             let generation = source.monitor.generation();
-            let is_same_state = begun_on.get_or_insert_with(|| generation.clone()) == generation;
+            let is_same_state =
+                first_generation.get_or_insert_with(|| generation.clone()) == generation;
             match &mut scan {
                 Some(running) if is_same_state => ready!(running.step(source, budget)),
                 _ => return Poll::Ready(None),
@@ -93,11 +103,12 @@ impl Handle {
     }
 }
 
+/// The driver's end of the channel that `Handle` sends to.
 pub(super) struct Mailbox {
     handle: Handle,
     calls: Receiver<Call>,
-    /// Bounded by the `Coalescer`s and the four-letter words that they come from.
-    jobs: VecDeque<Job>,
+    /// Jobs come from the `Coalescer`s and the four-letter words, which both limit their number.
+    jobs: VecDeque<SlicedJob>,
 }
 
 impl Mailbox {
@@ -122,14 +133,15 @@ impl Mailbox {
         self.jobs.push_back(Box::new(job));
     }
 
-    /// Keeps the next iteration from waiting.
+    /// Makes the next poll for I/O events return at once.
     pub fn wake(&self) {
         let _ = self.handle.waker.wake();
     }
 }
 
 impl Driver {
-    /// Jobs take steps in turn, so a short one is not held up by a long one.
+    /// Steps the jobs round-robin for one time slice, so that a long job does not hold up a short
+    /// one.
     pub(super) fn run_slice(&mut self) {
         if self.mailbox.jobs.is_empty() {
             return;
@@ -139,7 +151,7 @@ impl Driver {
             if job(self, &mut Budget::for_one_step()).is_pending() {
                 self.mailbox.jobs.push_back(job);
             }
-            if began.elapsed() >= SLICE {
+            if began.elapsed() >= TIME_SLICE {
                 break;
             }
         }

@@ -1,4 +1,7 @@
-//! What each peer last said of itself in a handshake, whether or not it was accepted.
+//! What each peer last said about itself in a handshake, whether or not the handshake succeeded.
+//! `problems` uses this to explain why a cluster does not form.
+//!
+//! Invariant: at most `MAX_PEERS` peers are remembered, each for `RETENTION_US`.
 
 use paddock_core::convert_struct;
 use paddock_core::format::{ClusterVersion, handshake};
@@ -6,17 +9,19 @@ use paddock_core::ids::{SECOND_US, ServerId, Zxid};
 use paddock_core::replica::Replica;
 use std::collections::BTreeMap;
 
-/// A peer that is refused or has no data calls again far sooner than this.
-const REMEMBERED_US: u64 = 3 * SECOND_US;
+/// How long a handshake is remembered. A peer that was refused, or has no data, connects again much
+/// sooner than this.
+const RETENTION_US: u64 = 3 * SECOND_US;
 const MAX_PEERS: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct Introduction {
     pub newest_version: ClusterVersion,
-    /// These two are 0 until known.
+    /// Equal on servers that were bootstrapped with the same members and data. It is 0 until known.
     pub genesis: u64,
+    /// 0 until known.
     pub cluster_id: u64,
-    /// 0 if it does not say.
+    /// 0 if the peer did not send a count. A real tree always has some znodes.
     znodes: u64,
     last_zxid: Zxid,
 }
@@ -37,7 +42,7 @@ impl Introduction {
         }
     }
 
-    /// Paddock 0.1 says no more than this.
+    /// For a peer that runs Paddock 0.1, whose handshake has only these two fields.
     pub fn of_version_1(genesis: u64, cluster_id: u64) -> Self {
         let newest_version = ClusterVersion::V1;
         Self { newest_version, genesis, cluster_id, znodes: 0, last_zxid: Zxid(0) }
@@ -48,12 +53,12 @@ impl Introduction {
         differ(self.genesis, other.genesis) || differ(self.cluster_id, other.cluster_id)
     }
 
-    /// It has no data yet.
+    /// Whether the server is known to have no data yet. A peer that sent no count may have some.
     pub fn is_empty(&self) -> bool {
         self.genesis == 0 && self.znodes > 0
     }
 
-    /// Completes "it holds".
+    /// Describes the server's data, in words that can follow "it holds".
     pub fn holdings(&self) -> String {
         let Self { znodes, last_zxid, cluster_id, .. } = self;
         if *znodes == 0 {
@@ -65,16 +70,16 @@ impl Introduction {
 
 #[derive(Default)]
 pub struct Introductions {
-    /// Each with when it was heard.
+    /// Each peer's last handshake, and the time at which it arrived.
     by_peer: BTreeMap<ServerId, (Introduction, u64)>,
-    /// Set by `note`, for its reader to clear.
-    pub has_news: bool,
+    /// Set when a handshake is recorded. `Problems::refresh` clears it.
+    pub has_changed: bool,
 }
 
 impl Introductions {
     pub fn note(&mut self, peer: ServerId, introduction: Introduction, now_us: u64) {
-        self.by_peer.retain(|_, (_, heard_us)| now_us < *heard_us + REMEMBERED_US);
-        self.has_news = true;
+        self.by_peer.retain(|_, (_, heard_us)| now_us < *heard_us + RETENTION_US);
+        self.has_changed = true;
         if self.by_peer.len() < MAX_PEERS {
             self.by_peer.insert(peer, (introduction, now_us));
         }
@@ -82,7 +87,7 @@ impl Introductions {
 
     pub fn recent(&self, now_us: u64) -> impl Iterator<Item = (ServerId, &Introduction)> {
         let recent =
-            self.by_peer.iter().filter(move |(_, (_, at_us))| now_us < at_us + REMEMBERED_US);
+            self.by_peer.iter().filter(move |(_, (_, at_us))| now_us < at_us + RETENTION_US);
         recent.map(|(&peer, (introduction, _))| (peer, introduction))
     }
 }

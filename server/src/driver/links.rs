@@ -1,4 +1,8 @@
-//! The sockets of the links between servers. The replica decides which to keep and what to send.
+//! The sockets of the links between servers. The replica decides which links to keep and what to
+//! send on them.
+//!
+//! Invariant: there is at most one socket for each peer, and after `send` only the links that the
+//! replica considers up have one.
 
 use super::{FIRST_LINK, Stream};
 use mio::Registry;
@@ -13,9 +17,10 @@ const READ_BYTES: usize = 256 << 10;
 
 struct Socket {
     stream: Stream,
-    /// Events come only on a change, so this stays set until a read finds nothing more.
+    /// Events are edge-triggered, so this stays set until a read finds nothing more.
     may_have_input: bool,
     has_hung_up: bool,
+    /// Set when the socket is full. Nothing more is sent until its next event.
     is_blocked: bool,
 }
 
@@ -69,7 +74,7 @@ impl LinkSockets {
         }
     }
 
-    /// Also closes the sockets of links that are gone.
+    /// Sends each link's output, and closes the sockets of links that the replica has dropped.
     pub fn send(&mut self, replica: &mut Replica) {
         for (&peer, socket) in self.by_peer.iter_mut().filter(|(_, socket)| !socket.is_blocked) {
             if let Err(error) = socket.send(peer, replica) {
@@ -97,16 +102,18 @@ fn log_loss(peer: ServerId, why: impl Display) {
 impl Socket {
     fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let length = self.stream.receive(buffer)?.unwrap_or(0);
-        // A short read has emptied a plain socket, which saves asking again.
-        let hides_more = self.has_hung_up || !self.stream.is_plain();
-        self.may_have_input = length == buffer.len() || (length > 0 && hides_more);
+        // A short read has emptied a plain socket, which saves a system call. That does not hold
+        // for TLS, which buffers input, or after a hang-up, whose end of stream is still to be
+        // read.
+        let must_read_until_empty = self.has_hung_up || !self.stream.is_plain();
+        self.may_have_input = length == buffer.len() || (length > 0 && must_read_until_empty);
         Ok(&buffer[..length])
     }
 
     fn send(&mut self, peer: ServerId, replica: &mut Replica) -> io::Result<()> {
         loop {
             let output = replica.link_output(peer);
-            // With nothing new, this still sends what TLS holds back.
+            // This is called even with no output, to flush the records that TLS has buffered.
             let sent = self.stream.send(output)?;
             self.is_blocked = sent < output.len();
             if sent > 0 {

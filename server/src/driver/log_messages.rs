@@ -1,5 +1,9 @@
-//! What the server says in its log. Clients' text is written escaped, and what they can cause at
-//! will is said only now and then. A message names its subject, as `journalctl` hides the fields.
+//! Turns the replica's notices and records into log lines.
+//!
+//! Invariants:
+//! - Text that comes from clients is escaped.
+//! - Warnings that a client can cause at will are throttled.
+//! - Each message names its subject in its text, because `journalctl` hides the fields by default.
 
 use crate::clock::Throttle;
 use crate::spans::Author;
@@ -15,12 +19,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 use tracing::{Span, field, info, info_span, warn};
 
-const QUIET: Duration = Duration::from_secs(10);
+/// The shortest time between two warnings of the same kind.
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct LogMessages {
-    /// Open while there is no leader.
+    /// The span of the election in progress. It is open while there is no leader.
     election: Option<Span>,
+    /// The leader and term that were last logged.
     leader: Option<(ServerId, u64)>,
     quotas: Throttle,
     closes: [Throttle; CloseReason::NAMES.len()],
@@ -43,7 +49,7 @@ impl LogMessages {
                     info!(leader, term, "server {leader} leads");
                 }
             }
-            Notice::OverQuota { ref path } if self.quotas.admits(QUIET) => {
+            Notice::OverQuota { ref path } if self.quotas.admits(WARNING_PERIOD) => {
                 warn!(?path, "{path:?} is over its quota");
             }
             Notice::Audit(ref audit) => {
@@ -60,7 +66,7 @@ impl LogMessages {
 
     pub fn note_refusals(&mut self, refused: &[(Refusal, SocketAddr)]) {
         for (refusal, address) in refused {
-            if self.refusals.entry(refusal.limit).or_default().admits(QUIET) {
+            if self.refusals.entry(refusal.limit).or_default().admits(WARNING_PERIOD) {
                 warn!(%address, "refused a request from {address}: {refusal}");
             }
         }
@@ -76,13 +82,14 @@ impl LogMessages {
                 CloseReason::Memory => "it held buffers while memory for them was short",
                 _ => continue,
             };
-            if self.closes[reason as usize].admits(QUIET) {
+            if self.closes[reason as usize].admits(WARNING_PERIOD) {
                 warn!(%address, "closed a connection from {address}: {why}");
             }
         }
     }
 }
 
+/// Logs the end of a session, unless its client closed it.
 pub(super) fn note_record(record: &Record, author: &Author) {
     if let Record::SessionEnded(ended) = record
         && ended.reason != EndReason::Closed

@@ -1,5 +1,11 @@
-//! The owner of the replica. In each loop iteration it reads what has arrived, lets the replica work,
-//! and sends what came of it, so the cost of a sync or a system call is shared by all that waited.
+//! The driver owns the replica and does its I/O. In each loop iteration it reads what has arrived,
+//! steps the replica and sends the output, so that many requests share one sync or system call.
+//!
+//! Invariants:
+//! - One thread at a time runs the driver (see `event_loop`). Other threads reach it only through a
+//!   `Handle`.
+//! - An iteration does a bounded amount of work, and never waits for a sync of the log.
+//! - After a failure is recorded no further iteration runs, and `Driver::run` returns the error.
 
 mod event_loop;
 mod handle;
@@ -43,17 +49,22 @@ use tempfile::TempPath;
 use tokio::sync::mpsc::UnboundedSender;
 use waiters::Waiters;
 
-/// A token below this is a client's slot; above it, this plus a peer's id.
+/// The poll token of a link is this value plus the peer's id. Lower tokens are clients' slots.
 const FIRST_LINK: usize = 1 << 32;
 const MAILBOX: Token = Token(usize::MAX);
 const LISTENER: Token = Token(usize::MAX - 1);
-const STOP_WITHIN_US: u64 = 2 * SECOND_US;
-const HAND_OVER_AGAIN: Duration = Duration::from_millis(300);
+/// How long a graceful stop may take before the driver exits anyway.
+const STOP_TIMEOUT_US: u64 = 2 * SECOND_US;
+/// How often a leader that is stopping tries again to transfer its leadership.
+const LEADER_TRANSFER_RETRY_PERIOD: Duration = Duration::from_millis(300);
+/// A cluster is bootstrapped in term 1, so its first election is for this term.
+const FIRST_ELECTION_TERM: u64 = 2;
 
 pub struct Driver {
-    /// Until `begin`, one that holds nothing and serves nobody.
+    /// Until `start_replica` is called, this is an empty placeholder that serves no client.
     pub replica: Replica,
     pub metrics: Metrics,
+    /// Clients' activity that waits to be exported as spans.
     pub backlog: Backlog,
     pub instance: Arc<Instance>,
     pub introductions: Introductions,
@@ -61,26 +72,30 @@ pub struct Driver {
     mailbox: Mailbox,
     sockets: Sockets,
     links: LinkSockets,
-    /// Takes the peers to dial, once the replica has begun.
+    /// Tells the dialling task which peers to connect to. It is set after the replica has started.
     dialer: Option<UnboundedSender<ServerId>>,
+    /// `None` until `start_replica` is called.
     writer: Option<Writer>,
-    /// The leader's snapshot, between `handle_snapshot` and its `DiskTask::Install`.
-    incoming: Option<(TempPath, u64)>,
+    /// The file and log index of a snapshot from the leader, from when the replica accepts the
+    /// snapshot until its `DiskTask::Install` is queued.
+    incoming_snapshot: Option<(TempPath, u64)>,
     waiters: Waiters,
-    words: words::Words,
+    words: words::WordQueues,
     log_messages: LogMessages,
-    /// Holds at most one for each member.
+    /// Snapshots to send to followers. The channel holds at most one transfer for each member.
     transfers: UnboundedSender<Transfer>,
     ids: Ids,
     problems: Problems,
+    /// The value of `skip_acl` when it was last checked, so that a change is logged only once.
     acls_are_off: bool,
     stopping: Option<Stopping>,
     failure: Option<Error>,
 }
 
+/// The state of a graceful stop.
 struct Stopping {
     deadline_us: u64,
-    hand_overs: clock::Throttle,
+    leader_transfers: clock::Throttle,
 }
 
 fn new_replica(settings: ReplicaSettings, image: Image, log: Recovered) -> Result<Replica> {
@@ -98,9 +113,9 @@ impl Driver {
     ) -> Result<Self> {
         let poll = Poll::new()?;
         let hard_state = HardState { joining: true, ..HardState::default() };
-        let nothing = Recovered { hard_state, entries: Vec::new() };
+        let empty_log = Recovered { hard_state, entries: Vec::new() };
         Ok(Self {
-            replica: new_replica(instance.replica_settings(), Image::default(), nothing)?,
+            replica: new_replica(instance.replica_settings(), Image::default(), empty_log)?,
             metrics,
             backlog: Backlog::default(),
             introductions: Introductions::default(),
@@ -109,9 +124,9 @@ impl Driver {
             links: LinkSockets::default(),
             dialer: None,
             writer: None,
-            incoming: None,
+            incoming_snapshot: None,
             waiters: Waiters::default(),
-            words: words::Words::default(),
+            words: words::WordQueues::default(),
             log_messages: LogMessages::default(),
             transfers,
             ids: Ids::new(&instance.config.traces.cluster_name),
@@ -135,12 +150,13 @@ impl Driver {
         Status { replica, metrics, instance, problems: &self.problems.current, now: clock::now() }
     }
 
-    /// After SIGHUP. `cluster_name` is that of `[traces]`.
+    /// Applies a config that SIGHUP has reloaded. `cluster_name` comes from the `[traces]` table.
     pub fn set_settings(&mut self, settings: ReplicaSettings, cluster_name: &str) {
         self.replica.set_settings(settings);
         self.ids = Ids::new(cluster_name);
     }
 
+    /// Returns what identifies this server and its cluster in spans.
     pub fn author(&self) -> Author {
         let cluster_id = self.replica.store().state.cluster_id;
         Author { ids: self.ids, cluster_id, server: self.replica.id() }
@@ -158,16 +174,19 @@ impl Driver {
         self.replica.links().peers().collect()
     }
 
-    /// Takes no more requests, hands over leadership, and ends once those in flight are answered.
+    /// Starts a graceful stop. The driver reads no more requests, transfers leadership if it leads,
+    /// and exits once the requests in flight are answered or `STOP_TIMEOUT_US` has passed.
     pub fn stop(&mut self) {
-        let deadline_us = clock::now().steady_us + STOP_WITHIN_US;
-        self.stopping.get_or_insert(Stopping { deadline_us, hand_overs: Default::default() });
+        let deadline_us = clock::now().steady_us + STOP_TIMEOUT_US;
+        self.stopping.get_or_insert(Stopping { deadline_us, leader_transfers: Default::default() });
     }
 
+    /// Makes the event loop end with `error`. Only the first failure is kept.
     pub fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
     }
 
+    /// Whether there is work left that no new I/O event would announce.
     fn is_busy(&self) -> bool {
         (self.sockets.has_input(&self.replica) && self.stopping.is_none())
             || self.sockets.has_output()
@@ -181,6 +200,7 @@ impl Driver {
         Duration::from_micros(if self.is_busy() { 0 } else { wait_us })
     }
 
+    /// Polls for I/O events and handles them. The poll blocks only if `may_wait` is set.
     fn run_iteration(&mut self, events: &mut Events, may_wait: bool) -> Result<()> {
         let wait =
             if may_wait { self.time_to_next_iteration(clock::now()) } else { Duration::ZERO };
@@ -191,7 +211,10 @@ impl Driver {
         if self.failure.is_none() {
             self.iterate(events);
         }
-        self.failure.take().map_or(Ok(()), Err)
+        match self.failure.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
     fn iterate(&mut self, events: &Events) {
@@ -221,19 +244,20 @@ impl Driver {
         self.links.send(&mut self.replica);
         self.answer_words();
         self.sockets.send(&mut self.replica);
-        self.account(clock::now());
-        self.report_problems(now);
+        self.drain_output(clock::now());
+        self.refresh_problems(now);
         self.run_slice();
     }
 
-    fn report_problems(&mut self, now: Now) {
+    fn refresh_problems(&mut self, now: Now) {
         self.problems.refresh(
             &self.replica,
             &self.instance.config,
             &mut self.introductions,
             now.steady_us,
         );
-        // Not while the log is replayed: an earlier leader's config no longer counts.
+        // The warning waits until the server serves, because replaying the log goes through the
+        // settings of earlier leaders, which no longer apply.
         let acls_are_off = self.replica.store().state.settings.skip_acl;
         if acls_are_off != self.acls_are_off && self.replica.is_serving() {
             self.acls_are_off = acls_are_off;
@@ -243,8 +267,9 @@ impl Driver {
         }
     }
 
-    /// Turns what happened into metrics, spans and log lines.
-    fn account(&mut self, now: Now) {
+    /// Passes the replica's output on to the peer tasks and to waiting administrators, and records
+    /// it as metrics, spans and log lines.
+    fn drain_output(&mut self, now: Now) {
         let author = self.author();
         let output = &mut self.replica.output;
         for transfer in output.transfers.drain(..) {
@@ -263,8 +288,10 @@ impl Driver {
             self.log_messages.note(&notice, author.server);
             match notice {
                 Notice::Administered { ticket, result } => self.waiters.answer(ticket, result),
-                // A cluster's first leader is no change.
-                Notice::Leader { leader, term } if leader == Some(author.server) && term > 2 => {
+                // The first election of a cluster does not count as a change of leader.
+                Notice::Leader { leader, term }
+                    if leader == Some(author.server) && term > FIRST_ELECTION_TERM =>
+                {
                     self.metrics.elections_won.inc();
                 }
                 Notice::Unreadable { index } => {
@@ -292,6 +319,7 @@ impl Driver {
         }
     }
 
+    /// Advances a graceful stop, and returns whether the event loop should end.
     fn has_stopped(&mut self) -> bool {
         let Some(stopping) = &mut self.stopping else { return false };
         let replica = &mut self.replica;
@@ -301,7 +329,10 @@ impl Driver {
         let is_drained = replica.clients().outbox.is_empty() && !self.sockets.has_output();
         match replica.leader() {
             Some(leader) if leader != replica.id() => is_drained,
-            Some(_) if is_drained && stopping.hand_overs.admits(HAND_OVER_AGAIN) => {
+            // A leader stays until another server takes over, unless no follower can.
+            Some(_)
+                if is_drained && stopping.leader_transfers.admits(LEADER_TRANSFER_RETRY_PERIOD) =>
+            {
                 !replica.hand_over(None)
             }
             _ => false,

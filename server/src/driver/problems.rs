@@ -1,6 +1,9 @@
-//! What keeps this server from serving or voting, in words for the log, `/readyz` and `doctor`.
+//! Diagnoses what keeps this server from serving or voting, and words it for the log, `/readyz` and
+//! `paddock doctor`.
 //!
-//! No advice here deletes data: any server may hold the only copy of something.
+//! Invariants:
+//! - No advice deletes data, because any server may hold the only copy of a write.
+//! - A problem is logged when it appears, and not again while it lasts.
 
 use super::introductions::{Introduction, Introductions};
 use crate::config::Config;
@@ -8,9 +11,10 @@ use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use paddock_core::replica::{Fault, Halt, Replica, Role};
 use paddock_core::view::Problem;
 
-const REFRESH_US: u64 = 250 * MILLISECOND_US;
+const REFRESH_PERIOD_US: u64 = 250 * MILLISECOND_US;
 
-/// At every first start, peers are empty or absent for a moment.
+/// How long a quorum problem must last before it is reported. At every first start, peers are empty
+/// or absent for a moment.
 const START_GRACE_US: u64 = 2 * SECOND_US;
 
 const MOVE_ASIDE: &str = "stop it, move `paddock/` in its data directory aside, and start it \
@@ -18,7 +22,7 @@ const MOVE_ASIDE: &str = "stop it, move `paddock/` in its data directory aside, 
 const RESTART_FROM_COPY: &str = "stop every server, run `paddock-server backup DATA_DIR FILE` on \
     that one, move `paddock/` aside on each, and run `paddock restore FILE DATA_DIR` on each";
 
-/// Tells problems apart, so that each is logged once although its figures change.
+/// Identifies a problem, so that it is logged once even though the numbers in its text change.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Own(Fault),
@@ -31,13 +35,14 @@ enum Kind {
 
 #[derive(Default)]
 pub(super) struct Problems {
-    /// The gravest first.
+    /// The problems that exist now, the most serious first.
     pub current: Vec<Problem>,
+    /// The kind of each problem in `current`.
     kinds: Vec<Kind>,
     fault: Option<Fault>,
     refresh_at_us: u64,
-    /// Since when it has seemed unable to get a quorum.
-    stranded_since_us: Option<u64>,
+    /// Since when `quorum_problem` has found a problem without a break.
+    no_quorum_since_us: Option<u64>,
 }
 
 impl Problems {
@@ -49,24 +54,22 @@ impl Problems {
         now_us: u64,
     ) {
         let fault = replica.fault();
-        let has_news = std::mem::take(&mut peers.has_news);
-        if fault == self.fault && !has_news && now_us < self.refresh_at_us {
+        let has_changed = std::mem::take(&mut peers.has_changed);
+        if fault == self.fault && !has_changed && now_us < self.refresh_at_us {
             return;
         }
         self.fault = fault;
-        self.refresh_at_us = now_us + REFRESH_US;
+        self.refresh_at_us = now_us + REFRESH_PERIOD_US;
 
         let mut found = Vec::from_iter(fault.map(|fault| (Kind::Own(fault), describe(fault))));
         let peers: Vec<_> = peers.recent(now_us).collect();
         found.extend(other_clusters(replica, &peers));
         found.extend(too_old(replica, &peers));
-        let stranded = (empty_peers(replica, &peers).map(|problem| (Kind::EmptyPeers, problem)))
-            .or_else(|| Some((Kind::AbsentVoters, absent_voters(replica, config, &peers)?)))
-            .or_else(|| Some((Kind::Removed, removed(replica)?)));
-        if stranded.is_none() {
-            self.stranded_since_us = None;
-        } else if now_us >= *self.stranded_since_us.get_or_insert(now_us) + START_GRACE_US {
-            found.extend(stranded);
+        let no_quorum = quorum_problem(replica, config, &peers);
+        if no_quorum.is_none() {
+            self.no_quorum_since_us = None;
+        } else if now_us >= *self.no_quorum_since_us.get_or_insert(now_us) + START_GRACE_US {
+            found.extend(no_quorum);
         }
         for (_, problem) in found.iter().filter(|(kind, _)| !self.kinds.contains(kind)) {
             tracing::error!("{}. {}", problem.what, problem.fix);
@@ -77,6 +80,21 @@ impl Problems {
         }
         (self.kinds, self.current) = found.into_iter().unzip();
     }
+}
+
+/// Says why this server cannot become part of a quorum, if a reason is known.
+fn quorum_problem(
+    replica: &Replica,
+    config: &Config,
+    peers: &[(ServerId, &Introduction)],
+) -> Option<(Kind, Problem)> {
+    if let Some(problem) = empty_peers(replica, peers) {
+        return Some((Kind::EmptyPeers, problem));
+    }
+    if let Some(problem) = absent_voters(replica, config, peers) {
+        return Some((Kind::AbsentVoters, problem));
+    }
+    removed(replica).map(|problem| (Kind::Removed, problem))
 }
 
 fn describe(fault: Fault) -> Problem {
@@ -161,6 +179,7 @@ fn too_old(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind,
     peers.iter().filter(|(_, theirs)| theirs.newest_version < version).map(problem).collect()
 }
 
+/// Detects a bootstrap that `wait_for_all_voters` holds back because a voter has not answered.
 fn absent_voters(
     replica: &Replica,
     config: &Config,
@@ -197,7 +216,7 @@ fn removed(replica: &Replica) -> Option<Problem> {
     })
 }
 
-/// Too many servers are without data for those that have some to form a quorum.
+/// Detects that so many servers have no data that the others cannot form a quorum.
 fn empty_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Option<Problem> {
     if replica.leader().is_some() {
         return None;

@@ -1,4 +1,7 @@
-//! The replica's dealings with the disk.
+//! Connects the replica to the disk: queues its `DiskTask`s with the `Writer`, and passes each
+//! `DiskEvent` back to it.
+//!
+//! Invariant: tasks reach the writer in the order in which the replica issued them.
 
 use super::{Driver, new_replica};
 use crate::clock;
@@ -12,22 +15,28 @@ use std::sync::Arc;
 use tempfile::TempPath;
 
 impl Driver {
-    /// Starts the real replica, from what `log` holds.
-    pub fn begin(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
+    /// Replaces the placeholder replica with one built from `image` and `recovered`, which must be
+    /// what `log` holds. Clients that connected to the placeholder are disconnected.
+    pub fn start_replica(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
         self.replica.clients_mut().0.close_all(CloseReason::NotServing);
         self.sockets.send(&mut self.replica);
         self.replica = new_replica(self.replica.settings().clone(), image, recovered)?;
         let handle = self.handle();
-        let tell = move |event| handle.tell(|driver| driver.handle_disk_event(event));
-        self.writer = Some(Writer::new(self.instance.layout.clone(), log, Arc::new(tell)));
+        let on_event = move |event| handle.tell(|driver| driver.handle_disk_event(event));
+        self.writer = Some(Writer::new(self.instance.layout.clone(), log, Arc::new(on_event)));
         Ok(())
     }
 
+    /// Whether `start_replica` has been called.
     pub fn has_begun(&self) -> bool {
         self.writer.is_some()
     }
 
-    /// `file` holds `image`. Returns a state that is no longer needed, for another thread to free.
+    /// Offers the replica a snapshot from the leader. `file` must be the synced file that holds
+    /// `image`.
+    ///
+    /// Returns the image that is no longer needed: the old state if the snapshot was accepted, or
+    /// else the offered one. Freeing it is slow, so the caller should drop it on another thread.
     pub fn take_snapshot(
         &mut self,
         from: ServerId,
@@ -36,13 +45,13 @@ impl Driver {
         file: TempPath,
     ) -> Image {
         let index = image.position.index;
-        let (taken, needless) = self.replica.handle_snapshot(from, term, image);
-        if taken {
+        let (is_accepted, unused_image) = self.replica.handle_snapshot(from, term, image);
+        if is_accepted {
             tracing::info!(peer = from, index, "caught up by a snapshot from server {from}");
-            self.incoming = Some((file, index));
+            self.incoming_snapshot = Some((file, index));
             self.write_to_disk();
         }
-        needless
+        unused_image
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {
@@ -54,19 +63,20 @@ impl Driver {
         let tasks = self.replica.output.disk.drain(..);
         let Some(writer) = &mut self.writer else { return };
         for task in tasks {
-            match (task, &mut self.incoming) {
+            match (task, &mut self.incoming_snapshot) {
                 (DiskTask::Append(write), _) => writer.append(write),
                 (DiskTask::SetVersion(version), _) => writer.set_version(version),
                 (DiskTask::Trim { through_index }, _) => writer.trim(through_index),
                 (DiskTask::Read { index, term }, _) => writer.read(index, term),
-                (DiskTask::Install, incoming) => {
-                    if let Some((file, index)) = incoming.take() {
+                (DiskTask::Install, incoming_snapshot) => {
+                    if let Some((file, index)) = incoming_snapshot.take() {
                         writer.install(file, index);
                     }
                 }
             }
         }
-        // One block in each iteration, so that a snapshot delays no request for long.
+        // Only one block is encoded in each iteration, so that a snapshot delays no request for
+        // long.
         if writer.has_room_for_block()
             && let Some(part) = self.replica.poll_snapshot_part()
             && let Err(error) = writer.save(part)
@@ -75,25 +85,27 @@ impl Driver {
         }
     }
 
-    /// Waits for the disk.
+    /// Writes everything that is queued and closes the log, for a clean stop. Blocks on the disk.
     pub(super) fn finish_log(&mut self) -> Result<()> {
         self.replica.write_commit_index();
         self.write_to_disk();
-        while let Some(job) = self.poll_job() {
-            self.handle_job_done(job.run()?);
+        while let Some(job) = self.poll_disk_job() {
+            self.handle_disk_job_done(job.run()?);
         }
         self.writer.as_mut().map_or(Ok(()), Writer::close)
     }
 
-    pub(super) fn poll_job(&mut self) -> Option<Job> {
+    pub(super) fn poll_disk_job(&mut self) -> Option<Job> {
         self.writer.as_mut()?.poll_job()
     }
 
-    pub(super) fn handle_job_done(&mut self, (log, event): (Log, Option<DiskEvent>)) {
+    pub(super) fn handle_disk_job_done(&mut self, (log, event): (Log, Option<DiskEvent>)) {
         if let Some(writer) = &mut self.writer {
             writer.handle_job_done(log);
         }
-        event.into_iter().for_each(|event| self.handle_disk_event(event));
+        if let Some(event) = event {
+            self.handle_disk_event(event);
+        }
     }
 
     fn handle_disk_event(&mut self, event: DiskEvent) {
@@ -102,10 +114,14 @@ impl Driver {
                 self.replica.handle_synced(number);
                 self.metrics.count_sync(took, clock::now());
             }
-            DiskEvent::BlockTaken => self.writer.iter_mut().for_each(Writer::handle_block_taken),
+            DiskEvent::BlockTaken => {
+                if let Some(writer) = &mut self.writer {
+                    writer.handle_block_taken();
+                }
+            }
             DiskEvent::SnapshotWritten { file, index } => {
                 if let Some(writer) = &mut self.writer {
-                    writer.adopt(file, index);
+                    writer.publish_snapshot(file, index);
                 }
             }
             DiskEvent::SnapshotSaved { index } => {

@@ -1,4 +1,8 @@
-//! A socket that never blocks, with or without TLS.
+//! A non-blocking TCP socket, with or without TLS. Clients' connections and links both use it.
+//!
+//! Its events are edge-triggered, so callers must remember that input may remain. With TLS, `send`
+//! may take bytes that it cannot write yet, so callers must call it again on the next event even if
+//! they have nothing new to send.
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
@@ -27,7 +31,8 @@ impl Stream {
         paddock_tls::subject(self.tls.as_ref()?.peer_certificates()?.first()?)
     }
 
-    /// `None` if nothing has come. The end of the stream is an error.
+    /// Returns the number of bytes read, or `None` if no input is available. The end of the stream
+    /// is an `UnexpectedEof` error, and a TLS error has the kind `Other`.
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         match unless_blocked(self.read(buffer))? {
             Some(0) => Err(ErrorKind::UnexpectedEof.into()),
@@ -43,13 +48,15 @@ impl Stream {
             }
             tls.read_tls(&mut self.tcp)?;
             let processed = tls.process_new_packets();
-            // The next step of the handshake, or the alert that says what was wrong.
+            // Flush before checking for an error, so that the other side gets either the next
+            // handshake message or the alert that says what was wrong.
             flush(tls, &mut self.tcp)?;
             processed.map_err(io::Error::other)?;
         }
     }
 
-    /// Returns how much it took. With less than all, the next event says when to go on.
+    /// Returns how many bytes were taken. If that is fewer than all, the caller should try again
+    /// after the next event.
     pub(super) fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else {
             let written = if bytes.is_empty() { Ok(0) } else { self.tcp.write(bytes) };
@@ -72,12 +79,13 @@ impl Drop for Stream {
     }
 }
 
-/// Whether all of it went.
+/// Writes the pending TLS records, and returns whether the socket took all of them.
 fn flush(tls: &mut Connection, tcp: &mut TcpStream) -> io::Result<bool> {
     while tls.wants_write() && unless_blocked(tls.write_tls(tcp))?.is_some() {}
     Ok(!tls.wants_write())
 }
 
+/// Turns a `WouldBlock` error into `None`.
 fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),

@@ -1,24 +1,30 @@
-//! Administrators who wait for a command to be applied, or for a snapshot.
+//! Admin requests that wait for a command to be applied, or for a snapshot to be saved.
+//!
+//! Invariant: the number of waiters is bounded by the HTTP connections, because adding a waiter
+//! first removes those of its kind whose request has gone.
 
 use super::Driver;
 use paddock_core::store::command::Control;
 use std::collections::HashMap;
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-type Verdict = Result<(), String>;
+/// The outcome of an admin command. The error says why the cluster refused it.
+type CommandResult = Result<(), String>;
 
-/// Bounded by the HTTP connections: those who have gone are dropped as others come.
 #[derive(Default)]
 pub(super) struct Waiters {
+    /// A ticket is a number that travels with a command through the log, and matches the result to
+    /// its waiter.
     last_ticket: u64,
-    by_ticket: HashMap<u64, Sender<Verdict>>,
+    by_ticket: HashMap<u64, Sender<CommandResult>>,
+    /// Each waiter is paired with the log index that the saved snapshot must reach.
     for_snapshot: Vec<(u64, Sender<()>)>,
 }
 
 impl Waiters {
-    pub fn answer(&mut self, ticket: u64, verdict: Verdict) {
+    pub fn answer(&mut self, ticket: u64, result: CommandResult) {
         if let Some(waiter) = self.by_ticket.remove(&ticket) {
-            let _ = waiter.send(verdict);
+            let _ = waiter.send(result);
         }
     }
 
@@ -30,22 +36,25 @@ impl Waiters {
 }
 
 impl Driver {
-    /// `control` is given a ticket. `None` if this server is not serving.
+    /// Proposes the command that `control` builds from a new ticket, and returns a receiver for its
+    /// result. Returns `None` if this server is not serving.
     pub fn administer(
         &mut self,
         control: impl FnOnce(u64) -> Control,
-    ) -> Option<Receiver<Verdict>> {
+    ) -> Option<Receiver<CommandResult>> {
         let waiters = &mut self.waiters;
         waiters.last_ticket += 1;
-        self.replica.administer(control(waiters.last_ticket)).then(|| {
-            let (waiter, verdict) = oneshot::channel();
-            waiters.by_ticket.retain(|_, waiter| !waiter.is_closed());
-            waiters.by_ticket.insert(waiters.last_ticket, waiter);
-            verdict
-        })
+        if !self.replica.administer(control(waiters.last_ticket)) {
+            return None;
+        }
+        let (waiter, receiver) = oneshot::channel();
+        waiters.by_ticket.retain(|_, waiter| !waiter.is_closed());
+        waiters.by_ticket.insert(waiters.last_ticket, waiter);
+        Some(receiver)
     }
 
-    /// Answers once the newest snapshot on the disk holds the state as it is now.
+    /// Requests a snapshot. The receiver completes once a snapshot on the disk includes every entry
+    /// that is applied now.
     pub fn save_snapshot(&mut self) -> Receiver<()> {
         let (waiter, saved) = oneshot::channel();
         self.waiters.for_snapshot.retain(|(_, waiter)| !waiter.is_closed());

@@ -1,7 +1,10 @@
-//! Answers the four-letter words. Those whose answer takes time are written in slices.
+//! Answers ZooKeeper's four-letter words. An answer that takes more than constant time is built by
+//! a sliced job.
 //!
-//! Invariants: one answer to each word is in the making at a time, shared by all who had asked
-//! when it was begun. Large answers are handed out only while the clients' buffers have room.
+//! Invariants:
+//! - For each word, one answer at a time is built. It is shared by the connections that had asked
+//!   before it was started.
+//! - A large answer is copied to connections only while the clients' buffers have room.
 
 use super::Driver;
 use crate::status::WordWriter;
@@ -10,26 +13,30 @@ use paddock_core::observe::Generation;
 use std::collections::BTreeMap;
 use std::task::{Poll, ready};
 
-/// For the next answer to one word.
+/// Most connections that may wait for the next answer to one word.
 const MAX_WAITING: usize = 1024;
 const TOO_MANY: &str = "Too many are waiting for this answer; ask again later.\n";
-/// An answer up to this size is handed out however full the buffers are.
-const SMALL_BYTES: usize = 16 << 10;
-/// Copying this much into connections' buffers ends the handing out for one iteration.
+/// An answer up to this size is delivered however full the buffers are.
+const MAX_SMALL_ANSWER_BYTES: usize = 16 << 10;
+/// Once this much is copied into connections' buffers, large answers wait for the next iteration.
 const BYTES_PER_ITERATION: usize = 256 << 10;
+/// Large answers are delivered only while less than one part in this many of the clients' buffer
+/// budget is in use.
+const BUFFER_BUDGET_DIVISOR: usize = 4;
 
 type Word = [u8; 4];
 
-/// Has an entry for each word that somebody waits for.
+/// Has an entry for each word that a connection is waiting for.
 #[derive(Default)]
-pub(super) struct Words(BTreeMap<Word, Askers>);
+pub(super) struct WordQueues(BTreeMap<Word, WordQueue>);
 
 #[derive(Default)]
-struct Askers {
-    /// They get the answer that is being written or handed out.
+struct WordQueue {
+    /// The connections that get the answer which is being built or delivered.
     current: Vec<ConnectionId>,
+    /// `None` until the answer is built.
     answer: Option<String>,
-    /// They asked after it was begun.
+    /// The connections that asked after that answer was started. They get the next one.
     next: Vec<ConnectionId>,
 }
 
@@ -39,8 +46,8 @@ impl Driver {
             self.handle_word(id, word);
         }
         if !self.words.0.is_empty() {
-            self.hand_out_answers();
-            self.begin_answers();
+            self.deliver_answers();
+            self.start_answers();
         }
     }
 
@@ -50,30 +57,34 @@ impl Driver {
         if let Some(text) = answer {
             return clients.answer_word(id, &text, context);
         }
-        let askers = self.words.0.entry(word).or_default();
-        if askers.next.len() >= MAX_WAITING {
+        let queue = self.words.0.entry(word).or_default();
+        if queue.next.len() >= MAX_WAITING {
             return clients.answer_word(id, TOO_MANY, context);
         }
-        askers.next.push(id);
+        queue.next.push(id);
         clients.hold_output(id, true);
     }
 
-    fn hand_out_answers(&mut self) {
+    fn deliver_answers(&mut self) {
         let (clients, context) = self.replica.clients_mut();
         let mut copied_bytes = 0;
-        for askers in self.words.0.values_mut() {
-            let Some(text) = &askers.answer else { continue };
-            let is_small = text.len() <= SMALL_BYTES;
-            while let Some(id) = askers.current.pop_if(|_| {
-                let has_room = clients.buffered_bytes() < clients.settings().budget_bytes / 4;
-                is_small || (has_room && copied_bytes < BYTES_PER_ITERATION)
-            }) {
+        for queue in self.words.0.values_mut() {
+            let Some(text) = &queue.answer else { continue };
+            let is_small = text.len() <= MAX_SMALL_ANSWER_BYTES;
+            while let Some(&id) = queue.current.last() {
+                let limit_bytes = clients.settings().budget_bytes / BUFFER_BUDGET_DIVISOR;
+                let has_room =
+                    clients.buffered_bytes() < limit_bytes && copied_bytes < BYTES_PER_ITERATION;
+                if !is_small && !has_room {
+                    break;
+                }
+                queue.current.pop();
                 clients.answer_word(id, text, context);
                 clients.hold_output(id, false);
                 copied_bytes += text.len();
             }
-            if askers.current.is_empty() {
-                askers.answer = None;
+            if queue.current.is_empty() {
+                queue.answer = None;
             }
         }
         if copied_bytes >= BYTES_PER_ITERATION {
@@ -81,20 +92,22 @@ impl Driver {
         }
     }
 
-    fn begin_answers(&mut self) {
-        self.words.0.retain(|_, askers| !askers.current.is_empty() || !askers.next.is_empty());
-        for (&word, askers) in &mut self.words.0 {
-            if !askers.current.is_empty() {
+    fn start_answers(&mut self) {
+        self.words.0.retain(|_, queue| !queue.current.is_empty() || !queue.next.is_empty());
+        for (&word, queue) in &mut self.words.0 {
+            if !queue.current.is_empty() {
                 continue;
             }
-            askers.current = std::mem::take(&mut askers.next);
-            // They are answered from the end, and the first to ask should be the first served.
-            askers.current.reverse();
+            queue.current = std::mem::take(&mut queue.next);
+            // Connections are popped from the end, and the first to ask should be answered first.
+            queue.current.reverse();
             let mut writing = None::<(Generation, WordWriter)>;
             self.mailbox.add_job(move |driver, budget| {
                 let status = driver.status();
                 let generation = status.replica.monitor().generation();
-                writing.take_if(|(begun_on, _)| begun_on != generation);
+                // If a snapshot has replaced the state, the partial answer is dropped and started
+                // again.
+                writing.take_if(|(first_generation, _)| first_generation != generation);
                 let (_, write) = writing.get_or_insert_with(|| {
                     (generation.clone(), status.word_writer(&String::from_utf8_lossy(&word)))
                 });
