@@ -99,7 +99,9 @@ impl Metrics {
             rollout_revision: self.rollout_revision.with_label_values(&[name]),
             applies: APPLY_RESULTS.map(|result| self.applies.with_label_values(&[name, result])),
             reloads: RELOAD_RESULTS.map(|result| self.reloads.with_label_values(&[name, result])),
-            states: std::array::from_fn(|i| self.state.with_label_values(&[name, State::ALL[i].name()])),
+            states: std::array::from_fn(|i| {
+                self.state.with_label_values(&[name, State::ALL[i].name()])
+            }),
             in_sync: self.in_sync.with_label_values(&[name]),
             revision: self.revision.with_label_values(&[name]),
             in_trial: self.in_trial.with_label_values(&[name]),

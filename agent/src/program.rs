@@ -3,11 +3,11 @@
 //! An invalid config at SIGHUP never replaces the running one. The watchdog is notified only while
 //! no job is stuck, so that systemd restarts a stuck agent.
 
-use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, Parser, Subcommand};
 use crate::agent::Agent;
 use crate::config::Config;
 use crate::mode::Mode;
+use anyhow::{Context, Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
 use paddock_telemetry::export::{self, Exporter, Traces};
 use paddock_telemetry::logs;
 use prometheus::IntCounter;

@@ -2,11 +2,11 @@
 //!
 //! An outcome has a bounded size however many hosts fail, so that it always fits in a znode.
 
-use strum::IntoStaticStr;
 use crate::hosts::Hosts;
 use paddock_client::fleet::{Rollout, Step};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use strum::IntoStaticStr;
 
 const MAX_LISTED_FAILURES: usize = 20;
 const MAX_FAILURE_CHARACTERS: usize = 500;

@@ -1,14 +1,14 @@
 //! A small HTTP/1 server. It bounds its connections, and the size of each request's headers and the
 //! time that they may take, so that no client can hold it up.
 
+use crate::accept::accept;
+use crate::tls::TlsAcceptor;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use crate::accept::accept;
-use crate::tls::TlsAcceptor;
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -1,14 +1,14 @@
 //! `paddock-server`: parses the command line, and turns signals into a stop or a reload.
 
-use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
 use crate::check::check;
 use crate::config::Config;
 use crate::offline::{self, OnDamage};
 use crate::reload::Reloader;
 use crate::server::{Remote, SERVICE, Server};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
 use paddock_telemetry::export::{self, Exporter, Traces};
 use paddock_telemetry::logs;
 use std::io::Write;

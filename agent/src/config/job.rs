@@ -4,9 +4,9 @@
 
 use super::access::Permissions;
 use super::file::{self, Action, Argv, Health, Install};
+use crate::glob::Glob;
 use crate::jinja;
 use anyhow::{Context, Result, bail, ensure};
-use crate::glob::Glob;
 use paddock_client::fleet::Set;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -65,7 +65,8 @@ impl JobConfig {
             let set = entry.source.take().context("source is missing")?.0;
             let template_keys = entry.file.is_some() || entry.allow_empty.is_some();
             ensure!(!template_keys, "file and allow_empty belong in a [[template]]");
-            let allow = entry.allow.take().map(|all| all.iter().map(|one| Glob::new(one)).collect());
+            let allow =
+                entry.allow.take().map(|all| all.iter().map(|one| Glob::new(one)).collect());
             let name = set.source().to_owned();
             let dest = directory.join(&entry.dest);
             Self::new(name, Origin::Mirror { set, allow: allow.transpose()? }, dest, entry)

@@ -16,8 +16,8 @@ pub use job::{JobConfig, Origin, Target};
 
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Digest, path};
-use paddock_telemetry::export;
 use paddock_net::tls::Credentials;
+use paddock_telemetry::export;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};

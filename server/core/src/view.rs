@@ -4,10 +4,10 @@
 //! servers, so a new field needs a serde default. Times that end in `_ms` are Unix milliseconds,
 //! and session ids are hex with the prefix `0x`.
 
-use strum::IntoStaticStr;
 use crate::format::{common, query};
 use crate::{convert_enum, convert_struct};
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]

@@ -55,6 +55,7 @@ impl Budget {
     }
 
     pub fn charge_shared(&mut self, bytes: usize) {
-        self.used_bytes = self.used_bytes - std::mem::replace(&mut self.shared_bytes, bytes) + bytes;
+        self.used_bytes =
+            self.used_bytes - std::mem::replace(&mut self.shared_bytes, bytes) + bytes;
     }
 }

@@ -184,7 +184,9 @@ impl Intake<'_> {
                 responder.answer_with(&request, Err(ErrorCode::NotReadOnly), &[]);
             }
             op if op.is_logged() => return self.start_write(&request),
-            _ if is_first_in_line => responder.answer_read(&request, responder.context.now.steady_us),
+            _ if is_first_in_line => {
+                responder.answer_read(&request, responder.context.now.steady_us)
+            }
             _ => self.queue_read(frame, &request),
         }
         Ok(())

@@ -333,7 +333,8 @@ impl Clients {
 
     /// Closes the connections that have stalled, or that the lease no longer covers.
     pub fn sweep(&mut self, context: Context) {
-        self.connections.close_where(|_, connection| handshake::reason_to_close(connection, context));
+        self.connections
+            .close_where(|_, connection| handshake::reason_to_close(connection, context));
         for connection in self.connections.table.iter_mut() {
             // A client that this server is holding back has not gone silent.
             if connection.pause.is_some_and(|pause| pause != Pause::Output) {

@@ -36,7 +36,12 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(effects: &'a Effects, stamped_us: u64, is_origin: bool, context: Context<'a>) -> Self {
+    pub fn new(
+        effects: &'a Effects,
+        stamped_us: u64,
+        is_origin: bool,
+        context: Context<'a>,
+    ) -> Self {
         Self { effects, stamped_us, is_origin, context, commit: None }
     }
 

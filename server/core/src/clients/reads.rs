@@ -292,7 +292,9 @@ impl WatchList {
             (Self::Data | Self::Child, None) => Some(Event::Deleted),
             (Self::Data, Some(node)) if node.mzxid > seen => Some(Event::DataChanged),
             (Self::Exists, Some(_)) => Some(Event::Created),
-            (Self::Child, Some(node)) if node.details().pzxid > seen => Some(Event::ChildrenChanged),
+            (Self::Child, Some(node)) if node.details().pzxid > seen => {
+                Some(Event::ChildrenChanged)
+            }
             _ => None,
         }
     }

@@ -67,4 +67,3 @@ fn directives(text: &str) -> BTreeMap<String, String> {
     let pairs = items.iter().filter_map(|item| item.split_once('='));
     pairs.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect()
 }
-

@@ -1,7 +1,6 @@
 //! The watches of this server's connections. Setting, firing and removing one each take constant
 //! time, however many share a path or a connection.
 
-use strum::IntoStaticStr;
 use crate::limits::{self, Limit, Refusal, WATCH_OVERHEAD_BYTES};
 use crate::store::widen;
 use crate::view::WatchCounts;
@@ -14,6 +13,7 @@ use smallvec::SmallVec;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
+use strum::IntoStaticStr;
 
 /// These two bound `Watches::newly_watched`.
 const MAX_NEW_PATHS: usize = 4096;

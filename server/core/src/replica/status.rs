@@ -1,6 +1,5 @@
 //! Read-only accessors for a replica's state: its role, its progress, and whether it may serve.
 
-use strum::IntoStaticStr;
 use super::Replica;
 use crate::bootstrap::BootstrapState;
 use crate::clients::{Clients, Context};
@@ -10,6 +9,7 @@ use crate::links::Links;
 use crate::observe::Monitor;
 use crate::observe::report::{SessionFacts, is_near_expiry};
 use crate::store::Store;
+use strum::IntoStaticStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]

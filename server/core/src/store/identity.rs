@@ -4,7 +4,6 @@
 //! A `digest` id contains a password hash, so anything shown to operators must use `Identity::user`
 //! or `Display`, which leave the hash out.
 
-use strum::{EnumString, IntoStaticStr};
 use crate::convert_enum;
 use crate::format::{self, Convert};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,6 +13,7 @@ use sha1::{Digest, Sha1};
 use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::LazyLock;
+use strum::{EnumString, IntoStaticStr};
 
 /// Seeded at random, so that a client cannot choose ids with the same fingerprint.
 static FINGERPRINTS: LazyLock<RandomState> = LazyLock::new(RandomState::default);

@@ -3,7 +3,6 @@
 //! A session is attached to one connection at a time, and only that connection may write for it.
 //! When a session was last heard from is not replicated: the leader tracks that in `liveness`.
 
-use strum::IntoStaticStr;
 use super::acl::Identity;
 use crate::format;
 use crate::ids::{ConnectionId, ServerId, SessionId};
@@ -11,6 +10,7 @@ use crate::wire::handshake::Password;
 use crate::{convert_enum, convert_struct};
 use foldhash::HashMap;
 use std::net::SocketAddr;
+use strum::IntoStaticStr;
 
 #[derive(Clone, Debug)]
 pub struct Session {

@@ -1,11 +1,11 @@
 //! Encodes what a server sends to clients: replies, watch events, and the `Stat` inside replies.
 //! The bytes must match ZooKeeper's.
 
-use strum::IntoStaticStr;
 use super::ErrorCode;
 use super::jute::Put;
 use crate::ids::{SessionId, Zxid};
 use std::cmp::Ordering;
+use strum::IntoStaticStr;
 
 pub const PING_XID: i32 = -2;
 const EVENT_XID: i32 = -1;
