@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{0} changes too fast to be read as a whole")]
     ChangesTooFast(String),
     #[error("cannot keep what was read: {0}")]
-    Keep(std::io::Error),
+    Save(std::io::Error),
 }
 
 impl Error {

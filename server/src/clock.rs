@@ -21,7 +21,7 @@ pub struct Throttle {
 
 impl Throttle {
     /// Returns true at most once in each `period`.
-    pub fn admits(&mut self, period: Duration) -> bool {
+    pub fn allow(&mut self, period: Duration) -> bool {
         let now_us = now().steady_us;
         let is_due = now_us >= self.next_us;
         if is_due {

@@ -75,7 +75,7 @@ pub async fn run(
             Ok(()) if round.records.len() == RECORDS_PER_ROUND => Duration::ZERO,
             Ok(()) => GATHER,
             Err(error) => {
-                if complaints.admits(Duration::from_secs(60)) {
+                if complaints.allow(Duration::from_secs(60)) {
                     tracing::warn!("the collector takes no spans: {error:#}");
                 }
                 dropped.inc_by(unsent as u64);

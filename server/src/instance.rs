@@ -4,7 +4,7 @@
 //! Invariant: `config` is the config as it was at the start. After a reload, read the settings in
 //! force from the replica.
 
-use crate::config::{Config, TlsUse};
+use crate::config::{Config, TlsSettings};
 use crate::disk::Layout;
 use crate::ports::Ports;
 use anyhow::{Result, ensure};
@@ -29,25 +29,25 @@ pub struct Instance {
     pub tls_address: Option<SocketAddr>,
     pub peer_address: Option<SocketAddr>,
     pub http_address: Option<SocketAddr>,
-    pub client_tls: Option<Secured>,
-    pub peer_tls: Option<Secured>,
-    pub http_tls: Option<Secured>,
+    pub client_tls: Option<PortTls>,
+    pub peer_tls: Option<PortTls>,
+    pub http_tls: Option<PortTls>,
     /// The warnings about the config file as it was last read. A reload replaces them.
     config_warnings: Mutex<Vec<String>>,
 }
 
 /// The TLS setup of each port. A field is `None` if its port is off or does not use TLS.
 pub struct Certificates {
-    pub clients: Option<Secured>,
-    pub peers: Option<Secured>,
-    pub http: Option<Secured>,
+    pub clients: Option<PortTls>,
+    pub peers: Option<PortTls>,
+    pub http: Option<PortTls>,
 }
 
 /// The TLS setup of one port.
-pub struct Secured {
+pub struct PortTls {
     pub credentials: Credentials,
     /// The rustls config for incoming connections.
-    pub accepting: Arc<ServerConfig>,
+    pub server_config: Arc<ServerConfig>,
     pub host_check: HostCheck,
 }
 
@@ -123,7 +123,7 @@ impl Instance {
 
 pub fn warn_of_open_peer_port(
     address: Option<SocketAddr>,
-    tls: Option<&Secured>,
+    tls: Option<&PortTls>,
 ) -> Option<String> {
     let address = address?;
     if tls.is_some() || address.ip().is_loopback() {
@@ -148,10 +148,11 @@ pub fn warn_of_expiry<'a>(
 
 impl Certificates {
     pub fn load(config: &Config) -> Result<Self> {
-        let load = |port_tls: &Option<TlsUse>, address: Option<&String>| match (port_tls, address) {
-            (Some(port_tls), Some(_)) => Secured::load(port_tls).map(Some),
-            _ => Ok(None),
-        };
+        let load =
+            |port_tls: &Option<TlsSettings>, address: Option<&String>| match (port_tls, address) {
+                (Some(port_tls), Some(_)) => PortTls::load(port_tls).map(Some),
+                _ => Ok(None),
+            };
         Ok(Self {
             clients: load(&config.tls.clients, config.listen_tls.as_ref())?,
             peers: load(&config.tls.peers, config.peer_address())?,
@@ -160,15 +161,15 @@ impl Certificates {
     }
 }
 
-impl Secured {
-    fn load(port_tls: &TlsUse) -> Result<Self> {
+impl PortTls {
+    fn load(port_tls: &TlsSettings) -> Result<Self> {
         let credentials = Credentials::load_own(&port_tls.files)?;
         ensure!(
             port_tls.files.ca.is_some() || port_tls.client_auth == ClientAuth::None,
             "certificates cannot be checked without an authority; set trustStore.location, or \
              `ca` in [tls]"
         );
-        let accepting = credentials.server_config(port_tls.client_auth);
-        Ok(Self { credentials, accepting, host_check: port_tls.host_check })
+        let server_config = credentials.server_config(port_tls.client_auth);
+        Ok(Self { credentials, server_config, host_check: port_tls.host_check })
     }
 }

@@ -47,4 +47,4 @@ mod program;
 pub use config::Config;
 pub use offline::{OnDamage, backup, restore, verify, verify_backup};
 pub use program::main;
-pub use server::{Remote, SERVICE, Server};
+pub use server::{SERVICE, Server, ServerHandle};

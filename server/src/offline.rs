@@ -2,14 +2,14 @@
 //!
 //! Invariant: only `restore` changes a data directory, and only one that holds no data.
 
-use crate::disk::{self, Layout, Stored, layout, snapshot};
+use crate::disk::{self, Layout, RecoveredData, layout, snapshot};
 use anyhow::{Context, Result, ensure};
 use paddock_core::replica::{self, Image};
 use std::path::Path;
 
 /// Checks every file that a start would read, and describes them.
 pub fn verify(data_dir: &Path, log_dir: Option<&Path>) -> Result<String> {
-    let Stored { image, log, files } = recover(&Layout::new(data_dir, log_dir))?;
+    let RecoveredData { image, log, files } = recover(&Layout::new(data_dir, log_dir))?;
     let verdict = if files.warnings.is_empty() { "is sound" } else { "can be started from" };
     let mut lines = vec![format!(
         "The data of server {} {verdict}: a snapshot of {}, then {} log entries.",
@@ -52,7 +52,7 @@ pub fn backup(
         file.display()
     );
     let (image, log, warnings) = match recover(&layout) {
-        Ok(Stored { image, log, files }) => (image, log, files.warnings),
+        Ok(RecoveredData { image, log, files }) => (image, log, files.warnings),
         Err(_) if on_damage == OnDamage::Salvage => {
             let (image, log) = disk::salvage(&layout)?;
             let warning = "The log is damaged, and the backup lacks every write after the damage";
@@ -70,7 +70,7 @@ pub fn backup(
     Ok(lines.join("\n"))
 }
 
-fn recover(layout: &Layout) -> Result<Stored> {
+fn recover(layout: &Layout) -> Result<RecoveredData> {
     let data_dir = layout::directory_of(&layout.snapshots);
     disk::recover(layout)?
         .with_context(|| format!("{} holds no data of Paddock's yet", data_dir.display()))
@@ -97,6 +97,6 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Result<()> {
         "{} holds a server's data; move it away, or restore into an empty directory",
         layout.snapshots.display()
     );
-    image.store.break_with_the_future();
+    image.store.prepare_restore();
     layout::publish(snapshot::write(&layout.snapshots, &mut image)?, &layout.seed())
 }

@@ -4,7 +4,7 @@ use crate::check::check;
 use crate::config::Config;
 use crate::offline::{self, OnDamage};
 use crate::reload::Reloader;
-use crate::server::{Remote, SERVICE, Server};
+use crate::server::{SERVICE, Server, ServerHandle};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -97,22 +97,22 @@ fn serve(file: Option<PathBuf>) -> Result<()> {
     let dropped = export::dropped_counter();
     let traces = Traces::start(Exporter::new(SERVICE, &config.traces)?, dropped.clone())?;
     logs::init_queued(config.log_level, &traces).context("cannot start the log")?;
-    let server = Server::start_counting(config, dropped)?;
-    let remote = server.remote();
-    let reloader = Reloader::new(file, server.remote(), traces);
+    let server = Server::start_with_dropped_counter(config, dropped)?;
+    let server_handle = server.server_handle();
+    let reloader = Reloader::new(file, server.server_handle(), traces);
     let thread = std::thread::Builder::new().name("signals".into());
-    thread.spawn(move || handle_signals(signals, &remote, reloader))?;
+    thread.spawn(move || handle_signals(signals, &server_handle, reloader))?;
     server.wait()
 }
 
-fn handle_signals(signals: SigSet, remote: &Remote, mut reloader: Reloader) {
+fn handle_signals(signals: SigSet, server_handle: &ServerHandle, mut reloader: Reloader) {
     while let Ok(signal) = signals.wait() {
         if signal == Signal::SIGHUP {
             reloader.reload();
         } else {
             tracing::info!("stopping");
             let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
-            remote.stop();
+            server_handle.stop();
         }
     }
 }

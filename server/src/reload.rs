@@ -6,7 +6,7 @@
 
 use crate::check::check;
 use crate::config::Config;
-use crate::server::{Remote, SERVICE};
+use crate::server::{SERVICE, ServerHandle};
 use anyhow::Result;
 use paddock_telemetry::collector::Collector;
 use paddock_telemetry::export::{Exporter, Settings, Traces};
@@ -16,27 +16,27 @@ use std::path::{Path, PathBuf};
 pub struct Reloader {
     /// `None` if the server was started without a config file.
     file: Option<PathBuf>,
-    remote: Remote,
+    server_handle: ServerHandle,
     traces: Traces,
     trace_settings: Settings,
 }
 
 impl Reloader {
-    pub fn new(file: Option<PathBuf>, remote: Remote, traces: Traces) -> Self {
-        let trace_settings = remote.instance.config.traces.clone();
-        Self { file, remote, traces, trace_settings }
+    pub fn new(file: Option<PathBuf>, server_handle: ServerHandle, traces: Traces) -> Self {
+        let trace_settings = server_handle.instance.config.traces.clone();
+        Self { file, server_handle, traces, trace_settings }
     }
 
     /// Reloads, and logs the outcome. A failure does not stop the server.
     pub fn reload(&mut self) {
-        for credentials in self.remote.instance.credentials() {
+        for credentials in self.server_handle.instance.credentials() {
             credentials.reload();
         }
         let Some(file) = self.file.clone() else { return };
         if let Err(error) = self.apply(&file) {
             tracing::error!("keeping the old config: {error:#}");
             let warning = format!("its config file is unsound, and would stop a start: {error:#}");
-            self.remote.instance.set_config_warnings(vec![warning]);
+            self.server_handle.instance.set_config_warnings(vec![warning]);
         }
     }
 
@@ -44,7 +44,7 @@ impl Reloader {
         let config = Config::load(file)?;
         check(&config)?;
         let collector = Collector::new(SERVICE, &config.traces)?;
-        let Remote { handle, instance, collectors } = &self.remote;
+        let ServerHandle { handle, instance, collectors } = &self.server_handle;
         let mut settings = config.replica.clone();
         settings.exports_spans = collector.is_some();
         if config.traces != self.trace_settings {

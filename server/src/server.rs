@@ -14,7 +14,7 @@ use crate::ports::Ports;
 use crate::{bootstrap, clock, disk, export, systemd};
 use anyhow::{Context, Result, anyhow, ensure};
 use paddock_core::ids::SECOND_US;
-use paddock_core::observe::report::address_text;
+use paddock_core::observe::views::address_text;
 use paddock_telemetry::collector::Collector;
 use prometheus::IntCounter;
 use std::fs::File;
@@ -30,7 +30,7 @@ pub const SERVICE: &str = "paddock-server";
 const SERVING_POLL_PERIOD: Duration = Duration::from_millis(5);
 
 pub struct Server {
-    remote: Remote,
+    server_handle: ServerHandle,
     driver: JoinHandle<Result<()>>,
     /// The thread that runs the Tokio runtime. It ends when the sender is dropped.
     tasks: (oneshot::Sender<()>, JoinHandle<()>),
@@ -40,13 +40,13 @@ pub struct Server {
 
 /// Controls a running server from any thread.
 #[derive(Clone)]
-pub struct Remote {
+pub struct ServerHandle {
     pub(crate) handle: Handle,
     pub(crate) instance: Arc<Instance>,
     pub(crate) collectors: watch::Sender<Option<Arc<Collector>>>,
 }
 
-impl Remote {
+impl ServerHandle {
     pub fn stop(&self) {
         self.handle.tell(Driver::stop);
     }
@@ -55,12 +55,12 @@ impl Remote {
 impl Server {
     /// Returns once the server listens, which may be before it has a quorum.
     pub fn start(config: Config) -> Result<Self> {
-        Self::start_counting(config, paddock_telemetry::export::dropped_counter())
+        Self::start_with_dropped_counter(config, paddock_telemetry::export::dropped_counter())
     }
 
     /// Like `start`, but counts dropped spans in `dropped`, which the process's other span exporter
     /// shares.
-    pub fn start_counting(config: Config, dropped: IntCounter) -> Result<Self> {
+    pub fn start_with_dropped_counter(config: Config, dropped: IntCounter) -> Result<Self> {
         let layout = Layout::new(&config.data_dir, config.log_dir.as_deref());
         if !layout.exists() {
             // If a disk is not mounted, fail before `claim` creates an empty directory in its
@@ -90,7 +90,7 @@ impl Server {
             runtime.spawn(peers.clone().send_snapshots(wanted_transfers));
         }
         let routes = Routes { handle: handle.clone(), peers, instance: instance.clone(), token };
-        spawn_tasks(&runtime, ports, routes, driver.has_begun())?;
+        spawn_tasks(&runtime, ports, routes, driver.has_started_replica())?;
 
         let (keep_running, ended) = oneshot::channel();
         let run_tasks = move || {
@@ -100,20 +100,20 @@ impl Server {
         Ok(Self {
             driver: Builder::new().name("driver".into()).spawn(|| driver.run())?,
             tasks: (keep_running, Builder::new().name("tasks".into()).spawn(run_tasks)?),
-            remote: Remote { handle, instance, collectors },
+            server_handle: ServerHandle { handle, instance, collectors },
             _directory_locks: directory_locks,
         })
     }
 
-    pub fn remote(&self) -> Remote {
-        self.remote.clone()
+    pub fn server_handle(&self) -> ServerHandle {
+        self.server_handle.clone()
     }
 
     pub fn wait_until_serving(&self, timeout: Duration) -> Result<()> {
         let began = Instant::now();
         loop {
             let (answer, answered) = mpsc::channel();
-            self.remote.handle.tell(move |driver| {
+            self.server_handle.handle.tell(move |driver| {
                 let _ = answer.send(driver.replica.is_serving());
             });
             if answered.recv().context("the server has stopped")? {
@@ -135,14 +135,19 @@ impl Server {
 
     /// Stops the server gracefully, and waits for it to end.
     pub fn stop(self) {
-        self.remote.stop();
+        self.server_handle.stop();
         if let Err(error) = self.wait() {
             tracing::error!("{error:#}");
         }
     }
 }
 
-fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool) -> Result<()> {
+fn spawn_tasks(
+    runtime: &Runtime,
+    ports: Ports,
+    routes: Routes,
+    has_started_replica: bool,
+) -> Result<()> {
     let _runtime_guard = runtime.enter();
     let Routes { handle, peers, instance, .. } = routes.clone();
     let to_tokio = |port: Option<_>| port.map(TcpListener::from_std).transpose();
@@ -159,7 +164,7 @@ fn spawn_tasks(runtime: &Runtime, ports: Ports, routes: Routes, has_begun: bool)
     if let Some(listener) = to_tokio(ports.peers)? {
         tokio::spawn(peers.clone().serve(listener));
         tokio::spawn(async move {
-            if !has_begun
+            if !has_started_replica
                 && let Err(error) = bootstrap::start_with_peers(instance, &peers, &handle).await
             {
                 handle.tell(|driver| driver.fail(error));

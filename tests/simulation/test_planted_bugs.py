@@ -40,7 +40,7 @@ class Bug:
 
 BUGS = {
     "a failed multi leaves a parent's counters changed": Bug(
-        "store/write.rs",
+        "store/transaction.rs",
         "Undo::Details(id, details) => tree",
         "Undo::Details(..) if BUG => {}\nUndo::Details(id, details) => tree",
         "differ from the model's",
@@ -99,7 +99,7 @@ BUGS = {
         seeds=300,
     ),
     "an old copy of the data goes unnoticed": Bug(
-        "consensus/history.rs",
+        "consensus/fork_detection.rs",
         "if index <= self.last_index() ||",
         "if BUG || index <= self.last_index() ||",
         LOST_WRITES,

@@ -11,7 +11,7 @@
 use super::dir::Dir;
 use crate::config::Access;
 use anyhow::{Context, Result};
-use paddock_client::fleet::{Entry, Hash, Label, Manifest, directories, to_json};
+use paddock_client::fleet::{ContentId, Entry, Hash, Manifest, directories, to_json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +28,7 @@ const HOLD: &str = "held.json";
 /// One whole content of dest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
-    pub label: Label,
+    pub label: ContentId,
     pub files: Arc<Manifest>,
     /// Directories that are wanted although they hold no file.
     pub empty_dirs: BTreeSet<String>,

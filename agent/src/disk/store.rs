@@ -78,7 +78,7 @@ impl Store {
 }
 
 impl Bodies for Store {
-    async fn keep(&mut self, bodies: Vec<Body>) -> io::Result<()> {
+    async fn save(&mut self, bodies: Vec<Body>) -> io::Result<()> {
         let store = self.clone();
         blocking(move || bodies.iter().try_for_each(|body| store.put(body))).await
     }

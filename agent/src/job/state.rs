@@ -11,7 +11,7 @@ use crate::metrics::JobMetrics;
 use crate::session::SessionHandle;
 use crate::source::Source;
 use paddock_client::Watches;
-use paddock_client::fleet::{Label, State, Timings};
+use paddock_client::fleet::{ContentId, State, Timings};
 use paddock_telemetry::ids::Ids;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct Job {
     pub installer: Installer,
     pub drift: DriftWatcher,
     /// What the source wanted at the last successful read. `None` before the first.
-    pub wanted: Option<Label>,
+    pub wanted: Option<ContentId>,
     /// The revision on trial at that read, if this host was admitted to it.
     pub wanted_trial: Option<u64>,
     pub warning: Option<String>,

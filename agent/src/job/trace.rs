@@ -48,7 +48,7 @@ impl ApplyTrace {
 
     /// Joins the trace that `cause` carries, or else the one derived from its zxid.
     pub fn set_cause(&mut self, cause: &Write, ids: Ids, session: i64) {
-        let carried = ids::carried_context(&cause.opening);
+        let carried = ids::carried_context(&cause.data_prefix);
         let trace_id = carried.as_ref().map_or(ids.write_trace(cause.zxid), SpanContext::trace_id);
         let watch = ids::context(trace_id, ids.watch_span(cause.zxid, session, 0));
         // The writer's own span is the better parent, because it exists even if the server exports

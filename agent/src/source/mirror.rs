@@ -9,7 +9,7 @@ use crate::blocking::blocking;
 use crate::disk::{Generation, Trial, WORK_PREFIX};
 use crate::fault::Fault;
 use crate::glob::Glob;
-use paddock_client::fleet::{Accept, Bodies, Changes, Hash, Kind, Label, Manifest, Phase};
+use paddock_client::fleet::{Accept, Bodies, Changes, ContentId, Hash, Kind, Manifest, Phase};
 use paddock_client::fleet::{Rollout, Set, Table, View, chunks_by_size};
 use paddock_client::{Client, Error, Watches};
 use std::collections::BTreeSet;
@@ -47,8 +47,8 @@ impl Mirror {
         let tree_digest = tree.digest();
         let phase = self.view.head.phase.clone();
         let wave = self.wave(watches.client(), &phase).await?;
-        let followed = phase.followed(tree_digest, wave);
-        let (files, trial) = match followed {
+        let rollout_for = phase.rollout_for(tree_digest, wave);
+        let (files, trial) = match rollout_for {
             Some(rollout) => self.read_rollout(watches.client(), rollout, tree, &mut store).await?,
             None => (tree, None),
         };
@@ -56,7 +56,7 @@ impl Mirror {
             self.changes = None;
         }
         files.check().map_err(|reason| Fault::Held(format!("in {source}: {reason}")))?;
-        let digest = if followed.is_some() { files.digest() } else { tree_digest };
+        let digest = if rollout_for.is_some() { files.digest() } else { tree_digest };
         let (label, provenance) = self.identify(digest);
         let (files, empty_dirs, skipped) = self.select(files);
         let cause = self.view.newest.take();
@@ -118,7 +118,7 @@ impl Mirror {
             if bodies.iter().zip(batch).any(|(body, entry)| body.entry != *entry) {
                 return Err(invalid("its changes give a wrong size"));
             }
-            store.keep(bodies).await.map_err(Error::Keep)?;
+            store.save(bodies).await.map_err(Error::Save)?;
         }
         if !on_trial {
             return Ok((files, None));
@@ -129,7 +129,7 @@ impl Mirror {
     }
 
     /// Finds the revision that has this digest, if any, and how the content got there.
-    fn identify(&self, digest: Hash) -> (Label, Provenance) {
+    fn identify(&self, digest: Hash) -> (ContentId, Provenance) {
         let head = &self.view.head;
         let rolling = head.phase.rollout().filter(|rollout| rollout.digest == digest);
         let current = head.current.filter(|current| current.digest == digest);
@@ -141,7 +141,7 @@ impl Mirror {
         } else {
             Provenance::HandEdit
         };
-        (Label { revision, digest }, provenance)
+        (ContentId { revision, digest }, provenance)
     }
 
     /// Applies `allow`. Returns the files and the empty directories for this host, and a warning if

@@ -11,7 +11,7 @@ use crate::disk::Generation;
 use crate::fault::Fault;
 use crate::jinja::{TEMPLATE_NAME, compile, describe};
 use minijinja::{Environment, ErrorKind, Value, context};
-use paddock_client::fleet::{Bodies, Body, Label, Manifest, Write, unix_ms};
+use paddock_client::fleet::{Bodies, Body, ContentId, Manifest, Write, unix_ms};
 use paddock_client::{AtPath, Error, Watches, optional, path, pipelined};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -82,8 +82,8 @@ impl Template {
         }
         let body = Body::new(text.into_bytes());
         let files = Manifest([(self.output.clone(), body.entry)].into());
-        counting.store.keep(vec![body]).await.map_err(Error::Keep)?;
-        let label = Label { revision: None, digest: files.digest() };
+        counting.store.save(vec![body]).await.map_err(Error::Save)?;
+        let label = ContentId { revision: None, digest: files.digest() };
         let generation = Generation { label, files: Arc::new(files), ..Generation::default() };
         Ok(Wanted { generation, cause: self.newest.take(), retry: self.retry, ..Wanted::default() })
     }

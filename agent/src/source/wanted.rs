@@ -35,8 +35,8 @@ pub struct CountingStore<'a> {
 }
 
 impl Bodies for CountingStore<'_> {
-    async fn keep(&mut self, bodies: Vec<Body>) -> std::io::Result<()> {
+    async fn save(&mut self, bodies: Vec<Body>) -> std::io::Result<()> {
         self.metrics.fetches.inc_by(bodies.len() as u64);
-        self.store.keep(bodies).await
+        self.store.save(bodies).await
     }
 }

@@ -4,7 +4,7 @@ use super::store::children::read_all;
 use super::store::{HostWatcher, SetStore};
 use crate::output::{self, count, say};
 use anyhow::Result;
-use paddock_client::fleet::{self, HOSTS, Host, Label, Phase, Set};
+use paddock_client::fleet::{self, ContentId, HOSTS, Host, Phase, Set};
 use paddock_client::{AtPath, Client, optional};
 use serde::Serialize;
 use serde_json::json;
@@ -35,7 +35,7 @@ impl Line<'_> {
     }
 }
 
-fn label_text(label: Option<Label>) -> String {
+fn label_text(label: Option<ContentId>) -> String {
     label.map_or("-".into(), |label| label.to_string())
 }
 
@@ -58,7 +58,7 @@ impl Status {
         let tree = store.as_ref().ok().map(|store| {
             let digest = store.view.tree.manifest().digest();
             let current = store.head().current.filter(|current| current.digest == digest);
-            Label { revision: current.map(|current| current.revision), digest }
+            ContentId { revision: current.map(|current| current.revision), digest }
         });
         if json {
             let rollout = store.as_ref().ok().map(|store| &store.head().phase);

@@ -96,7 +96,7 @@ impl Phase {
     }
 
     /// The rollout that a host in `wave` follows while the tree has the digest `tree`.
-    pub fn followed(&self, tree: Hash, wave: Option<usize>) -> Option<&Rollout> {
+    pub fn rollout_for(&self, tree: Hash, wave: Option<usize>) -> Option<&Rollout> {
         match self {
             Self::Idle => None,
             Self::Trial(rollout) => {
@@ -128,7 +128,7 @@ mod tests {
     fn only_admitted_hosts_follow_a_trial_and_only_until_a_hand_edit() {
         let base = Hash::of(b"base");
         let trial = Phase::Trial(Rollout { base, admitted: 2, ..Rollout::default() });
-        let follows = |tree, wave| trial.followed(tree, wave).is_some();
+        let follows = |tree, wave| trial.rollout_for(tree, wave).is_some();
         assert!(follows(base, Some(2)));
         assert!(!follows(base, Some(3)) && !follows(base, None));
         assert!(!follows(Hash::of(b"edited"), Some(1)));

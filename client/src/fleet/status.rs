@@ -61,12 +61,12 @@ impl State {
 
 /// Names a tree's whole content, whatever part of it a host's `allow` lets through.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Label {
+pub struct ContentId {
     pub revision: Option<u64>,
     pub digest: Hash,
 }
 
-impl std::fmt::Display for Label {
+impl std::fmt::Display for ContentId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.revision {
             Some(number) => write!(f, "r{number}"),
@@ -105,10 +105,10 @@ pub type Timings = BTreeMap<Step, u64>;
 #[serde(default)]
 pub struct Status {
     pub state: State,
-    pub wanted: Option<Label>,
-    pub on_disk: Option<Label>,
+    pub wanted: Option<ContentId>,
+    pub on_disk: Option<ContentId>,
     /// What the service last loaded and passed its probe with.
-    pub running: Option<Label>,
+    pub running: Option<ContentId>,
     /// The revision being rolled out, if this host is admitted to it.
     pub trial: Option<u64>,
     pub error: Option<String>,

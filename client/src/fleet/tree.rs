@@ -21,7 +21,7 @@ type DataReply = Result<(Vec<u8>, Stat), crate::zk::Error>;
 
 /// Where bodies go as they are read, so that a tree need not fit in memory.
 pub trait Bodies: Send {
-    fn keep(&mut self, bodies: Vec<Body>) -> impl Future<Output = std::io::Result<()>> + Send;
+    fn save(&mut self, bodies: Vec<Body>) -> impl Future<Output = std::io::Result<()>> + Send;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,17 +44,17 @@ pub struct Write {
     /// `None` for a deletion, whose time the server does not keep.
     pub unix_ms: Option<u64>,
     /// The first bytes of the data, where a writer may have put a trace context.
-    pub opening: Vec<u8>,
+    pub data_prefix: Vec<u8>,
 }
 
 impl Write {
     pub fn of(stat: &Stat, data: &[u8]) -> Self {
-        let opening = data[..data.len().min(TRACE_PREFIX_BYTES)].to_vec();
-        Self { zxid: stat.mzxid, unix_ms: stat.mtime.try_into().ok(), opening }
+        let data_prefix = data[..data.len().min(TRACE_PREFIX_BYTES)].to_vec();
+        Self { zxid: stat.mzxid, unix_ms: stat.mtime.try_into().ok(), data_prefix }
     }
 
     pub fn deletion(parent: &Stat) -> Self {
-        Self { zxid: parent.pzxid, unix_ms: None, opening: Vec::new() }
+        Self { zxid: parent.pzxid, unix_ms: None, data_prefix: Vec::new() }
     }
 
     /// Replaces `newest` if this write is later. Within one transaction, a write with a time wins.
@@ -249,7 +249,7 @@ impl Tree {
                 self.stale.insert(name);
             }
         }
-        out.keep(bodies).await.map_err(Error::Keep)?;
+        out.save(bodies).await.map_err(Error::Save)?;
         files.into_iter().for_each(|(name, stat, kind)| self.insert(name, stat, kind));
         Ok(())
     }

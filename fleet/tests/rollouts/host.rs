@@ -1,6 +1,6 @@
 //! A model of one host and its agent. It knows the truth about itself, which the checker uses.
 
-use paddock_client::fleet::{Label, Rollout, State, Status};
+use paddock_client::fleet::{ContentId, Rollout, State, Status};
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +89,7 @@ impl Host {
         let digest = if is_installed { rollout.digest } else { rollout.base };
         Status {
             state: self.state,
-            on_disk: Some(Label { revision: None, digest }),
+            on_disk: Some(ContentId { revision: None, digest }),
             trial: if is_admitted { Some(rollout.revision) } else { None },
             ..Status::default()
         }

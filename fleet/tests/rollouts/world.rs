@@ -169,7 +169,7 @@ impl World {
         self.now_ms += TICK_MS;
         for host in &mut self.hosts {
             let wave = self.plan.0.get(&host.name).copied();
-            host.tick(self.now_ms, self.head.phase.followed(self.tree_digest, wave).is_some());
+            host.tick(self.now_ms, self.head.phase.rollout_for(self.tree_digest, wave).is_some());
             publish(host, &self.rollout, &mut self.reports);
         }
         self.take_over_if_needed();

@@ -47,7 +47,7 @@ pub enum Step {
 }
 
 /// What a server with no data knows about itself and about the peers that have answered.
-pub struct Survey<'a> {
+pub struct BootstrapInputs<'a> {
     pub me: ServerId,
     /// The voters in this server's config.
     pub voters: &'a [ServerId],
@@ -60,7 +60,7 @@ pub struct Survey<'a> {
     pub waits_for_all_voters: bool,
 }
 
-impl Survey<'_> {
+impl BootstrapInputs<'_> {
     pub fn next_step(&self) -> Step {
         if self.peers.iter().any(|(_, state)| matches!(state, BootstrapState::Running { .. })) {
             return self.join();
@@ -151,16 +151,21 @@ mod tests {
         survey(&own, &peers).next_step()
     }
 
-    fn survey<'a>(own: &'a BootstrapState, peers: &'a [(ServerId, BootstrapState)]) -> Survey<'a> {
+    fn survey<'a>(
+        own: &'a BootstrapState,
+        peers: &'a [(ServerId, BootstrapState)],
+    ) -> BootstrapInputs<'a> {
         let voters = &[1, 2, 3];
-        Survey { me: 1, voters, own, peers, has_waited: true, waits_for_all_voters: false }
+        BootstrapInputs { me: 1, voters, own, peers, has_waited: true, waits_for_all_voters: false }
     }
 
     #[test]
     fn with_the_setting_only_all_voters_together_bootstrap() {
         let own = empty(None);
         let peers = [(2, empty(None)), (3, empty(None))];
-        let step = |peers| Survey { waits_for_all_voters: true, ..survey(&own, peers) }.next_step();
+        let step = |peers| {
+            BootstrapInputs { waits_for_all_voters: true, ..survey(&own, peers) }.next_step()
+        };
         assert_eq!(step(&peers[..1]), Step::Wait);
         assert_eq!(step(&peers), Step::Bootstrap);
     }

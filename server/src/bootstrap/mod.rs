@@ -7,13 +7,13 @@
 
 mod seed;
 
-use crate::disk::{self, Log, Stored};
+use crate::disk::{self, Log, RecoveredData};
 use crate::driver::{Driver, Handle};
 use crate::import;
 use crate::instance::Instance;
 use crate::peers::{Answer, Peers, Query};
 use anyhow::Result;
-use paddock_core::bootstrap::{BootstrapState, Step, Survey};
+use paddock_core::bootstrap::{BootstrapInputs, BootstrapState, Step};
 use paddock_core::consensus::{HardState, Recovered};
 use paddock_core::format::handshake;
 use paddock_core::ids::ServerId;
@@ -85,7 +85,7 @@ pub fn start_alone(driver: &mut Driver) -> Result<()> {
     let instance = driver.instance.clone();
     let stored = disk::recover(&instance.layout)?;
     instance.layout.remove_unfinished()?;
-    if let Some(Stored { image, log: recovered, files }) = stored {
+    if let Some(RecoveredData { image, log: recovered, files }) = stored {
         if let Some(directory) = seed::zookeeper_directory(&instance)? {
             import::check_not_run_since(&instance.layout.snapshots, &directory)?;
         }
@@ -123,7 +123,7 @@ pub async fn start_with_peers(
         let answers: Vec<_> = answers.into_iter().filter_map(state).collect();
         let has_waited = prepared_at.elapsed() > WAIT_FOR_ALL;
         let instance = instance.clone();
-        let survey = Survey {
+        let survey = BootstrapInputs {
             me,
             voters: &voters,
             own: &own_state,

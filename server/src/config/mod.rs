@@ -9,7 +9,7 @@ mod tls;
 mod toml;
 mod zoo_cfg;
 
-pub use tls::{Tls, TlsUse};
+pub use tls::{Tls, TlsSettings};
 
 use anyhow::{Context, Result, ensure};
 use paddock_core::clients::ClientSettings;
@@ -130,9 +130,10 @@ impl Config {
             *path = directory.join(&*path);
         }
         for port_tls in [&mut self.tls.clients, &mut self.tls.peers, &mut self.tls.http] {
-            *port_tls = port_tls
-                .take()
-                .map(|port_tls| TlsUse { files: port_tls.files.within(directory), ..port_tls });
+            *port_tls = port_tls.take().map(|port_tls| TlsSettings {
+                files: port_tls.files.within(directory),
+                ..port_tls
+            });
         }
         self
     }

@@ -29,11 +29,14 @@ pub struct Properties {
 
 impl Properties {
     pub fn add(&mut self, text: &str) -> Result<()> {
-        let mut lines = text.split(['\n', '\r']).map(str::trim_start).filter(|l| !l.is_empty());
-        while let Some(mut line) =
-            lines.find(|line| !line.starts_with(['#', '!'])).map(String::from)
-        {
-            // An odd number of backslashes at the end continues the line.
+        let mut lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim_start);
+        while let Some(line) = lines.next() {
+            if line.is_empty() || line.starts_with(['#', '!']) {
+                continue;
+            }
+            let mut line = line.to_owned();
+            // An odd number of backslashes at the end continues the line. As in Java, a blank line
+            // ends it, so that the next key does not become part of this value.
             while (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
                 line.pop();
                 line += lines.next().unwrap_or_default();

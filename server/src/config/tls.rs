@@ -11,14 +11,14 @@ use std::path::PathBuf;
 /// The TLS settings of each port. `None` means that the port does not use TLS.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tls {
-    pub clients: Option<TlsUse>,
-    pub peers: Option<TlsUse>,
-    pub http: Option<TlsUse>,
+    pub clients: Option<TlsSettings>,
+    pub peers: Option<TlsSettings>,
+    pub http: Option<TlsSettings>,
 }
 
 /// The TLS settings of one port.
 #[derive(Clone, Debug, PartialEq)]
-pub struct TlsUse {
+pub struct TlsSettings {
     pub files: Files,
     pub client_auth: ClientAuth,
     /// Whether a peer's certificate must name that member's host. It applies only between servers.
@@ -42,7 +42,11 @@ impl Table {
     pub fn into_tls(self, serves_clients: bool) -> Tls {
         let files = Files { ca: self.ca, cert: Some(self.cert), key: self.key };
         let if_enabled = |on: bool, client_auth| {
-            on.then(|| TlsUse { files: files.clone(), client_auth, host_check: HostCheck::Verify })
+            on.then(|| TlsSettings {
+                files: files.clone(),
+                client_auth,
+                host_check: HostCheck::Verify,
+            })
         };
         Tls {
             clients: if_enabled(serves_clients, self.client_auth.unwrap_or(ClientAuth::Need)),
@@ -60,13 +64,13 @@ impl Tls {
         let client = read_ssl_keys(keys, "ssl")?;
         let quorum = read_ssl_keys(keys, "ssl.quorum")?;
         let if_enabled =
-            |on: bool, key: &str, prefix: &str, store: &TlsUse, client_auth| -> Result<_> {
+            |on: bool, key: &str, prefix: &str, store: &TlsSettings, client_auth| -> Result<_> {
                 if !on {
                     return Ok(None);
                 }
                 let missing = format!("{key} needs {prefix}.keyStore.location, a PEM file");
                 store.files.cert.as_ref().context(missing)?;
-                Ok(Some(TlsUse { client_auth, ..store.clone() }))
+                Ok(Some(TlsSettings { client_auth, ..store.clone() }))
             };
         let between_servers = keys.is_on("sslQuorum")?;
         let https = keys.is_on("admin.forceHttps")?;
@@ -96,7 +100,7 @@ impl Tls {
 }
 
 /// Reads the keys under `prefix`, which is `ssl` or `ssl.quorum`.
-fn read_ssl_keys(keys: &mut Properties, prefix: &str) -> Result<TlsUse> {
+fn read_ssl_keys(keys: &mut Properties, prefix: &str) -> Result<TlsSettings> {
     // A store's other keys, such as its type and password, are discarded. The file's content shows
     // whether it is plain PEM.
     let mut store = |name| {
@@ -116,5 +120,5 @@ fn read_ssl_keys(keys: &mut Properties, prefix: &str) -> Result<TlsUse> {
         Some(false) => HostCheck::Skip,
         _ => HostCheck::Verify,
     };
-    Ok(TlsUse { files, client_auth, host_check })
+    Ok(TlsSettings { files, client_auth, host_check })
 }

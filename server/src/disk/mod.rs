@@ -18,5 +18,5 @@ mod writer;
 
 pub use layout::Layout;
 pub use log::Log;
-pub use recover::{Stored, recover, salvage};
-pub use writer::{DiskEvent, Job, Writer};
+pub use recover::{RecoveredData, recover, salvage};
+pub use writer::{DiskEvent, DiskJob, Writer};

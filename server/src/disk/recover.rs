@@ -3,7 +3,7 @@
 //! Invariants: nothing here changes a file, and every error names the file at fault.
 
 use super::layout::{Layout, SnapshotName};
-use super::segment::{self, Extent, SEGMENT_BYTES, Summary};
+use super::segment::{self, SEGMENT_BYTES, SegmentInfo, Summary};
 use super::snapshot;
 use super::tail::{self, Found};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -16,7 +16,7 @@ use std::fs::File;
 use std::io;
 
 /// What recovery read: the newest snapshot, and the log after it.
-pub struct Stored {
+pub struct RecoveredData {
     pub image: Image,
     pub log: Recovered,
     pub files: Files,
@@ -28,7 +28,7 @@ pub struct Files {
     pub summaries: BTreeMap<u64, Summary>,
     pub last_segment: u64,
     /// What reading the last segment found.
-    pub extent: Extent,
+    pub extent: SegmentInfo,
     /// How much of the last segment is known to be on the disk, and not only in the page cache.
     pub synced_bytes: u64,
     /// Warnings for the operator, about losses of data that cannot be ruled out.
@@ -36,7 +36,7 @@ pub struct Files {
 }
 
 /// Returns `None` if the server has not yet bootstrapped a cluster or saved a snapshot from one.
-pub fn recover(layout: &Layout) -> Result<Option<Stored>> {
+pub fn recover(layout: &Layout) -> Result<Option<RecoveredData>> {
     read(layout).map_err(|error| with_advice(layout, error))
 }
 
@@ -49,7 +49,7 @@ pub fn salvage(layout: &Layout) -> Result<(Image, Recovered)> {
     Ok((load_snapshot(layout, name)?, scan.log))
 }
 
-fn read(layout: &Layout) -> Result<Option<Stored>> {
+fn read(layout: &Layout) -> Result<Option<RecoveredData>> {
     // The tail file is read first, so that it cannot be ahead of the segments even if a server is
     // writing to them.
     let found = tail::read(layout)?;
@@ -85,7 +85,7 @@ fn read(layout: &Layout) -> Result<Option<Stored>> {
     }
     let LogScan { log, summaries, .. } = scan;
     let files = Files { snapshot, summaries, last_segment, extent, synced_bytes, warnings };
-    Ok(Some(Stored { image: load_snapshot(layout, snapshot)?, log, files }))
+    Ok(Some(RecoveredData { image: load_snapshot(layout, snapshot)?, log, files }))
 }
 
 /// Fails if a directory without a snapshot shows signs of having lost one. A server that has never
@@ -108,8 +108,8 @@ fn check_never_had_a_snapshot(
 
 /// Checks the end of the last segment. Fails if more is lost than a crash explains, and returns a
 /// warning if a loss is possible.
-fn check_last_segment_end(extent: &Extent, synced_bytes: u64) -> Result<Option<String>> {
-    let Extent { length, file_bytes, .. } = *extent;
+fn check_last_segment_end(extent: &SegmentInfo, synced_bytes: u64) -> Result<Option<String>> {
+    let SegmentInfo { length, file_bytes, .. } = *extent;
     let is_short = file_bytes < SEGMENT_BYTES;
     if !extent.unreadable.is_empty() {
         // A short segment was truncated, and may have lost any number of frames. That is accepted
@@ -167,7 +167,7 @@ impl<'a> LogScan<'a> {
 
     /// Replays the segments up to and including `last_segment`, and returns what it found in that
     /// one.
-    fn read_through(&mut self, last_segment: u64) -> Result<Extent> {
+    fn read_through(&mut self, last_segment: u64) -> Result<SegmentInfo> {
         for number in self.snapshot.first_segment..last_segment {
             let extent = self.read_segment(number)?;
             // A segment is fully synced before the next is created, so this one cannot be torn.
@@ -181,7 +181,7 @@ impl<'a> LogScan<'a> {
         self.read_segment(last_segment)
     }
 
-    fn read_segment(&mut self, number: u64) -> Result<Extent> {
+    fn read_segment(&mut self, number: u64) -> Result<SegmentInfo> {
         let path = self.layout.segment(number);
         let unusable = || format!("cannot use {}", path.display());
         let file = match File::open(&path) {

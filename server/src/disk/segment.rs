@@ -60,7 +60,7 @@ impl Summary {
 }
 
 /// What reading a segment found.
-pub struct Extent {
+pub struct SegmentInfo {
     pub head: Head,
     pub version: ClusterVersion,
     pub summary: Summary,
@@ -114,7 +114,7 @@ impl Segment {
     pub fn reopen(
         layout: &Layout,
         number: u64,
-        extent: &Extent,
+        extent: &SegmentInfo,
         synced_bytes: u64,
     ) -> Result<Self> {
         let path = layout.segment(number);
@@ -195,12 +195,12 @@ fn rewrite(file: &File, start: u64, end: u64) -> io::Result<()> {
 }
 
 /// Reads a segment and passes each write to `replay`. The first write holds only the head's hard
-/// state. A last frame that may be torn is returned in `Extent::unreadable`; other damage is an
+/// state. A last frame that may be torn is returned in `SegmentInfo::unreadable`; other damage is an
 /// error.
 pub fn read(
     source: impl Read + Seek,
     mut replay: impl FnMut(LogWrite) -> Result<()>,
-) -> Result<Extent> {
+) -> Result<SegmentInfo> {
     let mut source = BufReader::with_capacity(CHUNK_BYTES, source);
     let mut frames = FrameReader::new(&mut source, LOG_MAGIC)?;
     let damaged = |offset| anyhow!("it is damaged at byte {offset}");
@@ -232,7 +232,7 @@ pub fn read(
         unreadable.truncate(last.map_or(0, |last| last + 1));
     }
     let file_bytes = source.seek(SeekFrom::End(0))?;
-    Ok(Extent { head, version, summary, last_frame_offset, length, unreadable, file_bytes })
+    Ok(SegmentInfo { head, version, summary, last_frame_offset, length, unreadable, file_bytes })
 }
 
 /// Returns the entry with this index and term, and the consecutive entries written after it. The

@@ -20,12 +20,12 @@ use tempfile::{NamedTempFile, TempPath};
 const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
 /// A temporary file that is synced as it grows.
-pub struct Spool {
+pub struct SnapshotFile {
     file: NamedTempFile,
     length: u64,
 }
 
-impl Spool {
+impl SnapshotFile {
     pub fn new(layout: &Layout) -> Result<Self> {
         Self::in_directory(&layout.snapshots)
     }
@@ -75,7 +75,7 @@ pub fn write_blocks(
     version: ClusterVersion,
     blocks: impl Iterator<Item = Vec<u8>>,
 ) -> Result<TempPath> {
-    let mut spool = Spool::in_directory(directory)?;
+    let mut spool = SnapshotFile::in_directory(directory)?;
     spool.write(&frame::header(SNAPSHOT_MAGIC, version))?;
     for block in blocks.filter(|block| !block.is_empty()).chain([Vec::new()]) {
         spool.write(&frame::frame_head(spool.length, &block))?;

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - Tasks run one at a time, in the order in which they were queued. `poll_job` moves the `Log`
-//!   into a `Job`, and no other job starts until the caller returns it with `handle_job_done`.
+//!   into a `DiskJob`, and no other job starts until the caller returns it with `handle_job_done`.
 //! - A snapshot is written by a thread of its own, and is then published by a task in the queue.
 //! - The queues have no limits of their own. Raft limits its unsynced bytes, and callers must check
 //!   `has_room_for_block` before each `save`.
@@ -76,7 +76,7 @@ enum Task {
 }
 
 /// One task, together with the log that it works on.
-pub struct Job {
+pub struct DiskJob {
     log: Log,
     task: Task,
 }
@@ -139,10 +139,10 @@ impl Writer {
     }
 
     /// Returns the next job, or `None` if there is nothing to do or a job is still running.
-    pub fn poll_job(&mut self) -> Option<Job> {
+    pub fn poll_job(&mut self) -> Option<DiskJob> {
         let is_full = self.log.as_ref()?.is_full();
         let task = if is_full { Task::Roll } else { self.tasks.pop_front()? };
-        Some(Job { log: self.log.take()?, task })
+        Some(DiskJob { log: self.log.take()?, task })
     }
 
     pub fn handle_job_done(&mut self, log: Log) {
@@ -206,7 +206,7 @@ impl Writer {
     }
 }
 
-impl Job {
+impl DiskJob {
     pub fn is_append(&self) -> bool {
         matches!(self.task, Task::Append(_))
     }

@@ -8,10 +8,11 @@
 //! - The queue of calls has no limit of its own. It is bounded because each sender is one task or
 //!   connection that waits for its answer.
 
-use super::{Driver, MAILBOX};
+use super::Driver;
+use super::tokens::MAILBOX;
 use anyhow::{Context, Result};
 use mio::{Registry, Waker};
-use paddock_core::observe::report::{Budget, Scan};
+use paddock_core::observe::views::{Budget, Scan};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;

@@ -4,7 +4,8 @@
 //! Invariant: there is at most one socket for each peer, and after `send` only the links that the
 //! replica considers up have one.
 
-use super::{FIRST_LINK, Stream};
+use super::Transport;
+use super::tokens::FIRST_LINK;
 use mio::Registry;
 use paddock_core::ids::ServerId;
 use paddock_core::links::NewLink;
@@ -16,7 +17,7 @@ use std::io;
 const READ_BYTES: usize = 256 << 10;
 
 struct Socket {
-    stream: Stream,
+    transport: Transport,
     /// Events are edge-triggered, so this stays set until a read finds nothing more.
     may_have_input: bool,
     has_hung_up: bool,
@@ -34,7 +35,7 @@ impl LinkSockets {
     pub fn add(
         &mut self,
         link: NewLink,
-        mut stream: Stream,
+        mut transport: Transport,
         registry: &Registry,
         replica: &mut Replica,
     ) {
@@ -43,10 +44,11 @@ impl LinkSockets {
             return;
         }
         self.by_peer.remove(&peer);
-        if let Err(error) = stream.register(registry, FIRST_LINK + peer as usize) {
+        if let Err(error) = transport.register(registry, FIRST_LINK + peer as usize) {
             return close(peer, error, replica);
         }
-        let socket = Socket { stream, may_have_input: true, has_hung_up: false, is_blocked: false };
+        let socket =
+            Socket { transport, may_have_input: true, has_hung_up: false, is_blocked: false };
         self.by_peer.insert(peer, socket);
         self.buffer.resize(READ_BYTES, 0);
         tracing::info!(peer, "linked to server {peer}");
@@ -101,11 +103,11 @@ fn log_loss(peer: ServerId, why: impl Display) {
 
 impl Socket {
     fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        let length = self.stream.receive(buffer)?.unwrap_or(0);
+        let length = self.transport.receive(buffer)?.unwrap_or(0);
         // A short read has emptied a plain socket, which saves a system call. That does not hold
         // for TLS, which buffers input, or after a hang-up, whose end of stream is still to be
         // read.
-        let must_read_until_empty = self.has_hung_up || !self.stream.is_plain();
+        let must_read_until_empty = self.has_hung_up || !self.transport.is_plain();
         self.may_have_input = length == buffer.len() || (length > 0 && must_read_until_empty);
         Ok(&buffer[..length])
     }
@@ -114,7 +116,7 @@ impl Socket {
         loop {
             let output = replica.link_output(peer);
             // This is called even with no output, to flush the records that TLS has buffered.
-            let sent = self.stream.send(output)?;
+            let sent = self.transport.send(output)?;
             self.is_blocked = sent < output.len();
             if sent > 0 {
                 replica.handle_link_sent(peer, sent);

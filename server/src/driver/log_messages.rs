@@ -11,7 +11,7 @@ use paddock_core::clients::CloseReason;
 use paddock_core::ids::ServerId;
 use paddock_core::limits::{Limit, Refusal};
 use paddock_core::observe::record::Record;
-use paddock_core::observe::report::address_text;
+use paddock_core::observe::views::address_text;
 use paddock_core::replica::{Audit, Notice};
 use paddock_core::store::session::EndReason;
 use std::collections::HashMap;
@@ -49,7 +49,7 @@ impl LogMessages {
                     info!(leader, term, "server {leader} leads");
                 }
             }
-            Notice::OverQuota { ref path } if self.quotas.admits(WARNING_PERIOD) => {
+            Notice::OverQuota { ref path } if self.quotas.allow(WARNING_PERIOD) => {
                 warn!(?path, "{path:?} is over its quota");
             }
             Notice::Audit(ref audit) => {
@@ -66,7 +66,7 @@ impl LogMessages {
 
     pub fn note_refusals(&mut self, refused: &[(Refusal, SocketAddr)]) {
         for (refusal, address) in refused {
-            if self.refusals.entry(refusal.limit).or_default().admits(WARNING_PERIOD) {
+            if self.refusals.entry(refusal.limit).or_default().allow(WARNING_PERIOD) {
                 warn!(%address, "refused a request from {address}: {refusal}");
             }
         }
@@ -82,7 +82,7 @@ impl LogMessages {
                 CloseReason::Memory => "it held buffers while memory for them was short",
                 _ => continue,
             };
-            if self.closes[reason as usize].admits(WARNING_PERIOD) {
+            if self.closes[reason as usize].allow(WARNING_PERIOD) {
                 warn!(%address, "closed a connection from {address}: {why}");
             }
         }

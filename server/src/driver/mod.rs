@@ -9,20 +9,21 @@
 
 mod event_loop;
 mod handle;
-mod introductions;
+mod known_peers;
 mod links;
 mod log_messages;
 mod problems;
 mod sockets;
 mod storage;
-mod stream;
+mod tokens;
+mod transport;
 mod waiters;
 mod words;
 
 pub use handle::Handle;
-pub use introductions::Introduction;
+pub use known_peers::PeerInfo;
 pub use sockets::Listeners;
-pub use stream::Stream;
+pub use transport::Transport;
 
 use crate::clock;
 use crate::disk::Writer;
@@ -32,7 +33,7 @@ use crate::spans::{Author, Backlog};
 use crate::status::{ACLS_ARE_OFF, Status};
 use anyhow::{Error, Result, anyhow};
 use handle::Mailbox;
-use introductions::Introductions;
+use known_peers::KnownPeers;
 use links::LinkSockets;
 use log_messages::LogMessages;
 use mio::{Events, Poll, Token};
@@ -46,13 +47,10 @@ use sockets::Sockets;
 use std::sync::Arc;
 use std::time::Duration;
 use tempfile::TempPath;
+use tokens::{FIRST_LINK, LISTENER, MAILBOX};
 use tokio::sync::mpsc::UnboundedSender;
 use waiters::Waiters;
 
-/// The poll token of a link is this value plus the peer's id. Lower tokens are clients' slots.
-const FIRST_LINK: usize = 1 << 32;
-const MAILBOX: Token = Token(usize::MAX);
-const LISTENER: Token = Token(usize::MAX - 1);
 /// How long a graceful stop may take before the driver exits anyway.
 const STOP_TIMEOUT_US: u64 = 2 * SECOND_US;
 /// How often a leader that is stopping tries again to transfer its leadership.
@@ -67,7 +65,7 @@ pub struct Driver {
     /// Clients' activity that waits to be exported as spans.
     pub backlog: Backlog,
     pub instance: Arc<Instance>,
-    pub introductions: Introductions,
+    pub known_peers: KnownPeers,
     poll: Poll,
     mailbox: Mailbox,
     sockets: Sockets,
@@ -118,7 +116,7 @@ impl Driver {
             replica: new_replica(instance.replica_settings(), Image::default(), empty_log)?,
             metrics,
             backlog: Backlog::default(),
-            introductions: Introductions::default(),
+            known_peers: KnownPeers::default(),
             mailbox: Mailbox::new(poll.registry())?,
             sockets: Sockets::new(&instance, listeners, poll.registry())?,
             links: LinkSockets::default(),
@@ -166,8 +164,8 @@ impl Driver {
         self.dialer = Some(dialer);
     }
 
-    pub fn add_link(&mut self, link: NewLink, stream: Stream) {
-        self.links.add(link, stream, self.poll.registry(), &mut self.replica);
+    pub fn add_link(&mut self, link: NewLink, transport: Transport) {
+        self.links.add(link, transport, self.poll.registry(), &mut self.replica);
     }
 
     pub fn linked_peers(&self) -> Vec<ServerId> {
@@ -253,7 +251,7 @@ impl Driver {
         self.problems.refresh(
             &self.replica,
             &self.instance.config,
-            &mut self.introductions,
+            &mut self.known_peers,
             now.steady_us,
         );
         // The warning waits until the server serves, because replaying the log goes through the
@@ -331,7 +329,7 @@ impl Driver {
             Some(leader) if leader != replica.id() => is_drained,
             // A leader stays until another server takes over, unless no follower can.
             Some(_)
-                if is_drained && stopping.leader_transfers.admits(LEADER_TRANSFER_RETRY_PERIOD) =>
+                if is_drained && stopping.leader_transfers.allow(LEADER_TRANSFER_RETRY_PERIOD) =>
             {
                 !replica.hand_over(None)
             }

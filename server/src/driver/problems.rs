@@ -5,7 +5,7 @@
 //! - No advice deletes data, because any server may hold the only copy of a write.
 //! - A problem is logged when it appears, and not again while it lasts.
 
-use super::introductions::{Introduction, Introductions};
+use super::known_peers::{KnownPeers, PeerInfo};
 use crate::config::Config;
 use paddock_core::ids::{MILLISECOND_US, SECOND_US, ServerId};
 use paddock_core::replica::{Fault, Halt, Replica, Role};
@@ -50,7 +50,7 @@ impl Problems {
         &mut self,
         replica: &Replica,
         config: &Config,
-        peers: &mut Introductions,
+        peers: &mut KnownPeers,
         now_us: u64,
     ) {
         let fault = replica.fault();
@@ -86,7 +86,7 @@ impl Problems {
 fn quorum_problem(
     replica: &Replica,
     config: &Config,
-    peers: &[(ServerId, &Introduction)],
+    peers: &[(ServerId, &PeerInfo)],
 ) -> Option<(Kind, Problem)> {
     if let Some(problem) = empty_peers(replica, peers) {
         return Some((Kind::EmptyPeers, problem));
@@ -148,15 +148,15 @@ fn describe(fault: Fault) -> Problem {
     Problem { what, fix }
 }
 
-fn other_clusters(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
+fn other_clusters(replica: &Replica, peers: &[(ServerId, &PeerInfo)]) -> Vec<(Kind, Problem)> {
     let me = replica.id();
-    let own = Introduction::of(replica);
+    let own = PeerInfo::of(replica);
     let mut found = Vec::new();
     for &(peer, theirs) in peers.iter().filter(|(_, theirs)| theirs.is_of_another_cluster(&own)) {
         let what = format!(
             "server {peer} is of another cluster: it holds {}, and server {me} holds {}",
-            theirs.holdings(),
-            own.holdings()
+            theirs.describe_data(),
+            own.describe_data()
         );
         let fix = format!(
             "If an address is wrong, correct it. If servers lost their disks and started an empty \
@@ -168,7 +168,7 @@ fn other_clusters(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec
     found
 }
 
-fn too_old(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind, Problem)> {
+fn too_old(replica: &Replica, peers: &[(ServerId, &PeerInfo)]) -> Vec<(Kind, Problem)> {
     let version = replica.store().state.version;
     let problem = |&(peer, _): &(ServerId, _)| {
         let what = format!(
@@ -183,10 +183,10 @@ fn too_old(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Vec<(Kind,
 fn absent_voters(
     replica: &Replica,
     config: &Config,
-    peers: &[(ServerId, &Introduction)],
+    peers: &[(ServerId, &PeerInfo)],
 ) -> Option<Problem> {
     let are_all_empty =
-        Introduction::of(replica).is_empty() && peers.iter().all(|(_, theirs)| theirs.is_empty());
+        PeerInfo::of(replica).is_empty() && peers.iter().all(|(_, theirs)| theirs.is_empty());
     let is_heard = |id| id == replica.id() || peers.iter().any(|&(peer, _)| peer == id);
     let absent = config.replica.members.iter().filter(|m| !m.observer && !is_heard(m.id));
     let absent: Vec<_> = absent.map(|member| format!("server {}", member.id)).collect();
@@ -217,12 +217,12 @@ fn removed(replica: &Replica) -> Option<Problem> {
 }
 
 /// Detects that so many servers have no data that the others cannot form a quorum.
-fn empty_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Option<Problem> {
+fn empty_peers(replica: &Replica, peers: &[(ServerId, &PeerInfo)]) -> Option<Problem> {
     if replica.leader().is_some() {
         return None;
     }
     let me = replica.id();
-    let own = Introduction::of(replica);
+    let own = PeerInfo::of(replica);
     let is_too_many = |count: usize| count * 2 >= replica.settings().members.len().max(2);
     let empty: Vec<_> = peers.iter().filter(|(_, theirs)| theirs.is_empty()).collect();
     let empty_ids = empty.iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>().join(", ");
@@ -234,7 +234,7 @@ fn empty_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Option
         let what = format!(
             "there can be no quorum: server {me} holds {}, and these servers hold no data: \
              {empty_ids}",
-            own.holdings()
+            own.describe_data()
         );
         Some(Problem { what, fix })
     } else if own.is_empty()
@@ -244,7 +244,7 @@ fn empty_peers(replica: &Replica, peers: &[(ServerId, &Introduction)]) -> Option
         let what = format!(
             "there can be no quorum: server {peer} holds {}, and server {me} and these servers \
              hold no data: {empty_ids}",
-            theirs.holdings()
+            theirs.describe_data()
         );
         Some(Problem { what, fix })
     } else {

@@ -6,7 +6,8 @@
 //! - Accepting, reading and sending are each limited in one iteration. What is left over stays
 //!   queued, and `has_input` or `has_output` then says so.
 
-use super::{LISTENER, Stream};
+use super::Transport;
+use super::tokens::LISTENER;
 use crate::clock::Throttle;
 use crate::instance::Instance;
 use mio::event::Event;
@@ -45,7 +46,7 @@ const FILE_LIMIT_WARNING_PERIOD: Duration = Duration::from_secs(60);
 pub type Listeners = [Option<std::net::TcpListener>; 2];
 
 struct Socket {
-    stream: Stream,
+    transport: Transport,
     id: ConnectionId,
     /// Events are edge-triggered, so this stays set until a read finds nothing more.
     may_have_input: bool,
@@ -81,7 +82,7 @@ pub(super) struct Sockets {
 
 impl Sockets {
     pub fn new(instance: &Instance, ports: Listeners, registry: &Registry) -> io::Result<Self> {
-        let configs = [None, instance.client_tls.as_ref().map(|tls| tls.accepting.clone())];
+        let configs = [None, instance.client_tls.as_ref().map(|tls| tls.server_config.clone())];
         let mut listeners = Vec::new();
         for (port, tls) in ports.into_iter().zip(configs) {
             if let Some(mut listener) = port.map(TcpListener::from_std) {
@@ -114,7 +115,7 @@ impl Sockets {
         socket.has_hung_up |= event.is_read_closed() || event.is_error();
         socket.may_have_input |= event.is_readable() || socket.has_hung_up;
         socket.queue_read(&mut self.readable);
-        if socket.has_unsent || !socket.stream.is_plain() {
+        if socket.has_unsent || !socket.transport.is_plain() {
             socket.postpone_send(&mut self.writable);
         }
     }
@@ -160,15 +161,15 @@ impl Sockets {
         let (listener, tls) = &self.listeners[port];
         let (tcp, address) = listener.accept()?;
         let tls = tls.clone().map(ServerConnection::new).transpose().map_err(io::Error::other)?;
-        let mut stream = Stream::new(tcp, tls.map(Into::into));
+        let mut transport = Transport::new(tcp, tls.map(Into::into));
         let (clients, context) = replica.clients_mut();
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let id = clients.handle_connect(address, context.now);
         let slot = id.slot as usize;
-        if clients.iter().len() > self.max_clients || stream.register(registry, slot).is_err() {
+        if clients.iter().len() > self.max_clients || transport.register(registry, slot).is_err() {
             clients.close(id, CloseReason::TooMany);
             clients.handle_disconnect(id, context);
-            if self.file_limit_warnings.admits(FILE_LIMIT_WARNING_PERIOD) {
+            if self.file_limit_warnings.allow(FILE_LIMIT_WARNING_PERIOD) {
                 let max_clients = self.max_clients;
                 tracing::warn!(
                     "the file limit allows {max_clients} clients and no more; raise LimitNOFILE"
@@ -180,13 +181,13 @@ impl Sockets {
             self.by_slot.resize_with(slot + 1, || None);
         }
         self.by_slot[slot] = Some(Socket {
-            is_handshaking: !stream.is_plain(),
+            is_handshaking: !transport.is_plain(),
             may_have_input: false,
             is_queued: false,
             has_hung_up: false,
             has_unsent: false,
             is_postponed: false,
-            stream,
+            transport,
             id,
         });
         Ok(())
@@ -214,7 +215,7 @@ impl Sockets {
                     socket.queue_read(&mut self.readable);
                 }
                 Err(error) => {
-                    // `Stream` gives TLS errors the kind `Other`.
+                    // `Transport` gives TLS errors the kind `Other`.
                     if error.kind() == ErrorKind::Other {
                         tracing::debug!(%error, "a TLS connection failed");
                         clients.close(socket.id, CloseReason::AuthFailed);
@@ -273,16 +274,17 @@ impl Socket {
         clients: &mut Clients,
         context: Context,
     ) -> io::Result<usize> {
-        let Some(length) = self.stream.receive(buffer)? else {
+        let Some(length) = self.transport.receive(buffer)? else {
             self.may_have_input = false;
             return Ok(0);
         };
         // A short read has emptied a plain socket, which saves a system call. That does not hold
         // for TLS, which buffers input, or after a hang-up, whose end of stream is still to be
         // read.
-        self.may_have_input = length == buffer.len() || self.has_hung_up || !self.stream.is_plain();
+        self.may_have_input =
+            length == buffer.len() || self.has_hung_up || !self.transport.is_plain();
         if std::mem::take(&mut self.is_handshaking)
-            && let Some(subject) = self.stream.certificate_subject()
+            && let Some(subject) = self.transport.certificate_subject()
         {
             clients.handle_certificate(self.id, subject);
         }
@@ -302,7 +304,7 @@ impl Socket {
         } else {
             clients.gather_output(self.id, buffer)
         };
-        let sent = self.stream.send(output)?;
+        let sent = self.transport.send(output)?;
         self.has_unsent = sent < output.len();
         if sent > 0 {
             clients.handle_sent(self.id, sent, context);

@@ -5,7 +5,7 @@
 
 use super::{Driver, new_replica};
 use crate::clock;
-use crate::disk::{DiskEvent, Job, Log, Writer};
+use crate::disk::{DiskEvent, DiskJob, Log, Writer};
 use anyhow::Result;
 use paddock_core::clients::CloseReason;
 use paddock_core::consensus::Recovered;
@@ -28,7 +28,7 @@ impl Driver {
     }
 
     /// Whether `start_replica` has been called.
-    pub fn has_begun(&self) -> bool {
+    pub fn has_started_replica(&self) -> bool {
         self.writer.is_some()
     }
 
@@ -37,7 +37,7 @@ impl Driver {
     ///
     /// Returns the image that is no longer needed: the old state if the snapshot was accepted, or
     /// else the offered one. Freeing it is slow, so the caller should drop it on another thread.
-    pub fn take_snapshot(
+    pub fn install_snapshot(
         &mut self,
         from: ServerId,
         term: u64,
@@ -95,7 +95,7 @@ impl Driver {
         self.writer.as_mut().map_or(Ok(()), Writer::close)
     }
 
-    pub(super) fn poll_disk_job(&mut self) -> Option<Job> {
+    pub(super) fn poll_disk_job(&mut self) -> Option<DiskJob> {
         self.writer.as_mut()?.poll_job()
     }
 

@@ -3,8 +3,9 @@
 //! Invariant: `administer` checks the admin token before anything else, and logs every action that
 //! succeeds.
 
+use super::Routes;
 use super::api::session_id;
-use super::{Refusal, Reply, Routes, parameter};
+use super::reply::{HttpError, Reply, parameter};
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, StreamBody};
@@ -17,18 +18,18 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 /// How long an admin request waits for each of its steps.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKUP_CHUNK_BYTES: usize = 256 << 10;
 
-fn server_id(text: &str) -> Result<ServerId, Refusal> {
-    text.parse().map_err(|_| Refusal::bad("a server's id is a whole number"))
+fn server_id(text: &str) -> Result<ServerId, HttpError> {
+    text.parse().map_err(|_| HttpError::bad("a server's id is a whole number"))
 }
 
 impl Routes {
     pub(super) async fn administer(&self, route: &[&str], request: Request) -> Reply {
         if !self.has_token(&request) {
             let why = "this needs the admin token, as `Authorization: Bearer TOKEN`";
-            return Err(Refusal(StatusCode::UNAUTHORIZED, why.into()));
+            return Err(HttpError(StatusCode::UNAUTHORIZED, why.into()));
         }
         let method = request.method().clone();
         let target = request.uri().clone();
@@ -45,7 +46,7 @@ impl Routes {
                 let to = parameter(&request, "to").as_deref().map(server_id).transpose()?;
                 self.transfer_leader(to).await?;
             }
-            _ => return Err(Refusal::missing("there is no such route")),
+            _ => return Err(HttpError::missing("there is no such route")),
         }
         tracing::info!(%method, ?target, "an administrator did {method} {target:?}");
         Ok(text(StatusCode::OK, "done"))
@@ -55,12 +56,12 @@ impl Routes {
     pub(super) async fn apply(
         &self,
         control: impl FnOnce(u64) -> Control + Send + 'static,
-    ) -> Result<(), Refusal> {
-        let asked = self.handle.ask(|driver| driver.administer(control)).await?;
-        let Some(receiver) = asked else { return Err(Refusal::not_serving()) };
-        let result = timeout(PATIENCE, receiver).await.ok().and_then(Result::ok);
+    ) -> Result<(), HttpError> {
+        let asked = self.handle.ask(|driver| driver.propose_admin(control)).await?;
+        let Some(receiver) = asked else { return Err(HttpError::not_serving()) };
+        let result = timeout(ADMIN_TIMEOUT, receiver).await.ok().and_then(Result::ok);
         let result = result.context("the cluster has not answered; the change may yet be made")?;
-        result.map_err(|why| Refusal(StatusCode::CONFLICT, why))
+        result.map_err(|why| HttpError(StatusCode::CONFLICT, why))
     }
 
     /// Streams a snapshot that includes every write that any server acknowledged before this

@@ -3,12 +3,13 @@
 //! Invariant: a request for the metrics or the cluster never waits behind a list, and a short list
 //! never waits behind a long one.
 
+use super::Routes;
 use super::document::Document;
+use super::reply::{HttpError, Reply, parameter};
 use super::views::{View, Views};
-use super::{Refusal, Reply, Routes, parameter};
 use crate::status::{COMMANDS, Coalescer};
 use paddock_core::ids::SessionId;
-use paddock_core::observe::report::Listing;
+use paddock_core::observe::views::Listing;
 use paddock_net::http::Request;
 
 const DEFAULT_LIMIT: usize = 1000;
@@ -22,14 +23,14 @@ const MAX_CONCURRENT_SUMMARIES: usize = COMMANDS.len() + 2;
 
 /// Serves views, through one queue for each class of cost.
 #[derive(Clone)]
-pub(super) struct Reader {
+pub(super) struct ViewQueues {
     views: Views,
-    summaries: Coalescer<View, Result<Document, Refusal>>,
-    lists: Coalescer<View, Result<Document, Refusal>>,
-    long_lists: Coalescer<View, Result<Document, Refusal>>,
+    summaries: Coalescer<View, Result<Document, HttpError>>,
+    lists: Coalescer<View, Result<Document, HttpError>>,
+    long_lists: Coalescer<View, Result<Document, HttpError>>,
 }
 
-impl Reader {
+impl ViewQueues {
     pub fn new(routes: &Routes) -> Self {
         Self {
             views: Views { handle: routes.handle.clone(), peers: routes.peers.clone() },
@@ -60,7 +61,7 @@ impl Reader {
 }
 
 /// Parses a request. `route` is the segments of its path after `/api/`.
-pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result<View, Refusal> {
+pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result<View, HttpError> {
     let listing = listing(request)?;
     let is_ended = parameter(request, "ended").is_some_and(|ended| ended != "false");
     Ok(match *route {
@@ -76,17 +77,17 @@ pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result
             let path = parameter(request, "path").unwrap_or_else(|| "/".into());
             View::Tree { path, listing, has_token }
         }
-        _ => return Err(Refusal::missing("there is no such route")),
+        _ => return Err(HttpError::missing("there is no such route")),
     })
 }
 
-fn listing(request: &Request) -> Result<Listing, Refusal> {
+fn listing(request: &Request) -> Result<Listing, HttpError> {
     let limit = parameter(request, "limit").map_or(Ok(DEFAULT_LIMIT), |limit| limit.parse());
-    let limit = limit.map_err(|_| Refusal::bad("limit must be a whole number"))?;
+    let limit = limit.map_err(|_| HttpError::bad("limit must be a whole number"))?;
     let filter = parameter(request, "filter").unwrap_or_default();
     Ok(Listing { filter, limit: limit.min(Listing::MAX_LIMIT) })
 }
 
-pub(super) fn session_id(text: &str) -> Result<SessionId, Refusal> {
-    SessionId::parse(text).ok_or_else(|| Refusal::bad("a session's id is 0x and hex digits"))
+pub(super) fn session_id(text: &str) -> Result<SessionId, HttpError> {
+    SessionId::parse(text).ok_or_else(|| HttpError::bad("a session's id is 0x and hex digits"))
 }

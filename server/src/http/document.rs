@@ -3,11 +3,11 @@
 //! Invariant: the large JSON bodies that are still being sent take at most `MAX_UNSENT_BYTES`
 //! together, however slowly their clients read.
 
-use super::Refusal;
+use super::reply::HttpError;
 use hyper::body::Bytes;
 use hyper::header::HeaderValue;
 use paddock_core::ids::ServerId;
-use paddock_core::observe::report::MAX_LIST_BYTES;
+use paddock_core::observe::views::MAX_LIST_BYTES;
 use paddock_net::http::{Response, StatusCode, respond};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -23,11 +23,11 @@ static BUDGET: Semaphore = Semaphore::const_new(MAX_UNSENT_BYTES);
 
 /// What is missing from a response. It is sent in headers, so that the JSON keeps its shape.
 #[derive(Clone, Default)]
-pub(super) struct Notes {
+pub(super) struct Omissions {
     /// The members that did not answer in time.
     pub unanswered: BTreeSet<ServerId>,
     /// Whether a list was truncated at `MAX_LIST_BYTES`.
-    pub is_cut: bool,
+    pub is_truncated: bool,
     /// Whether the contents of znodes were left out because the request had no admin token.
     pub needs_token: bool,
 }
@@ -36,7 +36,7 @@ pub(super) struct Notes {
 pub(super) struct Document {
     content_type: &'static str,
     body: Bytes,
-    notes: Notes,
+    omissions: Omissions,
 }
 
 /// Releases its permits when the last response that shares it has been sent or abandoned.
@@ -51,7 +51,7 @@ impl AsRef<[u8]> for LargeBody {
     }
 }
 
-fn reserve(mut bytes: Vec<u8>, budget: &'static Semaphore) -> Result<Bytes, Refusal> {
+fn reserve(mut bytes: Vec<u8>, budget: &'static Semaphore) -> Result<Bytes, HttpError> {
     if bytes.len() <= SMALL_BYTES {
         return Ok(bytes.into());
     }
@@ -61,31 +61,31 @@ fn reserve(mut bytes: Vec<u8>, budget: &'static Semaphore) -> Result<Bytes, Refu
             "there is no room for an answer of {} bytes; ask again later, or with a lower limit",
             bytes.len()
         );
-        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, why));
+        return Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, why));
     };
     bytes.shrink_to_fit();
     Ok(Bytes::from_owner(LargeBody { bytes, _permit }))
 }
 
 impl Document {
-    pub fn json(value: &impl Serialize, notes: Notes) -> Result<Self, Refusal> {
+    pub fn json(value: &impl Serialize, omissions: Omissions) -> Result<Self, HttpError> {
         let bytes = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
-        Ok(Self { content_type: "application/json", body: reserve(bytes, &BUDGET)?, notes })
+        Ok(Self { content_type: "application/json", body: reserve(bytes, &BUDGET)?, omissions })
     }
 
     /// Metrics are not counted against the memory limit. Their size is bounded, and a scrape must
     /// not fail because of other requests.
     pub fn metrics(text: String) -> Self {
         let content_type = "text/plain; version=0.0.4; charset=utf-8";
-        Self { content_type, body: text.into(), notes: Notes::default() }
+        Self { content_type, body: text.into(), omissions: Omissions::default() }
     }
 
     pub fn into_response(self) -> Response {
-        let Notes { unanswered, is_cut, needs_token } = self.notes;
+        let Omissions { unanswered, is_truncated, needs_token } = self.omissions;
         let mut response = respond(StatusCode::OK, self.content_type, self.body);
         let mut gaps: Vec<_> =
             unanswered.iter().map(|id| format!("server {id} did not answer")).collect();
-        if is_cut {
+        if is_truncated {
             gaps.push(format!("a list is cut at {} MiB", MAX_LIST_BYTES >> 20));
         }
         if !gaps.is_empty()

@@ -3,8 +3,9 @@
 //! Invariants: each route reports success only once the change has taken effect. A change of
 //! members is refused if the new voters would have no live quorum.
 
-use super::admin::PATIENCE;
-use super::{Refusal, Routes};
+use super::Routes;
+use super::admin::ADMIN_TIMEOUT;
+use super::reply::HttpError;
 use crate::peers::{Answer, Query};
 use http_body_util::{BodyExt, Limited};
 use paddock_core::bootstrap::BootstrapState;
@@ -34,13 +35,13 @@ struct NewMember {
     observer: bool,
 }
 
-fn conflict(why: impl Into<String>) -> Refusal {
-    Refusal(StatusCode::CONFLICT, why.into())
+fn conflict(why: impl Into<String>) -> HttpError {
+    HttpError(StatusCode::CONFLICT, why.into())
 }
 
 impl Routes {
     /// Returns the status of this server, and of each peer that answers.
-    async fn statuses(&self) -> Result<BTreeMap<ServerId, ServerStatus>, Refusal> {
+    async fn statuses(&self) -> Result<BTreeMap<ServerId, ServerStatus>, HttpError> {
         let status = |(id, answer)| match answer {
             Answer::Status { status, .. } => Some((id, status)),
             _ => None,
@@ -48,37 +49,38 @@ impl Routes {
         Ok(self.peers.ask_all(Query::Status).await?.into_iter().filter_map(status).collect())
     }
 
-    async fn members(&self) -> Result<Vec<Member>, Refusal> {
+    async fn members(&self) -> Result<Vec<Member>, HttpError> {
         Ok(self.handle.ask(|driver| driver.status().members()).await?)
     }
 
-    async fn member(&self, id: ServerId) -> Result<Member, Refusal> {
+    async fn member(&self, id: ServerId) -> Result<Member, HttpError> {
         let found = self.members().await?.into_iter().find(|member| member.id == id);
-        found.ok_or_else(|| Refusal::missing(format!("server {id} is not a member")))
+        found.ok_or_else(|| HttpError::missing(format!("server {id} is not a member")))
     }
 
-    pub(super) async fn add_member(&self, request: Request) -> Result<(), Refusal> {
-        let body = timeout(PATIENCE, Limited::new(request.into_body(), MAX_BODY_BYTES).collect());
-        let body = body.await.map_err(Refusal::bad)?.map_err(Refusal::bad)?.to_bytes();
+    pub(super) async fn add_member(&self, request: Request) -> Result<(), HttpError> {
+        let body =
+            timeout(ADMIN_TIMEOUT, Limited::new(request.into_body(), MAX_BODY_BYTES).collect());
+        let body = body.await.map_err(HttpError::bad)?.map_err(HttpError::bad)?.to_bytes();
         let NewMember { id, peer, client, observer } =
-            serde_json::from_slice(&body).map_err(Refusal::bad)?;
+            serde_json::from_slice(&body).map_err(HttpError::bad)?;
         let (Some((_, election_port)), Some(_)) = (split_address(&peer), split_address(&client))
         else {
-            return Err(Refusal::bad("the peer and client addresses must each be HOST:PORT"));
+            return Err(HttpError::bad("the peer and client addresses must each be HOST:PORT"));
         };
         let joining = vec![Member { id, observer, peer, election_port, client }];
         self.change_members(id, MemberChange { joining, leaving: Vec::new() }).await
     }
 
-    pub(super) async fn remove_member(&self, id: ServerId) -> Result<(), Refusal> {
+    pub(super) async fn remove_member(&self, id: ServerId) -> Result<(), HttpError> {
         let leaving = vec![self.member(id).await?.id];
         self.change_members(id, MemberChange { joining: Vec::new(), leaving }).await
     }
 
-    async fn change_members(&self, id: ServerId, change: MemberChange) -> Result<(), Refusal> {
+    async fn change_members(&self, id: ServerId, change: MemberChange) -> Result<(), HttpError> {
         self.check_quorum_after(change.clone()).await?;
         self.apply(|ticket| Control::ChangeMembers { change, ticket }).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ADMIN_TIMEOUT;
         while self.is_leaving(id).await? {
             if Instant::now() > deadline {
                 return Err(conflict(format!(
@@ -92,7 +94,7 @@ impl Routes {
     }
 
     /// Whether server `id` has been removed but still votes.
-    async fn is_leaving(&self, id: ServerId) -> Result<bool, Refusal> {
+    async fn is_leaving(&self, id: ServerId) -> Result<bool, HttpError> {
         let is_leaving = self.handle.ask(move |driver| driver.replica.is_leaving(id)).await?;
         if !is_leaving || id != self.instance.id() {
             return Ok(is_leaving);
@@ -110,7 +112,7 @@ impl Routes {
     }
 
     /// Refuses `change` if the voters that are serving now would not be a quorum after it.
-    async fn check_quorum_after(&self, change: MemberChange) -> Result<(), Refusal> {
+    async fn check_quorum_after(&self, change: MemberChange) -> Result<(), HttpError> {
         let (after, voters, is_serving) = (self.handle)
             .ask(move |driver| {
                 let replica = &driver.replica;
@@ -119,7 +121,7 @@ impl Routes {
             })
             .await?;
         if !is_serving {
-            return Err(Refusal::not_serving());
+            return Err(HttpError::not_serving());
         }
         let after = after.map_err(|error| conflict(error.to_string()))?;
         let mut statuses = self.statuses().await?;
@@ -136,15 +138,15 @@ impl Routes {
         )))
     }
 
-    pub(super) async fn transfer_leader(&self, to: Option<ServerId>) -> Result<(), Refusal> {
+    pub(super) async fn transfer_leader(&self, to: Option<ServerId>) -> Result<(), HttpError> {
         if let Some(id) = to
             && self.member(id).await?.observer
         {
-            return Err(Refusal::bad(format!("server {id} is an observer, and cannot lead")));
+            return Err(HttpError::bad(format!("server {id} is an observer, and cannot lead")));
         }
         let leader = async || self.handle.ask(|driver| driver.replica.leader()).await;
-        let before = leader().await?.ok_or_else(Refusal::not_serving)?;
-        let deadline = Instant::now() + PATIENCE / 2;
+        let before = leader().await?.ok_or_else(HttpError::not_serving)?;
+        let deadline = Instant::now() + ADMIN_TIMEOUT / 2;
         let mut ask_at = Instant::now();
         while Instant::now() < deadline {
             if leader().await?.is_some_and(|now| to.map_or(now != before, |to| to == now)) {
@@ -160,7 +162,7 @@ impl Routes {
     }
 
     /// Raises the cluster version to the newest that this program speaks.
-    pub(super) async fn finalize(&self) -> Result<(), Refusal> {
+    pub(super) async fn finalize(&self) -> Result<(), HttpError> {
         let version = ClusterVersion::NEWEST;
         let members: Vec<_> = self.members().await?.iter().map(|member| member.id).collect();
         let statuses = self.statuses().await?;
@@ -187,7 +189,7 @@ impl Routes {
         let control =
             self.handle.ask(move |driver| driver.replica.finalize(version, checked)).await?;
         self.apply(move |ticket| Control::Finalize(Finalize { ticket, ..control })).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ADMIN_TIMEOUT;
         loop {
             let statuses = self.statuses().await?;
             let Some(late) = members.iter().find(|id| !statuses.get(id).is_some_and(is_done))

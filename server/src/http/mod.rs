@@ -11,6 +11,7 @@ mod api;
 mod console;
 mod document;
 mod membership;
+mod reply;
 pub mod token;
 mod views;
 
@@ -18,11 +19,11 @@ use crate::driver::Handle;
 use crate::instance::Instance;
 use crate::peers::Peers;
 use crate::status::COMMANDS;
-use api::Reader;
+use api::ViewQueues;
 use hyper::Method;
 use hyper::header::AUTHORIZATION;
-use paddock_net::http::{self, Request, Response, StatusCode, text};
-use serde::Serialize;
+use paddock_net::http::{self, Request, StatusCode, text};
+use reply::{HttpError, Reply, into_response, json};
 use serde_json::json;
 use std::sync::Arc;
 use subtle::ConstantTimeEq;
@@ -37,50 +38,14 @@ pub struct Routes {
     pub token: Arc<str>,
 }
 
-/// An error response: a status code, and one line of text for the body.
-#[derive(Clone)]
-struct Refusal(StatusCode, String);
-
-type Reply = Result<Response, Refusal>;
-
-impl Refusal {
-    fn bad(why: impl ToString) -> Self {
-        Self(StatusCode::BAD_REQUEST, why.to_string())
-    }
-
-    fn missing(what: impl ToString) -> Self {
-        Self(StatusCode::NOT_FOUND, what.to_string())
-    }
-
-    fn not_serving() -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, "this server has no quorum, or is catching up".into())
-    }
-}
-
-impl From<anyhow::Error> for Refusal {
-    fn from(error: anyhow::Error) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
-    }
-}
-
-fn json(value: &impl Serialize) -> Reply {
-    let body = serde_json::to_vec(value).map_err(anyhow::Error::from)?;
-    Ok(http::respond(StatusCode::OK, "application/json", body))
-}
-
-fn parameter(request: &Request, name: &str) -> Option<String> {
-    let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
-}
-
 impl Routes {
     pub async fn serve(self, listener: TcpListener) {
-        let tls = self.instance.http_tls.as_ref().map(|tls| tls.accepting.clone().into());
-        let reader = Reader::new(&self);
+        let tls = self.instance.http_tls.as_ref().map(|tls| tls.server_config.clone().into());
+        let view_queues = ViewQueues::new(&self);
         let handler = move |request| {
             let routes = self.clone();
-            let reader = reader.clone();
-            async move { into_response(routes.answer(request, &reader).await) }
+            let view_queues = view_queues.clone();
+            async move { into_response(routes.answer(request, &view_queues).await) }
         };
         match tls {
             Some(tls) => http::serve_tls(listener, tls, handler).await,
@@ -90,20 +55,20 @@ impl Routes {
 
     /// Serves the separate metrics port, which has only `/metrics`.
     pub async fn serve_metrics(self, listener: TcpListener) {
-        let reader = Reader::new(&self);
+        let view_queues = ViewQueues::new(&self);
         let handler = move |request: Request| {
-            let reader = reader.clone();
+            let view_queues = view_queues.clone();
             async move {
                 into_response(match request.uri().path() {
-                    "/metrics" => reader.read(View::Metrics).await,
-                    _ => Err(Refusal::missing("this port serves only /metrics")),
+                    "/metrics" => view_queues.read(View::Metrics).await,
+                    _ => Err(HttpError::missing("this port serves only /metrics")),
                 })
             }
         };
         http::serve(listener, handler).await;
     }
 
-    async fn answer(&self, request: Request, reader: &Reader) -> Reply {
+    async fn answer(&self, request: Request, view_queues: &ViewQueues) -> Reply {
         let path = request.uri().path().to_owned();
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -112,20 +77,20 @@ impl Routes {
                 self.administer(route, request).await
             }
             ["api", ref route @ ..] => {
-                reader.read(api::view(route, &request, self.has_token(&request))?).await
+                view_queues.read(api::view(route, &request, self.has_token(&request))?).await
             }
             // The answer goes through the driver, so that a stuck driver fails the check.
             ["healthz"] => Ok(self.handle.ask(|_| text(StatusCode::OK, "ok")).await?),
             ["readyz"] => self.readiness().await,
-            ["metrics"] => reader.read(View::Metrics).await,
+            ["metrics"] => view_queues.read(View::Metrics).await,
             ["commands"] => json(&COMMANDS.iter().map(|command| command.0).collect::<Vec<_>>()),
             ["commands", name] => match COMMANDS.iter().find(|c| [c.0, c.1].contains(&name)) {
-                Some(command) => reader.read(View::Command(command.0)).await,
+                Some(command) => view_queues.read(View::Command(command.0)).await,
                 None => {
                     json(&json!({ "command": name, "error": format!("Unknown command: {name}") }))
                 }
             },
-            _ => console::answer(&path).ok_or_else(|| Refusal::missing("there is no such page")),
+            _ => console::answer(&path).ok_or_else(|| HttpError::missing("there is no such page")),
         }
     }
 
@@ -137,8 +102,8 @@ impl Routes {
             return Ok(text(StatusCode::OK, "ok"));
         }
         match problem {
-            Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.what)),
-            None => Err(Refusal::not_serving()),
+            Some(problem) => Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, problem.what)),
+            None => Err(HttpError::not_serving()),
         }
     }
 
@@ -149,8 +114,4 @@ impl Routes {
             presented.and_then(|value| value.strip_prefix(b"Bearer ")).unwrap_or_default();
         presented.ct_eq(self.token.as_bytes()).into()
     }
-}
-
-fn into_response(answer: Reply) -> Response {
-    answer.unwrap_or_else(|Refusal(status, why)| text(status, why))
 }

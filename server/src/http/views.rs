@@ -4,13 +4,13 @@
 //! Invariant: the driver works on a view only in time slices. Sorting, searching and encoding a
 //! list go through `offload`, so they block neither the driver nor the `tasks` thread.
 
-use super::Refusal;
-use super::document::{Document, Notes};
+use super::document::{Document, Omissions};
+use super::reply::HttpError;
 use crate::driver::Handle;
 use crate::peers::{Answer, Peers, Query};
 use crate::status::{self, offload};
 use paddock_core::ids::{ServerId, SessionId};
-use paddock_core::observe::report::{
+use paddock_core::observe::views::{
     self, ClusterFacts, Contents, Deadlocks, Listing, LockScan, NodeScan, SessionDetailScan,
     SessionScan, WaitScan,
 };
@@ -32,7 +32,7 @@ pub(super) enum View {
     Watches(Listing),
 }
 
-type ViewResult = Result<Document, Refusal>;
+type ViewResult = Result<Document, HttpError>;
 
 #[derive(Clone)]
 pub(super) struct Views {
@@ -45,26 +45,28 @@ impl Views {
         let needs_quorum =
             !matches!(view, View::Metrics | View::Command(_) | View::Cluster | View::Watches(_));
         if needs_quorum && !self.handle.ask(|driver| driver.replica.is_serving()).await? {
-            return Err(Refusal::not_serving());
+            return Err(HttpError::not_serving());
         }
-        let notes = Notes::default();
+        let omissions = Omissions::default();
         match view {
             View::Metrics => self.metrics().await,
             View::Command(name) => self.command(name).await,
-            View::Cluster => self.cluster(notes).await,
+            View::Cluster => self.cluster(omissions).await,
             View::Deadlocks => {
                 let deadlocks = self.deadlocks().await?;
-                offload(move || Document::json(&deadlocks.views, notes)).await?
+                offload(move || Document::json(&deadlocks.views, omissions)).await?
             }
-            View::Locks { listing, has_token } => self.locks(listing, has_token, notes).await,
-            View::Handoffs { listing, has_token } => self.handoffs(listing, has_token, notes).await,
+            View::Locks { listing, has_token } => self.locks(listing, has_token, omissions).await,
+            View::Handoffs { listing, has_token } => {
+                self.handoffs(listing, has_token, omissions).await
+            }
             View::Tree { path, listing, has_token } => {
-                self.tree(path, listing, has_token, notes).await
+                self.tree(path, listing, has_token, omissions).await
             }
-            View::Sessions(listing) => self.sessions(listing, notes).await,
-            View::EndedSessions(listing) => self.ended_sessions(listing, notes).await,
-            View::Session(id, listing) => self.session(id, listing, notes).await,
-            View::Watches(listing) => self.watches(listing, notes).await,
+            View::Sessions(listing) => self.sessions(listing, omissions).await,
+            View::EndedSessions(listing) => self.ended_sessions(listing, omissions).await,
+            View::Session(id, listing) => self.session(id, listing, omissions).await,
+            View::Watches(listing) => self.watches(listing, omissions).await,
         }
     }
 
@@ -87,11 +89,11 @@ impl Views {
         }
         let answer = self.handle.ask_in_slice(move |d| d.status().answer_command(name, open_files));
         let answer = answer.await?;
-        offload(move || Document::json(&answer, Notes::default())).await?
+        offload(move || Document::json(&answer, Omissions::default())).await?
     }
 
-    async fn cluster(&self, mut notes: Notes) -> ViewResult {
-        let answers = self.ask_all(Query::Status, &mut notes).await?;
+    async fn cluster(&self, mut omissions: Omissions) -> ViewResult {
+        let answers = self.ask_all(Query::Status, &mut omissions).await?;
         let deadlocks = self.deadlocks().await?.views.len();
         let mut cluster = self.handle.ask_in_slice(move |d| d.status().cluster(deadlocks)).await?;
         for (id, answer) in answers {
@@ -101,24 +103,34 @@ impl Views {
                 member.status = Some(status);
             }
         }
-        Document::json(&cluster, notes)
+        Document::json(&cluster, omissions)
     }
 
-    async fn locks(&self, listing: Listing, has_token: bool, mut notes: Notes) -> ViewResult {
-        let facts = self.facts(&mut notes).await?;
+    async fn locks(
+        &self,
+        listing: Listing,
+        has_token: bool,
+        mut omissions: Omissions,
+    ) -> ViewResult {
+        let facts = self.facts(&mut omissions).await?;
         let deadlocked = self.deadlocks().await?.locks;
-        let contents = self.contents(has_token, &mut notes).await?;
+        let contents = self.contents(has_token, &mut omissions).await?;
         let scan = self.handle.scan(LockScan::new(listing, contents, facts, deadlocked)).await?;
-        notes.is_cut = scan.is_cut();
-        offload(move || Document::json(&scan.finish(), notes)).await?
+        omissions.is_truncated = scan.is_truncated();
+        offload(move || Document::json(&scan.finish(), omissions)).await?
     }
 
-    async fn handoffs(&self, listing: Listing, has_token: bool, mut notes: Notes) -> ViewResult {
-        let contents = self.contents(has_token, &mut notes).await?;
+    async fn handoffs(
+        &self,
+        listing: Listing,
+        has_token: bool,
+        mut omissions: Omissions,
+    ) -> ViewResult {
+        let contents = self.contents(has_token, &mut omissions).await?;
         let holds: Vec<_> = (self.handle)
             .ask_in_slice(|driver| driver.replica.monitor().history.holds().cloned().collect())
             .await?;
-        offload(move || Document::json(&report::handoffs(&holds, &listing, contents), notes))
+        offload(move || Document::json(&views::handoffs(&holds, &listing, contents), omissions))
             .await?
     }
 
@@ -127,76 +139,87 @@ impl Views {
         path: String,
         listing: Listing,
         has_token: bool,
-        mut notes: Notes,
+        mut omissions: Omissions,
     ) -> ViewResult {
-        let missing = Refusal::missing(format!("there is no znode {path:?}"));
-        let contents = self.contents(has_token, &mut notes).await?;
+        let missing = HttpError::missing(format!("there is no znode {path:?}"));
+        let contents = self.contents(has_token, &mut omissions).await?;
         let scan = self.handle.scan(NodeScan::new(path, listing, contents)).await?;
-        notes.is_cut = scan.is_cut();
-        offload(move || Document::json(&scan.finish().ok_or(missing)?, notes)).await?
+        omissions.is_truncated = scan.is_truncated();
+        offload(move || Document::json(&scan.finish().ok_or(missing)?, omissions)).await?
     }
 
-    async fn sessions(&self, listing: Listing, mut notes: Notes) -> ViewResult {
-        let facts = self.facts(&mut notes).await?;
+    async fn sessions(&self, listing: Listing, mut omissions: Omissions) -> ViewResult {
+        let facts = self.facts(&mut omissions).await?;
         let scan = self.handle.scan(SessionScan::new(listing, facts)).await?;
-        notes.is_cut = scan.is_cut();
-        offload(move || Document::json(&scan.finish(), notes)).await?
+        omissions.is_truncated = scan.is_truncated();
+        offload(move || Document::json(&scan.finish(), omissions)).await?
     }
 
-    async fn ended_sessions(&self, listing: Listing, mut notes: Notes) -> ViewResult {
-        let facts = self.facts(&mut notes).await?;
+    async fn ended_sessions(&self, listing: Listing, mut omissions: Omissions) -> ViewResult {
+        let facts = self.facts(&mut omissions).await?;
         let history: Vec<_> = (self.handle)
             .ask_in_slice(|driver| driver.replica.monitor().history.sessions().cloned().collect())
             .await?;
-        offload(move || Document::json(&report::ended_sessions(&history, &listing, &facts), notes))
-            .await?
-    }
-
-    async fn session(&self, id: SessionId, listing: Listing, mut notes: Notes) -> ViewResult {
-        let facts = self.facts(&mut notes).await?;
-        let scan = self.handle.scan(SessionDetailScan::new(id, listing.limit, facts)).await?;
-        notes.is_cut = scan.is_cut();
-        let missing = || Refusal::missing(format!("no live or recent session is {id}"));
-        let mut detail = offload(|| scan.finish()).await?.ok_or_else(missing)?;
-        let answers = self.ask_all(Query::WatchedBy(id, listing), &mut notes).await?;
         offload(move || {
-            for (_, answer) in answers {
-                if let Answer::WatchedBy(paths) = answer {
-                    notes.is_cut |= report::are_paths_cut(&paths);
-                    detail.watched.extend(paths);
-                }
-            }
-            Document::json(&detail, notes)
+            Document::json(&views::ended_sessions(&history, &listing, &facts), omissions)
         })
         .await?
     }
 
-    async fn watches(&self, listing: Listing, mut notes: Notes) -> ViewResult {
-        let answers = self.ask_all(Query::Watches(listing.clone()), &mut notes).await?;
+    async fn session(
+        &self,
+        id: SessionId,
+        listing: Listing,
+        mut omissions: Omissions,
+    ) -> ViewResult {
+        let facts = self.facts(&mut omissions).await?;
+        let scan = self.handle.scan(SessionDetailScan::new(id, listing.limit, facts)).await?;
+        omissions.is_truncated = scan.is_truncated();
+        let missing = || HttpError::missing(format!("no live or recent session is {id}"));
+        let mut detail = offload(|| scan.finish()).await?.ok_or_else(missing)?;
+        let answers = self.ask_all(Query::WatchedBy(id, listing), &mut omissions).await?;
+        offload(move || {
+            for (_, answer) in answers {
+                if let Answer::WatchedBy(paths) = answer {
+                    omissions.is_truncated |= views::are_paths_truncated(&paths);
+                    detail.watched.extend(paths);
+                }
+            }
+            Document::json(&detail, omissions)
+        })
+        .await?
+    }
+
+    async fn watches(&self, listing: Listing, mut omissions: Omissions) -> ViewResult {
+        let answers = self.ask_all(Query::Watches(listing.clone()), &mut omissions).await?;
         offload(move || {
             let mut views = Vec::new();
             for (_, answer) in answers {
                 if let Answer::Watches(view) = answer {
-                    notes.is_cut |= report::are_paths_cut(&view.top_paths);
+                    omissions.is_truncated |= views::are_paths_truncated(&view.top_paths);
                     views.push(view);
                 }
             }
-            Document::json(&report::merge_watches(views, &listing), notes)
+            Document::json(&views::merge_watches(views, &listing), omissions)
         })
         .await?
     }
 
     /// Decides whether the contents of znodes may be shown. If clients must authenticate,
     /// `world:anyone` does not include whoever can reach this port, so the admin token is needed.
-    async fn contents(&self, has_token: bool, notes: &mut Notes) -> Result<Contents, Refusal> {
+    async fn contents(
+        &self,
+        has_token: bool,
+        omissions: &mut Omissions,
+    ) -> Result<Contents, HttpError> {
         let is_open = (self.handle)
             .ask(|driver| driver.replica.clients().settings().auth.required_schemes.is_empty())
             .await?;
-        notes.needs_token = !is_open && !has_token;
-        Ok(if notes.needs_token { Contents::Withheld } else { Contents::Shown })
+        omissions.needs_token = !is_open && !has_token;
+        Ok(if omissions.needs_token { Contents::Withheld } else { Contents::Shown })
     }
 
-    async fn deadlocks(&self) -> Result<Deadlocks, Refusal> {
+    async fn deadlocks(&self) -> Result<Deadlocks, HttpError> {
         let waits = self.handle.scan(WaitScan::default()).await?;
         if waits.is_empty() {
             return Ok(Deadlocks::default());
@@ -205,8 +228,8 @@ impl Views {
     }
 
     /// Collects from every server what only that server knows about its sessions.
-    async fn facts(&self, notes: &mut Notes) -> Result<ClusterFacts, Refusal> {
-        let answers = self.ask_all(Query::SessionFacts, notes).await?;
+    async fn facts(&self, omissions: &mut Omissions) -> Result<ClusterFacts, HttpError> {
+        let answers = self.ask_all(Query::SessionFacts, omissions).await?;
         let merged = offload(|| {
             let mut all = ClusterFacts::default();
             for (_, answer) in answers {
@@ -219,16 +242,16 @@ impl Views {
         Ok(merged.await?)
     }
 
-    /// Sends `query` to every member, and adds those that do not answer to `notes`.
+    /// Sends `query` to every member, and adds those that do not answer to `omissions`.
     async fn ask_all(
         &self,
         query: Query,
-        notes: &mut Notes,
-    ) -> Result<Vec<(ServerId, Answer)>, Refusal> {
+        omissions: &mut Omissions,
+    ) -> Result<Vec<(ServerId, Answer)>, HttpError> {
         let answers = self.peers.ask_all(query).await?;
         let members = self.handle.ask(|driver| driver.status().members()).await?;
         let ids = members.iter().map(|member| member.id);
-        notes.unanswered.extend(ids.filter(|&id| answers.iter().all(|(from, _)| *from != id)));
+        omissions.unanswered.extend(ids.filter(|&id| answers.iter().all(|(from, _)| *from != id)));
         Ok(answers)
     }
 }

@@ -26,7 +26,7 @@ pub struct Directory {
 /// How far ZooKeeper's files reach. At least one field rises when ZooKeeper writes anything, and
 /// none rises when files are copied or purged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Mark {
+pub struct HighWaterMark {
     pub epoch: u32,
     pub newest_snapshot: Zxid,
     pub last_logged: Zxid,
@@ -58,7 +58,7 @@ impl Directory {
 
     /// Tolerates damaged files and reads what it can, because a server that joins its peers does
     /// not need them.
-    pub fn mark(&self) -> Mark {
+    pub fn high_water_mark(&self) -> HighWaterMark {
         let last_in = |file: &DataFile| {
             let mut last = None;
             let _damaged = log::read(BufReader::new(File::open(&file.path).ok()?), |record| {
@@ -67,7 +67,7 @@ impl Directory {
             });
             last
         };
-        Mark {
+        HighWaterMark {
             epoch: self.current_epoch().unwrap_or_default(),
             newest_snapshot: self.snapshots.last().map(|file| file.zxid).unwrap_or_default(),
             last_logged: self.logs.iter().rev().find_map(last_in).unwrap_or_default(),
@@ -108,4 +108,4 @@ fn zxid_in_name(path: &Path, prefix: &str) -> Option<Zxid> {
     i64::from_str_radix(digits, 16).ok().filter(|&zxid| zxid >= 0).map(Zxid)
 }
 
-convert_struct!(Mark as format::import::Mark { epoch, newest_snapshot, last_logged });
+convert_struct!(HighWaterMark as format::import::Mark { epoch, newest_snapshot, last_logged });

@@ -10,7 +10,7 @@ mod record;
 pub mod snapshot;
 mod transaction;
 
-pub use directory::{Directory, Mark};
+pub use directory::{Directory, HighWaterMark};
 pub use record::{check_not_run_since, write_record};
 
 use anyhow::{Context, Result, bail, ensure};

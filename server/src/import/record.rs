@@ -3,7 +3,7 @@
 //! Invariant: a server refuses to start if those files reach further than the record says.
 //! ZooKeeper has then run in between, and only the operator can say which history counts.
 
-use super::{Directory, Mark};
+use super::{Directory, HighWaterMark};
 use anyhow::{Context, Result, ensure};
 use paddock_core::format::Convert;
 use std::io::{ErrorKind, Write};
@@ -14,7 +14,7 @@ const RECORD_FILE_NAME: &str = "zookeeper.json";
 /// Call this before anything else is written to `own_dir`, the server's own directory.
 pub fn write_record(own_dir: &Path, directory: &Directory) -> Result<()> {
     let file = own_dir.join(RECORD_FILE_NAME);
-    let text = serde_json::to_string_pretty(&directory.mark().to_format())? + "\n";
+    let text = serde_json::to_string_pretty(&directory.high_water_mark().to_format())? + "\n";
     std::fs::File::create(&file)
         .and_then(|mut out| out.write_all(text.as_bytes()).and_then(|()| out.sync_all()))
         .with_context(|| format!("cannot write {}", file.display()))
@@ -22,12 +22,13 @@ pub fn write_record(own_dir: &Path, directory: &Directory) -> Result<()> {
 
 pub fn check_not_run_since(own_dir: &Path, directory: &Directory) -> Result<()> {
     let file = own_dir.join(RECORD_FILE_NAME);
-    let recorded: Mark = match std::fs::read(&file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Mark::default(),
-        text => (text.and_then(|text| Ok(Mark::from_format(serde_json::from_slice(&text)?))))
-            .with_context(|| format!("cannot read {}", file.display()))?,
+    let recorded: HighWaterMark = match std::fs::read(&file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => HighWaterMark::default(),
+        text => (text
+            .and_then(|text| Ok(HighWaterMark::from_format(serde_json::from_slice(&text)?))))
+        .with_context(|| format!("cannot read {}", file.display()))?,
     };
-    let current = directory.mark();
+    let current = directory.high_water_mark();
     ensure!(
         current.epoch <= recorded.epoch
             && current.newest_snapshot <= recorded.newest_snapshot

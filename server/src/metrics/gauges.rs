@@ -7,7 +7,7 @@ use super::registry::Registry;
 use crate::instance::Instance;
 use paddock_core::clients::watches::WatchKind;
 use paddock_core::format::ClusterVersion;
-use paddock_core::observe::report::busiest_sequences;
+use paddock_core::observe::views::busiest_sequences;
 use paddock_core::replica::Replica;
 use paddock_core::store::node::NodeId;
 use paddock_net::tls::Credentials;

@@ -21,7 +21,7 @@ use paddock_core::replica::Replica;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{Histogram, IntCounter};
 use records::Records;
-use registry::{QUICK_SECONDS, Registry};
+use registry::{LATENCY_BUCKETS_SECONDS, Registry};
 use requests::Requests;
 use std::time::Duration;
 use watches::Watches;
@@ -55,14 +55,14 @@ impl Metrics {
         let help = "Client connections that have ended.";
         let closed = registry.counters("connections_closed_total", help, &["reason"]);
         let help = "Time to write and sync one group of log entries.";
-        let syncs = registry.histogram("fsync_duration_seconds", help, QUICK_SECONDS);
+        let syncs = registry.histogram("fsync_duration_seconds", help, LATENCY_BUCKETS_SECONDS);
         let help = "Changes of leader, counted by the new one.";
         Self {
             requests: Requests::new(&registry),
             watches: Watches::new(&registry),
             records: Records::new(&registry),
             gauges: Gauges::new(&registry),
-            closed: CloseReason::NAMES.map(|reason| closed.with_label_values(&[reason])),
+            closed: std::array::from_fn(|i| closed.with_label_values(&[CloseReason::NAMES[i]])),
             syncs,
             slowest_syncs: Default::default(),
             elections_won: registry.counter("leader_changes_total", help),

@@ -6,7 +6,7 @@
 //! - There are at most `MAX_GROUPS` values of the `group` label. Further groups count as
 //!   `OTHER_GROUP`.
 
-use super::registry::{LONG_SECONDS, Registry};
+use super::registry::{LIFETIME_BUCKETS_SECONDS, Registry};
 use crate::clock;
 use paddock_core::ids::seconds_between;
 use paddock_core::observe::OTHER_GROUP;
@@ -44,7 +44,8 @@ struct Group {
 impl Records {
     pub fn new(registry: &Registry) -> Self {
         let ended = registry.counters("sessions_ended_total", "Sessions ended.", &["reason"]);
-        let times = |name, help| registry.histograms(name, help, &["group"], LONG_SECONDS);
+        let times =
+            |name, help| registry.histograms(name, help, &["group"], LIFETIME_BUCKETS_SECONDS);
         let gauges = [
             ("locks_held", "Locks that have a holder, less elections."),
             ("lock_waiters", "Contenders that wait for a lock."),
@@ -57,7 +58,11 @@ impl Records {
             opened: registry.counter("sessions_opened_total", "Sessions opened."),
             resumed: registry.counter("session_reconnects_total", "Sessions resumed."),
             ended: EndReason::ALL.map(|reason| ended.with_label_values(&[reason.name()])),
-            lifetimes: registry.histogram("session_duration_seconds", lifetimes, LONG_SECONDS),
+            lifetimes: registry.histogram(
+                "session_duration_seconds",
+                lifetimes,
+                LIFETIME_BUCKETS_SECONDS,
+            ),
             waits: times("lock_wait_seconds", "Time from queueing to the grant, or to giving up."),
             holds: times("lock_hold_seconds", "Time from the grant to the end of the hold."),
             releases: registry.counters("lock_releases_total", releases, &["group", "reason"]),

@@ -8,10 +8,10 @@ use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec};
 use prometheus::{IntCounter, IntCounterVec, Opts};
 
 /// Histogram buckets for latencies, such as those of requests and syncs.
-pub const QUICK_SECONDS: &[f64] =
+pub const LATENCY_BUCKETS_SECONDS: &[f64] =
     &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 /// Histogram buckets for lifetimes, such as those of sessions and locks.
-pub const LONG_SECONDS: &[f64] =
+pub const LIFETIME_BUCKETS_SECONDS: &[f64] =
     &[0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 86_400.0];
 
 const DECLARED_ONCE: &str = "a metric has a valid name of its own";

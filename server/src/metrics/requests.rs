@@ -3,7 +3,7 @@
 //! Invariant: this runs for every request, so it neither hashes nor locks unless the request
 //! failed. Counts stay local, and a scrape sees them only after `flush`.
 
-use super::registry::{QUICK_SECONDS, Registry};
+use super::registry::{LATENCY_BUCKETS_SECONDS, Registry};
 use paddock_core::clients::activity::Served;
 use paddock_core::ids::{Now, seconds_between};
 use paddock_core::wire::Op;
@@ -28,7 +28,8 @@ impl Requests {
     pub fn new(registry: &Registry) -> Self {
         let counts = registry.counters("requests_total", "Requests answered.", &["op", "result"]);
         let help = "Time from a request's arrival to its reply.";
-        let times = registry.histograms("request_duration_seconds", help, &["op"], QUICK_SECONDS);
+        let times =
+            registry.histograms("request_duration_seconds", help, &["op"], LATENCY_BUCKETS_SECONDS);
         let series = |op: &Op| {
             let successes = counts.with_label_values(&[op.name(), "ok"]);
             (successes.local(), times.with_label_values(&[op.name()]).local())

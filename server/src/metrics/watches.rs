@@ -3,7 +3,7 @@
 //! Delivery time starts at the leader's timestamp of the write, so it includes any difference
 //! between the two servers' wall clocks.
 
-use super::registry::{QUICK_SECONDS, Registry};
+use super::registry::{LATENCY_BUCKETS_SECONDS, Registry};
 use paddock_core::clients::activity::Activity;
 use paddock_core::clients::watches::WatchKind;
 use paddock_core::ids::{Now, seconds_between};
@@ -25,7 +25,11 @@ impl Watches {
         let fanout = "Events that one change sent from one server.";
         Self {
             fired: WatchKind::ALL.map(|kind| fired.with_label_values(&[kind.name()])),
-            delivery: registry.histogram("watch_delivery_seconds", delivery, QUICK_SECONDS),
+            delivery: registry.histogram(
+                "watch_delivery_seconds",
+                delivery,
+                LATENCY_BUCKETS_SECONDS,
+            ),
             fanout: registry.histogram("watch_fanout", fanout, FANOUT_BUCKETS),
         }
     }

@@ -4,7 +4,7 @@ use paddock_core::bootstrap::BootstrapState;
 use paddock_core::convert_enum;
 use paddock_core::format::{self, ClusterVersion, Convert, query};
 use paddock_core::ids::SessionId;
-use paddock_core::observe::report::{Listing, SessionFacts};
+use paddock_core::observe::views::{Listing, SessionFacts};
 use paddock_core::view::{ServerStatus, WatchedPath, WatchesView};
 use paddock_core::wire::jute::Malformed;
 

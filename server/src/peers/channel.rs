@@ -1,7 +1,7 @@
 //! A connection to a peer, with or without TLS, before it has a purpose.
 
-use crate::driver::Stream;
-use crate::instance::Secured;
+use crate::driver::Transport;
+use crate::instance::PortTls;
 use anyhow::{Result, ensure};
 use paddock_core::format::handshake;
 use std::io;
@@ -19,13 +19,13 @@ pub const STALLED: Duration = Duration::from_secs(10);
 pub struct Channel(pub Either<TcpStream, Box<TlsStream<TcpStream>>>);
 
 impl Channel {
-    pub async fn accept(tcp: TcpStream, tls: Option<&Secured>) -> io::Result<Self> {
+    pub async fn accept(tcp: TcpStream, tls: Option<&PortTls>) -> io::Result<Self> {
         let Some(tls) = tls else { return Ok(Self(Either::Left(tcp))) };
-        let stream = TlsAcceptor::from(tls.accepting.clone()).accept(tcp).await?;
+        let stream = TlsAcceptor::from(tls.server_config.clone()).accept(tcp).await?;
         Ok(Self(Either::Right(Box::new(stream.into()))))
     }
 
-    pub async fn connect(tcp: TcpStream, address: &str, tls: Option<&Secured>) -> io::Result<Self> {
+    pub async fn connect(tcp: TcpStream, address: &str, tls: Option<&PortTls>) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
         let Some(tls) = tls else { return Ok(Self(Either::Left(tcp))) };
         let config = tls.credentials.client_config(tls.host_check);
@@ -64,7 +64,7 @@ impl Channel {
         Ok(())
     }
 
-    pub fn into_stream(self) -> io::Result<Stream> {
+    pub fn into_transport(self) -> io::Result<Transport> {
         let (tcp, tls) = match self.0 {
             Either::Left(tcp) => (tcp, None),
             Either::Right(tls) => match *tls {
@@ -78,6 +78,6 @@ impl Channel {
                 }
             },
         };
-        Ok(Stream::new(mio::net::TcpStream::from_std(tcp.into_std()?), tls))
+        Ok(Transport::new(mio::net::TcpStream::from_std(tcp.into_std()?), tls))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::answer::Query;
 use super::channel::Channel;
-use crate::driver::{Driver, Introduction};
+use crate::driver::{Driver, PeerInfo};
 use anyhow::{Result, ensure};
 use paddock_core::convert_enum;
 use paddock_core::format::{self, ClusterVersion, Convert, handshake};
@@ -14,7 +14,7 @@ pub struct Hello {
     pub to: ServerId,
     /// The caller's cluster version. It may speak nothing older.
     pub oldest_version: ClusterVersion,
-    pub caller: Introduction,
+    pub caller: PeerInfo,
     pub purpose: Purpose,
 }
 
@@ -36,7 +36,7 @@ impl Hello {
             from: driver.replica.id(),
             to,
             oldest_version: driver.replica.store().state.version,
-            caller: Introduction::of(&driver.replica),
+            caller: PeerInfo::of(&driver.replica),
             purpose,
         }
     }
@@ -71,11 +71,9 @@ impl Hello {
             ClusterVersion::NEWEST
         );
         let body = channel.receive(handshake::MAX_BYTES).await?;
-        let (hello, introduction) = format::decode_extended::<handshake::Hello, _>(&body)?;
-        let caller = introduction.map_or(
-            Introduction::of_version_1(hello.genesis, hello.cluster_id),
-            Introduction::from_format,
-        );
+        let (hello, peer_info) = format::decode_extended::<handshake::Hello, _>(&body)?;
+        let caller = peer_info
+            .map_or(PeerInfo::of_version_1(hello.genesis, hello.cluster_id), PeerInfo::from_format);
         let purpose = Purpose::from_format(hello.purpose);
         Ok(Some(Self { from: hello.from, to: hello.to, oldest_version, caller, purpose }))
     }
@@ -90,8 +88,8 @@ impl Hello {
             !self.caller.is_of_another_cluster(&own.caller),
             "server {from} is of another cluster than server {me}: server {from} holds {}, and \
              server {me} holds {}. Delete neither; `paddock doctor` says how to go on",
-            self.caller.holdings(),
-            own.caller.holdings()
+            self.caller.describe_data(),
+            own.caller.describe_data()
         );
         ensure!(
             self.caller.newest_version >= own.oldest_version,
@@ -103,14 +101,14 @@ impl Hello {
     }
 }
 
-pub async fn send_verdict(channel: &mut Channel, verdict: handshake::Verdict, own: &Introduction) {
+pub async fn send_verdict(channel: &mut Channel, verdict: handshake::Verdict, own: &PeerInfo) {
     // A caller that has gone finds out by itself.
     let _ = channel.send(&format::encode(&(verdict, own.to_format()))).await;
 }
 
 /// The called server's verdict, and what it says of itself.
-pub async fn receive_verdict(channel: &mut Channel) -> Result<(handshake::Verdict, Introduction)> {
+pub async fn receive_verdict(channel: &mut Channel) -> Result<(handshake::Verdict, PeerInfo)> {
     let body = channel.receive(handshake::MAX_BYTES).await?;
-    let (verdict, introduction) = format::decode_extended(&body)?;
-    Ok((verdict, introduction.map_or(Introduction::of_version_1(0, 0), Introduction::from_format)))
+    let (verdict, peer_info) = format::decode_extended(&body)?;
+    Ok((verdict, peer_info.map_or(PeerInfo::of_version_1(0, 0), PeerInfo::from_format)))
 }

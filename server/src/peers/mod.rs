@@ -12,7 +12,7 @@ mod transfer;
 pub use answer::{Answer, Query};
 
 use crate::clock::{self, Throttle};
-use crate::driver::{Handle, Introduction};
+use crate::driver::{Handle, PeerInfo};
 use crate::instance::Instance;
 use anyhow::{Context, Result, anyhow, bail};
 use channel::Channel;
@@ -76,7 +76,7 @@ impl Peers {
         };
         match hello.purpose {
             Purpose::Link => self.link(hello.from, hello.from, &hello.caller, channel),
-            Purpose::Snapshot { term } => self.take_snapshot(hello.from, term, channel).await,
+            Purpose::Snapshot { term } => self.receive_snapshot(hello.from, term, channel).await,
             Purpose::Query(query) => self.answer_query(query, channel).await,
             Purpose::FetchSnapshot => {
                 channel.send_file(self.instance.layout.open_snapshot()?).await
@@ -88,19 +88,21 @@ impl Peers {
     async fn welcome(&self, tcp: TcpStream) -> Result<Option<(Channel, Hello)>> {
         let mut channel = Channel::accept(tcp, self.instance.peer_tls.as_ref()).await?;
         let received = Hello::receive(&mut channel).await;
-        let (own, has_begun, members) = (self.handle)
-            .ask(|d| (Hello::of(d, 0, Purpose::Link), d.has_begun(), d.status().members()))
+        let (own, has_started_replica, members) = (self.handle)
+            .ask(|d| {
+                (Hello::of(d, 0, Purpose::Link), d.has_started_replica(), d.status().members())
+            })
             .await?;
         let checked = match received {
             Ok(None) => return Ok(None),
             Ok(Some(hello)) => self.check_certificate(&channel, &hello, &members).and_then(|()| {
-                self.note_introduction(hello.from, hello.caller);
+                self.note_peer_info(hello.from, hello.caller);
                 hello.check_against(&own).map(|()| hello)
             }),
             Err(error) => Err(error),
         };
         let is_too_early =
-            |hello: &Hello| !has_begun && !matches!(hello.purpose, Purpose::Query(_));
+            |hello: &Hello| !has_started_replica && !matches!(hello.purpose, Purpose::Query(_));
         if checked.as_ref().is_ok_and(is_too_early) {
             return Ok(None);
         }
@@ -134,9 +136,9 @@ impl Peers {
         }
     }
 
-    fn note_introduction(&self, peer: ServerId, introduction: Introduction) {
+    fn note_peer_info(&self, peer: ServerId, peer_info: PeerInfo) {
         self.handle.tell(move |driver| {
-            driver.introductions.note(peer, introduction, clock::now().steady_us);
+            driver.known_peers.note(peer, peer_info, clock::now().steady_us);
         });
     }
 
@@ -145,7 +147,7 @@ impl Peers {
     }
 
     /// Also gives what the called server says of itself.
-    async fn call(&self, to: ServerId, purpose: Purpose) -> Result<(Channel, Introduction)> {
+    async fn call(&self, to: ServerId, purpose: Purpose) -> Result<(Channel, PeerInfo)> {
         let (hello, members) =
             self.handle.ask(move |d| (Hello::of(d, to, purpose), d.status().members())).await?;
         // A server's own config comes first: it knows how to reach the others from here.
@@ -154,7 +156,7 @@ impl Peers {
         timeout(HANDSHAKE_TIMEOUT, self.shake_hands(&peer.peer, &hello)).await?
     }
 
-    async fn shake_hands(&self, address: &str, hello: &Hello) -> Result<(Channel, Introduction)> {
+    async fn shake_hands(&self, address: &str, hello: &Hello) -> Result<(Channel, PeerInfo)> {
         let tcp = TcpStream::connect(address).await?;
         let refused = |why: &dyn std::fmt::Display| {
             self.complain(format_args!("cannot talk to server {} at {address}: {why}", hello.to));
@@ -164,7 +166,7 @@ impl Peers {
         let mut channel = secured.map_err(|error| refused(&error))?;
         hello.send(&mut channel).await?;
         let (verdict, called) = hello::receive_verdict(&mut channel).await?;
-        self.note_introduction(hello.to, called);
+        self.note_peer_info(hello.to, called);
         verdict.map_err(|why| refused(&why.escape_debug()))?;
         Ok((channel, called))
     }
@@ -173,17 +175,17 @@ impl Peers {
         &self,
         peer: ServerId,
         dialled_by: ServerId,
-        said: &Introduction,
+        said: &PeerInfo,
         channel: Channel,
     ) -> Result<()> {
-        let stream = channel.into_stream()?;
+        let stream = channel.into_transport()?;
         let link = NewLink { peer, dialled_by, peer_newest_version: said.newest_version };
         self.handle.tell(move |driver| driver.add_link(link, stream));
         Ok(())
     }
 
     fn complain(&self, complaint: std::fmt::Arguments) {
-        if self.complaints.lock().is_ok_and(|mut gate| gate.admits(Duration::from_secs(10))) {
+        if self.complaints.lock().is_ok_and(|mut gate| gate.allow(Duration::from_secs(10))) {
             tracing::warn!("{complaint}");
         }
     }

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
 use paddock_core::format::{self, Convert};
 use paddock_core::ids::ServerId;
-use paddock_core::observe::report::{Listing, WatchScan, WatchedByScan};
+use paddock_core::observe::views::{Listing, WatchScan, WatchedByScan};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -107,7 +107,7 @@ impl Peers {
             Query::BootstrapState => {
                 let before_beginning = self.bootstrap_state.borrow().clone();
                 let state = handle.ask(|driver| {
-                    if driver.has_begun() {
+                    if driver.has_started_replica() {
                         driver.replica.bootstrap_state()
                     } else {
                         before_beginning

@@ -3,7 +3,7 @@
 use super::Peers;
 use super::channel::{CHUNK_BYTES, Channel, STALLED};
 use super::hello::Purpose;
-use crate::disk::snapshot::{self, Spool};
+use crate::disk::snapshot::{self, SnapshotFile};
 use anyhow::{Result, anyhow};
 use paddock_core::ids::ServerId;
 use paddock_core::replica::{Image, Transfer};
@@ -34,25 +34,26 @@ impl Peers {
         self.handle.tell(move |driver| driver.replica.handle_transfer_ended(to, sent.is_ok()));
     }
 
-    pub(super) async fn take_snapshot(
+    pub(super) async fn receive_snapshot(
         &self,
         from: u64,
         term: u64,
         mut channel: Channel,
     ) -> Result<()> {
-        let (image, file) = self.receive_snapshot(&mut channel).await?;
-        let needless = self.handle.ask(move |d| d.take_snapshot(from, term, image, file)).await?;
+        let (image, file) = self.download_snapshot(&mut channel).await?;
+        let needless =
+            self.handle.ask(move |d| d.install_snapshot(from, term, image, file)).await?;
         spawn_blocking(|| drop(needless));
         Ok(())
     }
 
     pub async fn fetch_snapshot(&self, from: ServerId) -> Result<Image> {
         let mut channel = self.open(from, Purpose::FetchSnapshot).await?;
-        Ok(self.receive_snapshot(&mut channel).await?.0)
+        Ok(self.download_snapshot(&mut channel).await?.0)
     }
 
-    async fn receive_snapshot(&self, channel: &mut Channel) -> Result<(Image, TempPath)> {
-        let mut spool = self.stop_if_unwritable(Spool::new(&self.instance.layout))?;
+    async fn download_snapshot(&self, channel: &mut Channel) -> Result<(Image, TempPath)> {
+        let mut spool = self.stop_if_unwritable(SnapshotFile::new(&self.instance.layout))?;
         loop {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES);
             if timeout(STALLED, channel.0.read_buf(&mut chunk)).await?? == 0 {

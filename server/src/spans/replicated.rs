@@ -3,7 +3,7 @@
 use super::{ADDRESS, Author, END_REASON, PATH, SESSION, ZXID};
 use opentelemetry::trace::{SpanId, TraceId};
 use paddock_core::observe::record::{Attempt, EndedSession, HoldEnd, Record};
-use paddock_core::observe::report::address_text;
+use paddock_core::observe::views::address_text;
 use paddock_core::store::session::EndReason;
 use paddock_telemetry::encoded::Value::{Number, Shown, Text};
 use paddock_telemetry::encoded::{Span, Spans};

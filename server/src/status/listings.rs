@@ -8,7 +8,7 @@ use super::Status;
 use paddock_core::clients::watches::WatchKind;
 use paddock_core::ids::{MILLISECOND_US, SessionId};
 use paddock_core::observe::record::clip;
-use paddock_core::observe::report::{Budget, EphemeralScan};
+use paddock_core::observe::views::{Budget, EphemeralScan};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -18,7 +18,7 @@ use crate::instance::Instance;
 use crate::metrics::Metrics;
 use paddock_core::format::ClusterVersion;
 use paddock_core::ids::{Now, SECOND_US};
-use paddock_core::observe::report::{Source, address_text, busiest_sequences};
+use paddock_core::observe::views::{Source, address_text, busiest_sequences};
 use paddock_core::replica::Replica;
 use paddock_core::store::members::Member;
 use paddock_core::view::{ClusterView, MemberView, Problem, ServerStatus};

@@ -40,7 +40,7 @@ impl Bench {
     pub fn first_member(id: ServerId, size: u64, version: ClusterVersion) -> Self {
         let member = |id| Member { id, peer: format!("peer:{id}"), ..Member::default() };
         let members: Vec<_> = (0..size).map(member).collect();
-        let image = Image::default().bootstrap_speaking(&members, version);
+        let image = Image::default().bootstrap_with_version(&members, version);
         let settings = ReplicaSettings { id, members, newest_version: version, ..SETTINGS.clone() };
         Self::start(settings, image, Recovered::default()).expect("a new cluster starts")
     }

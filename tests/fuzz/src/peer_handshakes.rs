@@ -2,10 +2,10 @@
 
 use crate::{Target, recorded};
 use paddock_core::bootstrap::BootstrapState;
-use paddock_core::format::handshake::{self, Hello, Introduction, Verdict};
+use paddock_core::format::handshake::{self, Hello, PeerInfo, Verdict};
 use paddock_core::format::query::{Answer, StatusExtension};
 use paddock_core::format::{ClusterVersion, Convert, decode_extended, encode};
-use paddock_core::observe::report::SessionFacts;
+use paddock_core::observe::views::SessionFacts;
 use paddock_core::view::WatchesView;
 use std::hint::black_box;
 
@@ -32,8 +32,8 @@ macro_rules! decode_twice {
 fn run(input: &[u8]) -> bool {
     let Some((kind, bytes)) = input.split_first() else { return false };
     match kind % KINDS {
-        HELLO => decode_twice!(Hello, Introduction, bytes).is_some(),
-        VERDICT => decode_twice!(Verdict, Introduction, bytes).is_some(),
+        HELLO => decode_twice!(Hello, PeerInfo, bytes).is_some(),
+        VERDICT => decode_twice!(Verdict, PeerInfo, bytes).is_some(),
         _ => decode_twice!(Answer, StatusExtension, bytes).map(convert).is_some(),
     }
 }
@@ -50,13 +50,8 @@ fn convert(answer: Answer) {
 /// What the last release said, alone and with the extension that this one adds.
 fn seeds() -> Vec<Vec<u8>> {
     let newest_version = ClusterVersion::NEWEST.0;
-    let introduction = encode(&Introduction {
-        newest_version,
-        genesis: 1,
-        cluster_id: 2,
-        znodes: 3,
-        last_zxid: 4,
-    });
+    let peer_info =
+        encode(&PeerInfo { newest_version, genesis: 1, cluster_id: 2, znodes: 3, last_zxid: 4 });
     let status = encode(&StatusExtension {
         cluster_version: newest_version,
         newest_cluster_version: newest_version,
@@ -65,8 +60,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let before_hello = handshake::preamble(1).len() + handshake::with_length(&[]).len();
     let mut seeds = Vec::new();
     for (kind, prefix, skipped, extension) in [
-        (HELLO, "hello-", before_hello, &introduction),
-        (VERDICT, "verdict-", 0, &introduction),
+        (HELLO, "hello-", before_hello, &peer_info),
+        (VERDICT, "verdict-", 0, &peer_info),
         (ANSWER, "answer-", 0, &status),
     ] {
         for file in recorded::contents(recorded::GOLDEN_PEERS, prefix) {

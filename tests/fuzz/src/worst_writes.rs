@@ -209,7 +209,7 @@ fn run(input: &[u8]) -> bool {
             continue;
         }
         for request in step.requests(&mut budget_bytes) {
-            if bench.admit(session.id, &request).is_ok() {
+            if bench.accept_batch(session.id, &request).is_ok() {
                 session.request_bytes += request.body.len();
                 has_written |= apply_bounded(&mut bench, session.id, &request, request.body.len());
             }

@@ -33,7 +33,7 @@ pub struct SetStore {
 struct DiscardBodies;
 
 impl Bodies for DiscardBodies {
-    async fn keep(&mut self, _: Vec<Body>) -> std::io::Result<()> {
+    async fn save(&mut self, _: Vec<Body>) -> std::io::Result<()> {
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use super::touches::Touches;
 use super::{handshake, read_size};
 use crate::ids::ConnectionId;
 use crate::limits::{LARGE_BYTES, MAX_HANDSHAKE_BYTES, MAX_REPLY_BYTES_AHEAD_OF_WRITE};
-use crate::store::WARMED;
+use crate::store::PREFETCH_COUNT;
 use crate::store::command::{Command, Control, LoggedRequest};
 use crate::wire::jute::Reader;
 use crate::wire::request::Request;
@@ -109,8 +109,8 @@ impl Intake<'_> {
         let mut started = 0;
         while self.connection().takes_input() && self.connection().pause.is_none() {
             let Some(frame) = self.next_frame(rest) else { break };
-            if started % WARMED == 0 && rest.len() > MIN_PREFETCHED_REQUESTS * frame.len() {
-                context.store.tree.warm(upcoming_reads(rest));
+            if started % PREFETCH_COUNT == 0 && rest.len() > MIN_PREFETCHED_REQUESTS * frame.len() {
+                context.store.tree.prefetch(upcoming_reads(rest));
             }
             started += 1;
             self.touches.touch(self.responder.connection());
@@ -290,6 +290,7 @@ impl Intake<'_> {
 fn upcoming_reads(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut frames = Reader(bytes);
     let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
-    let reads = requests.take(WARMED).filter(|read| matches!(read.op, Op::GetData | Op::Exists));
+    let reads =
+        requests.take(PREFETCH_COUNT).filter(|read| matches!(read.op, Op::GetData | Op::Exists));
     reads.map(|read| read.body)
 }

@@ -7,7 +7,8 @@
 //!
 //! A server never campaigns while it is joining or has unsynced entries.
 
-use super::{Consensus, raft_id};
+use super::Consensus;
+use super::ids::raft_id;
 use crate::ids::{MILLISECOND_US, ServerId};
 use crate::timing::{EARLY_ELECTION_STAGGER_US, ELECTION_STAGGER_TICKS, ELECTION_TICKS};
 use crate::timing::{LONGEST_ELECTION_TICKS, PRE_VOTE_TICKS};

@@ -5,7 +5,7 @@
 //! here writes to the disk; `persistence` tracks that.
 
 use super::archive::Archive;
-use super::{MAX_NUMBER, Recovered, raft_id};
+use super::ids::{MAX_NUMBER, raft_id};
 use crate::convert_struct;
 use crate::format::{self, Convert};
 use crate::ids::ServerId;
@@ -58,6 +58,13 @@ pub struct HardState {
     pub vote: Option<ServerId>,
     pub commit: u64,
     pub joining: bool,
+}
+
+/// The hard state and the entries after the snapshot, as read from the disk at startup.
+#[derive(Clone, Debug, Default)]
+pub struct Recovered {
+    pub hard_state: HardState,
+    pub entries: Vec<Entry>,
 }
 
 /// One write to the log. Writes must be synced in order, and confirmed with

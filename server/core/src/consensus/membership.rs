@@ -4,7 +4,8 @@
 //! log. A voter is removed only if the live voters that remain form a quorum, and a leader hands
 //! over instead of proposing its own removal.
 
-use super::{Consensus, raft_id, server_id};
+use super::Consensus;
+use super::ids::{raft_id, server_id};
 use crate::convert_enum;
 use crate::format::{self, Convert};
 use crate::ids::ServerId;

@@ -3,7 +3,8 @@
 //! Every message from a peer must go through `Message::into_raft`, which rejects those that would
 //! make the crate panic. Snapshots are not messages: they have a connection of their own.
 
-use super::{Entry, MAX_NUMBER};
+use super::Entry;
+use super::ids::MAX_NUMBER;
 use crate::{convert_enum, convert_struct, format};
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};

@@ -8,19 +8,21 @@
 
 mod archive;
 mod election;
-mod history;
+mod fork_detection;
+mod ids;
 mod log;
 mod membership;
 mod message;
 mod persistence;
 mod replication;
 
-pub use log::{Entry, HardState, LogWrite, Position};
+pub use log::{Entry, HardState, LogWrite, Position, Recovered};
 pub use message::{Message, MessageKind};
 
 use crate::ids::ServerId;
 use crate::timing::{ELECTION_TICKS, HEARTBEAT_TICKS, LONGEST_ELECTION_TICKS};
 use election::EarlyElection;
+use ids::{MAX_NUMBER, raft_id, server_id};
 use log::Log;
 use persistence::Persistence;
 use raft::eraftpb::{self, MessageType};
@@ -33,25 +35,6 @@ const MAX_MESSAGES_IN_FLIGHT: usize = 32;
 /// With this much waiting for the disk, new entries are refused.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
-/// No real term or index comes near this, and arithmetic below it cannot overflow.
-const MAX_NUMBER: u64 = 1 << 62;
-
-/// Converts a server id to the Raft crate's id. The crate reserves id 0, which ZooKeeper allows.
-fn raft_id(server: ServerId) -> u64 {
-    server.wrapping_add(1)
-}
-
-fn server_id(raft: u64) -> ServerId {
-    raft.wrapping_sub(1)
-}
-
-/// The hard state and the entries after the snapshot, as read from the disk at startup.
-#[derive(Clone, Debug, Default)]
-pub struct Recovered {
-    pub hard_state: HardState,
-    pub entries: Vec<Entry>,
-}
-
 /// What one `Consensus::poll` asks the caller to do.
 #[derive(Default)]
 pub struct Work {

@@ -3,7 +3,8 @@
 //! This module also adjusts the Raft crate's probing, so that large entries are not sent twice over
 //! a slow link.
 
-use super::{Consensus, Entry, raft_id, server_id};
+use super::ids::{raft_id, server_id};
+use super::{Consensus, Entry};
 use crate::ids::ServerId;
 use raft::eraftpb;
 use raft::{Progress, ProgressState, SnapshotStatus};

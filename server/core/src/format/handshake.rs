@@ -2,7 +2,7 @@
 //!
 //! The caller sends `MAGIC`, the oldest version that it may speak, and a `Hello`. The called server
 //! answers with a `Verdict`. Since Paddock 0.2, the `Hello` and the `Verdict` are each followed by
-//! an `Introduction`, which 0.1 ignores. Both messages, and the answer to a query, are prefixed
+//! an `PeerInfo`, which 0.1 ignores. Both messages, and the answer to a query, are prefixed
 //! with their length. The version and the lengths are little-endian `u32`s.
 
 use super::common::ServerId;
@@ -33,7 +33,7 @@ pub enum Purpose {
 pub type Verdict = Result<(), String>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Introduction {
+pub struct PeerInfo {
     pub newest_version: u32,
     pub genesis: u64,
     pub cluster_id: u64,

@@ -32,7 +32,7 @@ fn the_lower_id_waits_before_it_dials_each_time_the_link_is_lost() {
     links.handle_dial_ended(3, SECOND_US);
     links.insert(link(3, 2), SECOND_US);
     links.remove(3);
-    assert_eq!(links.poll_dials(&[2, 3], 2 * SECOND_US), []);
+    assert!(links.poll_dials(&[2, 3], 2 * SECOND_US).is_empty());
     assert_eq!(links.poll_dials(&[2, 3], 3 * SECOND_US), [3]);
 }
 

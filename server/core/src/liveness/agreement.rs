@@ -8,7 +8,7 @@ use crate::timing::STUCK_TICKS;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DigestVerdict {
     Agrees,
     /// The digests could not be compared while another follower disputes the leader's state, so
     /// this must not count as agreement.
@@ -46,16 +46,16 @@ impl Agreement {
         is_equal: Option<bool>,
         leader: ServerId,
         voters: &[ServerId],
-    ) -> Verdict {
+    ) -> DigestVerdict {
         self.silent_ticks.insert(follower, 0);
         match is_equal {
             Some(true) => {
                 self.by_follower.insert(follower, Comparison::Equal { index });
-                return Verdict::Agrees;
+                return DigestVerdict::Agrees;
             }
-            None if self.differs(follower) => return Verdict::Disputed,
-            None if self.disputed_by().is_some() => return Verdict::Unknown,
-            None => return Verdict::Agrees,
+            None if self.differs(follower) => return DigestVerdict::Disputed,
+            None if self.disputed_by().is_some() => return DigestVerdict::Unknown,
+            None => return DigestVerdict::Agrees,
             Some(false) => {}
         }
         let (since_index, confirmed_at) = match self.by_follower.get(&follower) {
@@ -72,11 +72,11 @@ impl Agreement {
         // Only open disputes count against the leader, not followers that have already been found
         // wrong.
         if self.disputants().filter(|id| voters.contains(id)).count() * 2 > voters.len() {
-            Verdict::LeaderIsWrong
+            DigestVerdict::LeaderIsWrong
         } else if leader_confirmed_at.is_some_and(|at| at <= index) {
-            Verdict::FollowerIsWrong
+            DigestVerdict::FollowerIsWrong
         } else {
-            Verdict::Disputed
+            DigestVerdict::Disputed
         }
     }
 
@@ -135,11 +135,11 @@ impl Agreement {
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::*;
+    use super::DigestVerdict::*;
     use super::*;
 
     /// Server 1 leads 2 and 3. Each report is a follower, an index and whether it is equal there.
-    fn verdicts(reports: &[(ServerId, u64, bool)]) -> Vec<Verdict> {
+    fn verdicts(reports: &[(ServerId, u64, bool)]) -> Vec<DigestVerdict> {
         let mut agreement = Agreement::default();
         let compare = |&(follower, index, is_equal): &_| {
             agreement.compare(follower, index, Some(is_equal), 1, &[1, 2, 3])

@@ -9,10 +9,10 @@
 //! - A queued contender's state changes only in `set_state`, which updates the indexes and the
 //!   tally.
 
-use super::recipes::{Library, Role};
+use super::recipes::{ContenderRole, Library};
 use super::record::{Attempt, HoldEnd, Party, Record, clip};
 use super::small_set::SmallSet;
-use super::tally::{Hold, Share, Tally};
+use super::tally::{Hold, LockCounts, Tally};
 use crate::format::{self, Convert};
 use crate::ids::SessionId;
 use crate::view::LockKind;
@@ -49,7 +49,7 @@ pub(super) enum ContenderState {
 pub(super) struct Contender {
     pub node: Arc<str>,
     pub party: Party,
-    pub role: Role,
+    pub role: ContenderRole,
     pub library: Library,
     pub state: ContenderState,
 }
@@ -70,7 +70,7 @@ pub(super) struct NodelessWaiter {
 }
 
 /// The records and totals that a change to a lock must update.
-pub(super) struct Output<'a> {
+pub(super) struct LockOutput<'a> {
     pub records: &'a mut Vec<Record>,
     pub tally: &'a mut Tally,
 }
@@ -209,13 +209,13 @@ impl Lock {
         self.kind == LockKind::ReadWrite && !self.index.downgrading.is_empty()
     }
 
-    pub fn share(&self) -> Share {
+    pub fn share(&self) -> LockCounts {
         let locks = usize::from(!self.is_unused());
         let held = usize::from(self.index.holding.first().is_some());
         if self.kind == LockKind::Election {
-            return Share { locks, leaders: held, ..Share::default() };
+            return LockCounts { locks, leaders: held, ..LockCounts::default() };
         }
-        Share { locks, held, waiters: self.waiter_count(), leaders: 0 }
+        LockCounts { locks, held, waiters: self.waiter_count(), leaders: 0 }
     }
 
     pub fn into_contenders(self) -> impl Iterator<Item = Box<Contender>> {
@@ -251,24 +251,26 @@ impl Lock {
         rank: Rank,
         mut contender: Box<Contender>,
         now_us: u64,
-        out: &mut Output,
+        out: &mut LockOutput,
     ) {
         let Contender { role, library, .. } = *contender;
         let session = contender.party.session;
         let mut state = ContenderState::Waiting;
         let mut has_waited = false;
         match role {
-            Role::Reader if library == Library::Curator && self.is_first_writer(session) => {
+            ContenderRole::Reader
+                if library == Library::Curator && self.is_first_writer(session) =>
+            {
                 state = ContenderState::Downgrading { since_us: now_us };
             }
-            Role::Sole => {
+            ContenderRole::Sole => {
                 if let Some(waiter) = self.remove_nodeless(session) {
                     contender.party.serial = waiter.party.serial;
                     contender.party.queued_us = waiter.party.queued_us;
                     has_waited = true;
                 }
             }
-            Role::Lease => {
+            ContenderRole::Lease => {
                 if let Some(gate_rank) = self.waiting.first()
                     && let Some(gate) = self.contender(gate_rank)
                     && gate.party.session == session
@@ -284,14 +286,14 @@ impl Lock {
                     }
                 }
             }
-            Role::Writer => self.writers.insert(rank),
-            Role::Reader | Role::Gate => {}
+            ContenderRole::Writer => self.writers.insert(rank),
+            ContenderRole::Reader | ContenderRole::Gate => {}
         }
         contender.state = ContenderState::Waiting;
         self.index.contenders_by_library[library as usize] += 1;
         self.queue.insert(rank, contender);
         match (role, state) {
-            (Role::Sole | Role::Lease, ContenderState::Waiting) => {
+            (ContenderRole::Sole | ContenderRole::Lease, ContenderState::Waiting) => {
                 let blocker = if has_waited { self.last_holder } else { None };
                 self.grant(rank, blocker, now_us, out);
             }
@@ -305,12 +307,12 @@ impl Lock {
 
     fn is_first_writer(&self, session: SessionId) -> bool {
         let head = self.queue.values().next();
-        head.is_some_and(|head| head.role == Role::Writer && head.party.session == session)
+        head.is_some_and(|head| head.role == ContenderRole::Writer && head.party.session == session)
     }
 
     /// Removes a contender, records the end of its hold or wait, and grants the lock to those that
     /// it blocked.
-    pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut Output) {
+    pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut LockOutput) {
         self.confirm_downgrades(rank, out);
         let Some(contender) = self.queue.remove(&rank) else { return };
         self.waiting.remove(rank);
@@ -341,7 +343,7 @@ impl Lock {
     }
 
     /// Records that a party stopped waiting without getting the lock.
-    pub fn give_up(&self, party: Party, ended_us: u64, out: &mut Output) {
+    pub fn give_up(&self, party: Party, ended_us: u64, out: &mut LockOutput) {
         let blocker = self.holders().next().map(|holder| holder.party.serial);
         out.records.push(Record::WaitEnded {
             attempt: self.attempt(party),
@@ -353,7 +355,7 @@ impl Lock {
 
     /// Turns the session's `Downgrading` read locks back into waiters, because the session was seen
     /// to watch the lock.
-    pub fn revert_downgrades(&mut self, session: SessionId, out: &mut Output) {
+    pub fn revert_downgrades(&mut self, session: SessionId, out: &mut LockOutput) {
         if !self.has_downgrades() {
             return;
         }
@@ -367,13 +369,15 @@ impl Lock {
 
     /// Turns `Downgrading` read locks into ordinary holds when the writer, or the reader itself, is
     /// about to leave. After that, no watch could show that the reader was waiting.
-    fn confirm_downgrades(&mut self, leaving: Rank, out: &mut Output) {
+    fn confirm_downgrades(&mut self, leaving: Rank, out: &mut LockOutput) {
         if self.index.downgrading.is_empty() {
             return;
         }
         let mut confirmed = match self.contender(leaving).map(|c| (c.role, c.state)) {
             Some((_, ContenderState::Downgrading { .. })) => vec![leaving],
-            Some((Role::Writer, ContenderState::Holding { .. })) if self.has_downgrades() => {
+            Some((ContenderRole::Writer, ContenderState::Holding { .. }))
+                if self.has_downgrades() =>
+            {
                 self.index.downgrading.iter().map(|&(_, rank)| rank).collect()
             }
             _ => return,
@@ -388,7 +392,7 @@ impl Lock {
 
     /// Grants the lock to waiters from the front of the queue. It stops at the first that is
     /// blocked, because all behind that one are blocked too.
-    fn grant_next(&mut self, blocker: Option<u64>, now_us: u64, out: &mut Output) {
+    fn grant_next(&mut self, blocker: Option<u64>, now_us: u64, out: &mut LockOutput) {
         while let Some(rank) = self.waiting.first().filter(|&rank| self.may_hold(rank)) {
             self.waiting.remove(rank);
             self.grant(rank, blocker, now_us, out);
@@ -397,15 +401,15 @@ impl Lock {
 
     fn may_hold(&self, rank: Rank) -> bool {
         match self.contender(rank).map(|contender| contender.role) {
-            Some(Role::Writer) => {
+            Some(ContenderRole::Writer) => {
                 self.queue.len().saturating_sub(self.waiting.len()) < self.limit as usize
             }
-            Some(Role::Reader) => self.writers.first().is_none_or(|writer| writer > rank),
+            Some(ContenderRole::Reader) => self.writers.first().is_none_or(|writer| writer > rank),
             _ => false,
         }
     }
 
-    fn grant(&mut self, rank: Rank, blocker: Option<u64>, now_us: u64, out: &mut Output) {
+    fn grant(&mut self, rank: Rank, blocker: Option<u64>, now_us: u64, out: &mut LockOutput) {
         let Some(party) = self.contender(rank).map(|c| c.party.clone()) else { return };
         self.set_state(rank, ContenderState::Holding { since_us: now_us }, out);
         out.records.push(Record::WaitEnded {
@@ -416,7 +420,7 @@ impl Lock {
         });
     }
 
-    fn set_state(&mut self, rank: Rank, state: ContenderState, out: &mut Output) {
+    fn set_state(&mut self, rank: Rank, state: ContenderState, out: &mut LockOutput) {
         let Some(contender) = self.queue.get_mut(&rank) else { return };
         let session = contender.party.session;
         let before = std::mem::replace(&mut contender.state, state);
@@ -432,7 +436,7 @@ impl Lock {
         rank: Rank,
         session: SessionId,
         state: ContenderState,
-        out: &mut Output,
+        out: &mut LockOutput,
     ) {
         self.index.leave(rank, session, state);
         if let Some(hold) = self.hold(session, state) {

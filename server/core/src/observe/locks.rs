@@ -6,10 +6,10 @@
 //! - No record depends on a lock's key, because keys differ between replicas.
 
 use super::groups::Groups;
-use super::lock::{Contender, ContenderState, Lock, NodelessWaiter, Output, Place, Rank};
-use super::recipes::{self, Library, Recipe, Role};
+use super::lock::{Contender, ContenderState, Lock, LockOutput, NodelessWaiter, Place, Rank};
+use super::recipes::{self, ContenderRole, Library, Recipe};
 use super::record::{HoldEnd, Party, Record};
-use super::tally::{LockKey, Share, Tally};
+use super::tally::{LockCounts, LockKey, Tally};
 use crate::format::{self, Convert};
 use crate::ids::{SECOND_US, SessionId, Zxid};
 use crate::store::Store;
@@ -30,7 +30,7 @@ const IDLE_WAITER_US: u64 = 6 * SECOND_US;
 
 /// The command that is being observed: the store after it, its session and time, and where its
 /// records go.
-pub(super) struct Moment<'a> {
+pub(super) struct CommandContext<'a> {
     pub store: &'a Store,
     pub session: SessionId,
     pub time_us: u64,
@@ -110,7 +110,7 @@ impl Locks {
     fn load(&mut self, lock: Lock) {
         let key = self.insert(lock);
         let lock = &self.table[key];
-        self.tally.replace_share(key, &lock.group, Share::default(), lock.share());
+        self.tally.replace_share(key, &lock.group, LockCounts::default(), lock.share());
         for hold in lock.holds() {
             self.tally.begin_hold(hold);
         }
@@ -123,7 +123,7 @@ impl Locks {
         }
     }
 
-    fn party(&mut self, session: SessionId, moment: &Moment) -> Party {
+    fn party(&mut self, session: SessionId, moment: &CommandContext) -> Party {
         self.last_serial += 1;
         let address = moment.store.state.sessions.get(session).and_then(|session| session.address);
         let serial = self.last_serial;
@@ -136,7 +136,7 @@ impl Locks {
         node: &str,
         ephemeral: bool,
         sequential: bool,
-        moment: &mut Moment,
+        moment: &mut CommandContext,
     ) {
         let Some(recipe) = recipes::classify(node, ephemeral, sequential, moment.store) else {
             return;
@@ -145,7 +145,7 @@ impl Locks {
         let stored = moment.store.tree.get(node);
         party.identifier = identifier(stored, moment.store);
         party.token = stored.map_or(moment.store.state.last_zxid, |node| node.czxid);
-        if recipe.role == Role::Lease && recipe.library == Library::Curator {
+        if recipe.role == ContenderRole::Lease && recipe.library == Library::Curator {
             self.adopt_gates(&recipe, moment);
         }
         let Recipe { role, library, .. } = recipe;
@@ -154,17 +154,17 @@ impl Locks {
         self.add(&recipe, Box::new(contender), moment);
     }
 
-    fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, moment: &mut Moment) {
+    fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, moment: &mut CommandContext) {
         let key = self.by_path.get(recipe.lock).copied().unwrap_or_else(|| {
             let group = self.groups.of(recipe.lock, &moment.store.state.settings.lock_groups);
             self.insert(Lock::new(recipe.lock.into(), recipe.kind, group, recipe.limit))
         });
         // A semaphore's gates and leases have different parents, so their sequence numbers cannot
         // be compared. They are ordered by serial alone.
-        let numbered = matches!(contender.role, Role::Writer | Role::Reader);
+        let numbered = matches!(contender.role, ContenderRole::Writer | ContenderRole::Reader);
         let rank = (if numbered { recipe.sequence } else { 0 }, contender.party.serial);
         self.by_node.insert(contender.node.clone(), (key, rank));
-        if contender.role == Role::Sole {
+        if contender.role == ContenderRole::Sole {
             self.unindex_nodeless(contender.party.session, key);
         }
         self.update(key, moment.out, |lock, out| {
@@ -177,7 +177,7 @@ impl Locks {
 
     /// Moves a Curator semaphore's gate nodes to the semaphore. Until its `leases` node existed,
     /// they looked like a mutex of their own.
-    fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut Moment) {
+    fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut CommandContext) {
         let Some(&key) = self.by_path.get(&*path::join(semaphore.lock, "locks")) else { return };
         if self.get(key).is_none_or(|lock| lock.kind != LockKind::Mutex) {
             return;
@@ -186,12 +186,12 @@ impl Locks {
         // node's entry in `by_node`.
         let gate = self.table.remove(key);
         self.by_path.remove(&gate.path);
-        self.tally.replace_share(key, &gate.group, gate.share(), Share::default());
+        self.tally.replace_share(key, &gate.group, gate.share(), LockCounts::default());
         for hold in gate.holds() {
             self.tally.end_hold(hold);
         }
         for mut contender in gate.into_contenders() {
-            contender.role = Role::Gate;
+            contender.role = ContenderRole::Gate;
             self.add(semaphore, contender, moment);
         }
     }
@@ -201,7 +201,7 @@ impl Locks {
         &mut self,
         node: &str,
         session_end: Option<HoldEnd>,
-        moment: &mut Moment,
+        moment: &mut CommandContext,
     ) {
         let Some((key, rank)) = self.by_node.remove(node) else { return };
         self.update(key, moment.out, |lock, out| {
@@ -224,11 +224,11 @@ impl Locks {
         &mut self,
         key: LockKey,
         records: &mut Vec<Record>,
-        change: impl FnOnce(&mut Lock, &mut Output) -> T,
+        change: impl FnOnce(&mut Lock, &mut LockOutput) -> T,
     ) -> Option<T> {
         let lock = self.table.get_mut(key)?;
         let before = lock.share();
-        let result = change(lock, &mut Output { records, tally: &mut self.tally });
+        let result = change(lock, &mut LockOutput { records, tally: &mut self.tally });
         self.tally.replace_share(key, &lock.group, before, lock.share());
         if lock.is_unused() {
             self.by_path.remove(&self.table.remove(key).path);
@@ -244,9 +244,9 @@ impl Locks {
 
     /// Notes that `session` waits for a single-node lock, because it has failed to create the node
     /// or is watching it.
-    pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
+    pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut CommandContext) {
         let Some((key, lock, holder)) = self.contender(node) else { return };
-        if holder.role != Role::Sole || holder.party.session == session {
+        if holder.role != ContenderRole::Sole || holder.party.session == session {
             return;
         }
         if lock.nodeless_waiter(session).is_none()
@@ -264,7 +264,7 @@ impl Locks {
         self.nodeless.insert(session, key, moment.time_us);
     }
 
-    pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut Moment) {
+    pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut CommandContext) {
         self.handle_waiting(node, session, moment);
         if let Some(&(key, _)) = self.by_node.get(node) {
             self.update(key, moment.out, |lock, out| lock.revert_downgrades(session, out));
@@ -274,7 +274,7 @@ impl Locks {
     pub fn tracks_watches_on(&self, node: &str) -> bool {
         self.contender(node).is_some_and(|(_, lock, contender)| match contender.state {
             ContenderState::Holding { .. } => {
-                contender.role == Role::Sole || lock.kind == LockKind::ReadWrite
+                contender.role == ContenderRole::Sole || lock.kind == LockKind::ReadWrite
             }
             _ => false,
         })
@@ -283,11 +283,11 @@ impl Locks {
     pub fn is_worth_logging(&self, node: &str, session: SessionId, now_us: u64) -> bool {
         self.contender(node).is_some_and(|(_, lock, holder)| {
             if holder.party.session == session {
-                return holder.role == Role::Writer && lock.has_downgrades();
+                return holder.role == ContenderRole::Writer && lock.has_downgrades();
             }
             let is_stale =
                 |waiter: &NodelessWaiter| now_us.abs_diff(waiter.seen_us) > IDLE_WAITER_US / 2;
-            holder.role == Role::Sole && lock.nodeless_waiter(session).is_none_or(is_stale)
+            holder.role == ContenderRole::Sole && lock.nodeless_waiter(session).is_none_or(is_stale)
         })
     }
 
@@ -295,12 +295,12 @@ impl Locks {
         self.nodeless.idle(now_us).next().is_some()
     }
 
-    pub fn forget_idle_waiters(&mut self, moment: &mut Moment) {
+    pub fn forget_idle_waiters(&mut self, moment: &mut CommandContext) {
         let idle = self.nodeless.idle(moment.time_us).collect();
         self.forget(idle, None, moment.out);
     }
 
-    pub fn handle_session_ended(&mut self, moment: &mut Moment) {
+    pub fn handle_session_ended(&mut self, moment: &mut CommandContext) {
         let own = (moment.session, 0)..=(moment.session, LockKey::MAX);
         let own = self.nodeless.by_session.range(own).copied().collect();
         self.forget(own, Some(moment.time_us), moment.out);

@@ -11,11 +11,11 @@ mod lock;
 mod locks;
 mod recipes;
 pub mod record;
-pub mod report;
 mod small_set;
 mod tally;
 #[cfg(test)]
 mod tests;
+pub mod views;
 
 pub use groups::OTHER_GROUP;
 pub use history::History;
@@ -27,7 +27,7 @@ use crate::store::Store;
 use crate::store::command::Control;
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::node::NodeId;
-use locks::{Locks, Moment};
+use locks::{CommandContext, Locks};
 use record::{EndedSession, HoldEnd, Record, clip};
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl Monitor {
         let path = store.tree.path(node);
         let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(crate::ids::MILLISECOND_US);
         let sequential = recipes::split_sequence(&path).1.is_some();
-        let mut moment = Moment { store, session, time_us, out: &mut Vec::new() };
+        let mut moment = CommandContext { store, session, time_us, out: &mut Vec::new() };
         self.locks.handle_created(&path, true, sequential, &mut moment);
     }
 
@@ -75,7 +75,7 @@ impl Monitor {
         out: &mut Vec<Record>,
     ) {
         let session = effects.session;
-        let mut moment = Moment { store, session, time_us, out };
+        let mut moment = CommandContext { store, session, time_us, out };
         let ended = match effects.session_change {
             Some(SessionChange::Ended { reason, .. }) => Some(HoldEnd::Session(reason)),
             _ => None,
@@ -115,7 +115,7 @@ impl Monitor {
                     id: session,
                     address: ended.address,
                     server: ended.attachment.server,
-                    identities: report::identities(ended),
+                    identities: views::identities(ended),
                     timeout_ms: ended.timeout_ms,
                     reconnects: ended.reconnects,
                     opened_us: ended.opened_us,
@@ -144,7 +144,7 @@ impl Monitor {
         time_us: u64,
         out: &mut Vec<Record>,
     ) {
-        let mut moment = Moment { store, session: SessionId::NONE, time_us, out };
+        let mut moment = CommandContext { store, session: SessionId::NONE, time_us, out };
         match control {
             Control::Watching { path, sessions } => {
                 for &session in sessions {

@@ -19,7 +19,7 @@ const KAZOO_UUID_DIGITS: usize = 32;
 const SEQUENCE_DIGITS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum ContenderRole {
     /// Holds the lock when no contender is ahead of it. A mutex has only writers.
     Writer,
     /// Holds the lock when no writer is ahead of it.
@@ -49,7 +49,7 @@ impl Library {
 pub(super) struct Recipe<'a> {
     pub lock: &'a str,
     pub kind: LockKind,
-    pub role: Role,
+    pub role: ContenderRole,
     pub library: Library,
     pub sequence: u32,
     /// How many writers may hold at once.
@@ -68,7 +68,7 @@ struct Name<'a> {
 }
 
 /// The path of the lock, its kind, and the node's role in it.
-type Found<'a> = (&'a str, LockKind, Role);
+type Found<'a> = (&'a str, LockKind, ContenderRole);
 
 /// Returns how a newly created node takes part in a lock, or `None` if it is not a lock node.
 pub(super) fn classify<'a>(
@@ -119,24 +119,26 @@ fn matches(pattern: &LockPattern, name: &Name) -> bool {
     }
 }
 
-fn configured<'a>(name: &Name<'a>, kind: LockKind, role: Option<Role>) -> Found<'a> {
+fn configured<'a>(name: &Name<'a>, kind: LockKind, role: Option<ContenderRole>) -> Found<'a> {
     let queued = name.sequential || role.is_some();
     match kind {
-        LockKind::Election if !queued => (name.path, kind, Role::Sole),
-        _ if !queued || kind == LockKind::Single => (name.path, LockKind::Single, Role::Sole),
+        LockKind::Election if !queued => (name.path, kind, ContenderRole::Sole),
+        _ if !queued || kind == LockKind::Single => {
+            (name.path, LockKind::Single, ContenderRole::Sole)
+        }
         LockKind::ReadWrite => (name.parent, kind, role.unwrap_or_else(|| role_by_word(name))),
-        _ => (name.parent, kind, role.unwrap_or(Role::Writer)),
+        _ => (name.parent, kind, role.unwrap_or(ContenderRole::Writer)),
     }
 }
 
-fn read_write_role(name: &Name) -> Option<Role> {
+fn read_write_role(name: &Name) -> Option<ContenderRole> {
     name.sequence?;
     let curator = |suffix| name.ephemeral && name.stem.ends_with(suffix);
     let kazoo = |suffix| name.sequential && name.stem.ends_with(suffix);
     if curator("__READ__") || kazoo("__rlock__") {
-        Some(Role::Reader)
+        Some(ContenderRole::Reader)
     } else if curator("__WRIT__") || kazoo("__lock__") {
-        Some(Role::Writer)
+        Some(ContenderRole::Writer)
     } else {
         None
     }
@@ -147,25 +149,28 @@ fn semaphore<'a>(name: &Name<'a>, store: &Store) -> Option<Found<'a>> {
     let curator =
         |suffix| name.sequential && name.stem.starts_with("_c_") && name.stem.ends_with(suffix);
     let (lock, role) = if curator("-lease-") {
-        (name.parent.strip_suffix("/leases")?, Role::Lease)
+        (name.parent.strip_suffix("/leases")?, ContenderRole::Lease)
     } else if curator("-lock-") {
-        (name.parent.strip_suffix("/locks").filter(|lock| exists([lock, "/leases"]))?, Role::Gate)
+        (
+            name.parent.strip_suffix("/locks").filter(|lock| exists([lock, "/leases"]))?,
+            ContenderRole::Gate,
+        )
     } else if name.sequential && name.stem.ends_with("__lock__") {
-        (name.parent.strip_suffix(KAZOO_GATE_SUFFIX)?, Role::Gate)
+        (name.parent.strip_suffix(KAZOO_GATE_SUFFIX)?, ContenderRole::Gate)
     } else if name.whole.len() == KAZOO_UUID_DIGITS
         && is_hex(name.whole)
         && exists([name.parent, KAZOO_GATE_SUFFIX])
     {
-        (name.parent, Role::Lease)
+        (name.parent, ContenderRole::Lease)
     } else {
         return None;
     };
     Some((if lock.is_empty() { "/" } else { lock }, LockKind::Semaphore, role))
 }
 
-fn by_name<'a>(name: &Name<'a>, role: Option<Role>) -> Option<Found<'a>> {
+fn by_name<'a>(name: &Name<'a>, role: Option<ContenderRole>) -> Option<Found<'a>> {
     let queue = |kind, role| {
-        let shared = role == Role::Reader || name.stem.ends_with("__WRIT__");
+        let shared = role == ContenderRole::Reader || name.stem.ends_with("__WRIT__");
         Some((name.parent, if shared { LockKind::ReadWrite } else { kind }, role))
     };
     let mut above = name.parent.rsplit('/').filter_map(kind_of_name);
@@ -173,23 +178,27 @@ fn by_name<'a>(name: &Name<'a>, role: Option<Role>) -> Option<Found<'a>> {
         queue(LockKind::Mutex, role)
     } else if !name.sequential {
         let named = kind_of_name(name.whole).into_iter().chain(above).any(|k| k == LockKind::Mutex);
-        (named && !is_look_alike(name.whole)).then_some((name.path, LockKind::Single, Role::Sole))
+        (named && !is_look_alike(name.whole)).then_some((
+            name.path,
+            LockKind::Single,
+            ContenderRole::Sole,
+        ))
     } else if let Some(kind) = kind_of_name(name.stem) {
-        queue(kind, Role::Writer)
+        queue(kind, ContenderRole::Writer)
     } else if is_apache_write_lock(name.stem) {
-        queue(LockKind::Mutex, Role::Writer)
+        queue(LockKind::Mutex, ContenderRole::Writer)
     } else if name.stem == "n_" || name.stem.ends_with("-n_") {
-        queue(LockKind::Election, Role::Writer)
+        queue(LockKind::Election, ContenderRole::Writer)
     } else {
         queue(above.next()?, role_by_word(name))
     }
 }
 
-fn role_by_word(name: &Name) -> Role {
+fn role_by_word(name: &Name) -> ContenderRole {
     if words(name.stem).any(|word| word.eq_ignore_ascii_case("read")) {
-        Role::Reader
+        ContenderRole::Reader
     } else {
-        Role::Writer
+        ContenderRole::Writer
     }
 }
 
@@ -238,7 +247,7 @@ fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-convert_enum!(Role as format::monitor::Role { Writer, Reader, Gate, Lease, Sole });
+convert_enum!(ContenderRole as format::monitor::Role { Writer, Reader, Gate, Lease, Sole });
 convert_enum!(Library as format::monitor::Library { Curator, Kazoo, Other });
 
 #[cfg(test)]
@@ -247,7 +256,7 @@ mod tests {
     use LockKind::*;
 
     /// `#` stands for a sequence number that the server appended.
-    fn found(template: &str, store: &Store) -> Option<(String, LockKind, Role)> {
+    fn found(template: &str, store: &Store) -> Option<(String, LockKind, ContenderRole)> {
         let path = template.replace('#', "0000000007").replace("HEX", &"ab".repeat(16));
         let recipe = classify(&path, true, template.ends_with('#'), store)?;
         Some((recipe.lock.to_owned(), recipe.kind, recipe.role))
@@ -256,20 +265,20 @@ mod tests {
     #[test]
     fn recipes_are_recognised() {
         for (node, lock, kind, role) in [
-            ("/a/_c_HEX-lock-#", "/a", Mutex, Role::Writer),
-            ("/a/_c_HEX-latch-#", "/a", Election, Role::Writer),
-            ("/a/_c_HEX-__WRIT__#", "/a", ReadWrite, Role::Writer),
-            ("/a/_c_HEX-__READ__0000000003", "/a", ReadWrite, Role::Reader),
-            ("/a/leases/_c_HEX-lease-#", "/a", Semaphore, Role::Lease),
-            ("/a/HEX__lock__#", "/a", Mutex, Role::Writer),
-            ("/a/HEX__rlock__#", "/a", ReadWrite, Role::Reader),
-            ("/a-__lock__/HEX__lock__#", "/a", Semaphore, Role::Gate),
-            ("/a/x--72057594037927936-#", "/a", Mutex, Role::Writer),
-            ("/a/n_#", "/a", Election, Role::Writer),
-            ("/lock/#", "/lock", Mutex, Role::Writer),
-            ("/orderLock/read-#", "/orderLock", ReadWrite, Role::Reader),
-            ("/lock", "/lock", Single, Role::Sole),
-            ("/locks/order/7", "/locks/order/7", Single, Role::Sole),
+            ("/a/_c_HEX-lock-#", "/a", Mutex, ContenderRole::Writer),
+            ("/a/_c_HEX-latch-#", "/a", Election, ContenderRole::Writer),
+            ("/a/_c_HEX-__WRIT__#", "/a", ReadWrite, ContenderRole::Writer),
+            ("/a/_c_HEX-__READ__0000000003", "/a", ReadWrite, ContenderRole::Reader),
+            ("/a/leases/_c_HEX-lease-#", "/a", Semaphore, ContenderRole::Lease),
+            ("/a/HEX__lock__#", "/a", Mutex, ContenderRole::Writer),
+            ("/a/HEX__rlock__#", "/a", ReadWrite, ContenderRole::Reader),
+            ("/a-__lock__/HEX__lock__#", "/a", Semaphore, ContenderRole::Gate),
+            ("/a/x--72057594037927936-#", "/a", Mutex, ContenderRole::Writer),
+            ("/a/n_#", "/a", Election, ContenderRole::Writer),
+            ("/lock/#", "/lock", Mutex, ContenderRole::Writer),
+            ("/orderLock/read-#", "/orderLock", ReadWrite, ContenderRole::Reader),
+            ("/lock", "/lock", Single, ContenderRole::Sole),
+            ("/locks/order/7", "/locks/order/7", Single, ContenderRole::Sole),
         ] {
             assert_eq!(found(node, &Store::default()), Some((lock.into(), kind, role)), "{node}");
         }
@@ -300,10 +309,10 @@ mod tests {
             pattern("/controller", Some(Election)),
             pattern("/locks/members", None),
         ];
-        assert_eq!(found("/jobs/#", &store), Some(("/jobs".into(), Mutex, Role::Writer)));
+        assert_eq!(found("/jobs/#", &store), Some(("/jobs".into(), Mutex, ContenderRole::Writer)));
         assert_eq!(
             found("/controller", &store),
-            Some(("/controller".into(), Election, Role::Sole))
+            Some(("/controller".into(), Election, ContenderRole::Sole))
         );
         assert_eq!(found("/locks/members/a", &store), None);
     }

@@ -27,7 +27,7 @@ pub struct GroupGauges {
 
 /// What one lock adds to its group's totals.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Share {
+pub(super) struct LockCounts {
     pub locks: usize,
     pub held: usize,
     pub waiters: usize,
@@ -43,7 +43,7 @@ pub(super) struct Hold<'a> {
 
 #[derive(Default)]
 struct Group {
-    total: Share,
+    total: LockCounts,
     /// How many of the present holds began at each time.
     hold_starts_us: BTreeMap<u64, usize>,
 }
@@ -60,7 +60,7 @@ impl Tally {
     pub fn gauges(&self, now_us: u64) -> impl Iterator<Item = (&Arc<str>, GroupGauges)> {
         let in_use = self.groups.iter().filter(|(_, group)| group.total.locks > 0);
         in_use.map(move |(name, group)| {
-            let Share { held, waiters, leaders, .. } = group.total;
+            let LockCounts { held, waiters, leaders, .. } = group.total;
             let oldest_us = group.hold_starts_us.keys().next().copied().unwrap_or(now_us);
             let oldest_hold_seconds = seconds_between(oldest_us, now_us);
             (name, GroupGauges { held, waiters, oldest_hold_seconds, leaders })
@@ -85,7 +85,13 @@ impl Tally {
         }
     }
 
-    pub fn replace_share(&mut self, key: LockKey, group: &str, before: Share, after: Share) {
+    pub fn replace_share(
+        &mut self,
+        key: LockKey,
+        group: &str,
+        before: LockCounts,
+        after: LockCounts,
+    ) {
         if before == after {
             return;
         }

@@ -1,8 +1,8 @@
 //! Bounds the work of changing and of reading locks, and checks the derived indexes.
 
-use super::locks::Moment;
+use super::locks::CommandContext;
 use super::record::{HoldEnd, Record};
-use super::report::{
+use super::views::{
     Budget, ClusterFacts, Contents, Listing, LockScan, NodeScan, Scan, SessionDetailScan, Source,
     WaitScan, WatchScan,
 };
@@ -80,8 +80,12 @@ impl World {
         }
     }
 
-    fn act(&mut self, session: i64, action: impl FnOnce(&mut super::locks::Locks, &mut Moment)) {
-        let mut moment = Moment {
+    fn act(
+        &mut self,
+        session: i64,
+        action: impl FnOnce(&mut super::locks::Locks, &mut CommandContext),
+    ) {
+        let mut moment = CommandContext {
             store: &self.store,
             session: SessionId(session),
             time_us: self.now_us,

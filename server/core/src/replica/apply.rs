@@ -8,11 +8,11 @@
 use super::{Audit, Halt, Notice, Replica};
 use crate::clients::{CloseReason, Context};
 use crate::consensus::Entry;
-use crate::observe::report;
+use crate::observe::views;
 use crate::store::command::{Batch, Command, Control};
 use crate::store::effects::{ChangeKind, SessionChange};
 use crate::store::session::Attachment;
-use crate::store::{Outcome, Stamp, WARMED};
+use crate::store::{Outcome, PREFETCH_COUNT, Stamp};
 use crate::wire::Op;
 use crate::wire::jute::Malformed;
 use std::sync::Arc;
@@ -36,14 +36,14 @@ impl Replica {
 
     fn apply_batch(&mut self, entry: &Entry) -> Result<(), Malformed> {
         let mut batch = Batch::parse(&entry.data)?;
-        if !self.store.admit(batch.id) {
+        if !self.store.accept_batch(batch.id) {
             return Ok(());
         }
         let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
         let own = self.is_own(batch.id);
         for count in 0.. {
-            if count % WARMED == 0 && entry.data.len() > MIN_PREFETCH_BYTES {
-                self.store.tree.warm(batch.upcoming());
+            if count % PREFETCH_COUNT == 0 && entry.data.len() > MIN_PREFETCH_BYTES {
+                self.store.tree.prefetch(batch.upcoming());
             }
             let Some(command) = batch.next_command()? else { break };
             match &command {
@@ -133,7 +133,7 @@ impl Replica {
             Some(SessionChange::Ended { session, .. }) => Some(&**session),
             _ => self.store.state.sessions.get(self.effects.session),
         };
-        let identities: Arc<[String]> = session.map(report::identities).unwrap_or_default().into();
+        let identities: Arc<[String]> = session.map(views::identities).unwrap_or_default().into();
         for change in self.effects.changes() {
             self.output.notices.push(Notice::Audit(Box::new(Audit {
                 session: self.effects.session,

@@ -30,13 +30,13 @@ pub struct Image {
 impl Image {
     /// Makes this state the start of a new cluster.
     pub fn bootstrap(self, members: &[Member]) -> Self {
-        self.bootstrap_speaking(members, ClusterVersion::NEWEST)
+        self.bootstrap_with_version(members, ClusterVersion::NEWEST)
     }
 
     /// Like `bootstrap`, for a release that supports cluster versions up to `newest`. All members
     /// of a new cluster must begin with the same state, whichever release they run, so only a
     /// cluster of one starts at `newest`.
-    pub fn bootstrap_speaking(mut self, members: &[Member], newest: ClusterVersion) -> Self {
+    pub fn bootstrap_with_version(mut self, members: &[Member], newest: ClusterVersion) -> Self {
         if members.len() == 1 {
             self.store.state.version = self.store.state.version.max(newest);
         }
@@ -160,7 +160,7 @@ pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
     for entry in log.entries.iter().filter(|entry| !entry.changes_voters && !entry.data.is_empty())
     {
         let mut batch = Batch::parse(&entry.data).ok()?;
-        if !image.store.admit(batch.id) {
+        if !image.store.accept_batch(batch.id) {
             continue;
         }
         let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };

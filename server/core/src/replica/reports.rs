@@ -7,7 +7,7 @@ use super::{Halt, Replica};
 use crate::format::ClusterVersion;
 use crate::ids::ServerId;
 use crate::links::PeerMessage;
-use crate::liveness::{Beat, Receipt, Report, Verdict};
+use crate::liveness::{Beat, DigestVerdict, Receipt, Report};
 
 /// The `lease_age_us` of a receipt that refuses a lease. Paddock 0.1 knows of no refusal, but it
 /// reads this as a lease that ran out long ago.
@@ -61,16 +61,16 @@ impl Replica {
         let verdict =
             self.agreement.compare(from, report.applied_index, is_equal, self.settings.id, voters);
         let (lease_age_us, digest_matches) = match verdict {
-            Verdict::Agrees => {
+            DigestVerdict::Agrees => {
                 self.lease.handle_report(from, report, now_us);
                 self.lease.renew(self.settings.id, voters, now_us);
                 let Some(lease_age_us) = self.lease.age_us(now_us) else { return };
                 (lease_age_us, is_equal)
             }
-            Verdict::Unknown => return,
-            Verdict::Disputed => (NO_LEASE, None),
-            Verdict::FollowerIsWrong => (NO_LEASE, Some(false)),
-            Verdict::LeaderIsWrong => {
+            DigestVerdict::Unknown => return,
+            DigestVerdict::Disputed => (NO_LEASE, None),
+            DigestVerdict::FollowerIsWrong => (NO_LEASE, Some(false)),
+            DigestVerdict::LeaderIsWrong => {
                 // Handing over before the halt spares the others an election timeout, if this
                 // follower has the whole log.
                 self.consensus.transfer_leadership(from);

@@ -7,7 +7,7 @@ use crate::format::ClusterVersion;
 use crate::ids::ServerId;
 use crate::links::Links;
 use crate::observe::Monitor;
-use crate::observe::report::{SessionFacts, is_near_expiry};
+use crate::observe::views::{SessionFacts, is_near_expiry};
 use crate::store::Store;
 use strum::IntoStaticStr;
 

@@ -3,10 +3,10 @@
 //!
 //! Only limits are checked here. Any other fault is left for apply to report, in ZooKeeper's order.
 
-use super::Store;
 use super::acl::Identity;
 use super::create::is_ephemeral;
 use super::quota;
+use super::state::Store;
 use super::tree::EphemeralUsage;
 use crate::ids::SessionId;
 use crate::limits::{self, Limit, Refusal};

@@ -3,13 +3,13 @@
 //! The result depends only on the store, the command and its `Stamp`. What changed is written to
 //! `Effects`, which the caller must read before it applies the next command.
 
-use super::Store;
 use super::command::{Attach, BatchId, Command, Control, Finalize, LoggedRequest};
 use super::effects::{Effects, SessionChange};
 use super::members::{Member, Members};
 use super::node::{Lifetime, Node};
 use super::session::{Attachment, EndReason, Session};
-use super::write::Transaction;
+use super::state::Store;
+use super::transaction::Transaction;
 use crate::ids::{ConnectionId, MILLISECOND_US, SessionId};
 use crate::wire::handshake::Grant;
 use crate::wire::jute::{Put, Reader};

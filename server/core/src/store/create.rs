@@ -6,7 +6,7 @@
 use super::acl::Permission;
 use super::effects::ChangeKind;
 use super::node::{Content, Details, Lifetime, Node};
-use super::write::{ResolvedAcls, Transaction, Undo, parent_path};
+use super::transaction::{ResolvedAcls, Transaction, Undo, parent_path};
 use crate::wire::jute::{Malformed, Put};
 use crate::wire::reply::Status;
 use crate::wire::request::Create;

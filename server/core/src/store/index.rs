@@ -13,7 +13,7 @@ use std::hint::black_box;
 
 const SHARDS: usize = 256;
 /// The number of lookups that are prefetched together.
-pub const WARMED: usize = 32;
+pub const PREFETCH_COUNT: usize = 32;
 
 /// Holds every node except the root.
 pub struct PathIndex {
@@ -41,11 +41,11 @@ impl PathIndex {
         self.shards[shard].find(widen(hash), is_match).map(|slot| slot.id)
     }
 
-    /// Implements `Tree::warm`. Each stage is a short loop of its own, so that the CPU can overlap
+    /// Implements `Tree::prefetch`. Each stage is a short loop of its own, so that the CPU can overlap
     /// the cache misses within it.
-    pub fn warm<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
-        let mut places = [(0, 0); WARMED];
-        let mut found = [NodeId::ROOT; WARMED];
+    pub fn prefetch<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
+        let mut places = [(0, 0); PREFETCH_COUNT];
+        let mut found = [NodeId::ROOT; PREFETCH_COUNT];
         let mut count = 0;
         for (place, path) in places.iter_mut().zip(paths) {
             *place = self.locate(path);

@@ -248,6 +248,19 @@ impl Node {
     }
 }
 
+/// The parent id that marks a slab entry as free.
+const VACANT: NodeId = NodeId(u32::MAX);
+
+pub(super) fn vacant() -> Node {
+    let mut node = Node::default();
+    node.parent = VACANT;
+    node
+}
+
+pub(super) fn is_vacant(node: &Node) -> bool {
+    node.parent == VACANT
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

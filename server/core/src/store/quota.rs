@@ -5,8 +5,8 @@
 
 use super::node::Node;
 use super::quota_index::{LIMITS_NAME, Quota, QuotaLimits};
+use super::transaction::Transaction;
 use super::tree::Tree;
-use super::write::Transaction;
 use crate::wire::reply::Status;
 use crate::wire::{ErrorCode, path};
 

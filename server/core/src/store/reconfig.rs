@@ -4,10 +4,10 @@
 //! afterwards. Servers update `/zookeeper/config` only through `set_members`, which keeps that node
 //! in step with the list.
 
-use super::Store;
 use super::acl::Permission;
 use super::members::{Member, MemberChange, MemberError, Members};
-use super::write::Transaction;
+use super::state::Store;
+use super::transaction::Transaction;
 use crate::ids::ServerId;
 use crate::wire::jute::{Put, Reader};
 use crate::wire::reply::Status;

@@ -1,15 +1,14 @@
 //! Writes the tree as snapshot blocks, and loads it back.
 //!
-//! A capture produces one block at a time while writes go on. The tree hands it each node that is
-//! about to change, so the snapshot shows the tree as it was when the capture began, without a
-//! second copy in memory. Nodes therefore appear in no particular order. The loader checks the
-//! result against the captured node count and digest.
+//! The blocks hold the nodes in no particular order (see `capture`). The loader checks its result
+//! against the captured node count and digest.
 
 use super::acl::{AclEntry, AclId, AclTable};
+use super::capture::Capture;
 use super::members::Members;
 use super::node::{Content, Details, Lifetime, Node, NodeId};
-use super::tree::{Tree, is_vacant};
-use super::{OriginProgress, State};
+use super::state::{OriginProgress, State};
+use super::tree::Tree;
 use crate::convert_struct;
 use crate::format::snapshot::{self as format, TreeSummary};
 use crate::format::{ClusterVersion, Convert};
@@ -17,97 +16,19 @@ use crate::ids::Zxid;
 use crate::wire::jute::{Malformed, Reader};
 use foldhash::{HashMap, HashSet};
 
-/// A block is kept small enough that producing it delays no request noticeably.
-const BLOCK_BYTES: usize = 64 * 1024;
-const SLOTS_PER_BLOCK: usize = 16 * 1024;
-const SLOTS_PER_WORD: usize = u64::BITS as usize;
-
-pub(super) struct Capture {
-    /// The slab slots below `cursor` have been copied.
-    cursor: usize,
-    /// The slots from `end` on did not exist when the capture began.
-    end: usize,
-    /// A bitmap of the slots that have been copied, so that the cursor skips those that a write
-    /// copied ahead of it.
-    copied_slots: Vec<u64>,
-    block: Vec<u8>,
-}
-
-impl Capture {
-    /// Copies the node into the current block, unless it has been copied already or is newer than
-    /// the capture.
-    pub fn save(&mut self, id: NodeId, node: &Node) {
-        let slot = id.0 as usize;
-        let word = slot / SLOTS_PER_WORD;
-        let bit = 1 << (slot % SLOTS_PER_WORD);
-        if (self.cursor..self.end).contains(&slot) && self.copied_slots[word] & bit == 0 {
-            self.copied_slots[word] |= bit;
-            if !is_vacant(node) {
-                put_node(&mut self.block, id, node);
-            }
-        }
-    }
-}
-
 impl Tree {
     pub fn begin_capture(&mut self) -> TreeSummary {
-        let end = self.nodes.len();
-        let copied_slots = vec![0; end.div_ceil(SLOTS_PER_WORD)];
-        self.capture = Some(Capture { cursor: 0, end, copied_slots, block: Vec::new() });
+        self.capture = Some(Capture::new(self.nodes.len()));
         let node_count = self.node_count() as u64;
         TreeSummary { acls: self.acls.to_format(), node_count, digest: self.digest() }
     }
 
     /// Returns the next block of the capture, or `None` once every node has been returned.
     pub fn next_block(&mut self) -> Option<Vec<u8>> {
-        let capture = self.capture.as_mut()?;
-        // Nodes that writes have copied do not count towards the block's size. Otherwise steady
-        // writes could keep the cursor from moving.
-        let full_bytes = capture.block.len() + BLOCK_BYTES;
-        let last = capture.end.min(capture.cursor + SLOTS_PER_BLOCK);
-        while capture.cursor < last && capture.block.len() < full_bytes {
-            capture.save(NodeId(capture.cursor as u32), &self.nodes[capture.cursor]);
-            capture.cursor += 1;
-        }
-        let block = std::mem::take(&mut capture.block);
-        if capture.cursor == capture.end {
-            self.capture = None;
-        }
+        let block = self.capture.as_mut()?.next_block(&self.nodes);
+        self.capture.take_if(|capture| capture.is_done());
         Some(block)
     }
-}
-
-fn put_node(out: &mut Vec<u8>, id: NodeId, node: &Node) {
-    let is_modified = (node.mzxid, node.mtime_ms, node.version) != (node.czxid, node.ctime_ms, 0);
-    let modification = format::Modification {
-        mzxid: node.mzxid.0,
-        mtime_ms: node.mtime_ms,
-        version: node.version,
-    };
-    let details = || {
-        let Details { lifetime, pzxid, children_created, aversion } = node.details();
-        let (lifetime_kind, lifetime_value) = lifetime.to_parts();
-        let pzxid = pzxid.0;
-        format::Details {
-            id: id.0,
-            lifetime_kind,
-            lifetime_value,
-            pzxid,
-            children_created,
-            aversion,
-        }
-    };
-    format::Node {
-        parent: node.parent.0,
-        acl: node.acl.0,
-        name: node.content.name(),
-        data: node.content.data(),
-        czxid: node.czxid.0,
-        ctime_ms: node.ctime_ms,
-        modification: is_modified.then_some(modification),
-        details: (!node.is_plain()).then(details),
-    }
-    .put(out);
 }
 
 /// Rebuilds a tree from its blocks, with new and compact ids.

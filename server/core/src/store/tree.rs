@@ -4,10 +4,10 @@
 //! totals and the digest up to date, and copy a node for a running snapshot before it changes.
 
 use super::acl::{AclEntry, AclId, AclTable, Permission};
+use super::capture::Capture;
 use super::index::{self, PathIndex};
-use super::node::{Content, Details, Lifetime, Node, NodeId};
+use super::node::{Content, Details, Lifetime, Node, NodeId, vacant};
 use super::quota_index::{Quota, QuotaIndex};
-use super::snapshot::Capture;
 use crate::ids::{SessionId, Zxid};
 use crate::limits::LARGE_BYTES;
 use crate::wire::jute::{self, Reader};
@@ -16,8 +16,6 @@ use foldhash::{HashMap, HashSet};
 /// A parent is listed in `busy_parents` after this many creates, so that operators can be warned
 /// before it runs out of sequence numbers.
 const BUSY_PARENT_CREATES: u32 = 1 << 20;
-/// The parent id that marks a slab entry as free.
-const VACANT: NodeId = NodeId(u32::MAX);
 
 pub struct Tree {
     pub acls: AclTable,
@@ -135,8 +133,8 @@ impl Tree {
 
     /// Prefetches the nodes that these request bodies name into the CPU cache. A lookup spends most
     /// of its time on cache misses, and the misses of many lookups can overlap.
-    pub fn warm<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
-        self.index.warm(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
+    pub fn prefetch<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
+        self.index.prefetch(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {
@@ -324,14 +322,4 @@ impl Tree {
             }
         }
     }
-}
-
-fn vacant() -> Node {
-    let mut node = Node::default();
-    node.parent = VACANT;
-    node
-}
-
-pub(super) fn is_vacant(node: &Node) -> bool {
-    node.parent == VACANT
 }

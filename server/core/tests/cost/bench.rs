@@ -34,7 +34,7 @@ impl Bench {
         self.effects.session
     }
 
-    pub fn admit(&self, session: SessionId, request: &Request) -> Result<(), RefusedWrite> {
+    pub fn accept_batch(&self, session: SessionId, request: &Request) -> Result<(), RefusedWrite> {
         let identities = &self.store.state.sessions.get(session).unwrap().identities;
         self.store.admit_write(session, identities, request.op, &request.body)
     }

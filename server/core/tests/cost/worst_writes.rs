@@ -150,7 +150,7 @@ fn every_admitted_write_costs_in_proportion_to_its_size() {
             held.drain(..*random.choice(&[0, 0, 60, 62]).unwrap());
             let session = bench.open_session(held);
             let request = random_request(&mut random, &paths);
-            if bench.admit(session, &request).is_err() {
+            if bench.accept_batch(session, &request).is_err() {
                 refused += 1;
                 continue;
             }
@@ -169,7 +169,10 @@ fn a_denied_create_that_an_older_program_logged_expands_nothing() {
     let read_only = [(1, "world", "anyone".into())];
     assert_eq!(bench.apply(session, &create_with("/shut", b"", &read_only, PERSISTENT)), Ok(()));
     let request = create_with("/shut/a", b"", &auth_acl(0..2000), PERSISTENT);
-    assert_eq!(bench.admit(session, &request).unwrap_err().refusal.limit, Limit::AuthExpansion);
+    assert_eq!(
+        bench.accept_batch(session, &request).unwrap_err().refusal.limit,
+        Limit::AuthExpansion
+    );
     let status = apply_bounded(&mut bench, session, &request, request.body.len());
     assert_eq!(status, Err(ErrorCode::NoAuth));
 }
@@ -182,11 +185,11 @@ fn a_session_cannot_own_more_than_its_end_can_delete() {
     assert_eq!(bench.apply(session, &create(&parent, b"")), Ok(()));
     let request = create_with(&format!("{parent}/"), b"", &open_acl(), EPHEMERAL_SEQUENTIAL);
     for _ in 0..limits::MAX_SESSION_EPHEMERAL_PATH_BYTES / MEGABYTE {
-        assert!(bench.admit(session, &request).is_ok());
+        assert!(bench.accept_batch(session, &request).is_ok());
         assert_eq!(bench.apply(session, &request), Ok(()));
     }
-    let refused = bench.admit(session, &request).unwrap_err();
+    let refused = bench.accept_batch(session, &request).unwrap_err();
     assert_eq!(refused.refusal.limit, Limit::SessionEphemeralPaths);
     assert_eq!(bench.apply(session, &delete(&format!("{parent}/0000000000"))), Ok(()));
-    assert!(bench.admit(session, &request).is_ok());
+    assert!(bench.accept_batch(session, &request).is_ok());
 }

@@ -3,7 +3,7 @@
 
 use crate::disk::{Disk, Snapshot};
 use crate::world::{Event, SERVERS, World};
-use paddock_core::bootstrap::{BootstrapState, Step, Survey};
+use paddock_core::bootstrap::{BootstrapInputs, BootstrapState, Step};
 use paddock_core::consensus::HardState;
 use paddock_core::format::handshake::members_hash;
 use paddock_core::ids::{MILLISECOND_US, ServerId};
@@ -17,7 +17,7 @@ impl World {
         let Some(own) = &server.bootstrap_state else { return };
         let voters: Vec<_> = server.settings.members.iter().map(|member| member.id).collect();
         let peers: Vec<_> = (0..SERVERS).filter_map(|peer| self.ask_state(id, peer)).collect();
-        let survey = Survey {
+        let survey = BootstrapInputs {
             me: id,
             voters: &voters,
             own,
@@ -61,7 +61,8 @@ impl World {
             }
             Step::Bootstrap => {
                 let image = Image::default();
-                let image = image.bootstrap_speaking(&settings.members, settings.newest_version);
+                let image =
+                    image.bootstrap_with_version(&settings.members, settings.newest_version);
                 self.checks.model.start_at(image.version());
                 Some(Snapshot::of(image))
             }

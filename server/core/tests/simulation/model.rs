@@ -71,7 +71,7 @@ impl Model {
         let mut commands = Reader(&entry.data);
         if !entry.changes_voters && !commands.is_empty() {
             let header = Header::parse(&mut commands).unwrap();
-            let is_next = self.admit(&header);
+            let is_next = self.accept_batch(&header);
             while is_next && !commands.is_empty() {
                 match Command::parse(&mut commands).unwrap() {
                     Command::Request { session, connection, op, body } => {
@@ -84,7 +84,7 @@ impl Model {
         self.trees.push(self.tree.clone());
     }
 
-    fn admit(&mut self, header: &Header) -> bool {
+    fn accept_batch(&mut self, header: &Header) -> bool {
         let origin = self.origins.entry(header.origin).or_default();
         let this = (header.boot, header.sequence);
         let is_next = this == (origin.0 + 1, 0) || (header.sequence > 0 && this == *origin);

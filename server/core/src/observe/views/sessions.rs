@@ -3,9 +3,11 @@
 //! A session's silence and its watches are not replicated, so the caller must first collect them
 //! from the servers as `ClusterFacts`.
 
-use super::scan::Least;
-use super::walk::{LockWalk, Status, Visit};
-use super::{Budget, ClusterFacts, EphemeralScan, Listing, Scan, Source, address_text};
+use super::facts::{ClusterFacts, address_text};
+use super::listing::Listing;
+use super::scan::SmallestN;
+use super::walk::{LockWalk, PartyStatus, Visit};
+use super::{Budget, EphemeralScan, Scan, Source};
 use crate::ids::{MILLISECOND_US, SessionId, seconds_between};
 use crate::observe::record::{EndedSession, Record};
 use crate::store::acl::Scheme;
@@ -59,15 +61,15 @@ pub struct SessionScan {
     listing: Listing,
     facts: ClusterFacts,
     unread: Option<Vec<SessionId>>,
-    chosen: Least<Ranking>,
-    is_cut: bool,
+    chosen: SmallestN<Ranking>,
+    is_truncated: bool,
     views: Vec<SessionView>,
 }
 
 impl Scan for SessionScan {
     fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
         ready!(self.choose(source, budget));
-        self.is_cut |= self.chosen.is_cut();
+        self.is_truncated |= self.chosen.is_truncated();
         loop {
             ready!(budget.take_item());
             let Some(Ranking { id, .. }) = self.chosen.pop_first() else { return Poll::Ready(()) };
@@ -80,12 +82,12 @@ impl Scan for SessionScan {
 
 impl SessionScan {
     pub fn new(listing: Listing, facts: ClusterFacts) -> Self {
-        let chosen = Least::new(listing.limit);
-        Self { listing, facts, unread: None, chosen, is_cut: false, views: Vec::new() }
+        let chosen = SmallestN::new(listing.limit);
+        Self { listing, facts, unread: None, chosen, is_truncated: false, views: Vec::new() }
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.is_cut
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
     }
 
     pub fn finish(self) -> Vec<SessionView> {
@@ -103,7 +105,7 @@ impl SessionScan {
             let bytes = identities.iter().map(String::len).sum();
             budget.spend_bytes(bytes);
             if !self.listing.filter.is_empty()
-                && !admits(&self.listing, id, &address_text(session.address), &identities)
+                && !matches(&self.listing, id, &address_text(session.address), &identities)
             {
                 continue;
             }
@@ -126,9 +128,9 @@ pub struct SessionDetailScan {
     detail: Option<SessionDetail>,
     ephemerals: Option<EphemeralScan>,
     walk: LockWalk,
-    ephemeral_paths: Least<String>,
-    held: Least<Arc<str>>,
-    awaited: Least<Arc<str>>,
+    ephemeral_paths: SmallestN<String>,
+    held: SmallestN<Arc<str>>,
+    awaited: SmallestN<Arc<str>>,
 }
 
 impl Scan for SessionDetailScan {
@@ -159,9 +161,9 @@ impl Scan for SessionDetailScan {
                 && party.session == self.id
             {
                 let list = match status {
-                    Status::Holds { .. } => &mut self.held,
-                    Status::Waits | Status::WaitsWithoutNode => &mut self.awaited,
-                    Status::Hidden => return ControlFlow::Continue(()),
+                    PartyStatus::Holds { .. } => &mut self.held,
+                    PartyStatus::Waits | PartyStatus::WaitsWithoutNode => &mut self.awaited,
+                    PartyStatus::Hidden => return ControlFlow::Continue(()),
                 };
                 budget.spend_bytes(lock.path.len());
                 list.offer(lock.path.clone(), lock.path.len());
@@ -180,14 +182,16 @@ impl SessionDetailScan {
             detail: None,
             ephemerals: None,
             walk: LockWalk::default(),
-            ephemeral_paths: Least::new(limit),
-            held: Least::new(limit),
-            awaited: Least::new(limit),
+            ephemeral_paths: SmallestN::new(limit),
+            held: SmallestN::new(limit),
+            awaited: SmallestN::new(limit),
         }
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.ephemeral_paths.is_cut() || self.held.is_cut() || self.awaited.is_cut()
+    pub fn is_truncated(&self) -> bool {
+        self.ephemeral_paths.is_truncated()
+            || self.held.is_truncated()
+            || self.awaited.is_truncated()
     }
 
     /// `None` if the session is neither live nor recently ended.
@@ -211,8 +215,8 @@ pub fn ended_sessions(
     facts: &ClusterFacts,
 ) -> Vec<SessionView> {
     let matches = |ended: &&EndedSession| {
-        listing.admits(ended.reason.name())
-            || admits(listing, ended.id, &address_text(ended.address), &ended.identities)
+        listing.matches(ended.reason.name())
+            || matches(listing, ended.id, &address_text(ended.address), &ended.identities)
     };
     let matching = history.iter().filter_map(as_ended_session).filter(matches).collect();
     let first = listing.first(matching, |a, b| b.ended_us.cmp(&a.ended_us));
@@ -274,8 +278,8 @@ fn ended_view(ended: &EndedSession, facts: &ClusterFacts) -> SessionView {
     }
 }
 
-fn admits(listing: &Listing, id: SessionId, address: &str, identities: &[String]) -> bool {
-    listing.admits(&id.to_string())
-        || listing.admits(address)
-        || identities.iter().any(|i| listing.admits(i))
+fn matches(listing: &Listing, id: SessionId, address: &str, identities: &[String]) -> bool {
+    listing.matches(&id.to_string())
+        || listing.matches(address)
+        || identities.iter().any(|i| listing.matches(i))
 }

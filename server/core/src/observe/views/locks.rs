@@ -3,13 +3,15 @@
 //! Each lock is described within one step of the scan, so its holders and waiters are consistent
 //! with each other. Different locks may be described at different moments.
 
-use super::scan::Least;
+use super::facts::{ClusterFacts, address_text};
+use super::listing::{Contents, Listing};
+use super::scan::SmallestN;
 use super::sessions::expires_in_seconds;
-use super::walk::{LockWalk, Status, Visit};
-use super::{Budget, ClusterFacts, Contents, Listing, MAX_LIST_BYTES, Scan, Source, address_text};
+use super::walk::{LockWalk, PartyStatus, Visit};
+use super::{Budget, MAX_LIST_BYTES, Scan, Source};
 use crate::ids::{MILLISECOND_US, seconds_between};
 use crate::observe::lock::{Contender, Lock};
-use crate::observe::recipes::Role;
+use crate::observe::recipes::ContenderRole;
 use crate::observe::record::{Party, Record};
 use crate::view::{ContenderView, HandoffView, LockKind, LockView};
 use std::cmp::Reverse;
@@ -38,7 +40,7 @@ pub struct LockScan {
     facts: ClusterFacts,
     deadlocked: HashSet<Arc<str>>,
     walk: LockWalk,
-    chosen: Least<Ranking>,
+    chosen: SmallestN<Ranking>,
     /// The locks that are already described. One that was released and taken again during the walk
     /// may have been chosen twice.
     described: BTreeSet<Arc<str>>,
@@ -49,7 +51,7 @@ pub struct LockScan {
 impl Scan for LockScan {
     fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
         ready!(self.choose(source, budget));
-        while !self.is_cut() {
+        while !self.is_truncated() {
             ready!(budget.take_item());
             let Some(Ranking { is_deadlocked, path, .. }) = self.chosen.pop_first() else { break };
             if let Some(lock) = source.monitor.locks.find(&path)
@@ -74,7 +76,7 @@ impl LockScan {
         deadlocked: HashSet<Arc<str>>,
     ) -> Self {
         Self {
-            chosen: Least::new(listing.limit),
+            chosen: SmallestN::new(listing.limit),
             listing,
             contents,
             facts,
@@ -86,7 +88,7 @@ impl LockScan {
         }
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         self.bytes >= MAX_LIST_BYTES
     }
 
@@ -100,13 +102,13 @@ impl LockScan {
             let matches = match visit {
                 Visit::Lock => {
                     budget.spend_bytes(lock.path.len());
-                    listing.admits(&lock.path)
+                    listing.matches(&lock.path)
                 }
-                Visit::Party(_, Status::WaitsWithoutNode) => return ControlFlow::Break(()),
+                Visit::Party(_, PartyStatus::WaitsWithoutNode) => return ControlFlow::Break(()),
                 Visit::Party(party, _) => {
-                    listing.admits(self.contents.identifier(&party.identifier))
-                        || listing.admits(&party.session.to_string())
-                        || listing.admits(&address_text(party.address))
+                    listing.matches(self.contents.identifier(&party.identifier))
+                        || listing.matches(&party.session.to_string())
+                        || listing.matches(&address_text(party.address))
                 }
             };
             if !matches {
@@ -159,7 +161,7 @@ impl LockScan {
         node: Option<&Contender>,
         source: Source,
     ) -> Option<ContenderView> {
-        if self.is_cut() {
+        if self.is_truncated() {
             return None;
         }
         let session = source.store.state.sessions.get(party.session);
@@ -171,7 +173,7 @@ impl LockScan {
             seconds: seconds_between(since_us, source.now_us),
             token: party.token.0,
             node: node.map(|contender| String::from(&*contender.node)).unwrap_or_default(),
-            shared: node.is_some_and(|contender| contender.role == Role::Reader),
+            shared: node.is_some_and(|contender| contender.role == ContenderRole::Reader),
             connected: session.is_some_and(|session| session.disconnected_us.is_none()),
             expires_in_seconds: session
                 .and_then(|session| expires_in_seconds(party.session, session, &self.facts)),
@@ -205,7 +207,7 @@ pub fn handoffs(holds: &[Arc<Record>], listing: &Listing, contents: Contents) ->
     let matches = |view: &HandoffView| {
         [&view.path, &view.session, &view.address, &view.identifier]
             .iter()
-            .any(|text| listing.admits(text))
+            .any(|text| listing.matches(text))
     };
     views.filter(matches).take(listing.limit).collect()
 }

@@ -5,8 +5,9 @@
 //! waits that began before the scan did. Those all existed at one moment, so a long scan cannot
 //! assemble a cycle from edges that existed at different times.
 
-use super::walk::{LockWalk, Status, Visit};
-use super::{Budget, Scan, Source, address_text};
+use super::facts::address_text;
+use super::walk::{LockWalk, PartyStatus, Visit};
+use super::{Budget, Scan, Source};
 use crate::ids::{SECOND_US, SessionId, seconds_between};
 use crate::view::{DeadlockStep, DeadlockView, LockKind};
 use petgraph::graphmap::DiGraphMap;
@@ -84,13 +85,15 @@ impl Scan for WaitScan {
                         waits: Vec::new(),
                     });
                 }
-                (Visit::Party(party, Status::Holds { since_us }), Some(copy)) => {
+                (Visit::Party(party, PartyStatus::Holds { since_us }), Some(copy)) => {
                     copy.holders.push((party.session, since_us));
                 }
                 // Nobody waits for a session that holds nothing, so it is on no cycle.
-                (Visit::Party(party, Status::Waits | Status::WaitsWithoutNode), Some(copy))
-                    if is_old(party.queued_us, began_us)
-                        && locks.tally().holds_of(party.session) > 0 =>
+                (
+                    Visit::Party(party, PartyStatus::Waits | PartyStatus::WaitsWithoutNode),
+                    Some(copy),
+                ) if is_old(party.queued_us, began_us)
+                    && locks.tally().holds_of(party.session) > 0 =>
                 {
                     copy.waits.push(Wait {
                         session: party.session,

@@ -9,12 +9,12 @@ use mio::{Interest, Registry, Token};
 use paddock_net::tls::rustls::Connection;
 use std::io::{self, ErrorKind, Read, Write};
 
-pub struct Stream {
+pub struct Transport {
     tcp: TcpStream,
     tls: Option<Box<Connection>>,
 }
 
-impl Stream {
+impl Transport {
     pub fn new(tcp: TcpStream, tls: Option<Connection>) -> Self {
         Self { tcp, tls: tls.map(Box::new) }
     }
@@ -70,7 +70,7 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for Transport {
     fn drop(&mut self) {
         if let Some(tls) = &mut self.tls {
             tls.send_close_notify();

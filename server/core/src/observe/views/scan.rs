@@ -60,14 +60,14 @@ impl Budget {
 
 /// Keeps the smallest distinct items of those offered, up to a count and up to `MAX_LIST_BYTES` of
 /// text.
-pub(super) struct Least<T> {
+pub(super) struct SmallestN<T> {
     /// Each item, with the size of its text in bytes.
     items: BTreeSet<(T, usize)>,
     limit: usize,
     bytes: usize,
 }
 
-impl<T: Ord> Least<T> {
+impl<T: Ord> SmallestN<T> {
     pub fn new(limit: usize) -> Self {
         Self { items: BTreeSet::new(), limit, bytes: 0 }
     }
@@ -88,7 +88,7 @@ impl<T: Ord> Least<T> {
         }
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         self.bytes >= MAX_LIST_BYTES
     }
 
@@ -108,11 +108,11 @@ mod tests {
     use super::*;
 
     fn least(limit: usize, items: &[(u8, usize)]) -> (bool, Vec<u8>) {
-        let mut least = Least::new(limit);
+        let mut least = SmallestN::new(limit);
         for &(item, bytes) in items {
             least.offer(item, bytes);
         }
-        (least.is_cut(), least.into_sorted().collect())
+        (least.is_truncated(), least.into_sorted().collect())
     }
 
     #[test]

@@ -3,8 +3,9 @@
 //! A request over HTTP has no ZooKeeper identity, so a node's data and children are shown only if
 //! the node is world-readable.
 
-use super::scan::Least;
-use super::{Budget, Contents, Listing, Scan, Source};
+use super::listing::{Contents, Listing};
+use super::scan::SmallestN;
+use super::{Budget, Scan, Source};
 use crate::ids::SessionId;
 use crate::store::acl::Permission;
 use crate::store::node::{Lifetime, NodeId};
@@ -26,7 +27,7 @@ pub struct NodeScan {
     /// gap, so the scan must go downwards to miss none. A child that a failed multi deletes and
     /// restores counts as created during the scan.
     unread: usize,
-    children: Least<String>,
+    children: SmallestN<String>,
 }
 
 impl Scan for NodeScan {
@@ -44,7 +45,7 @@ impl Scan for NodeScan {
         if !self.view.as_ref().is_some_and(is_same) {
             self.view = Some(describe(tree, id, is_readable, self.contents));
             self.unread = if is_readable { usize::MAX } else { 0 };
-            self.children = Least::new(self.listing.limit);
+            self.children = SmallestN::new(self.listing.limit);
         }
         let children = tree[id].children();
         self.unread = self.unread.min(children.len());
@@ -54,7 +55,7 @@ impl Scan for NodeScan {
             let name = tree[child].content.name();
             budget.spend_bytes(name.len());
             if let Ok(name) = str::from_utf8(name)
-                && self.listing.admits(name)
+                && self.listing.matches(name)
             {
                 self.children.offer(name.to_owned(), name.len());
             }
@@ -65,11 +66,18 @@ impl Scan for NodeScan {
 
 impl NodeScan {
     pub fn new(path: String, listing: Listing, contents: Contents) -> Self {
-        Self { children: Least::new(listing.limit), path, listing, contents, view: None, unread: 0 }
+        Self {
+            children: SmallestN::new(listing.limit),
+            path,
+            listing,
+            contents,
+            view: None,
+            unread: 0,
+        }
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.children.is_cut()
+    pub fn is_truncated(&self) -> bool {
+        self.children.is_truncated()
     }
 
     /// `None` if there is no such znode.

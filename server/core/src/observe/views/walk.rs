@@ -16,11 +16,11 @@ use std::task::{Poll, ready};
 pub(super) enum Visit<'a> {
     /// The lock itself. Its parties follow.
     Lock,
-    Party(&'a Party, Status),
+    Party(&'a Party, PartyStatus),
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Status {
+pub(super) enum PartyStatus {
     Holds {
         since_us: u64,
     },
@@ -30,7 +30,7 @@ pub(super) enum Status {
     WaitsWithoutNode,
 }
 
-impl Status {
+impl PartyStatus {
     fn of(contender: Option<&Contender>) -> Self {
         match contender.map(|contender| contender.state) {
             None => Self::WaitsWithoutNode,
@@ -84,7 +84,7 @@ impl LockWalk {
                             self.paused = Some((lock.path.clone(), place));
                             return Poll::Pending;
                         }
-                        if visit(lock, Visit::Party(party, Status::of(contender)), budget)
+                        if visit(lock, Visit::Party(party, PartyStatus::of(contender)), budget)
                             .is_break()
                         {
                             break;

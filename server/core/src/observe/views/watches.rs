@@ -3,8 +3,9 @@
 //! Watches are not replicated. Each server scans its own connections, and `merge_watches` adds up
 //! the results.
 
-use super::scan::Least;
-use super::{Budget, Listing, MAX_LIST_BYTES, Scan, Source};
+use super::listing::Listing;
+use super::scan::SmallestN;
+use super::{Budget, MAX_LIST_BYTES, Scan, Source};
 use crate::clients::watches::Counts;
 use crate::ids::SessionId;
 use crate::view::{WatchCounts, WatchedPath, WatchesView, WatchingSession};
@@ -28,17 +29,17 @@ struct Ranking {
 
 struct TopPaths {
     listing: Listing,
-    chosen: Least<Ranking>,
+    chosen: SmallestN<Ranking>,
 }
 
 impl TopPaths {
     fn new(listing: Listing) -> Self {
-        Self { chosen: Least::new(listing.limit), listing }
+        Self { chosen: SmallestN::new(listing.limit), listing }
     }
 
     fn offer(&mut self, path: &Arc<str>, counts: Counts, budget: &mut Budget) {
         budget.spend_bytes(path.len());
-        if self.listing.admits(path) {
+        if self.listing.matches(path) {
             let ranking =
                 Ranking { total: Reverse(counts.total()), path: path.clone(), counts: counts.0 };
             self.chosen.offer(ranking, path.len());
@@ -56,7 +57,7 @@ impl TopPaths {
 }
 
 /// Whether a server's list of paths was cut for its size.
-pub fn are_paths_cut(paths: &[WatchedPath]) -> bool {
+pub fn are_paths_truncated(paths: &[WatchedPath]) -> bool {
     paths.iter().map(|watched| watched.path.len()).sum::<usize>() >= MAX_LIST_BYTES
 }
 
@@ -110,8 +111,8 @@ impl WatchScan {
             total: counts.total(),
             kinds: counts.into(),
         });
-        let sessions =
-            sessions.filter(|view| listing.admits(&view.session) || listing.admits(&view.address));
+        let sessions = sessions
+            .filter(|view| listing.matches(&view.session) || listing.matches(&view.address));
         WatchesView {
             total: self.counts.total(),
             kinds: self.counts.into(),

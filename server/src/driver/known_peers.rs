@@ -15,7 +15,7 @@ const RETENTION_US: u64 = 3 * SECOND_US;
 const MAX_PEERS: usize = 512;
 
 #[derive(Clone, Copy)]
-pub struct Introduction {
+pub struct PeerInfo {
     pub newest_version: ClusterVersion,
     /// Equal on servers that were bootstrapped with the same members and data. It is 0 until known.
     pub genesis: u64,
@@ -26,11 +26,11 @@ pub struct Introduction {
     last_zxid: Zxid,
 }
 
-convert_struct!(Introduction as handshake::Introduction {
+convert_struct!(PeerInfo as handshake::PeerInfo {
     newest_version, genesis, cluster_id, znodes, last_zxid,
 });
 
-impl Introduction {
+impl PeerInfo {
     pub fn of(replica: &Replica) -> Self {
         let store = replica.store();
         Self {
@@ -59,7 +59,7 @@ impl Introduction {
     }
 
     /// Describes the server's data, in words that can follow "it holds".
-    pub fn holdings(&self) -> String {
+    pub fn describe_data(&self) -> String {
         let Self { znodes, last_zxid, cluster_id, .. } = self;
         if *znodes == 0 {
             return format!("data of cluster {cluster_id:016x}");
@@ -69,25 +69,25 @@ impl Introduction {
 }
 
 #[derive(Default)]
-pub struct Introductions {
+pub struct KnownPeers {
     /// Each peer's last handshake, and the time at which it arrived.
-    by_peer: BTreeMap<ServerId, (Introduction, u64)>,
+    by_peer: BTreeMap<ServerId, (PeerInfo, u64)>,
     /// Set when a handshake is recorded. `Problems::refresh` clears it.
     pub has_changed: bool,
 }
 
-impl Introductions {
-    pub fn note(&mut self, peer: ServerId, introduction: Introduction, now_us: u64) {
+impl KnownPeers {
+    pub fn note(&mut self, peer: ServerId, peer_info: PeerInfo, now_us: u64) {
         self.by_peer.retain(|_, (_, heard_us)| now_us < *heard_us + RETENTION_US);
         self.has_changed = true;
         if self.by_peer.len() < MAX_PEERS {
-            self.by_peer.insert(peer, (introduction, now_us));
+            self.by_peer.insert(peer, (peer_info, now_us));
         }
     }
 
-    pub fn recent(&self, now_us: u64) -> impl Iterator<Item = (ServerId, &Introduction)> {
+    pub fn recent(&self, now_us: u64) -> impl Iterator<Item = (ServerId, &PeerInfo)> {
         let recent =
             self.by_peer.iter().filter(move |(_, (_, at_us))| now_us < at_us + RETENTION_US);
-        recent.map(|(&peer, (introduction, _))| (peer, introduction))
+        recent.map(|(&peer, (peer_info, _))| (peer, peer_info))
     }
 }

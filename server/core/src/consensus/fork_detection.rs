@@ -5,7 +5,8 @@
 //! a server that learns that it is an old copy stops voting, and a server that sees a fork accepts
 //! nothing more.
 
-use super::{Consensus, MAX_NUMBER, Position};
+use super::ids::MAX_NUMBER;
+use super::{Consensus, Position};
 use raft::eraftpb;
 
 impl Consensus {

@@ -1,0 +1,37 @@
+//! Facts about sessions that only one server has, so that a view must ask every server for them.
+
+use crate::ids::SessionId;
+use crate::{convert_struct, format};
+use foldhash::HashMap;
+use std::net::SocketAddr;
+
+/// What one server knows about sessions and does not replicate. Only the leader knows how long a
+/// session has been silent, and only the server with its connection knows its watches.
+#[derive(Clone, Debug, Default)]
+pub struct SessionFacts {
+    pub silent_us: Vec<(SessionId, u64)>,
+    pub watches: Vec<(SessionId, usize)>,
+    pub lost_watches: Vec<(SessionId, usize)>,
+}
+
+/// The `SessionFacts` of all servers.
+#[derive(Default)]
+pub struct ClusterFacts {
+    pub(super) silent_us: HashMap<SessionId, u64>,
+    pub(super) watches: HashMap<SessionId, usize>,
+    pub(super) lost_watches: HashMap<SessionId, usize>,
+}
+
+impl ClusterFacts {
+    pub fn add(&mut self, facts: SessionFacts) {
+        self.silent_us.extend(facts.silent_us);
+        self.watches.extend(facts.watches);
+        self.lost_watches.extend(facts.lost_watches);
+    }
+}
+
+pub fn address_text(address: Option<SocketAddr>) -> String {
+    address.map(|address| address.to_string()).unwrap_or_default()
+}
+
+convert_struct!(SessionFacts as format::query::SessionFacts { silent_us, watches, lost_watches });

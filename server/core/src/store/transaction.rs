@@ -1,0 +1,122 @@
+//! One transaction on the tree: a single write, or all the writes of a multi. It has the checks and
+//! the bookkeeping that all operations share.
+//!
+//! Inside a multi, every change to the tree must be added to the undo log.
+
+use super::acl::{self, AclId, Permission};
+use super::effects::{Change, ChangeKind, Effects};
+use super::node::{Content, Details, Node, NodeId};
+use super::state::Store;
+use crate::ids::{SessionId, Zxid};
+use crate::wire::reply::Status;
+use crate::wire::request::AclList;
+use crate::wire::{ErrorCode, path};
+use std::collections::BTreeMap;
+
+pub(super) struct Transaction<'a> {
+    pub store: &'a mut Store,
+    pub effects: &'a mut Effects,
+    pub session: SessionId,
+    pub zxid: Zxid,
+    pub time_ms: i64,
+    /// The undo log. It is `Some` only inside a multi.
+    pub undo: Option<Vec<Undo>>,
+}
+
+pub(super) enum Undo {
+    Insert(NodeId),
+    Remove(Node),
+    Details(NodeId, Details),
+    Data { id: NodeId, content: Content, mzxid: Zxid, mtime_ms: i64, version: i32 },
+}
+
+/// The ACLs that one request has resolved, by their encoding. Admission counts a repeated ACL
+/// once, so it must be expanded only once.
+pub(super) type ResolvedAcls<'a> = BTreeMap<&'a [u8], AclId>;
+
+impl Transaction<'_> {
+    pub fn roll_back(&mut self) {
+        self.effects.forget_writes();
+        let tree = &mut self.store.tree;
+        for undo in self.undo.take().into_iter().flatten().rev() {
+            match undo {
+                Undo::Insert(id) => drop(tree.remove(id)),
+                Undo::Remove(node) => drop(tree.insert(node.parent, node)),
+                Undo::Details(id, details) => tree.modify(id, |node| node.set_details(details)),
+                Undo::Data { id, content, mzxid, mtime_ms, version } => tree.modify(id, |node| {
+                    node.content = content;
+                    node.version = version;
+                    node.mzxid = mzxid;
+                    node.mtime_ms = mtime_ms;
+                }),
+            }
+        }
+    }
+
+    /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
+    pub fn find_permitted(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
+        // An existing node's path was validated when the node was created, so only a miss needs
+        // validating.
+        let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
+            ErrorCode::BadArguments.unless(path::is_valid(path))?;
+            return Err(ErrorCode::NoNode);
+        };
+        self.require(id, wanted).map(|()| id)
+    }
+
+    pub fn require(&self, id: NodeId, wanted: Permission) -> Status {
+        let acl = self.store.tree[id].acl;
+        ErrorCode::NoAuth.unless(self.store.session_permits(acl, wanted, self.session))
+    }
+
+    pub fn validate_acl(&self, requested: AclList) -> Status {
+        if acl::is_open(requested) {
+            return Ok(());
+        }
+        acl::validate(requested, self.store.identities(self.session))
+    }
+
+    /// Returns the id of the requested ACL. Call it after every check that could fail the
+    /// operation, because expanding `auth` entries is costly.
+    pub fn resolve_acl<'r>(
+        &mut self,
+        requested: AclList<'r>,
+        resolved: &mut ResolvedAcls<'r>,
+    ) -> AclId {
+        if acl::is_open(requested) {
+            return AclId::OPEN;
+        }
+        *resolved.entry(requested.encoded()).or_insert_with(|| {
+            let session = self.store.state.sessions.get(self.session);
+            let held = session.map_or(&[][..], |session| &session.identities);
+            self.store.tree.acls.resolve(requested, held)
+        })
+    }
+
+    /// Updates the parent's `pzxid` and its count of creates, after a child was created or deleted.
+    pub fn touch_parent(&mut self, parent: NodeId, created: u32) {
+        let before = self.store.tree[parent].details();
+        let children_created = before.children_created.saturating_add(created);
+        let after = Details { pzxid: self.zxid, children_created, ..before };
+        self.store.tree.modify(parent, |node| node.set_details(after));
+        self.push_undo(Undo::Details(parent, before));
+    }
+
+    /// Adds a change to the effects, where watches and `observe` will find it.
+    pub fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
+        let node = &self.store.tree[id];
+        let parent_acl = self.store.tree[node.parent].acl;
+        self.effects.push(Change { kind, path, acl: node.acl, parent_acl });
+    }
+
+    pub fn push_undo(&mut self, undo: Undo) {
+        if let Some(log) = &mut self.undo {
+            log.push(undo);
+        }
+    }
+}
+
+pub(super) fn parent_path(path: &str) -> Result<&str, ErrorCode> {
+    let (parent, _) = path::split(path).ok_or(ErrorCode::BadArguments)?;
+    ErrorCode::BadArguments.unless(!path.contains('\0')).map(|()| parent)
+}
