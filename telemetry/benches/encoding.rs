@@ -81,13 +81,14 @@ fn best_time_per_span(encode: fn(Span) -> Vec<u8>, span: Span) -> Duration {
 
 fn main() {
     let id = (TraceId::from(7), SpanId::from(9));
+    let address = std::net::SocketAddr::from(([10, 0, 0, 1], 40000));
     let attributes = [
+        ("paddock.session", Value::Shown(&"0x1a2c2a3b3b30001")),
+        ("client.address", Value::Shown(&address)),
         ("paddock.path", Value::Text("/config/web/nginx.conf")),
         ("paddock.watch.kind", Value::Text("data")),
-        ("paddock.watch.event", Value::Text("data_changed")),
-        ("paddock.session", Value::Shown(&"0x1a2c2a3b3b30001")),
-        ("client.address", Value::Shown(&"10.0.0.1")),
-        ("paddock.server", Value::Number(1)),
+        ("paddock.end_reason", Value::Text("fired")),
+        ("paddock.zxid", Value::Number(0x1_0000_0002)),
     ];
     let watch = Span {
         parent: Some(SpanId::from(8)),

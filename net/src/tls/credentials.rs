@@ -5,41 +5,15 @@
 //! `Credentials` share their state, so a reload reaches every config built from it.
 
 use super::certificate::parse;
-use super::pem::{self, Error, Pem};
+use super::pem::{self, Error, Files, Pem};
 use super::trust::Trust;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::sign::CertifiedKey;
-use serde::Deserialize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 const POLL_PERIOD: Duration = Duration::from_secs(5);
-
-/// The paths of the PEM files, as a `[tls]` table gives them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Files {
-    /// The authorities that the other side's certificate must come from.
-    pub ca: Option<PathBuf>,
-    /// This side's certificate, then any intermediate ones.
-    pub cert: Option<PathBuf>,
-    /// The private key. It is needed unless `cert` holds the key too.
-    pub key: Option<PathBuf>,
-}
-
-impl Files {
-    /// Resolves relative paths against `directory`.
-    pub fn within(self, directory: &Path) -> Self {
-        let [ca, cert, key] =
-            [self.ca, self.cert, self.key].map(|file| Some(directory.join(file?)));
-        Self { ca, cert, key }
-    }
-
-    pub(super) fn key_file(&self) -> Option<&Path> {
-        self.key.as_deref().or(self.cert.as_deref())
-    }
-}
 
 pub(super) struct Loaded {
     pem: Pem,

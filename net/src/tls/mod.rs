@@ -12,7 +12,7 @@ mod trust;
 
 pub use certificate::{is_for_host, subject};
 pub use config::{ClientAuth, HostCheck, connect};
-pub use credentials::{Credentials, Files};
-pub use pem::{Error, Pem};
+pub use credentials::Credentials;
+pub use pem::{Error, Files, Pem};
 pub use rustls;
 pub use tokio_rustls::TlsAcceptor;

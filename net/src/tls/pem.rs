@@ -2,9 +2,9 @@
 //!
 //! Invariant: no error quotes a file's content, because it may hold a private key.
 
-use super::Files;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +34,31 @@ pub enum Error {
     KeyAlone(PathBuf),
     #[error("serving TLS needs a certificate and its key; name their PEM file")]
     Anonymous,
+}
+
+/// The paths of the PEM files, as a `[tls]` table gives them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Files {
+    /// The authorities that the other side's certificate must come from.
+    pub ca: Option<PathBuf>,
+    /// This side's certificate, then any intermediate ones.
+    pub cert: Option<PathBuf>,
+    /// The private key. It is needed unless `cert` holds the key too.
+    pub key: Option<PathBuf>,
+}
+
+impl Files {
+    /// Resolves relative paths against `directory`.
+    pub fn within(self, directory: &Path) -> Self {
+        let [ca, cert, key] =
+            [self.ca, self.cert, self.key].map(|file| Some(directory.join(file?)));
+        Self { ca, cert, key }
+    }
+
+    pub(super) fn key_file(&self) -> Option<&Path> {
+        self.key.as_deref().or(self.cert.as_deref())
+    }
 }
 
 /// The text of each of the `Files`. It does not implement `Debug`, because it holds the private

@@ -25,13 +25,13 @@ pub fn seconds_between(earlier_us: u64, later_us: u64) -> f64 {
 pub struct Zxid(pub i64);
 
 impl Zxid {
-    pub const NONE: Self = Self(-1);
+    pub(crate) const NONE: Self = Self(-1);
 
     pub fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
     }
 
-    pub fn next_epoch(self) -> Self {
+    pub(crate) fn next_epoch(self) -> Self {
         Self(((self.0 >> 32) + 1) << 32)
     }
 }

@@ -2,6 +2,11 @@
 //!
 //! A write goes `wire` → `clients` → `consensus` → `store` → `clients`, and what it changed goes on
 //! to `observe`. Only `replica` calls them all. A module imports only those listed above it.
+//!
+//! An item is `pub` only if the server or the CLI uses it, or a test that runs outside this crate
+//! does: the simulation, the golden files, the cost tests and the fuzz targets.
+
+#![warn(unreachable_pub)]
 
 pub mod ids;
 
@@ -23,7 +28,7 @@ pub mod consensus;
 
 pub mod clients;
 
-pub mod liveness;
+pub(crate) mod liveness;
 
 pub mod links;
 

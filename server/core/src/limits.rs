@@ -17,59 +17,59 @@ const MIB: usize = 1 << 20;
 /// ZooKeeper's default for `jute.maxbuffer`.
 pub const DEFAULT_REQUEST_BYTES: usize = MIB - 1;
 /// The default budget for the buffers of all connections together.
-pub const DEFAULT_CLIENT_BUFFER_BYTES: usize = 128 * MIB;
-pub const MAX_HANDSHAKE_BYTES: usize = 4 * KIB;
+pub(crate) const DEFAULT_CLIENT_BUFFER_BYTES: usize = 128 * MIB;
+pub(crate) const MAX_HANDSHAKE_BYTES: usize = 4 * KIB;
 /// The largest `auth` request, or step of SASL.
-pub const MAX_CREDENTIAL_BYTES: usize = 4 * KIB;
+pub(crate) const MAX_CREDENTIAL_BYTES: usize = 4 * KIB;
 pub const MAX_IDENTITIES: usize = 64;
 /// Once a connection exceeds this or `MAX_QUEUED_BYTES`, it is not read until some of its requests
 /// finish.
-pub const MAX_QUEUED_REQUESTS: usize = 1024;
-pub const MAX_QUEUED_BYTES: usize = 256 * KIB;
+pub(crate) const MAX_QUEUED_REQUESTS: usize = 1024;
+pub(crate) const MAX_QUEUED_BYTES: usize = 256 * KIB;
 /// A connection's next request waits while this much of its output is unsent.
-pub const OUTPUT_HIGH_WATER_BYTES: usize = 256 * KIB;
+pub(crate) const OUTPUT_HIGH_WATER_BYTES: usize = 256 * KIB;
 /// While this much is proposed and not yet applied, connections that would add to it wait.
-pub const MAX_OUTBOX_BYTES: usize = 4 * MIB;
+pub(crate) const MAX_OUTBOX_BYTES: usize = 4 * MIB;
 
 // Reads.
 
 /// A request or a reply above this size waits while memory is short.
-pub const LARGE_BYTES: usize = 16 * KIB;
+pub(crate) const LARGE_BYTES: usize = 16 * KIB;
 /// Reads that are queued between two writes must be answered the moment the first write is applied,
 /// even if memory is short. So a write waits if the reads ahead of it exceed this or
 /// `MAX_REPLY_BYTES_AHEAD_OF_WRITE`.
-pub const MAX_READS_AHEAD_OF_WRITE: usize = 64;
-pub const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
+pub(crate) const MAX_READS_AHEAD_OF_WRITE: usize = 64;
+pub(crate) const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
 /// Once one loop iteration has processed this many bytes of lists, further long lists wait for the
 /// next iteration, so that they do not delay other requests.
-pub const LISTED_BYTES_PER_ITERATION: usize = 4 * MIB;
+pub(crate) const LISTED_BYTES_PER_ITERATION: usize = 4 * MIB;
 
 /// The longest list of children, ephemerals or ACL entries in one reply.
-pub const fn max_list_bytes(client_buffer_bytes: usize) -> usize {
+pub(crate) const fn max_list_bytes(client_buffer_bytes: usize) -> usize {
     client_buffer_bytes / 2
 }
 
 /// The largest reply to a multiRead. It is lower than the limit for a list, because the client can
 /// split a multiRead.
-pub const fn max_multi_read_bytes(client_buffer_bytes: usize) -> usize {
+pub(crate) const fn max_multi_read_bytes(client_buffer_bytes: usize) -> usize {
     client_buffer_bytes / 4
 }
 
 // Watches.
 
 /// A watch counts as its path and this much more.
-pub const WATCH_OVERHEAD_BYTES: usize = 128;
-pub const MAX_SERVER_WATCH_BYTES: usize = 1024 * MIB;
-pub const MAX_SESSION_WATCH_BYTES: usize = 256 * MIB;
+pub(crate) const WATCH_OVERHEAD_BYTES: usize = 128;
+pub(crate) const MAX_SERVER_WATCH_BYTES: usize = 1024 * MIB;
+pub(crate) const MAX_SESSION_WATCH_BYTES: usize = 256 * MIB;
 /// The last part of the server's allowance is only for sessions with few watches. A few sessions
 /// that leak watches then cannot stop the others.
-pub const RESERVED_WATCH_BYTES: usize = 128 * MIB;
-pub const FEW_WATCHES_BYTES: usize = MIB;
+pub(crate) const RESERVED_WATCH_BYTES: usize = 128 * MIB;
+pub(crate) const FEW_WATCHES_BYTES: usize = MIB;
 /// Each change looks up one ancestor for each depth that has a recursive watch. The nodes below a
 /// watch may be of any depth.
-pub const MAX_RECURSIVE_WATCH_DEPTH: usize = 256;
+pub(crate) const MAX_RECURSIVE_WATCH_DEPTH: usize = 256;
 /// The most ended watches that one loop iteration keeps for spans. The rest are counted as dropped.
-pub const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
+pub(crate) const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
 
 // Writes.
 
@@ -77,17 +77,17 @@ pub const MAX_WATCH_SPANS_PER_ITERATION: usize = 1 << 18;
 /// ephemerals in one transaction, which holds their paths in memory and must take less than an
 /// election timeout. Creates that are not yet applied are not counted, so a session can exceed both
 /// limits by that many.
-pub const MAX_SESSION_EPHEMERALS: usize = 1 << 19;
+pub(crate) const MAX_SESSION_EPHEMERALS: usize = 1 << 19;
 pub const MAX_SESSION_EPHEMERAL_PATH_BYTES: usize = 64 * MIB;
 /// The data of a `zookeeper_limits` node. ZooKeeper's shell writes under 150 bytes.
-pub const MAX_QUOTA_BYTES: usize = KIB;
+pub(crate) const MAX_QUOTA_BYTES: usize = KIB;
 /// Enough for 255 servers with long names.
-pub const MAX_RECONFIG_BYTES: usize = 128 * KIB;
+pub(crate) const MAX_RECONFIG_BYTES: usize = 128 * KIB;
 /// An ACL entry counts as its id and this much more.
-pub const ACL_ENTRY_OVERHEAD_BYTES: usize = 32;
+pub(crate) const ACL_ENTRY_OVERHEAD_BYTES: usize = 32;
 
 /// What the `auth` entries of one request may expand to. An ACL that a multi repeats counts once.
-pub const fn max_auth_expansion_bytes(request_bytes: usize) -> usize {
+pub(crate) const fn max_auth_expansion_bytes(request_bytes: usize) -> usize {
     16 * KIB + 4 * request_bytes
 }
 
@@ -123,7 +123,7 @@ pub enum Limit {
 impl Limit {
     /// The error that the client gets. These are all errors after which the common clients keep
     /// their connection.
-    pub fn error(self) -> ErrorCode {
+    pub(crate) fn error(self) -> ErrorCode {
         match self {
             Self::AuthExpansion => ErrorCode::InvalidAcl,
             Self::QuotaText | Self::ReconfigText | Self::RecursiveWatchDepth => {
@@ -137,7 +137,7 @@ impl Limit {
         }
     }
 
-    pub fn check(self, size: usize, most: usize) -> Result<(), Refusal> {
+    pub(crate) fn check(self, size: usize, most: usize) -> Result<(), Refusal> {
         if size <= most { Ok(()) } else { Err(Refusal { limit: self, size, most }) }
     }
 }
@@ -147,8 +147,8 @@ impl Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub limit: Limit,
-    pub size: usize,
-    pub most: usize,
+    pub(crate) size: usize,
+    pub(crate) most: usize,
 }
 
 impl std::fmt::Display for Refusal {

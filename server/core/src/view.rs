@@ -31,7 +31,7 @@ pub struct LockView {
     pub path: String,
     pub kind: LockKind,
     /// The `group` label of this lock's metrics.
-    pub group: String,
+    pub(crate) group: String,
     pub deadlocked: bool,
     /// Whether the lock has nodes from client libraries that do not exclude each other.
     pub mixed_clients: bool,
@@ -51,7 +51,7 @@ pub struct ContenderView {
     pub seconds: f64,
     /// The fencing token: the node's czxid. 0 for a waiter that has no node.
     pub token: i64,
-    pub node: String,
+    pub(crate) node: String,
     /// Whether it takes a read lock.
     pub shared: bool,
     pub connected: bool,
@@ -65,12 +65,12 @@ pub struct ContenderView {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HandoffView {
     pub path: String,
-    pub kind: LockKind,
+    pub(crate) kind: LockKind,
     pub session: String,
     pub address: String,
     pub identifier: String,
     pub token: i64,
-    pub granted_ms: u64,
+    pub(crate) granted_ms: u64,
     pub ended_ms: u64,
     pub wait_seconds: f64,
     pub hold_seconds: f64,
@@ -258,27 +258,27 @@ fn first_version() -> u32 {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeView {
-    pub path: String,
+    pub(crate) path: String,
     /// Whether the node is world-readable and `needs_token` is false. If not, `data` and `children`
     /// are withheld.
-    pub readable: bool,
+    pub(crate) readable: bool,
     /// The server requires its clients to authenticate, and the request had no admin token.
     #[serde(default)]
-    pub needs_token: bool,
+    pub(crate) needs_token: bool,
     /// The first 64 KiB as text, with U+FFFD for bytes that are not UTF-8.
-    pub data: Option<String>,
-    pub data_length: usize,
+    pub(crate) data: Option<String>,
+    pub(crate) data_length: usize,
     /// `persistent`, `ephemeral`, `container` or `ttl`.
-    pub kind: String,
-    pub owner: Option<String>,
-    pub version: i32,
-    pub czxid: i64,
-    pub mzxid: i64,
-    pub created_ms: i64,
-    pub modified_ms: i64,
-    pub child_count: usize,
+    pub(crate) kind: String,
+    pub(crate) owner: Option<String>,
+    pub(crate) version: i32,
+    pub(crate) czxid: i64,
+    pub(crate) mzxid: i64,
+    pub(crate) created_ms: i64,
+    pub(crate) modified_ms: i64,
+    pub(crate) child_count: usize,
     /// Sorted, filtered and cut at the limit.
-    pub children: Vec<String>,
+    pub(crate) children: Vec<String>,
 }
 
 convert_enum!(LockKind as common::LockKind { Mutex, ReadWrite, Semaphore, Election, Single });

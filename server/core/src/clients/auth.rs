@@ -56,11 +56,11 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
-    pub fn new(key: [u8; 32]) -> Self {
+    pub(crate) fn new(key: [u8; 32]) -> Self {
         Self { key, counter: 0 }
     }
 
-    pub fn next(&mut self) -> [u8; 16] {
+    pub(crate) fn next(&mut self) -> [u8; 16] {
         self.counter += 1;
         let hash =
             Sha1::new().chain_update(self.key).chain_update(self.counter.to_le_bytes()).finalize();
@@ -85,16 +85,16 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(address: IpAddr) -> Self {
+    pub(crate) fn new(address: IpAddr) -> Self {
         Self { identities: vec![Identity::ip(address)], challenge: None }
     }
 
-    pub fn identities(&self) -> &[Identity] {
+    pub(crate) fn identities(&self) -> &[Identity] {
         &self.identities
     }
 
     /// Handles an `auth` or `sasl` request, and returns the body of its reply.
-    pub fn authenticate(
+    pub(crate) fn authenticate(
         &mut self,
         request: &Request,
         settings: &AuthSettings,
@@ -146,7 +146,11 @@ impl Login {
     }
 
     /// Adds an identity that has been proven, and `super` if the settings give it that right.
-    pub fn add(&mut self, identity: Identity, settings: &AuthSettings) -> Result<(), AuthFailed> {
+    pub(crate) fn add(
+        &mut self,
+        identity: Identity,
+        settings: &AuthSettings,
+    ) -> Result<(), AuthFailed> {
         if settings.is_super(&identity) {
             self.push(Identity::new(Scheme::Super, ""))?;
         }

@@ -20,32 +20,32 @@ pub(super) struct Backlog {
     /// How much of the first segment's events has gone.
     sent_bytes: usize,
     /// When the socket last took anything.
-    pub progressed_us: u64,
+    pub(crate) progressed_us: u64,
 }
 
 impl Backlog {
-    pub fn new(now_us: u64) -> Self {
+    pub(crate) fn new(now_us: u64) -> Self {
         let segments = VecDeque::with_capacity(1);
         Self { segments, own_bytes: 0, sent_bytes: 0, progressed_us: now_us }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.segments.is_empty()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         size_of::<Self>() + self.segments.capacity() * size_of::<Segment>()
     }
 
     /// The size of the blocks that cannot be freed because of this connection.
-    pub fn pinned_bytes(&self, log: &EventLog) -> usize {
+    pub(crate) fn pinned_bytes(&self, log: &EventLog) -> usize {
         let mut previous = None;
         let blocks = self.segments.iter().map(|segment| segment.block);
         blocks.filter(|&id| previous.replace(id) != Some(id)).map(|id| log.block_bytes(id)).sum()
     }
 
     /// Adds events of the open block, after all `unsent_own_bytes` of the output buffer.
-    pub fn push(&mut self, events: EventMask, unsent_own_bytes: usize, log: &mut EventLog) {
+    pub(crate) fn push(&mut self, events: EventMask, unsent_own_bytes: usize, log: &mut EventLog) {
         let block = log.open_block();
         let own_bytes_before = unsent_own_bytes - self.own_bytes;
         match self.segments.back_mut() {
@@ -59,7 +59,7 @@ impl Backlog {
     }
 
     /// Everything unsent, in order. `own` is the unsent part of the output buffer.
-    pub fn slices<'a>(
+    pub(crate) fn slices<'a>(
         &'a self,
         own: &'a [u8],
         log: &'a EventLog,
@@ -80,7 +80,7 @@ impl Backlog {
     }
 
     /// Drops the first `bytes` of `slices`. Returns how many of them were the connection's own.
-    pub fn advance(&mut self, mut bytes: usize, log: &mut EventLog) -> usize {
+    pub(crate) fn advance(&mut self, mut bytes: usize, log: &mut EventLog) -> usize {
         let mut own_sent = 0;
         while let Some(first) = self.segments.front_mut() {
             let own = bytes.min(first.own_bytes_before);
@@ -103,7 +103,7 @@ impl Backlog {
         own_sent + bytes
     }
 
-    pub fn discard(self, log: &mut EventLog) {
+    pub(crate) fn discard(self, log: &mut EventLog) {
         for segment in self.segments {
             log.release(segment.block);
         }

@@ -13,48 +13,48 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit_bytes: usize) -> Self {
+    pub(crate) fn new(limit_bytes: usize) -> Self {
         Self { limit_bytes, used_bytes: 0, shared_bytes: 0 }
     }
 
-    pub fn limit_bytes(&self) -> usize {
+    pub(crate) fn limit_bytes(&self) -> usize {
         self.limit_bytes
     }
 
-    pub fn set_limit(&mut self, limit_bytes: usize) {
+    pub(crate) fn set_limit(&mut self, limit_bytes: usize) {
         self.limit_bytes = limit_bytes;
     }
 
-    pub fn used_bytes(&self) -> usize {
+    pub(crate) fn used_bytes(&self) -> usize {
         self.used_bytes
     }
 
-    pub fn is_tight(&self) -> bool {
+    pub(crate) fn is_tight(&self) -> bool {
         self.used_bytes > self.limit_bytes / 4 * 3
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.used_bytes > self.limit_bytes
     }
 
     /// Whether this much more would leave an eighth of the limit free. A reply counts as no more
     /// than the longest list, since a longer one is refused or else is one node's data.
-    pub fn fits(&self, reply_bytes: usize) -> bool {
+    pub(crate) fn fits(&self, reply_bytes: usize) -> bool {
         let reply_bytes = reply_bytes.min(limits::max_list_bytes(self.limit_bytes));
         self.used_bytes + reply_bytes <= self.limit_bytes / 8 * 7
     }
 
     /// Whether waiting would free next to nothing, if those who wait hold this much themselves.
-    pub fn is_held_by_waiters(&self, waiters_bytes: usize) -> bool {
+    pub(crate) fn is_held_by_waiters(&self, waiters_bytes: usize) -> bool {
         self.used_bytes - waiters_bytes <= self.limit_bytes / 8
     }
 
     /// Changes what one holder is charged from `*charged_bytes` to `bytes`.
-    pub fn charge(&mut self, charged_bytes: &mut usize, bytes: usize) {
+    pub(crate) fn charge(&mut self, charged_bytes: &mut usize, bytes: usize) {
         self.used_bytes = self.used_bytes - std::mem::replace(charged_bytes, bytes) + bytes;
     }
 
-    pub fn charge_shared(&mut self, bytes: usize) {
+    pub(crate) fn charge_shared(&mut self, bytes: usize) {
         self.used_bytes =
             self.used_bytes - std::mem::replace(&mut self.shared_bytes, bytes) + bytes;
     }

@@ -6,13 +6,13 @@ use super::request_queue::RequestQueue;
 use super::send_buffer::SendBuffer;
 use crate::ids::{SessionId, Zxid};
 use std::net::SocketAddr;
-use strum::{IntoStaticStr, VariantNames};
+use strum::VariantNames;
 
 /// A connection has made progress each time that it has sent or received this much.
 const PROGRESS_BYTES: usize = 64 << 10;
 
 /// Its name in snake case is a label of `paddock_connections_closed_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum CloseReason {
     Client,
@@ -32,10 +32,6 @@ pub enum CloseReason {
 
 impl CloseReason {
     pub const NAMES: &[&str] = Self::VARIANTS;
-
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

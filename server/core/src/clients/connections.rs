@@ -20,14 +20,14 @@ const STALL_US: u64 = 500 * MILLISECOND_US;
 const BACKLOG_STALL_US: u64 = 2 * SECOND_US;
 
 pub(super) struct Connections {
-    pub table: Table,
-    pub budget: Budget,
-    pub event_log: EventLog,
-    pub spare: SpareBuffers,
+    pub(crate) table: Table,
+    pub(crate) budget: Budget,
+    pub(crate) event_log: EventLog,
+    pub(crate) spare: SpareBuffers,
 }
 
 impl Connections {
-    pub fn new(budget_bytes: usize) -> Self {
+    pub(crate) fn new(budget_bytes: usize) -> Self {
         Self {
             table: Table::default(),
             budget: Budget::new(budget_bytes),
@@ -37,7 +37,7 @@ impl Connections {
     }
 
     /// Drops what the connection holds. The driver then closes the socket.
-    pub fn close(&mut self, slot: usize, reason: CloseReason) {
+    pub(crate) fn close(&mut self, slot: usize, reason: CloseReason) {
         let connection = &mut self.table[slot];
         connection.phase = match connection.phase {
             Phase::Closed(_) => return,
@@ -54,7 +54,10 @@ impl Connections {
         self.table.mark_dirty(slot);
     }
 
-    pub fn close_where(&mut self, reason: impl Fn(&Self, &Connection) -> Option<CloseReason>) {
+    pub(crate) fn close_where(
+        &mut self,
+        reason: impl Fn(&Self, &Connection) -> Option<CloseReason>,
+    ) {
         let reasons = self.table.iter().filter_map(|(slot, one)| Some((slot, reason(self, one)?)));
         for (slot, reason) in reasons.collect::<Vec<_>>() {
             self.close(slot, reason);
@@ -62,7 +65,7 @@ impl Connections {
     }
 
     /// Charges the budget for the connection, and asks the driver to look at it.
-    pub fn buffers_changed(&mut self, slot: usize, now_us: u64) {
+    pub(crate) fn buffers_changed(&mut self, slot: usize, now_us: u64) {
         let connection = &mut self.table[slot];
         let held_bytes = connection.held_bytes();
         // The time in which it must make progress starts when its buffers become large.
@@ -76,7 +79,7 @@ impl Connections {
         }
     }
 
-    pub fn handle_sent(&mut self, slot: usize, bytes: usize, now_us: u64) {
+    pub(crate) fn handle_sent(&mut self, slot: usize, bytes: usize, now_us: u64) {
         let connection = &mut self.table[slot];
         connection.note_moved(bytes, now_us);
         let had_backlog = connection.output.backlog().is_some();
@@ -92,7 +95,7 @@ impl Connections {
 
     /// Queues events of the open block. They are copied if at most `copy_up_to` bytes are unsent,
     /// and shared otherwise.
-    pub fn queue_events(
+    pub(crate) fn queue_events(
         &mut self,
         slot: usize,
         events: EventMask,
@@ -115,7 +118,7 @@ impl Connections {
     }
 
     /// Called once every event in the open block has been queued on all who get it.
-    pub fn finish_events(&mut self) {
+    pub(crate) fn finish_events(&mut self) {
         self.event_log.make_room();
         self.budget.charge_shared(self.event_log.held_bytes());
     }
@@ -134,7 +137,7 @@ impl Connections {
     }
 
     /// Closes the connections that hold much memory and whose clients do nothing to free it.
-    pub fn close_stalled(&mut self, now_us: u64) {
+    pub(crate) fn close_stalled(&mut self, now_us: u64) {
         self.close_where(|all, one| all.is_stalled(one, now_us).then_some(CloseReason::Memory));
     }
 

@@ -6,18 +6,18 @@ use crate::timing::MAX_LEASE_AGE_US;
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub store: &'a Store,
+    pub(crate) store: &'a Store,
     pub now: Now,
     /// How long since a quorum was last known to hear this server. `None` while it may not serve.
-    pub lease_age_us: Option<u64>,
+    pub(crate) lease_age_us: Option<u64>,
     /// Raft's present voters.
-    pub voters: &'a [ServerId],
+    pub(crate) voters: &'a [ServerId],
     /// The servers that answer, this one included.
-    pub live_servers: &'a [ServerId],
+    pub(crate) live_servers: &'a [ServerId],
 }
 
 impl Context<'_> {
-    pub fn is_serving(&self) -> bool {
+    pub(crate) fn is_serving(&self) -> bool {
         self.lease_age_us.is_some_and(|age_us| age_us < MAX_LEASE_AGE_US)
     }
 

@@ -50,27 +50,27 @@ impl Default for EventLog {
 }
 
 impl EventLog {
-    pub fn open_block(&self) -> BlockId {
+    pub(crate) fn open_block(&self) -> BlockId {
         self.open
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.closed_bytes
     }
 
-    pub fn block_bytes(&self, id: BlockId) -> usize {
+    pub(crate) fn block_bytes(&self, id: BlockId) -> usize {
         self.blocks[id.0 as usize].bytes.len()
     }
 
     /// Whether the open block could not take the events of one more change.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         let block = &self.blocks[self.open.0 as usize];
         block.ends.len() + EVENTS_PER_CHANGE > EventMask::BITS as usize
             || block.bytes.len() >= BLOCK_BYTES
     }
 
     /// Adds an event to the open block, and returns its bit.
-    pub fn push(&mut self, event: Event, zxid: Zxid, path: &str) -> EventMask {
+    pub(crate) fn push(&mut self, event: Event, zxid: Zxid, path: &str) -> EventMask {
         let block = &mut self.blocks[self.open.0 as usize];
         event.put(&mut block.bytes, zxid, path);
         block.ends.push(block.bytes.len());
@@ -78,7 +78,7 @@ impl EventLog {
     }
 
     /// Called once every pushed event has been copied or held by those who get it.
-    pub fn make_room(&mut self) {
+    pub(crate) fn make_room(&mut self) {
         let is_full = self.is_full();
         let block = &mut self.blocks[self.open.0 as usize];
         if block.holders == 0 {
@@ -92,11 +92,11 @@ impl EventLog {
         }
     }
 
-    pub fn hold(&mut self, id: BlockId) {
+    pub(crate) fn hold(&mut self, id: BlockId) {
         self.blocks[id.0 as usize].holders += 1;
     }
 
-    pub fn release(&mut self, id: BlockId) {
+    pub(crate) fn release(&mut self, id: BlockId) {
         let block = &mut self.blocks[id.0 as usize];
         block.holders -= 1;
         if block.holders == 0 && id != self.open {
@@ -105,7 +105,7 @@ impl EventLog {
     }
 
     /// The bytes of these events: one slice for each run of neighbours.
-    pub fn runs(&self, id: BlockId, mut events: EventMask) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn runs(&self, id: BlockId, mut events: EventMask) -> impl Iterator<Item = &[u8]> {
         let block = &self.blocks[id.0 as usize];
         std::iter::from_fn(move || {
             if events == 0 {

@@ -43,15 +43,15 @@ pub(super) struct FlowControl {
     /// How many bytes of lists this loop iteration has built or searched.
     listed_bytes: usize,
     /// Set while one waiter is let through although the budget is tight.
-    pub is_budget_waived: bool,
+    pub(crate) is_budget_waived: bool,
 }
 
 impl FlowControl {
-    pub fn begin_iteration(&mut self) {
+    pub(crate) fn begin_iteration(&mut self) {
         self.listed_bytes = 0;
     }
 
-    pub fn note_listed(&mut self, bytes: usize) {
+    pub(crate) fn note_listed(&mut self, bytes: usize) {
         self.listed_bytes += bytes;
     }
 
@@ -59,12 +59,12 @@ impl FlowControl {
         self.listed_bytes >= LISTED_BYTES_PER_ITERATION
     }
 
-    pub fn admits_large_frame(&self, budget: &Budget) -> bool {
+    pub(crate) fn admits_large_frame(&self, budget: &Budget) -> bool {
         !budget.is_tight() || self.is_budget_waived
     }
 
     /// Whether the request may be answered now, or else what it must wait for.
-    pub fn admit_reply(
+    pub(crate) fn admit_reply(
         &self,
         request: &Request,
         connection: &Connection,
@@ -92,7 +92,7 @@ impl FlowControl {
         }
     }
 
-    pub fn pause(&mut self, table: &mut Table, slot: usize, pause: Pause) {
+    pub(crate) fn pause(&mut self, table: &mut Table, slot: usize, pause: Pause) {
         if table[slot].pause.replace(pause) == Some(pause) {
             return;
         }
@@ -105,30 +105,30 @@ impl FlowControl {
         }
     }
 
-    pub fn next_for_outbox(&mut self) -> Option<ConnectionId> {
+    pub(crate) fn next_for_outbox(&mut self) -> Option<ConnectionId> {
         self.waiting_for_outbox.pop_front()
     }
 
-    pub fn next_to_list(&mut self) -> Option<ConnectionId> {
+    pub(crate) fn next_to_list(&mut self) -> Option<ConnectionId> {
         if self.has_listed_enough() { None } else { self.waiting_to_list.pop_front() }
     }
 
-    pub fn next_for_memory(&mut self) -> Option<ConnectionId> {
+    pub(crate) fn next_for_memory(&mut self) -> Option<ConnectionId> {
         self.waiting_for_memory.pop_front()
     }
 
-    pub fn last_for_memory(&self) -> Option<ConnectionId> {
+    pub(crate) fn last_for_memory(&self) -> Option<ConnectionId> {
         self.waiting_for_memory.back().copied()
     }
 
     /// Whether a waiter can go on in the next loop iteration, even if nothing else happens.
-    pub fn has_work(&self, connections: &Connections) -> bool {
+    pub(crate) fn has_work(&self, connections: &Connections) -> bool {
         !self.waiting_to_list.is_empty() || self.is_memory_held_by_waiters(connections)
     }
 
     /// The waiters' own requests are freed only by serving them. If those are what fills the
     /// budget, one waiter has to go ahead, or all would wait for ever.
-    pub fn is_memory_held_by_waiters(&self, connections: &Connections) -> bool {
+    pub(crate) fn is_memory_held_by_waiters(&self, connections: &Connections) -> bool {
         if self.waiting_for_memory.is_empty() {
             return false;
         }
@@ -136,7 +136,7 @@ impl FlowControl {
         connections.budget.is_held_by_waiters(waiters.map(|waiter| waiter.charged_bytes).sum())
     }
 
-    pub fn forget_closed(&mut self, table: &Table) {
+    pub(crate) fn forget_closed(&mut self, table: &Table) {
         self.waiting_for_outbox.retain(|&id| table.open_slot(id).is_some());
         self.waiting_for_memory.retain(|&id| table.open_slot(id).is_some());
     }

@@ -26,12 +26,12 @@ const LENGTH_BYTES: usize = 4;
 const MIN_PREFETCHED_REQUESTS: usize = 4;
 
 pub(super) struct Intake<'a> {
-    pub responder: Responder<'a>,
-    pub settings: &'a ClientSettings,
-    pub secrets: &'a mut Secrets,
-    pub touches: &'a mut Touches,
-    pub words: &'a mut Vec<(ConnectionId, [u8; 4])>,
-    pub outbox: &'a mut Outbox,
+    pub(crate) responder: Responder<'a>,
+    pub(crate) settings: &'a ClientSettings,
+    pub(crate) secrets: &'a mut Secrets,
+    pub(crate) touches: &'a mut Touches,
+    pub(crate) words: &'a mut Vec<(ConnectionId, [u8; 4])>,
+    pub(crate) outbox: &'a mut Outbox,
 }
 
 impl Intake<'_> {
@@ -47,7 +47,7 @@ impl Intake<'_> {
         self.responder.connections.close(self.responder.slot, reason);
     }
 
-    pub fn handle_input(&mut self, bytes: &[u8]) {
+    pub(crate) fn handle_input(&mut self, bytes: &[u8]) {
         let context = self.responder.context;
         let connection = self.connection();
         // This process may have been frozen since the periodic check of the same condition.
@@ -66,7 +66,7 @@ impl Intake<'_> {
     }
 
     /// Carries on with the connection if `ended` is what it was paused for.
-    pub fn resume(&mut self, ended: Pause) {
+    pub(crate) fn resume(&mut self, ended: Pause) {
         if self.connection().pause.take_if(|pause| *pause == ended).is_some() {
             self.responder.answer_queued();
             self.start_buffered();

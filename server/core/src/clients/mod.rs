@@ -40,7 +40,7 @@ mod responder;
 pub use auth::AuthSettings;
 pub use connection::{CloseReason, Connection};
 pub use context::Context;
-pub use outbox::Outbox;
+pub(crate) use outbox::Outbox;
 pub use settings::ClientSettings;
 
 use crate::ids::{ConnectionId, Now, SessionId};
@@ -207,7 +207,7 @@ impl Clients {
 
 /// What the replica calls as it applies entries and as time passes.
 impl Clients {
-    pub fn new(settings: ClientSettings, secret: [u8; 32], records_spans: bool) -> Self {
+    pub(crate) fn new(settings: ClientSettings, secret: [u8; 32], records_spans: bool) -> Self {
         Self {
             connections: Connections::new(settings.budget_bytes),
             settings,
@@ -224,7 +224,7 @@ impl Clients {
     }
 
     /// Connections that are open keep their timeouts and identities.
-    pub fn set_settings(&mut self, settings: ClientSettings, records_spans: bool) {
+    pub(crate) fn set_settings(&mut self, settings: ClientSettings, records_spans: bool) {
         self.connections.budget.set_limit(settings.budget_bytes);
         self.settings = settings;
         self.activity.records_spans = records_spans;
@@ -232,7 +232,7 @@ impl Clients {
 
     /// Fires the watches for a transaction that has just been applied. `is_origin` says whether
     /// one of this server's clients made it.
-    pub fn handle_changes(
+    pub(crate) fn handle_changes(
         &mut self,
         effects: &Effects,
         stamped_us: u64,
@@ -245,7 +245,7 @@ impl Clients {
     }
 
     /// Answers the connection whose command has just been applied.
-    pub fn handle_outcome(
+    pub(crate) fn handle_outcome(
         &mut self,
         id: ConnectionId,
         outcome: &Outcome,
@@ -281,7 +281,7 @@ impl Clients {
     }
 
     /// Lets paused connections go on, as far as there is room. Called once in each loop iteration.
-    pub fn resume_waiting(&mut self, context: Context) {
+    pub(crate) fn resume_waiting(&mut self, context: Context) {
         self.flow.begin_iteration();
         while !self.outbox.is_full()
             && let Some(id) = self.flow.next_for_outbox()
@@ -316,23 +316,23 @@ impl Clients {
         }
     }
 
-    pub fn has_watches_to_remove(&self) -> bool {
+    pub(crate) fn has_watches_to_remove(&self) -> bool {
         self.watch_cleanup.has_work()
     }
 
     /// Called once in each loop iteration.
-    pub fn remove_some_watches(&mut self, now: Now) {
+    pub(crate) fn remove_some_watches(&mut self, now: Now) {
         let table = &mut self.connections.table;
         self.watch_cleanup.remove_some(&mut self.watches, table, &mut self.activity, now);
     }
 
     /// Called on each tick, so that a slow write does not hold up the replies before it.
-    pub fn uncork(&mut self, now: Now) {
+    pub(crate) fn uncork(&mut self, now: Now) {
         self.connections.table.uncork_due(now.steady_us);
     }
 
     /// Closes the connections that have stalled, or that the lease no longer covers.
-    pub fn sweep(&mut self, context: Context) {
+    pub(crate) fn sweep(&mut self, context: Context) {
         self.connections
             .close_where(|_, connection| handshake::reason_to_close(connection, context));
         for connection in self.connections.table.iter_mut() {
@@ -348,7 +348,7 @@ impl Clients {
     }
 
     /// Returns the sessions heard from since the last call.
-    pub fn take_touched(&mut self) -> Vec<SessionId> {
+    pub(crate) fn take_touched(&mut self) -> Vec<SessionId> {
         self.touches.take()
     }
 
@@ -378,7 +378,7 @@ impl Clients {
         &self.settings
     }
 
-    pub fn is_read_only(&self, context: Context) -> bool {
+    pub(crate) fn is_read_only(&self, context: Context) -> bool {
         self.settings.read_only_mode && !context.is_serving()
     }
 
@@ -396,7 +396,7 @@ impl Clients {
     }
 
     /// How many watches recently closed connections had.
-    pub fn lost_watches(&self) -> impl Iterator<Item = (SessionId, usize)> {
+    pub(crate) fn lost_watches(&self) -> impl Iterator<Item = (SessionId, usize)> {
         self.watch_cleanup.losses()
     }
 }

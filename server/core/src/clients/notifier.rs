@@ -36,7 +36,7 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(
+    pub(crate) fn new(
         effects: &'a Effects,
         stamped_us: u64,
         is_origin: bool,
@@ -99,7 +99,7 @@ pub(super) struct Notifier {
 }
 
 impl Notifier {
-    pub fn notify(
+    pub(crate) fn notify(
         &mut self,
         mut transaction: Transaction,
         watches: &mut Watches,

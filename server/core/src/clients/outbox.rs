@@ -21,18 +21,18 @@ pub struct Outbox {
 
 impl Outbox {
     /// `first` has sequence 0.
-    pub fn opening(first: BatchId, open: Control) -> Self {
+    pub(crate) fn opening(first: BatchId, open: Control) -> Self {
         let mut outbox = Self { next: first, ..Self::default() };
         outbox.control(open);
         outbox.close_batch();
         outbox
     }
 
-    pub fn boot(&self) -> u64 {
+    pub(crate) fn boot(&self) -> u64 {
         self.next.boot
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.unapplied_bytes + self.filling.len() >= MAX_OUTBOX_BYTES
     }
 
@@ -40,11 +40,11 @@ impl Outbox {
         self.unapplied.is_empty() && self.filling.is_empty()
     }
 
-    pub fn control(&mut self, control: Control) {
+    pub(crate) fn control(&mut self, control: Control) {
         self.push(&Command::Control(control));
     }
 
-    pub fn push(&mut self, command: &Command) {
+    pub(crate) fn push(&mut self, command: &Command) {
         if self.filling.is_empty() {
             Batch::put_header(&mut self.filling, self.next);
         }
@@ -64,25 +64,25 @@ impl Outbox {
         }
     }
 
-    pub fn first_unapplied(&self) -> u64 {
+    pub(crate) fn first_unapplied(&self) -> u64 {
         self.next.sequence - self.unapplied.len() as u64
     }
 
-    pub fn has_unsent(&self) -> bool {
+    pub(crate) fn has_unsent(&self) -> bool {
         self.sent < self.unapplied.len() || !self.filling.is_empty()
     }
 
-    pub fn poll_batch(&mut self) -> Option<Bytes> {
+    pub(crate) fn poll_batch(&mut self) -> Option<Bytes> {
         self.close_batch();
         self.unapplied.get(self.sent).cloned().inspect(|_| self.sent += 1)
     }
 
-    pub fn resend(&mut self) {
+    pub(crate) fn resend(&mut self) {
         self.sent = 0;
     }
 
     /// The oldest batch has been applied.
-    pub fn handle_applied(&mut self) {
+    pub(crate) fn handle_applied(&mut self) {
         if let Some(batch) = self.unapplied.pop_front() {
             self.unapplied_bytes -= batch.len();
             self.sent = self.sent.saturating_sub(1);

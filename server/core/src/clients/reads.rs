@@ -17,23 +17,23 @@ use crate::wire::{ErrorCode, Op};
 
 /// One request of one connection. The caller reads the last three fields afterwards.
 pub(super) struct LocalRead<'a> {
-    pub store: &'a Store,
-    pub identities: &'a [Identity],
-    pub session: SessionId,
-    pub slot: u32,
-    pub watches: &'a mut Watches,
-    pub now_us: u64,
-    pub budget_bytes: usize,
-    pub removed_watches: Vec<Watch>,
+    pub(crate) store: &'a Store,
+    pub(crate) identities: &'a [Identity],
+    pub(crate) session: SessionId,
+    pub(crate) slot: u32,
+    pub(crate) watches: &'a mut Watches,
+    pub(crate) now_us: u64,
+    pub(crate) budget_bytes: usize,
+    pub(crate) removed_watches: Vec<Watch>,
     /// How many bytes of lists the request built or searched.
-    pub listed_bytes: usize,
+    pub(crate) listed_bytes: usize,
     /// The limit that the request exceeded, if any.
-    pub refusal: Option<Refusal>,
+    pub(crate) refusal: Option<Refusal>,
 }
 
 impl<'a> LocalRead<'a> {
     /// Adds the whole reply to `out`, after any events that the client has missed.
-    pub fn reply(&mut self, request: &Request, out: &mut Vec<u8>) -> Status {
+    pub(crate) fn reply(&mut self, request: &Request, out: &mut Vec<u8>) -> Status {
         let Request { xid, op, body } = *request;
         let zxid = self.store.state.last_zxid;
         match op {

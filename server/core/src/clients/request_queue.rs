@@ -44,44 +44,49 @@ pub(super) struct RequestQueue {
 }
 
 impl RequestQueue {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.requests.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.requests.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.requests.len() >= MAX_QUEUED_REQUESTS || self.bytes >= MAX_QUEUED_BYTES
     }
 
-    pub fn has_writes(&self) -> bool {
+    pub(crate) fn has_writes(&self) -> bool {
         self.write_count > 0
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.requests.capacity() * size_of::<(Pending, u64)>() + self.bytes
     }
 
-    pub fn front(&self) -> Option<&Pending> {
+    pub(crate) fn front(&self) -> Option<&Pending> {
         self.requests.front().map(|(pending, _)| pending)
     }
 
-    pub fn push(&mut self, pending: Pending, arrived_us: u64) {
+    pub(crate) fn push(&mut self, pending: Pending, arrived_us: u64) {
         self.write_count += usize::from(matches!(pending, Pending::Logged { .. }));
         self.bytes += pending.bytes();
         self.requests.push_back((pending, arrived_us));
     }
 
-    pub fn push_read(&mut self, frame: &[u8], estimated_reply_bytes: usize, arrived_us: u64) {
+    pub(crate) fn push_read(
+        &mut self,
+        frame: &[u8],
+        estimated_reply_bytes: usize,
+        arrived_us: u64,
+    ) {
         if estimated_reply_bytes > LARGE_BYTES {
             self.large_read_bytes += estimated_reply_bytes;
         }
         self.push(Pending::Read { frame: SmallVec::from_slice(frame) }, arrived_us);
     }
 
-    pub fn pop(&mut self) -> Option<(Pending, u64)> {
+    pub(crate) fn pop(&mut self) -> Option<(Pending, u64)> {
         let (pending, arrived_us) = self.requests.pop_front()?;
         self.write_count -= usize::from(matches!(pending, Pending::Logged { .. }));
         self.bytes -= pending.bytes();
@@ -99,7 +104,7 @@ impl RequestQueue {
     /// Once it has, the reads before it must be answered before it is applied, even if memory is
     /// short by then. So the write waits while those reads are many or large, or while they are
     /// themselves waiting for memory, which is why reads would be queued behind no write.
-    pub fn admits_write(&self, max_large_read_bytes: usize) -> bool {
+    pub(crate) fn admits_write(&self, max_large_read_bytes: usize) -> bool {
         let read_count = self.requests.len() - self.write_count;
         read_count == 0
             || (self.has_writes()

@@ -20,34 +20,34 @@ use crate::wire::{ErrorCode, Op};
 const SASL_REFUSAL_DELAY_US: u64 = 50 * MILLISECOND_US;
 
 pub(super) struct Responder<'a> {
-    pub slot: usize,
-    pub connections: &'a mut Connections,
-    pub flow: &'a mut FlowControl,
-    pub watches: &'a mut Watches,
-    pub activity: &'a mut Activity,
-    pub context: Context<'a>,
+    pub(crate) slot: usize,
+    pub(crate) connections: &'a mut Connections,
+    pub(crate) flow: &'a mut FlowControl,
+    pub(crate) watches: &'a mut Watches,
+    pub(crate) activity: &'a mut Activity,
+    pub(crate) context: Context<'a>,
 }
 
 impl Responder<'_> {
-    pub fn connection(&mut self) -> &mut Connection {
+    pub(crate) fn connection(&mut self) -> &mut Connection {
         &mut self.connections.table[self.slot]
     }
 
-    pub fn pause(&mut self, pause: Pause) {
+    pub(crate) fn pause(&mut self, pause: Pause) {
         self.flow.pause(&mut self.connections.table, self.slot, pause);
     }
 
-    pub fn buffers_changed(&mut self) {
+    pub(crate) fn buffers_changed(&mut self) {
         self.connections.buffers_changed(self.slot, self.context.now.steady_us);
     }
 
-    pub fn admit_reply(&self, request: &Request) -> Result<(), Pause> {
+    pub(crate) fn admit_reply(&self, request: &Request) -> Result<(), Pause> {
         let Connections { table, budget, .. } = &*self.connections;
         self.flow.admit_reply(request, &table[self.slot], budget, self.context.store)
     }
 
     /// Answers the write at the front of the queue, which has been applied, and the reads behind it.
-    pub fn answer_write(&mut self, status: Status, body: &[u8]) {
+    pub(crate) fn answer_write(&mut self, status: Status, body: &[u8]) {
         let Some((Pending::Logged { xid, op }, arrived_us)) = self.connection().queue.pop() else {
             return;
         };
@@ -63,7 +63,7 @@ impl Responder<'_> {
 
     /// Answers the requests that are queued before the next write. If there is such a write, they
     /// cannot wait for memory, because they must not see its effect.
-    pub fn answer_queued(&mut self) {
+    pub(crate) fn answer_queued(&mut self) {
         loop {
             let queue = &self.connections.table[self.slot].queue;
             match queue.front() {
@@ -93,7 +93,7 @@ impl Responder<'_> {
     }
 
     /// Answers a read from the tree as it is now. Nothing may be queued before it.
-    pub fn answer_read(&mut self, request: &Request, arrived_us: u64) {
+    pub(crate) fn answer_read(&mut self, request: &Request, arrived_us: u64) {
         let connection = &mut self.connections.table[self.slot];
         let mut read = LocalRead {
             store: self.context.store,
@@ -121,7 +121,7 @@ impl Responder<'_> {
     }
 
     /// Answers a request whose result is known already.
-    pub fn answer_with(&mut self, request: &Request, status: Status, body: &[u8]) {
+    pub(crate) fn answer_with(&mut self, request: &Request, status: Status, body: &[u8]) {
         let Request { xid, op, .. } = *request;
         let now_us = self.context.now.steady_us;
         let queue = &mut self.connection().queue;
@@ -133,7 +133,7 @@ impl Responder<'_> {
     }
 
     /// Answers with an error, and then closes the connection.
-    pub fn reject(&mut self, request: &Request, error: ErrorCode, reason: CloseReason) {
+    pub(crate) fn reject(&mut self, request: &Request, error: ErrorCode, reason: CloseReason) {
         self.answer_with(request, Err(error), &[]);
         self.connection().phase = Phase::Finishing(reason);
         if request.op == Op::Sasl {

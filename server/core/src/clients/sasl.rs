@@ -12,17 +12,17 @@ pub(super) struct SaslChallenge {
 
 impl SaslChallenge {
     /// `random` must never be used again, or a recorded response could be replayed.
-    pub fn new(random: [u8; 16]) -> Self {
+    pub(crate) fn new(random: [u8; 16]) -> Self {
         Self { nonce: hex::encode(random) }
     }
 
     /// What the server sends to the client.
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         format!(r#"realm="{REALM}",nonce="{}",charset=utf-8,algorithm=md5-sess"#, self.nonce)
     }
 
     /// Returns the user and the server's proof, if the response is right.
-    pub fn verify(
+    pub(crate) fn verify(
         &self,
         response: &str,
         passwords: &BTreeMap<String, String>,

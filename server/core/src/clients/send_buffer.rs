@@ -32,32 +32,32 @@ pub(super) struct SendBuffer {
 
 impl SendBuffer {
     /// The unsent bytes, without the shared events.
-    pub fn unsent(&self) -> &[u8] {
+    pub(crate) fn unsent(&self) -> &[u8] {
         &self.own[self.sent_bytes..]
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.unsent().is_empty() && self.backlog.is_none()
     }
 
-    pub fn backlog(&self) -> Option<&Backlog> {
+    pub(crate) fn backlog(&self) -> Option<&Backlog> {
         self.backlog.as_deref()
     }
 
-    pub fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.own.capacity()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.own.capacity() + self.backlog().map_or(0, Backlog::held_bytes)
     }
 
-    pub fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.own.extend_from_slice(bytes);
     }
 
     /// The buffer to encode a reply into. The caller may only add to its end.
-    pub fn writer(&mut self, spare: &mut SpareBuffers) -> &mut Vec<u8> {
+    pub(crate) fn writer(&mut self, spare: &mut SpareBuffers) -> &mut Vec<u8> {
         if self.own.capacity() == 0 {
             self.own = spare.0.pop().unwrap_or_default();
         }
@@ -65,20 +65,20 @@ impl SendBuffer {
     }
 
     /// Adds events of the log's open block without copying them.
-    pub fn share(&mut self, events: EventMask, log: &mut EventLog, now_us: u64) {
+    pub(crate) fn share(&mut self, events: EventMask, log: &mut EventLog, now_us: u64) {
         let unsent_bytes = self.unsent().len();
         let backlog = self.backlog.get_or_insert_with(|| Box::new(Backlog::new(now_us)));
         backlog.push(events, unsent_bytes, log);
     }
 
     /// The next bytes to send, which is not always all of them.
-    pub fn next<'a>(&'a self, log: &'a EventLog) -> &'a [u8] {
+    pub(crate) fn next<'a>(&'a self, log: &'a EventLog) -> &'a [u8] {
         let Some(backlog) = &self.backlog else { return self.unsent() };
         backlog.slices(self.unsent(), log).next().unwrap_or_default()
     }
 
     /// Like `next`, but joins short pieces in `buffer`, so that they take one system call.
-    pub fn gather<'a>(&'a self, log: &'a EventLog, buffer: &'a mut [u8]) -> &'a [u8] {
+    pub(crate) fn gather<'a>(&'a self, log: &'a EventLog, buffer: &'a mut [u8]) -> &'a [u8] {
         let Some(backlog) = &self.backlog else { return self.unsent() };
         let mut filled = 0;
         for slice in backlog.slices(self.unsent(), log) {
@@ -96,7 +96,7 @@ impl SendBuffer {
     }
 
     /// Drops the first `bytes`, which the socket has taken.
-    pub fn advance(
+    pub(crate) fn advance(
         &mut self,
         bytes: usize,
         log: &mut EventLog,
@@ -120,7 +120,7 @@ impl SendBuffer {
         }
     }
 
-    pub fn discard(&mut self, log: &mut EventLog) {
+    pub(crate) fn discard(&mut self, log: &mut EventLog) {
         if let Some(backlog) = std::mem::take(self).backlog {
             backlog.discard(log);
         }

@@ -37,14 +37,14 @@ impl IndexMut<usize> for Table {
 
 impl Table {
     /// Returns the new connection's slot.
-    pub fn insert(&mut self, address: SocketAddr, now_us: u64) -> usize {
+    pub(crate) fn insert(&mut self, address: SocketAddr, now_us: u64) -> usize {
         *self.count_by_address.entry(address.ip()).or_default() += 1;
         let serial = self.new_serial();
         self.slots.insert(Connection::new(serial, address, now_us))
     }
 
     /// Makes the connection's id stale. Its slot stays taken until `remove`.
-    pub fn retire(&mut self, slot: usize) {
+    pub(crate) fn retire(&mut self, slot: usize) {
         self.slots[slot].serial = self.new_serial();
         let ip = self.slots[slot].address.ip();
         self.count_by_address.entry(ip).and_modify(|count| *count -= 1);
@@ -53,7 +53,7 @@ impl Table {
         }
     }
 
-    pub fn remove(&mut self, slot: usize) {
+    pub(crate) fn remove(&mut self, slot: usize) {
         self.slots.remove(slot);
     }
 
@@ -62,43 +62,43 @@ impl Table {
         self.last_serial
     }
 
-    pub fn count_from(&self, ip: IpAddr) -> u32 {
+    pub(crate) fn count_from(&self, ip: IpAddr) -> u32 {
         self.count_by_address.get(&ip).copied().unwrap_or(0)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (usize, &Connection)> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (usize, &Connection)> {
         self.slots.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Connection> {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Connection> {
         self.slots.iter_mut().map(|(_, connection)| connection)
     }
 
-    pub fn get(&self, id: ConnectionId) -> Option<&Connection> {
+    pub(crate) fn get(&self, id: ConnectionId) -> Option<&Connection> {
         self.slots.get(id.slot as usize).filter(|connection| connection.serial == id.serial)
     }
 
-    pub fn id_at(&self, slot: usize) -> ConnectionId {
+    pub(crate) fn id_at(&self, slot: usize) -> ConnectionId {
         ConnectionId { slot: slot as u32, serial: self.slots[slot].serial }
     }
 
     /// The slot of a connection that is still worth answering.
-    pub fn open_slot(&self, id: ConnectionId) -> Option<usize> {
+    pub(crate) fn open_slot(&self, id: ConnectionId) -> Option<usize> {
         if self.get(id)?.is_closed() { None } else { Some(id.slot as usize) }
     }
 
-    pub fn mark_dirty(&mut self, slot: usize) {
+    pub(crate) fn mark_dirty(&mut self, slot: usize) {
         if !std::mem::replace(&mut self.slots[slot].is_listed_dirty, true) {
             self.dirty.push(self.id_at(slot));
         }
     }
 
-    pub fn has_dirty(&self) -> bool {
+    pub(crate) fn has_dirty(&self) -> bool {
         !self.dirty.is_empty()
     }
 
     /// Moves the dirty list into `out`, which must be empty.
-    pub fn take_dirty(&mut self, out: &mut Vec<ConnectionId>) {
+    pub(crate) fn take_dirty(&mut self, out: &mut Vec<ConnectionId>) {
         std::mem::swap(&mut self.dirty, out);
         out.retain(|&id| self.get(id).is_some());
         for id in out {
@@ -107,12 +107,12 @@ impl Table {
     }
 
     /// Holds back the connection's output, as TCP_CORK does, until the first tick after `until_us`.
-    pub fn cork(&mut self, slot: usize, until_us: u64) {
+    pub(crate) fn cork(&mut self, slot: usize, until_us: u64) {
         self.slots[slot].is_corked = true;
         self.corked.push((self.id_at(slot), until_us));
     }
 
-    pub fn uncork_due(&mut self, now_us: u64) {
+    pub(crate) fn uncork_due(&mut self, now_us: u64) {
         for (id, until_us) in std::mem::take(&mut self.corked) {
             if until_us > now_us {
                 self.corked.push((id, until_us));

@@ -17,7 +17,7 @@ impl Default for Touches {
 }
 
 impl Touches {
-    pub fn touch(&mut self, connection: &mut Connection) {
+    pub(crate) fn touch(&mut self, connection: &mut Connection) {
         if connection.phase == Phase::Serving && connection.touched_round != self.round {
             connection.touched_round = self.round;
             self.sessions.push(connection.session);
@@ -25,7 +25,7 @@ impl Touches {
     }
 
     /// Ends the round, and returns its sessions.
-    pub fn take(&mut self) -> Vec<SessionId> {
+    pub(crate) fn take(&mut self) -> Vec<SessionId> {
         self.round = self.round.wrapping_add(1);
         std::mem::take(&mut self.sessions)
     }

@@ -22,7 +22,7 @@ pub(super) struct WatchCleanup {
 
 impl WatchCleanup {
     /// Puts a disconnected connection first in line for `remove_some`.
-    pub fn add(&mut self, slot: usize, session: SessionId, watch_count: usize) {
+    pub(crate) fn add(&mut self, slot: usize, session: SessionId, watch_count: usize) {
         self.slots.push_front(slot);
         if watch_count > 0 {
             if self.losses.len() == MAX_REMEMBERED_LOSSES {
@@ -32,15 +32,15 @@ impl WatchCleanup {
         }
     }
 
-    pub fn losses(&self) -> impl Iterator<Item = (SessionId, usize)> {
+    pub(crate) fn losses(&self) -> impl Iterator<Item = (SessionId, usize)> {
         self.losses.iter().copied()
     }
 
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         !self.slots.is_empty()
     }
 
-    pub fn remove_some(
+    pub(crate) fn remove_some(
         &mut self,
         watches: &mut Watches,
         table: &mut Table,

@@ -35,7 +35,7 @@ impl WatchKind {
         self.into()
     }
 
-    pub fn is_one_shot(self) -> bool {
+    pub(crate) fn is_one_shot(self) -> bool {
         matches!(self, Self::Data | Self::Child)
     }
 }
@@ -58,7 +58,7 @@ impl From<Counts> for WatchCounts {
 
 /// A watch that has fired or been removed.
 pub struct Watch {
-    pub slot: u32,
+    pub(crate) slot: u32,
     pub path: Arc<str>,
     pub kind: WatchKind,
     pub set_us: u64,
@@ -68,8 +68,8 @@ pub struct Watch {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Audience {
     key: u32,
-    pub kind: WatchKind,
-    pub size: u32,
+    pub(crate) kind: WatchKind,
+    pub(crate) size: u32,
 }
 
 /// One connection's watches on one path: when each kind was set, or 0.
@@ -104,7 +104,7 @@ pub struct Watches {
     /// How many recursive watches there are at each depth. The last count is never zero.
     recursive_by_depth: Vec<u32>,
     /// Paths that have gained their first data watch, for finding who waits for a lock.
-    pub newly_watched: Vec<Arc<str>>,
+    pub(crate) newly_watched: Vec<Arc<str>>,
 }
 
 impl Watches {
@@ -116,12 +116,8 @@ impl Watches {
         self.by_slot.get(slot as usize).map_or(Counts::default(), |owned| owned.counts)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.keys.is_empty()
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = (&Arc<str>, Counts)> {
-        self.watched.iter().map(|(_, watched)| (&watched.path, watched.counts))
     }
 
     /// How many different paths are watched.
@@ -143,13 +139,13 @@ impl Watches {
     }
 
     /// The watches that one connection has on the path with this key, if it has any.
-    pub fn watches_of_on(&self, slot: u32, key: usize) -> Option<Counts> {
+    pub(crate) fn watches_of_on(&self, slot: u32, key: usize) -> Option<Counts> {
         let place = *self.by_slot.get(slot as usize)?.places.get(&u32::try_from(key).ok()?)?;
         let set_us = self.watched[key].watchers[place as usize].set_us;
         Some(Counts(set_us.map(|set_us| u32::from(set_us != 0))))
     }
 
-    pub fn paths_of(&self, slot: u32) -> impl Iterator<Item = (&Arc<str>, Counts)> {
+    pub(crate) fn paths_of(&self, slot: u32) -> impl Iterator<Item = (&Arc<str>, Counts)> {
         let places = self.by_slot.get(slot as usize).into_iter().flat_map(|owned| &owned.places);
         places.map(|(&key, &place)| {
             let watched = &self.watched[key as usize];
@@ -164,7 +160,7 @@ impl Watches {
     }
 
     /// Setting a watch that is there already never fails.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         slot: u32,
         path: &str,
@@ -233,21 +229,27 @@ impl Watches {
         }
     }
 
-    pub fn has(&self, slot: u32, path: &str, kinds: &[WatchKind]) -> bool {
+    pub(crate) fn has(&self, slot: u32, path: &str, kinds: &[WatchKind]) -> bool {
         self.locate(slot, path).is_some_and(|(key, place)| {
             let watcher = &self.watched[key as usize].watchers[place as usize];
             kinds.iter().any(|&kind| watcher.set_us[kind as usize] != 0)
         })
     }
 
-    pub fn remove(&mut self, slot: u32, path: &str, kinds: &[WatchKind], out: &mut Vec<Watch>) {
+    pub(crate) fn remove(
+        &mut self,
+        slot: u32,
+        path: &str,
+        kinds: &[WatchKind],
+        out: &mut Vec<Watch>,
+    ) {
         if let Some((key, place)) = self.locate(slot, path) {
             self.take(key, place, kinds, out);
         }
     }
 
     /// Removes a connection's watches on up to `most` paths, and returns on how many it did.
-    pub fn remove_some(&mut self, slot: u32, most: usize, out: &mut Vec<Watch>) -> usize {
+    pub(crate) fn remove_some(&mut self, slot: u32, most: usize, out: &mut Vec<Watch>) -> usize {
         let Some(owned) = self.by_slot.get(slot as usize) else { return 0 };
         let places: Vec<_> = owned.places.iter().take(most).map(|(&k, &p)| (k, p)).collect();
         for &(key, place) in &places {

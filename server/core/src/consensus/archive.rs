@@ -29,7 +29,7 @@ pub(super) struct Archive {
 
 impl Archive {
     /// An empty archive that starts after the entry with this index and term.
-    pub fn new(index: u64, term: u64) -> Self {
+    pub(crate) fn new(index: u64, term: u64) -> Self {
         Self {
             released_index: index,
             terms: VecDeque::from([(term, index)]),
@@ -39,32 +39,32 @@ impl Archive {
         }
     }
 
-    pub fn released_index(&self) -> u64 {
+    pub(crate) fn released_index(&self) -> u64 {
         self.released_index
     }
 
     /// Notes the term of an entry that is leaving memory.
-    pub fn push(&mut self, entry: &eraftpb::Entry) {
+    pub(crate) fn push(&mut self, entry: &eraftpb::Entry) {
         if self.terms.back().is_none_or(|&(term, _)| term != entry.term) {
             self.terms.push_back((entry.term, entry.index));
         }
     }
 
     /// Forgets the entries up to this index, because the disk may delete them.
-    pub fn release(&mut self, index: u64) {
+    pub(crate) fn release(&mut self, index: u64) {
         self.released_index = self.released_index.max(index);
         while self.terms.get(1).is_some_and(|&(_, first)| first <= self.released_index) {
             self.terms.pop_front();
         }
     }
 
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub(crate) fn term(&self, index: u64) -> Option<u64> {
         let later = self.terms.partition_point(|&(_, first)| first <= index);
         Some(self.terms.get(later.checked_sub(1)?)?.0)
     }
 
     /// The cached entries from `index` on. If there are none, returns `None` and schedules a read.
-    pub fn entries_from(&self, index: u64) -> Option<&[eraftpb::Entry]> {
+    pub(crate) fn entries_from(&self, index: u64) -> Option<&[eraftpb::Entry]> {
         let Some(run) = self.runs.iter().find(|run| indexes(run).contains(&index)) else {
             self.wanted.set(Some(index));
             return None;
@@ -72,12 +72,12 @@ impl Archive {
         Some(&run[(index - indexes(run).start) as usize..])
     }
 
-    pub fn wants_read(&self) -> bool {
+    pub(crate) fn wants_read(&self) -> bool {
         self.reading.is_none() && self.wanted.get().is_some()
     }
 
     /// The index and term of the entry to read next. One read is in progress at a time.
-    pub fn poll_read(&mut self) -> Option<(u64, u64)> {
+    pub(crate) fn poll_read(&mut self) -> Option<(u64, u64)> {
         if self.reading.is_some() {
             return None;
         }
@@ -89,7 +89,11 @@ impl Archive {
 
     /// Caches the result of a read from `index`. A file can still hold entries that a later leader
     /// replaced, so the run ends at the first entry with the wrong term.
-    pub fn handle_read(&mut self, index: u64, entries: impl Iterator<Item = eraftpb::Entry>) {
+    pub(crate) fn handle_read(
+        &mut self,
+        index: u64,
+        entries: impl Iterator<Item = eraftpb::Entry>,
+    ) {
         if self.reading.take_if(|reading| *reading == index).is_none() {
             return;
         }
@@ -111,7 +115,7 @@ impl Archive {
     }
 
     /// Frees the runs that hold no index for which `is_needed` is true.
-    pub fn retain_runs(&mut self, is_needed: impl Fn(Range<u64>) -> bool) {
+    pub(crate) fn retain_runs(&mut self, is_needed: impl Fn(Range<u64>) -> bool) {
         self.runs.retain(|run| is_needed(indexes(run)));
     }
 }

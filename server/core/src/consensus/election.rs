@@ -30,7 +30,7 @@ pub(super) struct EarlyElection {
 }
 
 impl Consensus {
-    pub fn tick(&mut self) {
+    pub(crate) fn tick(&mut self) {
         self.persistence.tick(self.hard_state());
         if self.is_leader() || self.may_campaign() {
             let wait_ticks = self.election_wait_ticks();
@@ -58,7 +58,7 @@ impl Consensus {
 
     /// Starts an early election if the link to the leader has closed. A dead process closes its
     /// sockets at once, so there is no need to wait for the election timeout.
-    pub fn handle_link_down(&mut self, peer: ServerId, now_us: u64) {
+    pub(crate) fn handle_link_down(&mut self, peer: ServerId, now_us: u64) {
         if self.leader() == Some(peer) {
             // While it believes in a leader, a follower ignores requests for its vote.
             self.step_down();
@@ -68,24 +68,24 @@ impl Consensus {
     }
 
     /// Becomes a follower with no known leader, in the same term.
-    pub fn step_down(&mut self) {
+    pub(crate) fn step_down(&mut self) {
         self.node.raft.become_follower(self.term(), raft::INVALID_ID);
         self.early_election = None;
     }
 
     /// Schedules an early election. `without` is a server that is presumed dead, and so gets no
     /// slot in the stagger.
-    pub fn campaign_soon(&mut self, without: Option<ServerId>, now_us: u64) {
+    pub(crate) fn campaign_soon(&mut self, without: Option<ServerId>, now_us: u64) {
         let due_us = now_us + self.rank(without) as u64 * EARLY_ELECTION_STAGGER_US;
         self.early_election =
             Some(EarlyElection { due_us, term: self.term(), attempts_left: EARLY_ATTEMPTS });
     }
 
-    pub fn timeout_us(&self) -> Option<u64> {
+    pub(crate) fn timeout_us(&self) -> Option<u64> {
         self.early_election.as_ref().map(|early| early.due_us)
     }
 
-    pub fn handle_timeout(&mut self, now_us: u64) {
+    pub(crate) fn handle_timeout(&mut self, now_us: u64) {
         let Some(mut early) = self.early_election.take_if(|early| early.due_us <= now_us) else {
             return;
         };
@@ -132,7 +132,7 @@ impl Consensus {
     }
 
     /// Tells Raft that the peer is alive, when something other than a Raft message has shown it.
-    pub fn handle_heard(&mut self, peer: ServerId) {
+    pub(crate) fn handle_heard(&mut self, peer: ServerId) {
         if self.leader() == Some(peer) {
             self.node.raft.election_elapsed = 0;
         } else if let Some(progress) = self.node.raft.mut_prs().get_mut(raft_id(peer)) {
@@ -140,14 +140,17 @@ impl Consensus {
         }
     }
 
-    pub fn transfer_leadership(&mut self, to: ServerId) {
+    pub(crate) fn transfer_leadership(&mut self, to: ServerId) {
         if self.is_leader() {
             self.node.transfer_leader(raft_id(to));
         }
     }
 
     /// Returns the voter among `candidates` that has the most of the log.
-    pub fn best_successor(&self, candidates: impl Iterator<Item = ServerId>) -> Option<ServerId> {
+    pub(crate) fn best_successor(
+        &self,
+        candidates: impl Iterator<Item = ServerId>,
+    ) -> Option<ServerId> {
         let raft = &self.node.raft;
         candidates
             .filter(|&id| raft_id(id) != raft.id && self.applied().voters.contains(&id))

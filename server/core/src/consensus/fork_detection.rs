@@ -12,7 +12,7 @@ use raft::eraftpb;
 impl Consensus {
     /// Returns whether a leader was seen to lack an entry that this server knows to be committed.
     /// This server then accepts nothing more, because it may hold the only copy of those writes.
-    pub fn has_forked(&self) -> bool {
+    pub(crate) fn has_forked(&self) -> bool {
         self.has_forked
     }
 
@@ -49,7 +49,7 @@ impl Consensus {
     /// Handles a peer's statement, made in `term`, that this server once synced the log up to
     /// `index`. If this server has less, it is an old copy and may have forgotten its votes too, so
     /// it rejoins as if it had lost its disk. Returns true if this call made it start joining.
-    pub fn handle_you_synced(&mut self, index: u64, term: u64) -> bool {
+    pub(crate) fn handle_you_synced(&mut self, index: u64, term: u64) -> bool {
         if index <= self.last_index() || term >= MAX_NUMBER {
             return false;
         }

@@ -99,17 +99,17 @@ impl Recovered {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     pub index: u64,
-    pub term: u64,
+    pub(crate) term: u64,
     pub voters: Vec<ServerId>,
-    pub learners: Vec<ServerId>,
+    pub(crate) learners: Vec<ServerId>,
     /// The most recent terms, each with the index of its first entry, oldest first.
-    pub term_starts: Vec<(u64, u64)>,
+    pub(crate) term_starts: Vec<(u64, u64)>,
 }
 
 impl Position {
     /// Returns whether Raft can safely start from this position. The default position is valid: a
     /// server with no data starts there.
-    pub fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         let ids: BTreeSet<_> = self.voters.iter().chain(&self.learners).collect();
         let distinct = ids.len() == self.voters.len() + self.learners.len();
         let in_range = [self.index, self.term].iter().chain(ids).all(|&number| number < MAX_NUMBER);
@@ -159,10 +159,10 @@ pub(super) struct Log {
     base: (u64, u64),
     entries: VecDeque<eraftpb::Entry>,
     bytes: usize,
-    pub archive: Archive,
+    pub(crate) archive: Archive,
     /// The index of the newest snapshot on the disk.
-    pub snapshot_index: u64,
-    pub applied: Position,
+    pub(crate) snapshot_index: u64,
+    pub(crate) applied: Position,
     at_start: HardState,
 }
 
@@ -171,7 +171,7 @@ pub(super) fn cost(entry: &eraftpb::Entry) -> usize {
 }
 
 impl Log {
-    pub fn new(position: Position, recovered: Recovered) -> Self {
+    pub(crate) fn new(position: Position, recovered: Recovered) -> Self {
         let mut log = Self {
             base: (position.index, position.term),
             entries: VecDeque::new(),
@@ -185,11 +185,11 @@ impl Log {
         log
     }
 
-    pub fn restart_at(&mut self, position: Position) {
+    pub(crate) fn restart_at(&mut self, position: Position) {
         *self = Self::new(position, Recovered::default());
     }
 
-    pub fn append(&mut self, entries: impl IntoIterator<Item = eraftpb::Entry>) {
+    pub(crate) fn append(&mut self, entries: impl IntoIterator<Item = eraftpb::Entry>) {
         for entry in entries {
             while let Some(replaced) = self.entries.pop_back_if(|last| last.index >= entry.index) {
                 self.bytes -= cost(&replaced);
@@ -202,7 +202,7 @@ impl Log {
     /// Moves the oldest applied entries from memory to the archive. Entries after `needed_after`,
     /// which a follower still needs, stay until memory holds `max_bytes`. The others stay only
     /// until it holds `tail_bytes`.
-    pub fn trim(&mut self, needed_after: u64, tail_bytes: usize, max_bytes: usize) {
+    pub(crate) fn trim(&mut self, needed_after: u64, tail_bytes: usize, max_bytes: usize) {
         while let Some(oldest) = self.entries.pop_front_if(|oldest| {
             let keep = if oldest.index > needed_after { max_bytes } else { tail_bytes };
             oldest.index <= self.applied.index && self.bytes > keep
@@ -218,16 +218,16 @@ impl Log {
         }
     }
 
-    pub fn in_memory_after(&self) -> u64 {
+    pub(crate) fn in_memory_after(&self) -> u64 {
         self.base.0
     }
 
     /// Every entry after this index is in memory or on the disk.
-    pub fn start(&self) -> u64 {
+    pub(crate) fn start(&self) -> u64 {
         self.base.0.min(self.archive.released_index())
     }
 
-    pub fn handle_read(&mut self, index: u64, entries: Vec<Entry>) {
+    pub(crate) fn handle_read(&mut self, index: u64, entries: Vec<Entry>) {
         let archived = entries.into_iter().take_while(|entry| entry.index <= self.base.0);
         self.archive.handle_read(index, archived.map(Entry::into_raft));
     }

@@ -22,7 +22,7 @@ enum Step {
 impl Consensus {
     /// On the leader: proposes the next change towards these `voters` and `observers`. `live` lists
     /// the servers, including this one, that have answered recently and can vote.
-    pub fn propose_next_change(
+    pub(crate) fn propose_next_change(
         &mut self,
         voters: &[ServerId],
         observers: &[ServerId],

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageKind {
+pub(crate) enum MessageKind {
     Append,
     AppendResponse,
     Heartbeat,
@@ -36,10 +36,10 @@ const KINDS: [(MessageKind, MessageType); 9] = [
 
 #[derive(Clone, Debug)]
 pub struct Message {
-    pub kind: MessageKind,
+    pub(crate) kind: MessageKind,
     term: u64,
     log_term: u64,
-    pub index: u64,
+    pub(crate) index: u64,
     commit: u64,
     commit_term: u64,
     reject: bool,
@@ -49,7 +49,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn data_bytes(&self) -> usize {
+    pub(crate) fn data_bytes(&self) -> usize {
         self.entries.iter().map(|entry| entry.data.len()).sum()
     }
 

@@ -17,7 +17,7 @@ mod persistence;
 mod replication;
 
 pub use log::{Entry, HardState, LogWrite, Position, Recovered};
-pub use message::{Message, MessageKind};
+pub(crate) use message::{Message, MessageKind};
 
 use crate::ids::ServerId;
 use crate::timing::{ELECTION_TICKS, HEARTBEAT_TICKS, LONGEST_ELECTION_TICKS};
@@ -37,17 +37,17 @@ const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
 /// What one `Consensus::poll` asks the caller to do.
 #[derive(Default)]
-pub struct Work {
-    pub messages: Vec<(ServerId, Message)>,
+pub(crate) struct Work {
+    pub(crate) messages: Vec<(ServerId, Message)>,
     /// Followers that need a snapshot, because the entries that they lack have left the log.
-    pub snapshot_wanted: Vec<ServerId>,
-    pub write: Option<LogWrite>,
+    pub(crate) snapshot_wanted: Vec<ServerId>,
+    pub(crate) write: Option<LogWrite>,
     /// The index and term of an entry to read back from the disk.
-    pub read: Option<(u64, u64)>,
-    pub committed: Vec<Entry>,
+    pub(crate) read: Option<(u64, u64)>,
+    pub(crate) committed: Vec<Entry>,
 }
 
-pub struct Consensus {
+pub(crate) struct Consensus {
     node: RawNode<Log>,
     persistence: Persistence,
     early_election: Option<EarlyElection>,
@@ -63,7 +63,7 @@ pub struct Consensus {
 }
 
 impl Consensus {
-    pub fn new(
+    pub(crate) fn new(
         id: ServerId,
         position: Position,
         recovered: Recovered,
@@ -98,45 +98,45 @@ impl Consensus {
         })
     }
 
-    pub fn term(&self) -> u64 {
+    pub(crate) fn term(&self) -> u64 {
         self.node.raft.term
     }
 
-    pub fn leader(&self) -> Option<ServerId> {
+    pub(crate) fn leader(&self) -> Option<ServerId> {
         Some(self.node.raft.leader_id).filter(|&id| id != raft::INVALID_ID).map(server_id)
     }
 
-    pub fn is_leader(&self) -> bool {
+    pub(crate) fn is_leader(&self) -> bool {
         self.node.raft.state == StateRole::Leader
     }
 
-    pub fn committed_index(&self) -> u64 {
+    pub(crate) fn committed_index(&self) -> u64 {
         self.node.raft.raft_log.committed
     }
 
-    pub fn last_index(&self) -> u64 {
+    pub(crate) fn last_index(&self) -> u64 {
         self.node.raft.raft_log.last_index()
     }
 
     /// The position that the state has once every entry returned by `poll` is applied.
-    pub fn applied(&self) -> &Position {
+    pub(crate) fn applied(&self) -> &Position {
         &self.node.store().applied
     }
 
-    pub fn is_joining(&self) -> bool {
+    pub(crate) fn is_joining(&self) -> bool {
         self.joining
     }
 
-    pub fn finish_joining(&mut self) {
+    pub(crate) fn finish_joining(&mut self) {
         self.joining = false;
     }
 
-    pub fn is_syncing(&self) -> bool {
+    pub(crate) fn is_syncing(&self) -> bool {
         self.persistence.is_syncing()
     }
 
     /// False if this server does not lead, is handing over, or has too much in flight.
-    pub fn can_propose(&self) -> bool {
+    pub(crate) fn can_propose(&self) -> bool {
         let raft = &self.node.raft;
         self.is_leader()
             && raft.lead_transferee.is_none()
@@ -144,11 +144,11 @@ impl Consensus {
             && raft.uncommitted_size() < MAX_UNCOMMITTED_BYTES
     }
 
-    pub fn propose(&mut self, data: Vec<u8>) -> bool {
+    pub(crate) fn propose(&mut self, data: Vec<u8>) -> bool {
         self.node.propose(Vec::new(), data).is_ok()
     }
 
-    pub fn handle_message(&mut self, from: ServerId, message: Message) {
+    pub(crate) fn handle_message(&mut self, from: ServerId, message: Message) {
         let Some(mut message) = message.into_raft(raft_id(from), self.node.raft.id) else { return };
         let last_index = self.last_index();
         match message.msg_type {
@@ -179,7 +179,12 @@ impl Consensus {
 
     /// Offers a leader's snapshot to Raft, and returns whether it replaces this server's state. If
     /// so, the snapshot must reach the disk before the next `LogWrite` does.
-    pub fn handle_snapshot(&mut self, from: ServerId, term: u64, position: &Position) -> bool {
+    pub(crate) fn handle_snapshot(
+        &mut self,
+        from: ServerId,
+        term: u64,
+        position: &Position,
+    ) -> bool {
         if !(position.term.max(1)..MAX_NUMBER).contains(&term) {
             return false;
         }
@@ -202,7 +207,7 @@ impl Consensus {
         pending != was_pending
     }
 
-    pub fn handle_synced(&mut self, number: u64) {
+    pub(crate) fn handle_synced(&mut self, number: u64) {
         let durable = self.persistence.handle_synced(number);
         self.node.on_persist_ready(durable);
         self.note_applied();
@@ -216,11 +221,11 @@ impl Consensus {
     }
 
     /// Makes the next `poll` write the commit index, if the disk has an older one.
-    pub fn write_commit_index(&mut self) {
+    pub(crate) fn write_commit_index(&mut self) {
         self.persistence.write_commit_index(self.hard_state());
     }
 
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         self.node.has_ready()
             || self.persistence.has_work(self.hard_state())
             || self.node.store().archive.wants_read()
@@ -234,7 +239,7 @@ impl Consensus {
 
     /// Returns the pending work, with committed entries up to `apply_bytes`. If any entry is ready,
     /// at least one is returned.
-    pub fn poll(&mut self, apply_bytes: u64) -> Work {
+    pub(crate) fn poll(&mut self, apply_bytes: u64) -> Work {
         self.node.raft.set_max_committed_size_per_ready(apply_bytes.max(1));
         let mut work = Work::default();
         let mut ready = self.node.ready();

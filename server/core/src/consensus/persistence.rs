@@ -34,7 +34,7 @@ pub(super) struct Persistence {
 }
 
 impl Persistence {
-    pub fn new(on_disk: HardState) -> Self {
+    pub(crate) fn new(on_disk: HardState) -> Self {
         Self {
             written: on_disk,
             synced_term: on_disk.term,
@@ -47,24 +47,24 @@ impl Persistence {
         }
     }
 
-    pub fn unsynced_bytes(&self) -> usize {
+    pub(crate) fn unsynced_bytes(&self) -> usize {
         self.unsynced_bytes
     }
 
-    pub fn is_syncing(&self) -> bool {
+    pub(crate) fn is_syncing(&self) -> bool {
         !self.unsynced.is_empty()
     }
 
     /// Schedules a write of the commit index after a tick with no other write. Usually the commit
     /// index is saved as part of other writes. Writing it after the last entry also lets a restart
     /// tell damage in that entry from a torn write.
-    pub fn tick(&mut self, now: HardState) {
+    pub(crate) fn tick(&mut self, now: HardState) {
         let quiet = !std::mem::take(&mut self.wrote_since_tick) && self.unsynced.is_empty();
         self.commit_index_due = quiet && now != self.written;
     }
 
     /// Schedules a write of the commit index without waiting for an idle tick.
-    pub fn write_commit_index(&mut self, now: HardState) {
+    pub(crate) fn write_commit_index(&mut self, now: HardState) {
         self.commit_index_due = now != self.written;
     }
 
@@ -72,11 +72,11 @@ impl Persistence {
         self.commit_index_due || HardState { commit: self.written.commit, ..now } != self.written
     }
 
-    pub fn has_work(&self, now: HardState) -> bool {
+    pub(crate) fn has_work(&self, now: HardState) -> bool {
         self.must_write(now) || self.held.front().is_some_and(|held| held.0 <= self.durable())
     }
 
-    pub fn write(
+    pub(crate) fn write(
         &mut self,
         number: u64,
         hard_state: HardState,
@@ -102,7 +102,7 @@ impl Persistence {
 
     /// Marks the writes up to `number` as synced. Returns the highest number up to which no write
     /// is outstanding.
-    pub fn handle_synced(&mut self, number: u64) -> u64 {
+    pub(crate) fn handle_synced(&mut self, number: u64) -> u64 {
         while let Some(write) = self.unsynced.pop_front_if(|write| write.number <= number) {
             self.unsynced_bytes -= write.bytes;
             self.synced_term = write.term;
@@ -114,11 +114,11 @@ impl Persistence {
         self.unsynced.front().map_or(self.last_number, |write| write.number - 1)
     }
 
-    pub fn may_send_now(&self, message: &Message, term: u64) -> bool {
+    pub(crate) fn may_send_now(&self, message: &Message, term: u64) -> bool {
         !message.needs_sync() && self.synced_term == term
     }
 
-    pub fn hold(&mut self, number: u64, to: ServerId, message: Message) {
+    pub(crate) fn hold(&mut self, number: u64, to: ServerId, message: Message) {
         // The queue fills only if the disk is stuck. Raft tolerates lost messages, and the oldest
         // is the least useful.
         if self.held.len() == MAX_HELD_MESSAGES {
@@ -127,7 +127,7 @@ impl Persistence {
         self.held.push_back((number, to, message));
     }
 
-    pub fn released(&mut self) -> impl Iterator<Item = (ServerId, Message)> {
+    pub(crate) fn released(&mut self) -> impl Iterator<Item = (ServerId, Message)> {
         let durable = self.durable();
         std::iter::from_fn(move || self.held.pop_front_if(|held| held.0 <= durable))
             .map(|(_, to, message)| (to, message))

@@ -35,28 +35,28 @@ impl Consensus {
         self.node.raft.prs().get(raft_id(follower)).map(|progress| progress.state)
     }
 
-    pub fn awaits_snapshot(&self, follower: ServerId) -> bool {
+    pub(crate) fn awaits_snapshot(&self, follower: ServerId) -> bool {
         self.state_of(follower) == Some(ProgressState::Snapshot)
     }
 
-    pub fn is_replicating_to(&self, follower: ServerId) -> bool {
+    pub(crate) fn is_replicating_to(&self, follower: ServerId) -> bool {
         self.state_of(follower) == Some(ProgressState::Replicate)
     }
 
     /// Lets the leader try again, unless the follower has answered meanwhile.
-    pub fn give_up_snapshot(&mut self, follower: ServerId) {
+    pub(crate) fn give_up_snapshot(&mut self, follower: ServerId) {
         self.node.report_snapshot(raft_id(follower), SnapshotStatus::Failure);
     }
 
     /// On the leader: how far the server is known to have synced the committed log.
-    pub fn synced_index_of(&self, server: ServerId) -> u64 {
+    pub(crate) fn synced_index_of(&self, server: ServerId) -> u64 {
         let progress = self.node.raft.prs().get(raft_id(server));
         progress.map_or(0, |progress| progress.matched.min(self.committed_index()))
     }
 
     /// Restarts replication from `last_index` if the follower's log is shorter than what it
     /// acknowledged. That happens only when it has lost data, which the Raft crate does not expect.
-    pub fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
+    pub(crate) fn handle_follower_length(&mut self, follower: ServerId, last_index: u64) {
         let progress = self.node.raft.mut_prs().get_mut(raft_id(follower));
         if let Some(progress) = progress.filter(|progress| progress.matched > last_index) {
             progress.matched = 0;
@@ -67,27 +67,27 @@ impl Consensus {
 
     /// The lowest index after which a follower needs the log. It considers only followers for which
     /// `counts` is true and whose entries are still in the log.
-    pub fn log_needed_after(&self, counts: impl Fn(ServerId) -> bool) -> Option<u64> {
+    pub(crate) fn log_needed_after(&self, counts: impl Fn(ServerId) -> bool) -> Option<u64> {
         let counted = self.followers().filter(|&(id, _)| counts(id));
         let needs = counted.map(|(_, progress)| needs_after(progress));
         needs.filter(|&index| index >= self.log_start()).min()
     }
 
     /// The log holds every entry after this index, in memory or on the disk.
-    pub fn log_start(&self) -> u64 {
+    pub(crate) fn log_start(&self) -> u64 {
         self.node.store().start()
     }
 
     /// The disk is about to delete the entries up to this index.
-    pub fn release_log(&mut self, index: u64) {
+    pub(crate) fn release_log(&mut self, index: u64) {
         self.node.mut_store().archive.release(index);
     }
 
-    pub fn handle_snapshot_saved(&mut self, index: u64) {
+    pub(crate) fn handle_snapshot_saved(&mut self, index: u64) {
         self.node.mut_store().snapshot_index = index;
     }
 
-    pub fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
+    pub(crate) fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
         self.node.mut_store().handle_read(index, entries);
         let in_memory_after = self.node.store().in_memory_after();
         let waiting = self.followers().filter(|(_, progress)| progress.next_idx <= in_memory_after);

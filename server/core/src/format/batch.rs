@@ -28,7 +28,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn put(&self, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
         out.push(LAYOUT);
         for field in [self.time_us, self.origin, self.boot, self.sequence] {
             out.put_long(field as i64);
@@ -45,7 +45,7 @@ impl Header {
 }
 
 /// A copy of `batch` with another time in its header.
-pub fn with_time(batch: &[u8], time_us: u64) -> Vec<u8> {
+pub(crate) fn with_time(batch: &[u8], time_us: u64) -> Vec<u8> {
     let mut copy = batch.to_vec();
     if let Some(time) = copy.get_mut(TIME) {
         time.copy_from_slice(&time_us.to_be_bytes());
@@ -60,7 +60,7 @@ pub enum Command<'a> {
 
 impl<'a> Command<'a> {
     #[inline]
-    pub fn put(&self, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Request { session, connection, op, body } => {
                 out.reserve(REQUEST_HEAD_BYTES + size_of::<i32>() + body.len());
@@ -97,7 +97,7 @@ impl<'a> Command<'a> {
 }
 
 /// The bodies of the requests that `commands` begins with, up to the first control.
-pub fn request_bodies<'a>(mut commands: Reader<'a>) -> impl Iterator<Item = &'a [u8]> {
+pub(crate) fn request_bodies<'a>(mut commands: Reader<'a>) -> impl Iterator<Item = &'a [u8]> {
     std::iter::from_fn(move || {
         let [kind, ..] = commands.array::<REQUEST_HEAD_BYTES>().ok()?;
         let body = commands.bytes().ok()?;
@@ -130,10 +130,10 @@ pub enum Control {
 pub struct Attach {
     pub connection: ConnectionId,
     pub session: SessionId,
-    pub password: [u8; 16],
-    pub timeout_ms: u32,
-    pub last_zxid_seen: Zxid,
-    pub address: SocketAddr,
+    pub(crate) password: [u8; 16],
+    pub(crate) timeout_ms: u32,
+    pub(crate) last_zxid_seen: Zxid,
+    pub(crate) address: SocketAddr,
     pub identities: Vec<Identity>,
 }
 
@@ -146,9 +146,9 @@ pub struct MemberChange {
 #[derive(Serialize, Deserialize)]
 pub struct Finalize {
     pub version: u32,
-    pub checked: Vec<ServerId>,
-    pub listed: Vec<(ServerId, String)>,
-    pub ticket: u64,
+    pub(crate) checked: Vec<ServerId>,
+    pub(crate) listed: Vec<(ServerId, String)>,
+    pub(crate) ticket: u64,
 }
 
 /// The data of an entry that changes the voters.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-pub type ServerId = u64;
-pub type SessionId = i64;
-pub type Zxid = i64;
+pub(crate) type ServerId = u64;
+pub(crate) type SessionId = i64;
+pub(crate) type Zxid = i64;
 
 #[derive(Serialize, Deserialize)]
 pub struct ConnectionId {
@@ -47,12 +47,12 @@ pub struct Member {
 
 #[derive(Serialize, Deserialize)]
 pub struct Settings {
-    pub skip_acl: bool,
+    pub(crate) skip_acl: bool,
     pub ttl_nodes: bool,
-    pub enforce_quota: bool,
-    pub reconfig: bool,
-    pub lock_patterns: Vec<LockPattern>,
-    pub lock_groups: Vec<String>,
+    pub(crate) enforce_quota: bool,
+    pub(crate) reconfig: bool,
+    pub(crate) lock_patterns: Vec<LockPattern>,
+    pub(crate) lock_groups: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

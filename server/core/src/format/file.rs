@@ -55,7 +55,7 @@ fn parse_head(offset: u64, head: &[u8]) -> Option<(usize, u32)> {
 
 /// Returns whether a valid frame head starts anywhere in `bytes`, which are at `offset` in their
 /// file.
-pub fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
+pub(crate) fn holds_a_frame(offset: u64, bytes: &[u8]) -> bool {
     let heads = bytes.windows(FRAME_HEAD_BYTES).zip(offset..);
     heads.filter(|(head, _)| head[..4] != [0; 4]).any(|(head, at)| parse_head(at, head).is_some())
 }

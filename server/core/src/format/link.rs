@@ -11,10 +11,10 @@ use crate::wire::jute::Malformed;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub const HEADER_BYTES: usize = 4;
+pub(crate) const HEADER_BYTES: usize = 4;
 /// Large enough for the largest request that a config can allow, together with the rest of its
 /// batch.
-pub const MAX_MESSAGE_BYTES: usize = 260 << 20;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 260 << 20;
 const LENGTH_BITS: u32 = 29;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,20 +79,20 @@ pub enum Message {
 
 #[derive(Serialize, Deserialize)]
 pub struct RaftMessage {
-    pub kind: RaftKind,
-    pub term: u64,
-    pub log_term: u64,
-    pub index: u64,
-    pub commit: u64,
-    pub commit_term: u64,
-    pub reject: bool,
-    pub reject_hint: u64,
-    pub context: Bytes,
-    pub entries: Vec<Entry>,
+    pub(crate) kind: RaftKind,
+    pub(crate) term: u64,
+    pub(crate) log_term: u64,
+    pub(crate) index: u64,
+    pub(crate) commit: u64,
+    pub(crate) commit_term: u64,
+    pub(crate) reject: bool,
+    pub(crate) reject_hint: u64,
+    pub(crate) context: Bytes,
+    pub(crate) entries: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum RaftKind {
+pub(crate) enum RaftKind {
     Append,
     AppendResponse,
     Heartbeat,
@@ -106,25 +106,25 @@ pub enum RaftKind {
 
 #[derive(Serialize, Deserialize)]
 pub struct Beat {
-    pub term: u64,
-    pub sent_us: u64,
+    pub(crate) term: u64,
+    pub(crate) sent_us: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
-    pub beat: Beat,
-    pub sent_us: u64,
-    pub touched: Vec<SessionId>,
-    pub is_unfit: bool,
-    pub last_index: u64,
-    pub applied_index: u64,
-    pub digest: u64,
+    pub(crate) beat: Beat,
+    pub(crate) sent_us: u64,
+    pub(crate) touched: Vec<SessionId>,
+    pub(crate) is_unfit: bool,
+    pub(crate) last_index: u64,
+    pub(crate) applied_index: u64,
+    pub(crate) digest: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    pub report_sent_us: u64,
-    pub lease_age_us: u64,
-    pub committed_index: u64,
-    pub digest_matches: Option<bool>,
+    pub(crate) report_sent_us: u64,
+    pub(crate) lease_age_us: u64,
+    pub(crate) committed_index: u64,
+    pub(crate) digest_matches: Option<bool>,
 }

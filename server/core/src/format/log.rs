@@ -13,24 +13,24 @@ pub struct SegmentHead {
 
 #[derive(Serialize, Deserialize)]
 pub struct Write {
-    pub hard_state: HardState,
-    pub entries: Vec<Entry>,
+    pub(crate) hard_state: HardState,
+    pub(crate) entries: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct HardState {
-    pub term: u64,
-    pub vote: Option<ServerId>,
-    pub commit: u64,
-    pub joining: bool,
+    pub(crate) term: u64,
+    pub(crate) vote: Option<ServerId>,
+    pub(crate) commit: u64,
+    pub(crate) joining: bool,
 }
 
 /// A Raft log entry. If `changes_voters` is set, `data` is a `batch::MembershipStep`. Otherwise it
 /// is a batch, or empty.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    pub index: u64,
-    pub term: u64,
-    pub changes_voters: bool,
-    pub data: Bytes,
+    pub(crate) index: u64,
+    pub(crate) term: u64,
+    pub(crate) changes_voters: bool,
+    pub(crate) data: Bytes,
 }

@@ -19,7 +19,7 @@ pub mod handshake;
 pub mod import;
 pub mod link;
 pub mod log;
-pub mod monitor;
+pub(crate) mod monitor;
 pub mod query;
 pub mod snapshot;
 pub mod tail;

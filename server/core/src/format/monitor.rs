@@ -8,50 +8,50 @@ use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub type Rank = (u32, u64);
+pub(crate) type Rank = (u32, u64);
 
 #[derive(Serialize, Deserialize)]
 pub struct Monitor {
     pub locks: Locks,
-    pub history: History,
+    pub(crate) history: History,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Locks {
     pub by_path: Vec<(Arc<str>, Lock)>,
-    pub groups: Groups,
-    pub last_serial: u64,
+    pub(crate) groups: Groups,
+    pub(crate) last_serial: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Groups {
-    pub derived: Vec<Arc<str>>,
+pub(crate) struct Groups {
+    pub(crate) derived: Vec<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Lock {
-    pub path: Arc<str>,
-    pub kind: LockKind,
-    pub group: Arc<str>,
-    pub limit: u32,
-    pub queue: Vec<(Rank, Contender)>,
-    pub nodeless: Vec<(SessionId, NodelessWaiter)>,
-    pub waiting: Vec<Rank>,
-    pub writers: Vec<Rank>,
-    pub last_holder: Option<u64>,
+    pub(crate) path: Arc<str>,
+    pub(crate) kind: LockKind,
+    pub(crate) group: Arc<str>,
+    pub(crate) limit: u32,
+    pub(crate) queue: Vec<(Rank, Contender)>,
+    pub(crate) nodeless: Vec<(SessionId, NodelessWaiter)>,
+    pub(crate) waiting: Vec<Rank>,
+    pub(crate) writers: Vec<Rank>,
+    pub(crate) last_holder: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Contender {
-    pub node: Arc<str>,
-    pub party: Party,
-    pub role: Role,
-    pub library: Library,
-    pub state: ContenderState,
+pub(crate) struct Contender {
+    pub(crate) node: Arc<str>,
+    pub(crate) party: Party,
+    pub(crate) role: Role,
+    pub(crate) library: Library,
+    pub(crate) state: ContenderState,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Role {
+pub(crate) enum Role {
     Writer,
     Reader,
     Gate,
@@ -60,14 +60,14 @@ pub enum Role {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Library {
+pub(crate) enum Library {
     Curator,
     Kazoo,
     Other,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum ContenderState {
+pub(crate) enum ContenderState {
     Waiting,
     Holding { since_us: u64 },
     Downgrading { since_us: u64 },
@@ -76,28 +76,28 @@ pub enum ContenderState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct NodelessWaiter {
-    pub party: Party,
-    pub seen_us: u64,
+pub(crate) struct NodelessWaiter {
+    pub(crate) party: Party,
+    pub(crate) seen_us: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Party {
-    pub serial: u64,
-    pub session: SessionId,
-    pub address: Option<SocketAddr>,
-    pub identifier: Arc<str>,
-    pub token: Zxid,
-    pub queued_us: u64,
+    pub(crate) serial: u64,
+    pub(crate) session: SessionId,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) identifier: Arc<str>,
+    pub(crate) token: Zxid,
+    pub(crate) queued_us: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct History {
-    pub closed: Vec<Record>,
-    pub cut_short: Vec<Record>,
-    pub holds: Vec<Record>,
-    pub unexported: Vec<Record>,
-    pub next_serial: u64,
+    pub(crate) closed: Vec<Record>,
+    pub(crate) cut_short: Vec<Record>,
+    pub(crate) holds: Vec<Record>,
+    pub(crate) unexported: Vec<Record>,
+    pub(crate) next_serial: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,19 +113,19 @@ pub enum Record {
 pub struct EndedSession {
     pub id: SessionId,
     pub address: Option<SocketAddr>,
-    pub server: ServerId,
+    pub(crate) server: ServerId,
     pub identities: Vec<String>,
     pub timeout_ms: u32,
     pub reconnects: u32,
     pub opened_us: u64,
-    pub disconnected_us: Option<u64>,
-    pub silent_us: Option<u64>,
+    pub(crate) disconnected_us: Option<u64>,
+    pub(crate) silent_us: Option<u64>,
     pub ended_us: u64,
     pub reason: EndReason,
     pub ephemeral_count: usize,
-    pub ephemerals: Vec<Arc<str>>,
+    pub(crate) ephemerals: Vec<Arc<str>>,
     pub lock_count: usize,
-    pub locks: Vec<Arc<str>>,
+    pub(crate) locks: Vec<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -17,8 +17,8 @@ pub enum Query {
 
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
-    pub filter: String,
-    pub limit: usize,
+    pub(crate) filter: String,
+    pub(crate) limit: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,47 +71,47 @@ pub struct StatusExtension {
 
 #[derive(Serialize, Deserialize)]
 pub struct Problem {
-    pub what: String,
-    pub fix: String,
+    pub(crate) what: String,
+    pub(crate) fix: String,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct SessionFacts {
-    pub silent_us: Vec<(SessionId, u64)>,
-    pub watches: Vec<(SessionId, usize)>,
-    pub lost_watches: Vec<(SessionId, usize)>,
+    pub(crate) silent_us: Vec<(SessionId, u64)>,
+    pub(crate) watches: Vec<(SessionId, usize)>,
+    pub(crate) lost_watches: Vec<(SessionId, usize)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Watches {
-    pub total: usize,
-    pub kinds: WatchCounts,
-    pub fired: u64,
-    pub mean_fanout: f64,
-    pub mean_delivery_seconds: f64,
-    pub top_sessions: Vec<WatchingSession>,
-    pub top_paths: Vec<WatchedPath>,
+    pub(crate) total: usize,
+    pub(crate) kinds: WatchCounts,
+    pub(crate) fired: u64,
+    pub(crate) mean_fanout: f64,
+    pub(crate) mean_delivery_seconds: f64,
+    pub(crate) top_sessions: Vec<WatchingSession>,
+    pub(crate) top_paths: Vec<WatchedPath>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct WatchCounts {
-    pub data: usize,
-    pub child: usize,
-    pub persistent: usize,
-    pub recursive: usize,
+    pub(crate) data: usize,
+    pub(crate) child: usize,
+    pub(crate) persistent: usize,
+    pub(crate) recursive: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct WatchingSession {
-    pub session: String,
-    pub address: String,
-    pub total: usize,
-    pub kinds: WatchCounts,
+    pub(crate) session: String,
+    pub(crate) address: String,
+    pub(crate) total: usize,
+    pub(crate) kinds: WatchCounts,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct WatchedPath {
-    pub path: String,
-    pub total: usize,
-    pub kinds: WatchCounts,
+    pub(crate) path: String,
+    pub(crate) total: usize,
+    pub(crate) kinds: WatchCounts,
 }

@@ -11,80 +11,80 @@ use std::net::SocketAddr;
 
 #[derive(Serialize, Deserialize)]
 pub struct FirstBlock {
-    pub position: Position,
+    pub(crate) position: Position,
     pub state: State,
     pub monitor: Monitor,
     pub tree: TreeSummary,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct FirstBlockV2 {
-    pub listed_clients: Vec<(ServerId, String)>,
-    pub synced_indexes: Vec<(ServerId, u64)>,
+pub(crate) struct FirstBlockV2 {
+    pub(crate) listed_clients: Vec<(ServerId, String)>,
+    pub(crate) synced_indexes: Vec<(ServerId, u64)>,
     /// Pairs of a term and the index of its first entry.
-    pub term_starts: Vec<(u64, u64)>,
+    pub(crate) term_starts: Vec<(u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Position {
     pub index: u64,
-    pub term: u64,
+    pub(crate) term: u64,
     pub voters: Vec<ServerId>,
-    pub learners: Vec<ServerId>,
+    pub(crate) learners: Vec<ServerId>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
-    pub cluster_id: u64,
-    pub genesis: u64,
-    pub last_zxid: Zxid,
-    pub last_term: u64,
+    pub(crate) cluster_id: u64,
+    pub(crate) genesis: u64,
+    pub(crate) last_zxid: Zxid,
+    pub(crate) last_term: u64,
     pub sessions: Sessions,
-    pub members: Vec<(ServerId, Member)>,
-    pub members_zxid: Zxid,
-    pub settings: Settings,
-    pub origins: Vec<(ServerId, OriginProgress)>,
+    pub(crate) members: Vec<(ServerId, Member)>,
+    pub(crate) members_zxid: Zxid,
+    pub(crate) settings: Settings,
+    pub(crate) origins: Vec<(ServerId, OriginProgress)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct OriginProgress {
-    pub boot: u64,
-    pub nonce: u64,
-    pub next_sequence: u64,
+    pub(crate) boot: u64,
+    pub(crate) nonce: u64,
+    pub(crate) next_sequence: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Sessions {
     pub live: Vec<(SessionId, Session)>,
-    pub counter: u64,
-    pub digest: u64,
+    pub(crate) counter: u64,
+    pub(crate) digest: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Session {
-    pub password: [u8; 16],
-    pub timeout_ms: u32,
-    pub opened_us: u64,
-    pub attachment: Attachment,
-    pub address: Option<SocketAddr>,
-    pub identities: Vec<Identity>,
-    pub reconnects: u32,
-    pub disconnected_us: Option<u64>,
+    pub(crate) password: [u8; 16],
+    pub(crate) timeout_ms: u32,
+    pub(crate) opened_us: u64,
+    pub(crate) attachment: Attachment,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) identities: Vec<Identity>,
+    pub(crate) reconnects: u32,
+    pub(crate) disconnected_us: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Attachment {
-    pub server: ServerId,
-    pub boot: u64,
-    pub connection: ConnectionId,
+    pub(crate) server: ServerId,
+    pub(crate) boot: u64,
+    pub(crate) connection: ConnectionId,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct TreeSummary {
     /// Each ACL, with the id by which nodes refer to it.
     pub acls: Vec<(u32, Vec<AclEntry>)>,
-    pub node_count: u64,
-    pub digest: u64,
+    pub(crate) node_count: u64,
+    pub(crate) digest: u64,
 }
 
 /// The bits of a node's first byte, which say which parts follow.
@@ -93,34 +93,34 @@ const HAS_DETAILS: u8 = 2;
 
 pub struct Node<'a> {
     /// The `id` in the parent's details.
-    pub parent: u32,
-    pub acl: u32,
-    pub name: &'a [u8],
-    pub data: Option<&'a [u8]>,
-    pub czxid: Zxid,
-    pub ctime_ms: i64,
-    pub modification: Option<Modification>,
+    pub(crate) parent: u32,
+    pub(crate) acl: u32,
+    pub(crate) name: &'a [u8],
+    pub(crate) data: Option<&'a [u8]>,
+    pub(crate) czxid: Zxid,
+    pub(crate) ctime_ms: i64,
+    pub(crate) modification: Option<Modification>,
     /// Present for every node that has children. The id is in here because only parents are
     /// referred to.
-    pub details: Option<Details>,
+    pub(crate) details: Option<Details>,
 }
 
-pub struct Modification {
-    pub mzxid: Zxid,
-    pub mtime_ms: i64,
-    pub version: i32,
+pub(crate) struct Modification {
+    pub(crate) mzxid: Zxid,
+    pub(crate) mtime_ms: i64,
+    pub(crate) version: i32,
 }
 
-pub struct Details {
+pub(crate) struct Details {
     /// 0 is the root.
-    pub id: u32,
+    pub(crate) id: u32,
     /// 0 is persistent, 1 ephemeral, 2 a container and 3 a TTL node.
-    pub lifetime_kind: u8,
+    pub(crate) lifetime_kind: u8,
     /// The owner of an ephemeral, or a TTL in milliseconds.
-    pub lifetime_value: i64,
-    pub pzxid: Zxid,
-    pub children_created: u32,
-    pub aversion: i32,
+    pub(crate) lifetime_value: i64,
+    pub(crate) pzxid: Zxid,
+    pub(crate) children_created: u32,
+    pub(crate) aversion: i32,
 }
 
 impl<'a> Node<'a> {

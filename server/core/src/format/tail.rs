@@ -10,7 +10,7 @@ use super::ClusterVersion;
 use super::file::{self, FrameReader, HEADER_BYTES, Magic};
 use serde::{Deserialize, Serialize};
 
-pub const TAIL_MAGIC: Magic = b"PADDTAIL";
+pub(crate) const TAIL_MAGIC: Magic = b"PADDTAIL";
 /// The most checksums in `TailRecord::fingerprint`.
 pub const FINGERPRINT_FRAMES: usize = 16;
 

@@ -25,7 +25,12 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub fn poll(&mut self, me: ServerId, unlinked: &[ServerId], now_us: u64) -> Vec<ServerId> {
+    pub(crate) fn poll(
+        &mut self,
+        me: ServerId,
+        unlinked: &[ServerId],
+        now_us: u64,
+    ) -> Vec<ServerId> {
         self.calls.retain(|peer, call| matches!(call, Call::InProgress) || unlinked.contains(peer));
         let mut due = Vec::new();
         for &peer in unlinked {
@@ -41,13 +46,13 @@ impl Dialer {
 
     /// Schedules a retry. If the attempt succeeded, `handle_linked` must be called afterwards,
     /// which cancels the retry.
-    pub fn handle_ended(&mut self, me: ServerId, peer: ServerId, now_us: u64) {
+    pub(crate) fn handle_ended(&mut self, me: ServerId, peer: ServerId, now_us: u64) {
         let spread_us = xxhash_rust::xxh3::xxh3_64(&(now_us ^ me).to_le_bytes()) % RETRY_SPREAD_US;
         self.calls.insert(peer, Call::Due { at_us: now_us + RETRY_US + spread_us });
     }
 
     /// Cancels a scheduled attempt, so that the wait starts afresh if this link is lost.
-    pub fn handle_linked(&mut self, peer: ServerId) {
+    pub(crate) fn handle_linked(&mut self, peer: ServerId) {
         if matches!(self.calls.get(&peer), Some(Call::Due { .. })) {
             self.calls.remove(&peer);
         }

@@ -67,7 +67,7 @@ impl Links {
         Self { me, version, by_peer: BTreeMap::new(), dialer: Dialer::default() }
     }
 
-    pub fn set_version(&mut self, version: ClusterVersion) {
+    pub(crate) fn set_version(&mut self, version: ClusterVersion) {
         self.version = self.version.max(version);
     }
 
@@ -79,29 +79,29 @@ impl Links {
         self.by_peer.keys().copied()
     }
 
-    pub fn live_peers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
+    pub(crate) fn live_peers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
         let live = self.by_peer.iter().filter(move |(_, l)| now_us < l.heard_us + LIVE_LINK_US);
         live.map(|(&peer, _)| peer)
     }
 
-    pub fn newest_version_of(&self, peer: ServerId) -> Option<ClusterVersion> {
+    pub(crate) fn newest_version_of(&self, peer: ServerId) -> Option<ClusterVersion> {
         self.by_peer.get(&peer).map(|link| link.peer_newest_version)
     }
 
     /// Returns whether much data for the peer is queued or in flight.
-    pub fn is_backlogged(&self, peer: ServerId) -> bool {
+    pub(crate) fn is_backlogged(&self, peer: ServerId) -> bool {
         self.by_peer.get(&peer).is_some_and(|link| link.sender.is_backlogged())
     }
 
     /// Whether only a part of a message from the peer has arrived.
-    pub fn is_receiving(&self, peer: ServerId) -> bool {
+    pub(crate) fn is_receiving(&self, peer: ServerId) -> bool {
         self.by_peer.get(&peer).is_some_and(|link| link.receiver.is_mid_message())
     }
 
     /// Returns whether a new connection should become the link to its peer. When both servers dial
     /// at once, the connection that the higher id dialled wins. Otherwise the newer one wins,
     /// because a server dials again only when its own end is dead.
-    pub fn would_keep(&self, new: &NewLink) -> bool {
+    pub(crate) fn would_keep(&self, new: &NewLink) -> bool {
         let is_preferred = self.is_dialled_by_higher_id(new);
         let has_room = match self.by_peer.get(&new.peer) {
             Some(present) => is_preferred || !present.is_dialled_by_higher_id,
@@ -127,18 +127,18 @@ impl Links {
     }
 
     /// Returns whether there was a link.
-    pub fn remove(&mut self, peer: ServerId) -> bool {
+    pub(crate) fn remove(&mut self, peer: ServerId) -> bool {
         self.by_peer.remove(&peer).is_some()
     }
 
     /// Returns the `members` to dial now. Answer each with `handle_dial_ended`.
-    pub fn poll_dials(&mut self, members: &[ServerId], now_us: u64) -> Vec<ServerId> {
+    pub(crate) fn poll_dials(&mut self, members: &[ServerId], now_us: u64) -> Vec<ServerId> {
         let is_unlinked = |id: &ServerId| *id != self.me && !self.by_peer.contains_key(id);
         let unlinked: Vec<_> = members.iter().copied().filter(is_unlinked).collect();
         self.dialer.poll(self.me, &unlinked, now_us)
     }
 
-    pub fn handle_dial_ended(&mut self, peer: ServerId, now_us: u64) {
+    pub(crate) fn handle_dial_ended(&mut self, peer: ServerId, now_us: u64) {
         self.dialer.handle_ended(self.me, peer, now_us);
     }
 
@@ -152,7 +152,7 @@ impl Links {
 
     /// Takes bytes from the peer's socket, and appends the messages that they complete to
     /// `messages`.
-    pub fn receive(
+    pub(crate) fn receive(
         &mut self,
         peer: ServerId,
         bytes: &[u8],
@@ -178,14 +178,14 @@ impl Links {
         self.by_peer.get_mut(&peer).map_or(&[], |link| link.sender.output(may_fragment, now_us))
     }
 
-    pub fn handle_sent(&mut self, peer: ServerId, bytes: usize, now_us: u64) {
+    pub(crate) fn handle_sent(&mut self, peer: ServerId, bytes: usize, now_us: u64) {
         if let Some(link) = self.by_peer.get_mut(&peer) {
             link.sender.handle_sent(bytes, now_us);
         }
     }
 
     /// Returns the links that should be closed.
-    pub fn tick(&mut self, now_us: u64) -> Vec<(ServerId, LinkFault)> {
+    pub(crate) fn tick(&mut self, now_us: u64) -> Vec<(ServerId, LinkFault)> {
         let mut faults = Vec::new();
         for (&peer, link) in &mut self.by_peer {
             if let Some(arrived) = link.receiver.poll_acknowledgement(true) {

@@ -29,11 +29,11 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub fn is_mid_message(&self) -> bool {
+    pub(crate) fn is_mid_message(&self) -> bool {
         !self.input.is_empty() || !self.message.is_empty()
     }
 
-    pub fn receive(
+    pub(crate) fn receive(
         &mut self,
         bytes: &[u8],
         now_us: u64,
@@ -55,7 +55,7 @@ impl Receiver {
         Ok(())
     }
 
-    pub fn poll_acknowledgement(&mut self, is_tick: bool) -> Option<Acknowledgement> {
+    pub(crate) fn poll_acknowledgement(&mut self, is_tick: bool) -> Option<Acknowledgement> {
         let least_bytes = if is_tick { 1 } else { ACKNOWLEDGE_BYTES };
         if self.arrived.total_bytes - self.acknowledged_bytes < least_bytes {
             return None;

@@ -39,7 +39,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn new(now_us: u64) -> Self {
+    pub(crate) fn new(now_us: u64) -> Self {
         Self {
             output: Vec::new(),
             output_sent: 0,
@@ -52,12 +52,12 @@ impl Sender {
         }
     }
 
-    pub fn is_backlogged(&self) -> bool {
+    pub(crate) fn is_backlogged(&self) -> bool {
         self.bulk_bytes + self.large.len() + self.unsent_bytes() > FRAGMENT_BYTES
             || self.window.in_flight_bytes() > window::MIN_BYTES
     }
 
-    pub fn has_overflowed(&self) -> bool {
+    pub(crate) fn has_overflowed(&self) -> bool {
         self.bulk_bytes + self.unsent_bytes() > MAX_WAITING_BYTES
     }
 
@@ -65,7 +65,7 @@ impl Sender {
         self.output.len() - self.output_sent
     }
 
-    pub fn push(&mut self, message: PeerMessage) {
+    pub(crate) fn push(&mut self, message: PeerMessage) {
         if let Some(bytes) = message.bulk_bytes() {
             self.bulk_bytes += bytes + MESSAGE_OVERHEAD_BYTES;
             self.bulk.push_back((message, bytes));
@@ -75,24 +75,24 @@ impl Sender {
     }
 
     /// Tells the peer how many bytes of its fragments have arrived.
-    pub fn acknowledge(&mut self, acknowledgement: Acknowledgement) {
+    pub(crate) fn acknowledge(&mut self, acknowledgement: Acknowledgement) {
         put_frame(&mut self.output, FrameKind::Acknowledgement, |out| {
             format::encode_into(&acknowledgement.to_format(), out);
         });
     }
 
-    pub fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
+    pub(crate) fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
         self.window.handle_acknowledged(acknowledgement);
     }
 
-    pub fn tick(&mut self, now_us: u64) {
+    pub(crate) fn tick(&mut self, now_us: u64) {
         self.window.tick(now_us);
         if self.output.is_empty() && now_us >= self.last_sent_us + KEEPALIVE_US {
             put_frame(&mut self.output, FrameKind::Message, |_| {});
         }
     }
 
-    pub fn output(&mut self, may_fragment: bool, now_us: u64) -> &[u8] {
+    pub(crate) fn output(&mut self, may_fragment: bool, now_us: u64) -> &[u8] {
         while self.unsent_bytes() < OUTPUT_HIGH_WATER_BYTES && self.window.room_bytes() > 0 {
             if !self.large.is_empty() {
                 self.frame_fragment(now_us);
@@ -134,7 +134,7 @@ impl Sender {
         }
     }
 
-    pub fn handle_sent(&mut self, bytes: usize, now_us: u64) {
+    pub(crate) fn handle_sent(&mut self, bytes: usize, now_us: u64) {
         self.output_sent += bytes;
         self.last_sent_us = now_us;
         // The unsent bytes are moved to the front only once they are the smaller part, which keeps

@@ -23,9 +23,9 @@ const TIMING_STEP_US: u64 = 5 * MILLISECOND_US;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Acknowledgement {
     /// The size of all the fragments that have arrived on this link.
-    pub total_bytes: u64,
+    pub(crate) total_bytes: u64,
     /// When the last fragment arrived, on the receiver's clock.
-    pub arrived_us: u64,
+    pub(crate) arrived_us: u64,
 }
 
 convert_struct!(Acknowledgement as format::link::Acknowledgement { total_bytes, arrived_us });
@@ -50,7 +50,7 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             size_bytes: INITIAL_BYTES,
             sent_bytes: 0,
@@ -61,15 +61,15 @@ impl Window {
         }
     }
 
-    pub fn in_flight_bytes(&self) -> u64 {
+    pub(crate) fn in_flight_bytes(&self) -> u64 {
         self.sent_bytes - self.acknowledged_bytes
     }
 
-    pub fn room_bytes(&self) -> usize {
+    pub(crate) fn room_bytes(&self) -> usize {
         self.size_bytes.saturating_sub(self.in_flight_bytes()) as usize
     }
 
-    pub fn handle_sent(&mut self, bytes: usize, now_us: u64) {
+    pub(crate) fn handle_sent(&mut self, bytes: usize, now_us: u64) {
         self.sent_bytes += bytes as u64;
         let found_link_empty = self.in_flight_bytes() <= MIN_BYTES;
         match self.unacknowledged.back_mut() {
@@ -89,7 +89,7 @@ impl Window {
         }
     }
 
-    pub fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
+    pub(crate) fn handle_acknowledged(&mut self, acknowledgement: Acknowledgement) {
         let total_bytes = acknowledgement.total_bytes.min(self.sent_bytes);
         let Some(newly @ 1..) = total_bytes.checked_sub(self.acknowledged_bytes) else { return };
         self.acknowledged_bytes = total_bytes;
@@ -113,7 +113,7 @@ impl Window {
         self.unacknowledged.pop_front_if(|send| send.end == total_bytes);
     }
 
-    pub fn tick(&mut self, now_us: u64) {
+    pub(crate) fn tick(&mut self, now_us: u64) {
         if now_us > self.was_full_us + FORGET_AFTER_US {
             self.size_bytes = self.size_bytes.min(INITIAL_BYTES);
         }

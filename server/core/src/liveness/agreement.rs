@@ -8,7 +8,7 @@ use crate::timing::STUCK_TICKS;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DigestVerdict {
+pub(crate) enum DigestVerdict {
     Agrees,
     /// The digests could not be compared while another follower disputes the leader's state, so
     /// this must not count as agreement.
@@ -30,7 +30,7 @@ enum Comparison {
 }
 
 #[derive(Default)]
-pub struct Agreement {
+pub(crate) struct Agreement {
     by_follower: BTreeMap<ServerId, Comparison>,
     /// Ticks since each follower's last report.
     silent_ticks: BTreeMap<ServerId, u32>,
@@ -39,7 +39,7 @@ pub struct Agreement {
 impl Agreement {
     /// Records a follower's report at `index`, and returns the verdict on it. `is_equal` is `None`
     /// if the leader has no digest of its own for that index.
-    pub fn compare(
+    pub(crate) fn compare(
         &mut self,
         follower: ServerId,
         index: u64,
@@ -112,13 +112,13 @@ impl Agreement {
         self.by_follower.iter().filter(move |(_, found)| is_open(found)).map(|(&id, _)| id)
     }
 
-    pub fn disputed_by(&self) -> Option<ServerId> {
+    pub(crate) fn disputed_by(&self) -> Option<ServerId> {
         self.disputants().next()
     }
 
     /// Forgets the followers that have stopped reporting. A follower that halts keeps its link
     /// open, so its dispute would otherwise never end.
-    pub fn tick(&mut self) {
+    pub(crate) fn tick(&mut self) {
         self.silent_ticks.retain(|follower, ticks| {
             *ticks += 1;
             if *ticks >= STUCK_TICKS {
@@ -128,7 +128,7 @@ impl Agreement {
         });
     }
 
-    pub fn forget(&mut self, follower: ServerId) {
+    pub(crate) fn forget(&mut self, follower: ServerId) {
         self.by_follower.remove(&follower);
     }
 }

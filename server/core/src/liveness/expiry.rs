@@ -15,24 +15,24 @@ struct Timer {
 }
 
 #[derive(Default)]
-pub struct Expiry {
+pub(crate) struct Expiry {
     timers: HashMap<SessionId, Timer>,
     /// No session is due before this.
     earliest_us: u64,
 }
 
 impl Expiry {
-    pub fn start(&mut self, session: SessionId, timeout_ms: u32, now_us: u64) {
+    pub(crate) fn start(&mut self, session: SessionId, timeout_ms: u32, now_us: u64) {
         let timeout_us = u64::from(timeout_ms) * MILLISECOND_US;
         self.timers.insert(session, Timer { heard_us: now_us, timeout_us, is_expiring: false });
         self.earliest_us = self.earliest_us.min(now_us + timeout_us);
     }
 
-    pub fn stop(&mut self, session: SessionId) {
+    pub(crate) fn stop(&mut self, session: SessionId) {
         self.timers.remove(&session);
     }
 
-    pub fn touch(&mut self, session: SessionId, now_us: u64) {
+    pub(crate) fn touch(&mut self, session: SessionId, now_us: u64) {
         if let Some(timer) = self.timers.get_mut(&session) {
             timer.heard_us = now_us;
         }
@@ -40,18 +40,18 @@ impl Expiry {
 
     /// Extends every timer by a time for which this server was paused, and so could not hear from
     /// any client.
-    pub fn extend_all(&mut self, paused_us: u64, now_us: u64) {
+    pub(crate) fn extend_all(&mut self, paused_us: u64, now_us: u64) {
         for timer in self.timers.values_mut() {
             timer.heard_us = now_us.min(timer.heard_us + paused_us);
         }
     }
 
-    pub fn silences(&self, now_us: u64) -> impl Iterator<Item = (SessionId, u64)> {
+    pub(crate) fn silences(&self, now_us: u64) -> impl Iterator<Item = (SessionId, u64)> {
         self.timers.iter().map(move |(&id, timer)| (id, now_us.saturating_sub(timer.heard_us)))
     }
 
     /// The sessions that have just timed out, sorted by id, each with how long it was silent.
-    pub fn poll_expired(&mut self, now_us: u64) -> Vec<(SessionId, u64)> {
+    pub(crate) fn poll_expired(&mut self, now_us: u64) -> Vec<(SessionId, u64)> {
         let mut expired = Vec::new();
         if now_us < self.earliest_us {
             return expired;

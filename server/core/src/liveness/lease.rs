@@ -14,36 +14,36 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
 pub struct Beat {
-    pub term: u64,
-    pub sent_us: u64,
+    pub(crate) term: u64,
+    pub(crate) sent_us: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub beat: Beat,
-    pub sent_us: u64,
+    pub(crate) beat: Beat,
+    pub(crate) sent_us: u64,
     /// The sessions that the follower has heard from, and that no receipt has covered yet.
-    pub touched: Vec<SessionId>,
+    pub(crate) touched: Vec<SessionId>,
     /// Whether the follower cannot be relied on to vote, because it is joining or its disk is
     /// stuck.
-    pub is_unfit: bool,
-    pub last_index: u64,
-    pub applied_index: u64,
-    pub digest: u64,
+    pub(crate) is_unfit: bool,
+    pub(crate) last_index: u64,
+    pub(crate) applied_index: u64,
+    pub(crate) digest: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct Receipt {
-    pub report_sent_us: u64,
-    pub lease_age_us: u64,
-    pub committed_index: u64,
+    pub(crate) report_sent_us: u64,
+    pub(crate) lease_age_us: u64,
+    pub(crate) committed_index: u64,
     /// Whether the follower's digest equals the leader's. It is `None` if the leader has no digest
     /// for that index, or if a difference is still disputed.
-    pub digest_matches: Option<bool>,
+    pub(crate) digest_matches: Option<bool>,
 }
 
 #[derive(Default)]
-pub struct Lease {
+pub(crate) struct Lease {
     since_us: Option<u64>,
     /// On the leader: for each follower, the send time of the latest beat that it has answered, and
     /// whether it is unfit to vote.
@@ -54,21 +54,21 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn age_us(&self, now_us: u64) -> Option<u64> {
+    pub(crate) fn age_us(&self, now_us: u64) -> Option<u64> {
         self.since_us.map(|since_us| now_us.saturating_sub(since_us))
     }
 
-    pub fn handle_new_leader(&mut self) {
+    pub(crate) fn handle_new_leader(&mut self) {
         self.answered.clear();
     }
 
-    pub fn handle_report(&mut self, from: ServerId, report: &Report, now_us: u64) {
+    pub(crate) fn handle_report(&mut self, from: ServerId, report: &Report, now_us: u64) {
         let answered = self.answered.entry(from).or_default();
         *answered = (answered.0.max(report.beat.sent_us.min(now_us)), report.is_unfit);
     }
 
     /// On the leader: moves the lease to the latest beat that a quorum has answered.
-    pub fn renew(&mut self, me: ServerId, voters: &[ServerId], now_us: u64) {
+    pub(crate) fn renew(&mut self, me: ServerId, voters: &[ServerId], now_us: u64) {
         self.unreported.clear();
         let answered = |id: &ServerId| self.answered.get(id).map(|answered| answered.0);
         let mut moments: Vec<_> =
@@ -78,25 +78,25 @@ impl Lease {
     }
 
     /// On the leader: the followers that have answered lately and could vote.
-    pub fn live_followers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
+    pub(crate) fn live_followers(&self, now_us: u64) -> impl Iterator<Item = ServerId> {
         let live =
             move |&(at_us, is_unfit): &(u64, bool)| !is_unfit && now_us < at_us + LIVE_FOLLOWER_US;
         self.answered.iter().filter(move |(_, answered)| live(answered)).map(|(&id, _)| id)
     }
 
-    pub fn forget_follower(&mut self, id: ServerId) {
+    pub(crate) fn forget_follower(&mut self, id: ServerId) {
         self.answered.remove(&id);
     }
 
-    pub fn note_touches(&mut self, sessions: Vec<SessionId>, now_us: u64) {
+    pub(crate) fn note_touches(&mut self, sessions: Vec<SessionId>, now_us: u64) {
         self.unreported.extend(sessions.into_iter().map(|session| (session, now_us)));
     }
 
-    pub fn unreported(&self) -> Vec<SessionId> {
+    pub(crate) fn unreported(&self) -> Vec<SessionId> {
         self.unreported.keys().copied().collect()
     }
 
-    pub fn handle_receipt(&mut self, receipt: &Receipt, now_us: u64) {
+    pub(crate) fn handle_receipt(&mut self, receipt: &Receipt, now_us: u64) {
         if receipt.report_sent_us <= now_us {
             self.unreported.retain(|_, touched_us| *touched_us >= receipt.report_sent_us);
             self.since_us =

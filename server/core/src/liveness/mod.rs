@@ -7,6 +7,6 @@ mod agreement;
 mod expiry;
 mod lease;
 
-pub use agreement::{Agreement, DigestVerdict};
-pub use expiry::Expiry;
-pub use lease::{Beat, Lease, Receipt, Report};
+pub(crate) use agreement::{Agreement, DigestVerdict};
+pub(crate) use expiry::Expiry;
+pub(crate) use lease::{Beat, Lease, Receipt, Report};

@@ -19,7 +19,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn of(&mut self, lock: &str, configured: &[String]) -> Arc<str> {
+    pub(crate) fn of(&mut self, lock: &str, configured: &[String]) -> Arc<str> {
         if let Some(pattern) =
             configured.iter().find(|pattern| fast_glob::glob_match(pattern, lock))
         {

@@ -29,7 +29,7 @@ pub struct History {
 
 impl History {
     /// Returns whether an older record was dropped before it could be exported.
-    pub fn push(&mut self, record: &Arc<Record>, exporting: bool) -> bool {
+    pub(crate) fn push(&mut self, record: &Arc<Record>, exporting: bool) -> bool {
         use crate::store::session::EndReason::Closed;
         match &**record {
             Record::SessionResumed => return false,
@@ -61,7 +61,7 @@ impl History {
         (records, end)
     }
 
-    pub fn is_unexported_below(&self, serial: u64) -> bool {
+    pub(crate) fn is_unexported_below(&self, serial: u64) -> bool {
         !self.unexported.is_empty() && self.first_unexported() < serial
     }
 

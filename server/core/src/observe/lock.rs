@@ -47,15 +47,15 @@ pub(super) enum ContenderState {
 
 /// A node that holds a lock or waits for it.
 pub(super) struct Contender {
-    pub node: Arc<str>,
-    pub party: Party,
-    pub role: ContenderRole,
-    pub library: Library,
-    pub state: ContenderState,
+    pub(crate) node: Arc<str>,
+    pub(crate) party: Party,
+    pub(crate) role: ContenderRole,
+    pub(crate) library: Library,
+    pub(crate) state: ContenderState,
 }
 
 impl ContenderState {
-    pub fn held_since_us(self) -> Option<u64> {
+    pub(crate) fn held_since_us(self) -> Option<u64> {
         match self {
             Self::Holding { since_us } | Self::Downgrading { since_us } => Some(since_us),
             _ => None,
@@ -65,14 +65,14 @@ impl ContenderState {
 
 /// A session that waits for a single-node lock. Its create failed, so it has no node in the tree.
 pub(super) struct NodelessWaiter {
-    pub party: Party,
-    pub seen_us: u64,
+    pub(crate) party: Party,
+    pub(crate) seen_us: u64,
 }
 
 /// The records and totals that a change to a lock must update.
 pub(super) struct LockOutput<'a> {
-    pub records: &'a mut Vec<Record>,
-    pub tally: &'a mut Tally,
+    pub(crate) records: &'a mut Vec<Record>,
+    pub(crate) tally: &'a mut Tally,
 }
 
 /// A position among all parties at a lock: first the queue, then the nodeless waiters in the order
@@ -84,13 +84,13 @@ pub(super) enum Place {
 }
 
 impl Place {
-    pub const FIRST: Self = Self::Queued((0, 0));
+    pub(crate) const FIRST: Self = Self::Queued((0, 0));
 }
 
 pub(super) struct Lock {
-    pub path: Arc<str>,
-    pub kind: LockKind,
-    pub group: Arc<str>,
+    pub(crate) path: Arc<str>,
+    pub(crate) kind: LockKind,
+    pub(crate) group: Arc<str>,
     /// How many writers may hold the lock at once.
     limit: u32,
     queue: BTreeMap<Rank, Box<Contender>>,
@@ -133,7 +133,7 @@ impl Index {
 }
 
 impl Lock {
-    pub fn new(path: Arc<str>, kind: LockKind, group: Arc<str>, limit: u32) -> Self {
+    pub(crate) fn new(path: Arc<str>, kind: LockKind, group: Arc<str>, limit: u32) -> Self {
         Self {
             path,
             kind,
@@ -148,41 +148,41 @@ impl Lock {
         }
     }
 
-    pub fn is_unused(&self) -> bool {
+    pub(crate) fn is_unused(&self) -> bool {
         self.queue.is_empty() && self.nodeless.is_empty()
     }
 
-    pub fn contender(&self, rank: Rank) -> Option<&Contender> {
+    pub(crate) fn contender(&self, rank: Rank) -> Option<&Contender> {
         #[cfg(test)]
         super::tests::count_visit();
         self.queue.get(&rank).map(|contender| &**contender)
     }
 
-    pub fn nodeless_waiter(&self, session: SessionId) -> Option<&NodelessWaiter> {
+    pub(crate) fn nodeless_waiter(&self, session: SessionId) -> Option<&NodelessWaiter> {
         self.nodeless.get(&session)
     }
 
-    pub fn holders(&self) -> impl Iterator<Item = &Contender> {
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &Contender> {
         self.index.holding.iter().filter_map(|rank| self.contender(rank))
     }
 
-    pub fn holds(&self) -> impl Iterator<Item = Hold<'_>> {
+    pub(crate) fn holds(&self) -> impl Iterator<Item = Hold<'_>> {
         self.holders().filter_map(|holder| self.hold(holder.party.session, holder.state))
     }
 
-    pub fn waiter_count(&self) -> usize {
+    pub(crate) fn waiter_count(&self) -> usize {
         self.waiting.len() + self.nodeless.len()
     }
 
     /// The waiters in queue order, each with its node if it has one.
-    pub fn waiters(&self) -> impl Iterator<Item = (&Party, Option<&Contender>)> {
+    pub(crate) fn waiters(&self) -> impl Iterator<Item = (&Party, Option<&Contender>)> {
         let queued = self.waiting.iter().filter_map(|rank| self.contender(rank));
         let nodeless = self.parties_from(Place::Nodeless(0)).map(|(_, party, _)| (party, None));
         queued.map(|contender| (&contender.party, Some(contender))).chain(nodeless)
     }
 
     /// The holders and waiters from this place on, each with its node if it has one.
-    pub fn parties_from(
+    pub(crate) fn parties_from(
         &self,
         place: Place,
     ) -> impl Iterator<Item = (Place, &Party, Option<&Contender>)> {
@@ -201,15 +201,15 @@ impl Lock {
         }))
     }
 
-    pub fn has_mixed_libraries(&self) -> bool {
+    pub(crate) fn has_mixed_libraries(&self) -> bool {
         self.index.contenders_by_library.iter().filter(|&&count| count > 0).count() > 1
     }
 
-    pub fn has_downgrades(&self) -> bool {
+    pub(crate) fn has_downgrades(&self) -> bool {
         self.kind == LockKind::ReadWrite && !self.index.downgrading.is_empty()
     }
 
-    pub fn share(&self) -> LockCounts {
+    pub(crate) fn share(&self) -> LockCounts {
         let locks = usize::from(!self.is_unused());
         let held = usize::from(self.index.holding.first().is_some());
         if self.kind == LockKind::Election {
@@ -218,11 +218,11 @@ impl Lock {
         LockCounts { locks, held, waiters: self.waiter_count(), leaders: 0 }
     }
 
-    pub fn into_contenders(self) -> impl Iterator<Item = Box<Contender>> {
+    pub(crate) fn into_contenders(self) -> impl Iterator<Item = Box<Contender>> {
         self.queue.into_values()
     }
 
-    pub fn set_identifier(&mut self, rank: Rank, identifier: Arc<str>) {
+    pub(crate) fn set_identifier(&mut self, rank: Rank, identifier: Arc<str>) {
         if let Some(contender) = self.queue.get_mut(&rank) {
             contender.party.identifier = identifier;
         }
@@ -230,7 +230,7 @@ impl Lock {
 
     /// Records that a session waits without a node. If it was already waiting, it keeps its
     /// original party, and the time at which it was last seen is returned.
-    pub fn touch_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
+    pub(crate) fn touch_nodeless(&mut self, party: Party, now_us: u64) -> Option<u64> {
         if let Some(waiter) = self.nodeless.get_mut(&party.session) {
             return Some(std::mem::replace(&mut waiter.seen_us, now_us));
         }
@@ -239,14 +239,14 @@ impl Lock {
         None
     }
 
-    pub fn remove_nodeless(&mut self, session: SessionId) -> Option<NodelessWaiter> {
+    pub(crate) fn remove_nodeless(&mut self, session: SessionId) -> Option<NodelessWaiter> {
         let waiter = self.nodeless.remove(&session)?;
         self.index.nodeless_by_serial.remove(&waiter.party.serial);
         Some(waiter)
     }
 
     /// Queues a new contender, and grants the lock to it if nothing blocks it.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         rank: Rank,
         mut contender: Box<Contender>,
@@ -312,7 +312,7 @@ impl Lock {
 
     /// Removes a contender, records the end of its hold or wait, and grants the lock to those that
     /// it blocked.
-    pub fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut LockOutput) {
+    pub(crate) fn remove(&mut self, rank: Rank, end: HoldEnd, now_us: u64, out: &mut LockOutput) {
         self.confirm_downgrades(rank, out);
         let Some(contender) = self.queue.remove(&rank) else { return };
         self.waiting.remove(rank);
@@ -343,7 +343,7 @@ impl Lock {
     }
 
     /// Records that a party stopped waiting without getting the lock.
-    pub fn give_up(&self, party: Party, ended_us: u64, out: &mut LockOutput) {
+    pub(crate) fn give_up(&self, party: Party, ended_us: u64, out: &mut LockOutput) {
         let blocker = self.holders().next().map(|holder| holder.party.serial);
         out.records.push(Record::WaitEnded {
             attempt: self.attempt(party),
@@ -355,7 +355,7 @@ impl Lock {
 
     /// Turns the session's `Downgrading` read locks back into waiters, because the session was seen
     /// to watch the lock.
-    pub fn revert_downgrades(&mut self, session: SessionId, out: &mut LockOutput) {
+    pub(crate) fn revert_downgrades(&mut self, session: SessionId, out: &mut LockOutput) {
         if !self.has_downgrades() {
             return;
         }

@@ -31,10 +31,10 @@ const IDLE_WAITER_US: u64 = 6 * SECOND_US;
 /// The command that is being observed: the store after it, its session and time, and where its
 /// records go.
 pub(super) struct CommandContext<'a> {
-    pub store: &'a Store,
-    pub session: SessionId,
-    pub time_us: u64,
-    pub out: &'a mut Vec<Record>,
+    pub(crate) store: &'a Store,
+    pub(crate) session: SessionId,
+    pub(crate) time_us: u64,
+    pub(crate) out: &'a mut Vec<Record>,
 }
 
 #[derive(Default)]
@@ -83,20 +83,20 @@ impl NodelessIndex {
 }
 
 impl Locks {
-    pub fn tally(&self) -> &Tally {
+    pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }
 
     /// Every lock has a key below this.
-    pub fn key_limit(&self) -> LockKey {
+    pub(crate) fn key_limit(&self) -> LockKey {
         self.table.capacity()
     }
 
-    pub fn get(&self, key: LockKey) -> Option<&Lock> {
+    pub(crate) fn get(&self, key: LockKey) -> Option<&Lock> {
         self.table.get(key)
     }
 
-    pub fn find(&self, path: &str) -> Option<&Lock> {
+    pub(crate) fn find(&self, path: &str) -> Option<&Lock> {
         self.get(*self.by_path.get(path)?)
     }
 
@@ -131,7 +131,7 @@ impl Locks {
         Party { serial, session, address, identifier: Arc::default(), token: Zxid(0), queued_us }
     }
 
-    pub fn handle_created(
+    pub(crate) fn handle_created(
         &mut self,
         node: &str,
         ephemeral: bool,
@@ -197,7 +197,7 @@ impl Locks {
     }
 
     /// `session_end` is `Some` if the node was deleted because its session ended.
-    pub fn handle_deleted(
+    pub(crate) fn handle_deleted(
         &mut self,
         node: &str,
         session_end: Option<HoldEnd>,
@@ -212,7 +212,7 @@ impl Locks {
         });
     }
 
-    pub fn handle_acl_changed(&mut self, node: &str, store: &Store) {
+    pub(crate) fn handle_acl_changed(&mut self, node: &str, store: &Store) {
         if let Some(&(key, rank)) = self.by_node.get(node)
             && let Some(lock) = self.table.get_mut(key)
         {
@@ -244,7 +244,12 @@ impl Locks {
 
     /// Notes that `session` waits for a single-node lock, because it has failed to create the node
     /// or is watching it.
-    pub fn handle_waiting(&mut self, node: &str, session: SessionId, moment: &mut CommandContext) {
+    pub(crate) fn handle_waiting(
+        &mut self,
+        node: &str,
+        session: SessionId,
+        moment: &mut CommandContext,
+    ) {
         let Some((key, lock, holder)) = self.contender(node) else { return };
         if holder.role != ContenderRole::Sole || holder.party.session == session {
             return;
@@ -264,14 +269,19 @@ impl Locks {
         self.nodeless.insert(session, key, moment.time_us);
     }
 
-    pub fn handle_watching(&mut self, node: &str, session: SessionId, moment: &mut CommandContext) {
+    pub(crate) fn handle_watching(
+        &mut self,
+        node: &str,
+        session: SessionId,
+        moment: &mut CommandContext,
+    ) {
         self.handle_waiting(node, session, moment);
         if let Some(&(key, _)) = self.by_node.get(node) {
             self.update(key, moment.out, |lock, out| lock.revert_downgrades(session, out));
         }
     }
 
-    pub fn tracks_watches_on(&self, node: &str) -> bool {
+    pub(crate) fn tracks_watches_on(&self, node: &str) -> bool {
         self.contender(node).is_some_and(|(_, lock, contender)| match contender.state {
             ContenderState::Holding { .. } => {
                 contender.role == ContenderRole::Sole || lock.kind == LockKind::ReadWrite
@@ -280,7 +290,7 @@ impl Locks {
         })
     }
 
-    pub fn is_worth_logging(&self, node: &str, session: SessionId, now_us: u64) -> bool {
+    pub(crate) fn is_worth_logging(&self, node: &str, session: SessionId, now_us: u64) -> bool {
         self.contender(node).is_some_and(|(_, lock, holder)| {
             if holder.party.session == session {
                 return holder.role == ContenderRole::Writer && lock.has_downgrades();
@@ -291,16 +301,16 @@ impl Locks {
         })
     }
 
-    pub fn has_idle_waiters(&self, now_us: u64) -> bool {
+    pub(crate) fn has_idle_waiters(&self, now_us: u64) -> bool {
         self.nodeless.idle(now_us).next().is_some()
     }
 
-    pub fn forget_idle_waiters(&mut self, moment: &mut CommandContext) {
+    pub(crate) fn forget_idle_waiters(&mut self, moment: &mut CommandContext) {
         let idle = self.nodeless.idle(moment.time_us).collect();
         self.forget(idle, None, moment.out);
     }
 
-    pub fn handle_session_ended(&mut self, moment: &mut CommandContext) {
+    pub(crate) fn handle_session_ended(&mut self, moment: &mut CommandContext) {
         let own = (moment.session, 0)..=(moment.session, LockKey::MAX);
         let own = self.nodeless.by_session.range(own).copied().collect();
         self.forget(own, Some(moment.time_us), moment.out);

@@ -18,8 +18,8 @@ mod tests;
 pub mod views;
 
 pub use groups::OTHER_GROUP;
-pub use history::History;
-pub use tally::GroupGauges;
+pub(crate) use history::History;
+pub(crate) use tally::GroupGauges;
 
 use crate::format::{self, Convert};
 use crate::ids::SessionId;
@@ -57,7 +57,7 @@ impl Monitor {
     /// Registers an existing ephemeral whose create was never observed, as after an import. A
     /// node's stat does not say whether it was sequential, so a trailing sequence number is taken
     /// to mean that it was.
-    pub fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
+    pub(crate) fn adopt(&mut self, store: &Store, node: NodeId, session: SessionId) {
         let path = store.tree.path(node);
         let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(crate::ids::MILLISECOND_US);
         let sequential = recipes::split_sequence(&path).1.is_some();
@@ -67,7 +67,7 @@ impl Monitor {
 
     /// Appends the records for one command to `out`, which must be empty. `store` must be as the
     /// command left it.
-    pub fn handle_effects(
+    pub(crate) fn handle_effects(
         &mut self,
         effects: &Effects,
         store: &Store,
@@ -137,7 +137,7 @@ impl Monitor {
         }
     }
 
-    pub fn handle_control(
+    pub(crate) fn handle_control(
         &mut self,
         control: &Control,
         store: &Store,
@@ -158,17 +158,17 @@ impl Monitor {
     }
 
     /// Returns whether a watch on this node can show that a session waits for a lock.
-    pub fn tracks_watches_on(&self, path: &str) -> bool {
+    pub(crate) fn tracks_watches_on(&self, path: &str) -> bool {
         self.locks.tracks_watches_on(path)
     }
 
     /// Returns whether a `Control::Watching` for this session and path would change what the
     /// replicas know, and so is worth a log entry.
-    pub fn is_worth_logging(&self, path: &str, session: SessionId, now_us: u64) -> bool {
+    pub(crate) fn is_worth_logging(&self, path: &str, session: SessionId, now_us: u64) -> bool {
         self.locks.is_worth_logging(path, session, now_us)
     }
 
-    pub fn has_idle_waiters(&self, now_us: u64) -> bool {
+    pub(crate) fn has_idle_waiters(&self, now_us: u64) -> bool {
         self.locks.has_idle_waiters(now_us)
     }
 

@@ -42,18 +42,18 @@ pub(super) enum Library {
 }
 
 impl Library {
-    pub const COUNT: usize = Self::Other as usize + 1;
+    pub(crate) const COUNT: usize = Self::Other as usize + 1;
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Recipe<'a> {
-    pub lock: &'a str,
-    pub kind: LockKind,
-    pub role: ContenderRole,
-    pub library: Library,
-    pub sequence: u32,
+    pub(crate) lock: &'a str,
+    pub(crate) kind: LockKind,
+    pub(crate) role: ContenderRole,
+    pub(crate) library: Library,
+    pub(crate) sequence: u32,
     /// How many writers may hold at once.
-    pub limit: u32,
+    pub(crate) limit: u32,
 }
 
 struct Name<'a> {

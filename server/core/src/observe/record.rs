@@ -45,19 +45,19 @@ pub enum Record {
 pub struct EndedSession {
     pub id: SessionId,
     pub address: Option<SocketAddr>,
-    pub server: ServerId,
+    pub(crate) server: ServerId,
     pub identities: Vec<String>,
     pub timeout_ms: u32,
     pub reconnects: u32,
     pub opened_us: u64,
-    pub disconnected_us: Option<u64>,
-    pub silent_us: Option<u64>,
+    pub(crate) disconnected_us: Option<u64>,
+    pub(crate) silent_us: Option<u64>,
     pub ended_us: u64,
     pub reason: EndReason,
     pub ephemeral_count: usize,
-    pub ephemerals: Vec<Arc<str>>,
+    pub(crate) ephemerals: Vec<Arc<str>>,
     pub lock_count: usize,
-    pub locks: Vec<Arc<str>>,
+    pub(crate) locks: Vec<Arc<str>>,
 }
 
 /// One client's attempt to acquire a lock.

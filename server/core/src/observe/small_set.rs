@@ -12,19 +12,19 @@ pub(super) struct SmallSet<T> {
 }
 
 impl<T: Copy + Ord> SmallSet<T> {
-    pub fn first(&self) -> Option<T> {
+    pub(crate) fn first(&self) -> Option<T> {
         self.first
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         usize::from(self.first.is_some()) + self.rest.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
         self.first.into_iter().chain(self.rest.iter().copied())
     }
 
-    pub fn insert(&mut self, item: T) {
+    pub(crate) fn insert(&mut self, item: T) {
         match self.first {
             None => self.first = Some(item),
             Some(first) if first == item => {}
@@ -35,7 +35,7 @@ impl<T: Copy + Ord> SmallSet<T> {
         }
     }
 
-    pub fn remove(&mut self, item: T) {
+    pub(crate) fn remove(&mut self, item: T) {
         if self.first == Some(item) {
             self.first = self.rest.pop_first();
         } else {

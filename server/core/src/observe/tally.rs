@@ -28,17 +28,17 @@ pub struct GroupGauges {
 /// What one lock adds to its group's totals.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct LockCounts {
-    pub locks: usize,
-    pub held: usize,
-    pub waiters: usize,
-    pub leaders: usize,
+    pub(crate) locks: usize,
+    pub(crate) held: usize,
+    pub(crate) waiters: usize,
+    pub(crate) leaders: usize,
 }
 
 pub(super) struct Hold<'a> {
-    pub group: &'a Arc<str>,
-    pub kind: LockKind,
-    pub session: SessionId,
-    pub since_us: u64,
+    pub(crate) group: &'a Arc<str>,
+    pub(crate) kind: LockKind,
+    pub(crate) session: SessionId,
+    pub(crate) since_us: u64,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn gauges(&self, now_us: u64) -> impl Iterator<Item = (&Arc<str>, GroupGauges)> {
+    pub(crate) fn gauges(&self, now_us: u64) -> impl Iterator<Item = (&Arc<str>, GroupGauges)> {
         let in_use = self.groups.iter().filter(|(_, group)| group.total.locks > 0);
         in_use.map(move |(name, group)| {
             let LockCounts { held, waiters, leaders, .. } = group.total;
@@ -67,16 +67,16 @@ impl Tally {
         })
     }
 
-    pub fn holds_of(&self, session: SessionId) -> usize {
+    pub(crate) fn holds_of(&self, session: SessionId) -> usize {
         self.holds_by_session.get(&session).copied().unwrap_or_default()
     }
 
-    pub fn first_contended_from(&self, key: LockKey) -> Option<LockKey> {
+    pub(crate) fn first_contended_from(&self, key: LockKey) -> Option<LockKey> {
         self.contended.range(key..).next().copied()
     }
 
     /// Must be called before a new lock of this group gets its first contender.
-    pub fn add_group(&mut self, name: &Arc<str>) {
+    pub(crate) fn add_group(&mut self, name: &Arc<str>) {
         if !self.groups.contains_key(name) {
             // Empty groups are removed only when a new group is added, so that taking and releasing
             // one lock over and over allocates nothing.
@@ -85,7 +85,7 @@ impl Tally {
         }
     }
 
-    pub fn replace_share(
+    pub(crate) fn replace_share(
         &mut self,
         key: LockKey,
         group: &str,
@@ -108,14 +108,14 @@ impl Tally {
         }
     }
 
-    pub fn begin_hold(&mut self, hold: Hold) {
+    pub(crate) fn begin_hold(&mut self, hold: Hold) {
         *self.holds_by_session.entry(hold.session).or_default() += 1;
         if let Some(starts_us) = self.hold_starts_us(&hold) {
             *starts_us.entry(hold.since_us).or_default() += 1;
         }
     }
 
-    pub fn end_hold(&mut self, hold: Hold) {
+    pub(crate) fn end_hold(&mut self, hold: Hold) {
         match self.holds_by_session.get_mut(&hold.session) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.holds_by_session.remove(&hold.session)),

@@ -13,24 +13,24 @@ pub(super) struct Digests {
 }
 
 impl Digests {
-    pub fn new(index: u64, digest: u64) -> Self {
+    pub(crate) fn new(index: u64, digest: u64) -> Self {
         Self { recent: VecDeque::from([(index, digest)]) }
     }
 
-    pub fn push(&mut self, index: u64, digest: u64) {
+    pub(crate) fn push(&mut self, index: u64, digest: u64) {
         if self.recent.len() == MAX_DIGESTS {
             self.recent.pop_front();
         }
         self.recent.push_back((index, digest));
     }
 
-    pub fn latest(&self) -> (u64, u64) {
+    pub(crate) fn latest(&self) -> (u64, u64) {
         self.recent.back().copied().unwrap_or_default()
     }
 
     /// The digest after the entry at `index`, if it is known. Entries without commands are not
     /// listed, because they leave the digest unchanged.
-    pub fn at(&self, index: u64) -> Option<u64> {
+    pub(crate) fn at(&self, index: u64) -> Option<u64> {
         let later = self.recent.partition_point(|&(listed, _)| listed <= index);
         let (listed, digest) = *self.recent.get(later.checked_sub(1)?)?;
         // An entry after the last listed one may have commands that are not yet applied here.

@@ -32,7 +32,7 @@ pub(super) struct Forwarding {
     nonce: u64,
     /// Whether this outbox's `Open` has been applied here. If so, this server has also applied
     /// everything that was committed before it started.
-    pub is_open: bool,
+    pub(crate) is_open: bool,
     /// When the resend timeout started: the last time that a batch was applied or resent, or the
     /// outbox was empty.
     progressed_us: u64,
@@ -45,7 +45,7 @@ pub(super) struct Forwarding {
 }
 
 impl Forwarding {
-    pub fn new(nonce: u64) -> Self {
+    pub(crate) fn new(nonce: u64) -> Self {
         Self {
             nonce: nonce.max(1),
             is_open: false,
@@ -56,7 +56,7 @@ impl Forwarding {
         }
     }
 
-    pub fn handle_new_leader(&mut self) {
+    pub(crate) fn handle_new_leader(&mut self) {
         self.expected.clear();
         self.waiting.clear();
         self.waiting_bytes = 0;

@@ -38,13 +38,13 @@ pub(super) struct Health {
     halt: Option<Halt>,
     /// The leader whose digest differs from this server's, while no majority has settled which is
     /// right.
-    pub disputes_leader: Option<ServerId>,
-    pub is_old_copy: bool,
+    pub(crate) disputes_leader: Option<ServerId>,
+    pub(crate) is_old_copy: bool,
     /// Whether this server has halted, or has lost its lease during a dispute.
     is_data_in_doubt: bool,
     /// How long the current sync has taken. This and the next field count ticks, not time, so that
     /// a pause of the whole process is not mistaken for a stuck disk.
-    pub ticks_without_sync: u32,
+    pub(crate) ticks_without_sync: u32,
     /// How long this server has known of committed entries while none was arriving, as when it
     /// waits for a snapshot.
     ticks_without_entries: u32,

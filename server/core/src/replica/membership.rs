@@ -21,7 +21,7 @@ impl Replica {
         self.voters().contains(&id) && wanted.is_none_or(|member| member.observer)
     }
 
-    pub fn has_leaving_voter(&self) -> bool {
+    pub(crate) fn has_leaving_voter(&self) -> bool {
         self.voters().iter().any(|&id| self.is_leaving(id))
     }
 

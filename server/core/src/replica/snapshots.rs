@@ -63,7 +63,7 @@ fn estimated_bytes(store: &Store) -> u64 {
 }
 
 impl Snapshots {
-    pub fn new(position: Position, store: &Store) -> Self {
+    pub(crate) fn new(position: Position, store: &Store) -> Self {
         Self {
             progress: Progress::Idle,
             saved: SnapshotPoint { position, log_bytes: 0 },
@@ -74,15 +74,15 @@ impl Snapshots {
         }
     }
 
-    pub fn note_log_bytes(&mut self, bytes: usize) {
+    pub(crate) fn note_log_bytes(&mut self, bytes: usize) {
         self.log_bytes += bytes as u64 + OVERHEAD_BYTES;
     }
 
-    pub fn saved_position(&self) -> &Position {
+    pub(crate) fn saved_position(&self) -> &Position {
         &self.saved.position
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         matches!(self.progress, Progress::Idle)
     }
 }

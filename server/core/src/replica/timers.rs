@@ -24,17 +24,17 @@ const MAX_SWEPT_AT_ONCE: usize = 10_000;
 const MAX_WATCHED_LOCKS: usize = 16_384;
 
 pub(super) struct Timers {
-    pub next_tick_us: u64,
-    pub is_first_beat_due: bool,
+    pub(crate) next_tick_us: u64,
+    pub(crate) is_first_beat_due: bool,
     ticks: u64,
     swept_us: u64,
     /// Lock nodes that this server's clients watch.
     watched_locks: BTreeSet<Arc<str>>,
-    pub exported_serial: u64,
+    pub(crate) exported_serial: u64,
 }
 
 impl Timers {
-    pub fn new(now: Now) -> Self {
+    pub(crate) fn new(now: Now) -> Self {
         let next_tick_us = now.steady_us + TICK_US;
         let swept_us = now.steady_us;
         Self {

@@ -43,7 +43,7 @@ pub(super) struct Transfers {
 }
 
 impl Transfers {
-    pub fn want_for(&mut self, follower: ServerId) {
+    pub(crate) fn want_for(&mut self, follower: ServerId) {
         let new = Recipient { stage: Stage::Idle, not_before_us: 0, next_retry_us: FIRST_RETRY_US };
         let recipient = self.recipients.entry(follower).or_insert(new);
         if !matches!(recipient.stage, Stage::Sending) {

@@ -22,11 +22,11 @@ pub(super) struct Upgrade {
     /// The last version that was sent to the driver in a `DiskTask::SetVersion`.
     announced_version: ClusterVersion,
     /// The last version that the driver has confirmed as saved.
-    pub saved_version: ClusterVersion,
+    pub(crate) saved_version: ClusterVersion,
 }
 
 impl Upgrade {
-    pub fn new(first_version: Option<ClusterVersion>, on_disk: ClusterVersion) -> Self {
+    pub(crate) fn new(first_version: Option<ClusterVersion>, on_disk: ClusterVersion) -> Self {
         Self {
             first_version,
             is_first_version_proposed: false,
@@ -35,12 +35,12 @@ impl Upgrade {
         }
     }
 
-    pub fn handle_peer_version(&mut self, newest: ClusterVersion) {
+    pub(crate) fn handle_peer_version(&mut self, newest: ClusterVersion) {
         self.first_version = self.first_version.map(|version| version.min(newest));
     }
 
     /// A `Finalize` in the old outbox is lost with it, and must be proposed again.
-    pub fn handle_new_outbox(&mut self) {
+    pub(crate) fn handle_new_outbox(&mut self) {
         self.is_first_version_proposed = false;
     }
 }

@@ -38,7 +38,7 @@ pub struct AclEntry {
 }
 
 impl AclEntry {
-    pub fn world(permissions: i32) -> Self {
+    pub(crate) fn world(permissions: i32) -> Self {
         Self { permissions, identity: Identity::new(Scheme::World, "anyone") }
     }
 }
@@ -46,7 +46,7 @@ impl AclEntry {
 pub struct Acl {
     pub entries: Arc<[AclEntry]>,
     /// The size of the entries on the wire.
-    pub encoded_bytes: usize,
+    pub(crate) encoded_bytes: usize,
     grants: Grants,
     pub(super) hash: u64,
     /// The number of nodes that have this ACL.

@@ -20,8 +20,8 @@ use std::collections::BTreeSet;
 #[derive(Debug)]
 pub struct RefusedWrite {
     pub refusal: Refusal,
-    pub status: Status,
-    pub body: Vec<u8>,
+    pub(crate) status: Status,
+    pub(crate) body: Vec<u8>,
 }
 
 impl From<Refusal> for RefusedWrite {

@@ -285,7 +285,7 @@ impl Store {
 impl Node {
     /// Returns whether this is a container or a TTL node that `Control::Sweep` would delete at
     /// `time_ms`.
-    pub fn is_due(&self, time_ms: i64) -> bool {
+    pub(crate) fn is_due(&self, time_ms: i64) -> bool {
         let details = self.details();
         self.children().is_empty()
             && match details.lifetime {

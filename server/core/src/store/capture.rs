@@ -23,16 +23,16 @@ pub(super) struct Capture {
 }
 
 impl Capture {
-    pub fn new(end: usize) -> Self {
+    pub(crate) fn new(end: usize) -> Self {
         let copied_slots = vec![0; end.div_ceil(SLOTS_PER_WORD)];
         Self { cursor: 0, end, copied_slots, block: Vec::new() }
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.cursor == self.end
     }
 
-    pub fn next_block(&mut self, nodes: &[Node]) -> Vec<u8> {
+    pub(crate) fn next_block(&mut self, nodes: &[Node]) -> Vec<u8> {
         // Nodes that writes have copied do not count towards the block's size. Otherwise steady
         // writes could keep the cursor from moving.
         let full_bytes = self.block.len() + BLOCK_BYTES;
@@ -46,7 +46,7 @@ impl Capture {
 
     /// Copies the node into the current block, unless it has been copied already or is newer than
     /// the capture.
-    pub fn save(&mut self, id: NodeId, node: &Node) {
+    pub(crate) fn save(&mut self, id: NodeId, node: &Node) {
         let slot = id.0 as usize;
         let word = slot / SLOTS_PER_WORD;
         let bit = 1 << (slot % SLOTS_PER_WORD);

@@ -20,11 +20,11 @@ use std::net::SocketAddr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchId {
     /// The server that created the batch.
-    pub origin: ServerId,
+    pub(crate) origin: ServerId,
     /// Rises with each start of the origin.
-    pub boot: u64,
+    pub(crate) boot: u64,
     /// Counts the batches of one boot. Batch 0 holds the boot's `Control::Open`.
-    pub sequence: u64,
+    pub(crate) sequence: u64,
 }
 
 pub struct Batch<'a> {
@@ -53,7 +53,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The bodies of the requests that come next, up to the first control.
-    pub fn upcoming(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         batch::request_bodies(self.commands)
     }
 
@@ -102,7 +102,7 @@ impl Command<'_> {
     }
 
     /// The connection, on the origin, that waits for the outcome.
-    pub fn connection(&self) -> Option<ConnectionId> {
+    pub(crate) fn connection(&self) -> Option<ConnectionId> {
         match self {
             Self::Request(request) => Some(request.connection),
             Self::Control(Control::Attach(attach)) => Some(attach.connection),

@@ -43,7 +43,11 @@ pub(super) fn is_ephemeral(create: &Create) -> bool {
 }
 
 impl Transaction<'_> {
-    pub fn create<'r>(&mut self, create: &Create<'r>, resolved: &mut ResolvedAcls<'r>) -> Status {
+    pub(crate) fn create<'r>(
+        &mut self,
+        create: &Create<'r>,
+        resolved: &mut ResolvedAcls<'r>,
+    ) -> Status {
         let lifetime = self.lifetime(create)?;
         let sequential = matches!(create.flags, SEQUENTIAL | EPHEMERAL_SEQUENTIAL | TTL_SEQUENTIAL);
         let parent_path = parent_path(&create.path)?;

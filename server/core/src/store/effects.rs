@@ -16,24 +16,24 @@ const KEPT_BYTES: usize = 1 << 20;
 const KEPT_CHANGES: usize = 16 << 10;
 
 /// A W3C `traceparent` value, which has a fixed length.
-pub type Traceparent = [u8; 55];
+pub(crate) type Traceparent = [u8; 55];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChangeKind {
+pub(crate) enum ChangeKind {
     Created { owner: Option<SessionId>, sequential: bool },
     Deleted,
     DataChanged,
     AclChanged,
 }
 
-pub struct Change<'a> {
-    pub kind: ChangeKind,
-    pub path: &'a str,
-    pub acl: AclId,
-    pub parent_acl: AclId,
+pub(crate) struct Change<'a> {
+    pub(crate) kind: ChangeKind,
+    pub(crate) path: &'a str,
+    pub(crate) acl: AclId,
+    pub(crate) parent_acl: AclId,
 }
 
-pub enum SessionChange {
+pub(crate) enum SessionChange {
     Opened,
     Resumed { left: Attachment },
     Ended { session: Box<Session>, reason: EndReason, silent_us: Option<u64> },
@@ -43,15 +43,15 @@ pub enum SessionChange {
 pub struct Effects {
     /// The session that the command came from or was about.
     pub session: SessionId,
-    pub session_change: Option<SessionChange>,
+    pub(crate) session_change: Option<SessionChange>,
     /// The body of the reply to a client's request.
-    pub reply: Vec<u8>,
+    pub(crate) reply: Vec<u8>,
     /// The path of an ephemeral create that failed because the node exists.
-    pub contended: Option<String>,
+    pub(crate) contended: Option<String>,
     /// The path whose quota this write exceeded without being refused.
     pub over_quota: Option<String>,
     /// The trace context at the start of the written data, if the client put one there.
-    pub traceparent: Option<Traceparent>,
+    pub(crate) traceparent: Option<Traceparent>,
     /// Each change's kind, its path as a range of `paths`, its node's ACL and its parent's ACL.
     changes: Vec<(ChangeKind, Range<usize>, AclId, AclId)>,
     paths: String,
@@ -89,7 +89,7 @@ impl Effects {
         }
     }
 
-    pub fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_>> {
+    pub(crate) fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_>> {
         self.changes.iter().map(|&(kind, ref path, acl, parent_acl)| Change {
             kind,
             path: &self.paths[path.clone()],

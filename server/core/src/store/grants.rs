@@ -46,7 +46,7 @@ struct NamedGrant {
 
 impl Grants {
     /// `entry_at` gives the permissions and the identity of each of the ACL's `count` entries.
-    pub fn new<'a>(count: usize, entry_at: impl Fn(usize) -> (i32, &'a Identity)) -> Self {
+    pub(crate) fn new<'a>(count: usize, entry_at: impl Fn(usize) -> (i32, &'a Identity)) -> Self {
         let mut world = 0;
         let mut named = Vec::new();
         let mut networks = Vec::new();
@@ -72,12 +72,12 @@ impl Grants {
         Self { world, named: named.into(), networks: by_permission(networks) }
     }
 
-    pub fn allow_anyone(&self, bit: i32) -> bool {
+    pub(crate) fn allow_anyone(&self, bit: i32) -> bool {
         self.world & bit != 0
     }
 
     /// `identity_at` gives the identity of an entry of the ACL.
-    pub fn allow<'a>(
+    pub(crate) fn allow<'a>(
         &self,
         bit: i32,
         held: &Identity,

@@ -40,7 +40,7 @@ impl Scheme {
         self.into()
     }
 
-    pub fn is_authenticated(self) -> bool {
+    pub(crate) fn is_authenticated(self) -> bool {
         matches!(self, Self::Digest | Self::Sasl | Self::X509)
     }
 
@@ -83,7 +83,7 @@ impl Identity {
     }
 
     /// The id without its password hash, which is safe to show.
-    pub fn user(&self) -> &str {
+    pub(crate) fn user(&self) -> &str {
         match self.scheme {
             Scheme::Digest => self.id.split(':').next().unwrap_or_default(),
             _ => &self.id,

@@ -13,10 +13,10 @@ use std::hint::black_box;
 
 const SHARDS: usize = 256;
 /// The number of lookups that are prefetched together.
-pub const PREFETCH_COUNT: usize = 32;
+pub(crate) const PREFETCH_COUNT: usize = 32;
 
 /// Holds every node except the root.
-pub struct PathIndex {
+pub(crate) struct PathIndex {
     shards: Vec<HashTable<Slot>>,
     hasher: RandomState,
     /// A buffer for building paths, reused to save allocations.
@@ -30,12 +30,12 @@ struct Slot {
 }
 
 impl PathIndex {
-    pub fn with_capacity(nodes: usize) -> Self {
+    pub(crate) fn with_capacity(nodes: usize) -> Self {
         let shards = (0..SHARDS).map(|_| HashTable::with_capacity(nodes / SHARDS)).collect();
         Self { shards, hasher: RandomState::default(), path: Vec::new() }
     }
 
-    pub fn find(&self, nodes: &[Node], path: &[u8]) -> Option<NodeId> {
+    pub(crate) fn find(&self, nodes: &[Node], path: &[u8]) -> Option<NodeId> {
         let (shard, hash) = self.locate(path);
         let is_match = |slot: &Slot| slot.hash == hash && has_path(nodes, slot.id, path);
         self.shards[shard].find(widen(hash), is_match).map(|slot| slot.id)
@@ -43,7 +43,7 @@ impl PathIndex {
 
     /// Implements `Tree::prefetch`. Each stage is a short loop of its own, so that the CPU can overlap
     /// the cache misses within it.
-    pub fn prefetch<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
+    pub(crate) fn prefetch<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
         let mut places = [(0, 0); PREFETCH_COUNT];
         let mut found = [NodeId::ROOT; PREFETCH_COUNT];
         let mut count = 0;
@@ -60,13 +60,13 @@ impl PathIndex {
         black_box(found.fold(0, |sum, node| sum ^ node.content.sample()));
     }
 
-    pub fn insert(&mut self, nodes: &[Node], id: NodeId) {
+    pub(crate) fn insert(&mut self, nodes: &[Node], id: NodeId) {
         build_path(nodes, id, &mut self.path);
         let (shard, hash) = self.locate(&self.path);
         self.shards[shard].insert_unique(widen(hash), Slot { id, hash }, |slot| widen(slot.hash));
     }
 
-    pub fn remove(&mut self, nodes: &[Node], id: NodeId) {
+    pub(crate) fn remove(&mut self, nodes: &[Node], id: NodeId) {
         build_path(nodes, id, &mut self.path);
         let (shard, hash) = self.locate(&self.path);
         if let Ok(entry) = self.shards[shard].find_entry(widen(hash), |slot| slot.id == id) {
@@ -86,7 +86,7 @@ impl PathIndex {
 
 /// Repeats a 32-bit hash in both halves of a `u64`, because hashbrown takes the bucket from the low
 /// bits and the tag from the high ones.
-pub fn widen(hash: u32) -> u64 {
+pub(crate) fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
@@ -110,12 +110,12 @@ fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
 }
 
 /// The length of the path that `build_path` writes.
-pub fn path_length(nodes: &[Node], id: NodeId) -> usize {
+pub(crate) fn path_length(nodes: &[Node], id: NodeId) -> usize {
     names_upwards(nodes, id).map(|name| 1 + name.len()).sum()
 }
 
 /// Overwrites `path` with the node's full path. The root's path is empty here.
-pub fn build_path(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
+pub(crate) fn build_path(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
     let mut end = path_length(nodes, id);
     path.clear();
     path.resize(end, b'/');

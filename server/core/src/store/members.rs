@@ -91,7 +91,7 @@ pub enum MemberError {
 pub struct Members {
     pub(super) by_id: BTreeMap<ServerId, Member>,
     /// The zxid of the last change, which ZooKeeper calls the config version.
-    pub version: Zxid,
+    pub(crate) version: Zxid,
     /// Each client address as its `server.N` line gives it, empty if that gives none. ZooKeeper
     /// shows exactly this. `None` under cluster version 1, which shows `Member::client`.
     pub(super) listed_clients: Option<BTreeMap<ServerId, String>>,
@@ -122,7 +122,7 @@ impl Members {
         self.iter().filter(|member| !member.observer).map(|member| member.id)
     }
 
-    pub fn is_standalone(&self) -> bool {
+    pub(crate) fn is_standalone(&self) -> bool {
         self.iter().all(|member| member.peer.is_empty())
     }
 
@@ -143,7 +143,7 @@ impl Members {
         members
     }
 
-    pub fn listed_client(&self, id: ServerId) -> Option<&String> {
+    pub(crate) fn listed_client(&self, id: ServerId) -> Option<&String> {
         self.listed_clients.as_ref()?.get(&id)
     }
 

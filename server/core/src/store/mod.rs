@@ -16,11 +16,11 @@ mod identity;
 mod index;
 pub mod members;
 pub mod node;
-pub mod quota;
+pub(crate) mod quota;
 mod quota_index;
 mod reconfig;
 pub mod session;
-pub mod snapshot;
+pub(crate) mod snapshot;
 mod state;
 mod transaction;
 pub mod tree;
@@ -29,7 +29,7 @@ mod write;
 
 pub use admission::RefusedWrite;
 pub use apply::{Outcome, Stamp};
-pub use index::PREFETCH_COUNT;
+pub(crate) use index::PREFETCH_COUNT;
 pub(crate) use index::widen;
 
 pub use state::{OriginProgress, State, Store};

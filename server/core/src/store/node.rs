@@ -103,7 +103,7 @@ impl Content {
         }
     }
 
-    pub fn data_length(&self) -> usize {
+    pub(crate) fn data_length(&self) -> usize {
         self.bytes.len() - (self.name_and_null as usize >> 1)
     }
 }
@@ -137,10 +137,10 @@ pub struct Details {
 /// on load.
 #[derive(Default)]
 pub(super) struct Family {
-    pub children: Vec<NodeId>,
-    pub child_name_bytes: usize,
-    pub descendants: u64,
-    pub descendant_bytes: u64,
+    pub(crate) children: Vec<NodeId>,
+    pub(crate) child_name_bytes: usize,
+    pub(crate) descendants: u64,
+    pub(crate) descendant_bytes: u64,
 }
 
 struct Extra {
@@ -191,7 +191,7 @@ impl Node {
     }
 
     /// The size of its children's names on the wire, where each follows its length.
-    pub fn child_list_bytes(&self) -> usize {
+    pub(crate) fn child_list_bytes(&self) -> usize {
         let name_bytes = self.extra.as_ref().map_or(0, |extra| extra.family.child_name_bytes);
         name_bytes + self.children().len() * size_of::<i32>()
     }
@@ -252,9 +252,7 @@ impl Node {
 const VACANT: NodeId = NodeId(u32::MAX);
 
 pub(super) fn vacant() -> Node {
-    let mut node = Node::default();
-    node.parent = VACANT;
-    node
+    Node { parent: VACANT, ..Node::default() }
 }
 
 pub(super) fn is_vacant(node: &Node) -> bool {

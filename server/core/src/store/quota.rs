@@ -11,7 +11,7 @@ use crate::wire::reply::Status;
 use crate::wire::{ErrorCode, path};
 
 /// Computes the data that a client gets when it reads a `zookeeper_stats` node.
-pub fn stats(tree: &Tree, stats_path: &str) -> Option<String> {
+pub(crate) fn stats(tree: &Tree, stats_path: &str) -> Option<String> {
     let subject = stats_path.strip_prefix(path::QUOTA)?.strip_suffix("/zookeeper_stats")?;
     let (count, bytes) = usage(tree.get(subject));
     Some(format!("count={count},bytes={bytes}"))
@@ -54,7 +54,7 @@ fn nearest<'a>(tree: &Tree, path: &'a str) -> Option<(&'a str, Quota)> {
 impl Transaction<'_> {
     /// Checks a write that adds nodes or bytes at `path`. It fails only if it exceeds a hard limit
     /// and quotas are enforced. Any other excess is noted in the effects.
-    pub fn check_quota(&mut self, path: &str, more_nodes: i64, more_bytes: i64) -> Status {
+    pub(crate) fn check_quota(&mut self, path: &str, more_nodes: i64, more_bytes: i64) -> Status {
         if more_nodes <= 0 && more_bytes <= 0 {
             return Ok(());
         }

@@ -12,14 +12,14 @@ pub(super) const LIMITS_NAME: &str = "zookeeper_limits";
 
 #[derive(Clone, Copy)]
 pub(super) struct Quota {
-    pub soft: QuotaLimits,
-    pub hard: QuotaLimits,
+    pub(crate) soft: QuotaLimits,
+    pub(crate) hard: QuotaLimits,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct QuotaLimits {
-    pub count: Option<i64>,
-    pub bytes: Option<i64>,
+    pub(crate) count: Option<i64>,
+    pub(crate) bytes: Option<i64>,
 }
 
 impl Quota {
@@ -45,19 +45,19 @@ pub(super) struct QuotaIndex {
 }
 
 impl QuotaIndex {
-    pub fn add(&mut self, id: NodeId, node: &Node) {
+    pub(crate) fn add(&mut self, id: NodeId, node: &Node) {
         if node.content.name() == LIMITS_NAME.as_bytes() {
             self.by_parent.insert(node.parent, (id, OnceLock::new()));
         }
     }
 
-    pub fn remove(&mut self, node: &Node) {
+    pub(crate) fn remove(&mut self, node: &Node) {
         if node.content.name() == LIMITS_NAME.as_bytes() {
             self.by_parent.remove(&node.parent);
         }
     }
 
-    pub fn get(&self, nodes: &[Node], parent: NodeId) -> Option<Quota> {
+    pub(crate) fn get(&self, nodes: &[Node], parent: NodeId) -> Option<Quota> {
         work::count(1);
         let (id, parsed) = self.by_parent.get(&parent)?;
         let data = nodes[id.0 as usize].content.data().unwrap_or_default();

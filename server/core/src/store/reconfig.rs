@@ -22,7 +22,12 @@ impl Store {
     /// Refuses a `reconfig` that would leave no live quorum. This runs before the request enters
     /// the log, because apply cannot know which servers are `live`. Any other fault in the request
     /// is left for apply to report.
-    pub fn admit_reconfig(&self, body: &[u8], voters: &[ServerId], live: &[ServerId]) -> Status {
+    pub(crate) fn admit_reconfig(
+        &self,
+        body: &[u8],
+        voters: &[ServerId],
+        live: &[ServerId],
+    ) -> Status {
         match self.reconfigured(Reader(body)) {
             Ok(members) => ErrorCode::NewConfigNoQuorum.unless(members.can_replace(voters, live)),
             Err(_) => Ok(()),
@@ -57,7 +62,7 @@ impl Store {
 }
 
 impl Transaction<'_> {
-    pub fn reconfig(&mut self, body: Reader) -> Status {
+    pub(crate) fn reconfig(&mut self, body: Reader) -> Status {
         let members = self.store.reconfigured(body)?;
         let id = self.find_permitted(path::CONFIG, Permission::Write)?;
         self.set_members(members);
@@ -67,7 +72,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub fn set_members(&mut self, mut members: Members) {
+    pub(crate) fn set_members(&mut self, mut members: Members) {
         members.version = self.zxid;
         if let Some(id) = self.store.tree.find(path::CONFIG) {
             self.replace_data(

@@ -29,9 +29,9 @@ pub struct Session {
 /// Identifies a client connection across all servers and their restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attachment {
-    pub server: ServerId,
-    pub boot: u64,
-    pub connection: ConnectionId,
+    pub(crate) server: ServerId,
+    pub(crate) boot: u64,
+    pub(crate) connection: ConnectionId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]

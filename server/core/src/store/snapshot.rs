@@ -17,14 +17,14 @@ use crate::wire::jute::{Malformed, Reader};
 use foldhash::{HashMap, HashSet};
 
 impl Tree {
-    pub fn begin_capture(&mut self) -> TreeSummary {
+    pub(crate) fn begin_capture(&mut self) -> TreeSummary {
         self.capture = Some(Capture::new(self.nodes.len()));
         let node_count = self.node_count() as u64;
         TreeSummary { acls: self.acls.to_format(), node_count, digest: self.digest() }
     }
 
     /// Returns the next block of the capture, or `None` once every node has been returned.
-    pub fn next_block(&mut self) -> Option<Vec<u8>> {
+    pub(crate) fn next_block(&mut self) -> Option<Vec<u8>> {
         let block = self.capture.as_mut()?.next_block(&self.nodes);
         self.capture.take_if(|capture| capture.is_done());
         Some(block)
@@ -32,7 +32,7 @@ impl Tree {
 }
 
 /// Rebuilds a tree from its blocks, with new and compact ids.
-pub struct TreeLoader {
+pub(crate) struct TreeLoader {
     acls: AclTable,
     acl_ids: HashMap<u32, AclId>,
     /// `None` if the blocks are only checked, which needs no memory for the nodes' data.
@@ -48,12 +48,12 @@ pub struct TreeLoader {
 }
 
 impl TreeLoader {
-    pub fn new(summary: TreeSummary) -> Self {
+    pub(crate) fn new(summary: TreeSummary) -> Self {
         Self { nodes: Some(vec![Node::default()]), ..Self::checking(summary) }
     }
 
     /// A loader that verifies the blocks without keeping the nodes.
-    pub fn checking(summary: TreeSummary) -> Self {
+    pub(crate) fn checking(summary: TreeSummary) -> Self {
         let mut acls = AclTable::default();
         let intern = |(id, entries)| (id, acls.intern(&Vec::<AclEntry>::from_format(entries)));
         let acl_ids = summary.acls.into_iter().map(intern).collect();
@@ -68,7 +68,7 @@ impl TreeLoader {
         }
     }
 
-    pub fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
+    pub(crate) fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
         let mut reader = Reader(block);
         while !reader.is_empty() {
             self.add_node(format::Node::parse(&mut reader)?)?;
@@ -112,7 +112,7 @@ impl TreeLoader {
 
     /// Ends a load that began with `new`. Fails unless the tree is exactly the one that was
     /// captured.
-    pub fn finish(self) -> Result<Tree, Malformed> {
+    pub(crate) fn finish(self) -> Result<Tree, Malformed> {
         let mut nodes = self.nodes.ok_or(Malformed)?;
         for node in &mut nodes {
             node.parent = *self.node_ids.get(&node.parent).ok_or(Malformed)?;
@@ -124,7 +124,7 @@ impl TreeLoader {
 
     /// Ends a check that began with `checking`. Fails unless the nodes are the ones that were
     /// captured and each has a parent.
-    pub fn finish_check(self) -> Result<(), Malformed> {
+    pub(crate) fn finish_check(self) -> Result<(), Malformed> {
         let have_parents = self.parents.iter().all(|id| self.node_ids.contains_key(id));
         if have_parents && self.found == self.expected { Ok(()) } else { Err(Malformed) }
     }
@@ -132,7 +132,7 @@ impl TreeLoader {
 
 impl State {
     /// The part of the state that snapshots of cluster version 1 store.
-    pub fn to_format(&self) -> format::State {
+    pub(crate) fn to_format(&self) -> format::State {
         format::State {
             cluster_id: self.cluster_id,
             genesis: self.genesis,
@@ -147,7 +147,7 @@ impl State {
     }
 
     /// The part of the state that cluster version 2 adds to a snapshot.
-    pub fn to_format_v2(&self, term_starts: Vec<(u64, u64)>) -> format::FirstBlockV2 {
+    pub(crate) fn to_format_v2(&self, term_starts: Vec<(u64, u64)>) -> format::FirstBlockV2 {
         format::FirstBlockV2 {
             listed_clients: self.members.listed_clients.to_format().unwrap_or_default(),
             synced_indexes: self.synced_indexes.to_format(),
@@ -155,7 +155,7 @@ impl State {
         }
     }
 
-    pub fn from_format(stored: format::State, v2: Option<format::FirstBlockV2>) -> Self {
+    pub(crate) fn from_format(stored: format::State, v2: Option<format::FirstBlockV2>) -> Self {
         let version = if v2.is_some() { ClusterVersion::V2 } else { ClusterVersion::V1 };
         let (listed_clients, synced_indexes) =
             v2.map(|v2| (v2.listed_clients, v2.synced_indexes)).unzip();

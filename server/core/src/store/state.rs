@@ -39,20 +39,20 @@ pub struct State {
 /// How far one server's batches have been applied. Each start of a server is a new boot.
 #[derive(Clone, Copy, Default)]
 pub struct OriginProgress {
-    pub boot: u64,
+    pub(crate) boot: u64,
     /// Tells apart two starts that both asked for this boot number.
-    pub nonce: u64,
+    pub(crate) nonce: u64,
     pub(super) next_sequence: u64,
 }
 
 impl Store {
-    pub fn origin(&self, server: ServerId) -> OriginProgress {
+    pub(crate) fn origin(&self, server: ServerId) -> OriginProgress {
         self.state.origins.get(&server).copied().unwrap_or_default()
     }
 
     /// Returns whether this batch is the next one from its origin, and if so records it as applied.
     /// Duplicate and stale batches are refused, so each batch applies exactly once and in order.
-    pub fn accept_batch(&mut self, batch: BatchId) -> bool {
+    pub(crate) fn accept_batch(&mut self, batch: BatchId) -> bool {
         let origin = self.state.origins.entry(batch.origin).or_default();
         let is_next = if batch.sequence == 0 {
             batch.boot == origin.boot + 1
@@ -66,7 +66,7 @@ impl Store {
         is_next
     }
 
-    pub fn permits(&self, acl: AclId, wanted: Permission, identities: &[Identity]) -> bool {
+    pub(crate) fn permits(&self, acl: AclId, wanted: Permission, identities: &[Identity]) -> bool {
         self.tree.acls[acl].permits(wanted, identities) || self.state.settings.skip_acl
     }
 
@@ -101,7 +101,7 @@ impl Store {
     }
 
     /// Forgets the cluster that this state came from, so that it can start one of `members`.
-    pub fn leave_cluster(&mut self, members: &[Member]) {
+    pub(crate) fn leave_cluster(&mut self, members: &[Member]) {
         self.state.cluster_id = 0;
         self.state.last_term = 0;
         self.state.origins.clear();

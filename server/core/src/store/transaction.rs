@@ -14,13 +14,13 @@ use crate::wire::{ErrorCode, path};
 use std::collections::BTreeMap;
 
 pub(super) struct Transaction<'a> {
-    pub store: &'a mut Store,
-    pub effects: &'a mut Effects,
-    pub session: SessionId,
-    pub zxid: Zxid,
-    pub time_ms: i64,
+    pub(crate) store: &'a mut Store,
+    pub(crate) effects: &'a mut Effects,
+    pub(crate) session: SessionId,
+    pub(crate) zxid: Zxid,
+    pub(crate) time_ms: i64,
     /// The undo log. It is `Some` only inside a multi.
-    pub undo: Option<Vec<Undo>>,
+    pub(crate) undo: Option<Vec<Undo>>,
 }
 
 pub(super) enum Undo {
@@ -35,7 +35,7 @@ pub(super) enum Undo {
 pub(super) type ResolvedAcls<'a> = BTreeMap<&'a [u8], AclId>;
 
 impl Transaction<'_> {
-    pub fn roll_back(&mut self) {
+    pub(crate) fn roll_back(&mut self) {
         self.effects.forget_writes();
         let tree = &mut self.store.tree;
         for undo in self.undo.take().into_iter().flatten().rev() {
@@ -54,7 +54,11 @@ impl Transaction<'_> {
     }
 
     /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
-    pub fn find_permitted(&self, path: &str, wanted: Permission) -> Result<NodeId, ErrorCode> {
+    pub(crate) fn find_permitted(
+        &self,
+        path: &str,
+        wanted: Permission,
+    ) -> Result<NodeId, ErrorCode> {
         // An existing node's path was validated when the node was created, so only a miss needs
         // validating.
         let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
@@ -64,12 +68,12 @@ impl Transaction<'_> {
         self.require(id, wanted).map(|()| id)
     }
 
-    pub fn require(&self, id: NodeId, wanted: Permission) -> Status {
+    pub(crate) fn require(&self, id: NodeId, wanted: Permission) -> Status {
         let acl = self.store.tree[id].acl;
         ErrorCode::NoAuth.unless(self.store.session_permits(acl, wanted, self.session))
     }
 
-    pub fn validate_acl(&self, requested: AclList) -> Status {
+    pub(crate) fn validate_acl(&self, requested: AclList) -> Status {
         if acl::is_open(requested) {
             return Ok(());
         }
@@ -78,7 +82,7 @@ impl Transaction<'_> {
 
     /// Returns the id of the requested ACL. Call it after every check that could fail the
     /// operation, because expanding `auth` entries is costly.
-    pub fn resolve_acl<'r>(
+    pub(crate) fn resolve_acl<'r>(
         &mut self,
         requested: AclList<'r>,
         resolved: &mut ResolvedAcls<'r>,
@@ -94,7 +98,7 @@ impl Transaction<'_> {
     }
 
     /// Updates the parent's `pzxid` and its count of creates, after a child was created or deleted.
-    pub fn touch_parent(&mut self, parent: NodeId, created: u32) {
+    pub(crate) fn touch_parent(&mut self, parent: NodeId, created: u32) {
         let before = self.store.tree[parent].details();
         let children_created = before.children_created.saturating_add(created);
         let after = Details { pzxid: self.zxid, children_created, ..before };
@@ -103,13 +107,13 @@ impl Transaction<'_> {
     }
 
     /// Adds a change to the effects, where watches and `observe` will find it.
-    pub fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
+    pub(crate) fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
         let node = &self.store.tree[id];
         let parent_acl = self.store.tree[node.parent].acl;
         self.effects.push(Change { kind, path, acl: node.acl, parent_acl });
     }
 
-    pub fn push_undo(&mut self, undo: Undo) {
+    pub(crate) fn push_undo(&mut self, undo: Undo) {
         if let Some(log) = &mut self.undo {
             log.push(undo);
         }

@@ -46,9 +46,9 @@ struct Ephemerals {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct EphemeralUsage {
-    pub count: usize,
-    pub path_bytes: usize,
+pub(crate) struct EphemeralUsage {
+    pub(crate) count: usize,
+    pub(crate) path_bytes: usize,
 }
 
 impl std::ops::Index<NodeId> for Tree {
@@ -133,7 +133,7 @@ impl Tree {
 
     /// Prefetches the nodes that these request bodies name into the CPU cache. A lookup spends most
     /// of its time on cache misses, and the misses of many lookups can overlap.
-    pub fn prefetch<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
+    pub(crate) fn prefetch<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
         self.index.prefetch(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
     }
 
@@ -151,7 +151,7 @@ impl Tree {
         self.nodes.len() - self.free.len()
     }
 
-    pub fn digest(&self) -> u64 {
+    pub(crate) fn digest(&self) -> u64 {
         self.digest
     }
 
@@ -163,12 +163,12 @@ impl Tree {
         self.ephemeral_usage_of(session).count
     }
 
-    pub fn ephemeral_usage_of(&self, session: SessionId) -> EphemeralUsage {
+    pub(crate) fn ephemeral_usage_of(&self, session: SessionId) -> EphemeralUsage {
         let Some(owned) = self.ephemerals.get(&session) else { return EphemeralUsage::default() };
         EphemeralUsage { count: owned.ids.len(), path_bytes: owned.path_bytes }
     }
 
-    pub fn has_large_nodes(&self) -> bool {
+    pub(crate) fn has_large_nodes(&self) -> bool {
         self.large_count > 0
     }
 
@@ -182,11 +182,11 @@ impl Tree {
         self.ephemerals.get(&session).into_iter().flat_map(|owned| &owned.ids).copied()
     }
 
-    pub fn sweepable(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn sweepable(&self) -> impl Iterator<Item = NodeId> {
         self.sweepable.iter().copied()
     }
 
-    pub fn busy_parents(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn busy_parents(&self) -> impl Iterator<Item = NodeId> {
         self.busy_parents.iter().copied()
     }
 

@@ -15,7 +15,7 @@ use crate::wire::request::{ANY_VERSION, AclList, MultiOps, Write};
 use crate::wire::{ErrorCode, Op, path};
 
 impl Transaction<'_> {
-    pub fn write(&mut self, write: &Write) -> Status {
+    pub(crate) fn write(&mut self, write: &Write) -> Status {
         self.write_with(write, &mut ResolvedAcls::new())
     }
 
@@ -34,7 +34,7 @@ impl Transaction<'_> {
 
     /// Applies all of the writes or none. As in ZooKeeper, a multi that fails still returns `Ok`,
     /// and the errors are in the body of the reply.
-    pub fn multi(&mut self, body: Reader) -> Status {
+    pub(crate) fn multi(&mut self, body: Reader) -> Status {
         let writes = MultiOps::new(body, |op, reader| match Write::parse(op, reader)? {
             Write::SetAcl { .. } => Err(Malformed),
             Write::Create(create) => inside_multi(create).map(Write::Create),
@@ -66,7 +66,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub fn remove(&mut self, id: NodeId, path: &str) {
+    pub(crate) fn remove(&mut self, id: NodeId, path: &str) {
         self.record_change(ChangeKind::Deleted, id, path);
         let node = self.store.tree.remove(id);
         let parent = node.parent;
@@ -93,7 +93,13 @@ impl Transaction<'_> {
         if next == ANY_VERSION && self.store.state.version >= ClusterVersion::V2 { 0 } else { next }
     }
 
-    pub fn replace_data(&mut self, id: NodeId, path: &str, data: Option<&[u8]>, version: i32) {
+    pub(crate) fn replace_data(
+        &mut self,
+        id: NodeId,
+        path: &str,
+        data: Option<&[u8]>,
+        version: i32,
+    ) {
         self.store.tree.modify(id, |node| {
             if let Some(undo) = &mut self.undo {
                 // The old data is moved, not copied: it may be far larger than the request.

@@ -34,7 +34,7 @@ impl ErrorCode {
     }
 
     /// Returns this error unless the condition holds.
-    pub fn unless(self, holds: bool) -> Result<(), Self> {
+    pub(crate) fn unless(self, holds: bool) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(self) }
     }
 }

@@ -8,17 +8,17 @@ pub type Password = [u8; 16];
 
 const PROTOCOL_VERSION: i32 = 0;
 
-pub struct Handshake<'a> {
-    pub last_zxid_seen: Zxid,
-    pub timeout_ms: i32,
-    pub session: SessionId,
-    pub password: &'a [u8],
+pub(crate) struct Handshake<'a> {
+    pub(crate) last_zxid_seen: Zxid,
+    pub(crate) timeout_ms: i32,
+    pub(crate) session: SessionId,
+    pub(crate) password: &'a [u8],
     /// Older clients omit the flag, and must get a reply without it.
-    pub accepts_read_only: Option<bool>,
+    pub(crate) accepts_read_only: Option<bool>,
 }
 
 impl<'a> Handshake<'a> {
-    pub fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
+    pub(crate) fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(frame);
         let _protocol_version = reader.int()?;
         Ok(Self {
@@ -40,7 +40,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub fn put(&self, out: &mut Vec<u8>, read_only: Option<bool>) {
+    pub(crate) fn put(&self, out: &mut Vec<u8>, read_only: Option<bool>) {
         out.put_framed(|out| {
             out.put_int(PROTOCOL_VERSION);
             out.put_int(self.timeout_ms as i32);

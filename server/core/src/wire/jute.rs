@@ -34,7 +34,7 @@ impl<'a> Reader<'a> {
         Ok(*head)
     }
 
-    pub fn byte(&mut self) -> Result<u8, Malformed> {
+    pub(crate) fn byte(&mut self) -> Result<u8, Malformed> {
         self.array().map(u8::from_be_bytes)
     }
 

@@ -5,7 +5,7 @@
 pub const CONFIG: &str = "/zookeeper/config";
 pub const QUOTA: &str = "/zookeeper/quota";
 
-pub fn is_valid(path: &str) -> bool {
+pub(crate) fn is_valid(path: &str) -> bool {
     let Some(names) = path.strip_prefix('/') else { return false };
     names.is_empty()
         || (names.as_bytes().split(|&byte| byte == b'/').all(|n| !matches!(n, b"" | b"." | b".."))
@@ -29,7 +29,7 @@ pub fn split(path: &str) -> Option<(&str, &str)> {
 }
 
 /// The parent, its parent, and so on to the root.
-pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     fn parent(path: &str) -> Option<&str> {
         split(path).filter(|_| path != "/").map(|(parent, _)| parent)
     }
@@ -37,17 +37,17 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// How many names the path has. The root has none.
-pub fn depth(path: &str) -> usize {
+pub(crate) fn depth(path: &str) -> usize {
     if path == "/" { 0 } else { path.bytes().filter(|&byte| byte == b'/').count() }
 }
 
 /// The same paths as `ancestors`, but from the root down, so that each one's index is its depth.
-pub fn ancestors_from_root(path: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn ancestors_from_root(path: &str) -> impl Iterator<Item = &str> {
     let slashes = path.match_indices('/').filter(move |_| path != "/");
     slashes.map(|(end, _)| &path[..end.max(1)])
 }
 
-pub fn join(parent: &str, name: &str) -> String {
+pub(crate) fn join(parent: &str, name: &str) -> String {
     [parent.trim_end_matches('/'), name].join("/")
 }
 

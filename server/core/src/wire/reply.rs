@@ -5,9 +5,8 @@ use super::ErrorCode;
 use super::jute::Put;
 use crate::ids::{SessionId, Zxid};
 use std::cmp::Ordering;
-use strum::IntoStaticStr;
 
-pub const PING_XID: i32 = -2;
+pub(crate) const PING_XID: i32 = -2;
 const EVENT_XID: i32 = -1;
 const STATE_CONNECTED: i32 = 3;
 /// The size of an event's frame without its path.
@@ -25,15 +24,15 @@ pub struct Stat {
     pub cversion: i32,
     pub aversion: i32,
     pub ephemeral_owner: SessionId,
-    pub data_length: i32,
+    pub(crate) data_length: i32,
     pub child_count: i32,
     pub pzxid: Zxid,
 }
 
 impl Stat {
-    pub const BYTES: usize = 68;
+    pub(crate) const BYTES: usize = 68;
 
-    pub fn put(&self, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
         out.reserve(Self::BYTES);
         out.put_long(self.czxid.0);
         out.put_long(self.mzxid.0);
@@ -49,8 +48,7 @@ impl Stat {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Created = 1,
     Deleted = 2,
@@ -59,11 +57,7 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn put(self, out: &mut Vec<u8>, zxid: Zxid, path: &str) {
+    pub(crate) fn put(self, out: &mut Vec<u8>, zxid: Zxid, path: &str) {
         out.reserve(EVENT_HEAD_BYTES + path.len());
         let _ = put_reply(out, EVENT_XID, zxid, |out| {
             out.put_int(self as i32);
@@ -76,7 +70,7 @@ impl Event {
 
 /// Writes one reply. If `body` fails, whatever it wrote is discarded and the reply has only the
 /// error code.
-pub fn put_reply(
+pub(crate) fn put_reply(
     out: &mut Vec<u8>,
     xid: i32,
     zxid: Zxid,
@@ -96,7 +90,7 @@ pub fn put_reply(
 
 /// Writes ZooKeeper's `MultiHeader` for an op that succeeded: the op code, `done` as false, and no
 /// error.
-pub fn put_multi_header(out: &mut Vec<u8>, op_code: i32) {
+pub(crate) fn put_multi_header(out: &mut Vec<u8>, op_code: i32) {
     out.put_int(op_code);
     out.push(0);
     out.put_int(0);
@@ -104,7 +98,7 @@ pub fn put_multi_header(out: &mut Vec<u8>, op_code: i32) {
 
 /// Writes the result of one op of a failed multi. `error` is `None` for the ops before the one that
 /// failed.
-pub fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
+pub(crate) fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
     let code = error.map_or(0, |error| error as i32);
     out.put_int(-1);
     out.push(0);
@@ -113,7 +107,12 @@ pub fn put_multi_failure(out: &mut Vec<u8>, error: Option<ErrorCode>) {
 }
 
 /// The whole body of a multi whose op at position `failed` gave `error`.
-pub fn put_failed_multi(out: &mut Vec<u8>, op_count: usize, failed: usize, error: ErrorCode) {
+pub(crate) fn put_failed_multi(
+    out: &mut Vec<u8>,
+    op_count: usize,
+    failed: usize,
+    error: ErrorCode,
+) {
     for position in 0..op_count {
         let error = match position.cmp(&failed) {
             Ordering::Less => None,
@@ -126,7 +125,7 @@ pub fn put_failed_multi(out: &mut Vec<u8>, op_count: usize, failed: usize, error
 }
 
 /// Writes the `MultiHeader` that ends a multi: no op code, `done` as true, and no error code.
-pub fn put_multi_end(out: &mut Vec<u8>) {
+pub(crate) fn put_multi_end(out: &mut Vec<u8>) {
     out.put_int(-1);
     out.push(1);
     out.put_int(-1);

@@ -9,17 +9,17 @@ use std::borrow::Cow;
 
 pub type Text<'a> = Cow<'a, str>;
 
-pub const ANY_VERSION: i32 = -1;
+pub(crate) const ANY_VERSION: i32 = -1;
 
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub xid: i32,
-    pub op: Op,
-    pub body: &'a [u8],
+pub(crate) struct Request<'a> {
+    pub(crate) xid: i32,
+    pub(crate) op: Op,
+    pub(crate) body: &'a [u8],
 }
 
 impl<'a> Request<'a> {
-    pub fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
+    pub(crate) fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(frame);
         Ok(Self { xid: reader.int()?, op: Op::from_code(reader.int()?), body: reader.0 })
     }
@@ -43,11 +43,11 @@ pub fn acl_list<'a>(reader: &mut Reader<'a>) -> Result<Vec<RequestedAcl<'a>>, Ma
 }
 
 /// The scheme that stands for every identity that the client has authenticated as.
-pub const AUTH_SCHEME: &str = "auth";
+pub(crate) const AUTH_SCHEME: &str = "auth";
 
 /// A list of ACL entries that is known to be well formed, and is still in its wire encoding.
 #[derive(Clone, Copy)]
-pub struct AclList<'a> {
+pub(crate) struct AclList<'a> {
     encoded: &'a [u8],
     auth_count: usize,
 }
@@ -66,31 +66,31 @@ impl<'a> AclList<'a> {
     }
 
     /// The entries as they came, without their count.
-    pub fn encoded(self) -> &'a [u8] {
+    pub(crate) fn encoded(self) -> &'a [u8] {
         self.encoded
     }
 
     /// How many entries have `AUTH_SCHEME`.
-    pub fn auth_count(self) -> usize {
+    pub(crate) fn auth_count(self) -> usize {
         self.auth_count
     }
 
-    pub fn entries(self) -> impl Iterator<Item = RequestedAcl<'a>> {
+    pub(crate) fn entries(self) -> impl Iterator<Item = RequestedAcl<'a>> {
         let mut reader = Reader(self.encoded);
         std::iter::from_fn(move || RequestedAcl::parse(&mut reader).ok())
     }
 }
 
-pub struct Create<'a> {
-    pub op: Op,
-    pub path: Text<'a>,
-    pub data: Option<&'a [u8]>,
-    pub acl: AclList<'a>,
-    pub flags: i32,
-    pub ttl_ms: Option<i64>,
+pub(crate) struct Create<'a> {
+    pub(crate) op: Op,
+    pub(crate) path: Text<'a>,
+    pub(crate) data: Option<&'a [u8]>,
+    pub(crate) acl: AclList<'a>,
+    pub(crate) flags: i32,
+    pub(crate) ttl_ms: Option<i64>,
 }
 
-pub enum Write<'a> {
+pub(crate) enum Write<'a> {
     Create(Create<'a>),
     Delete { path: Text<'a>, version: i32 },
     SetData { path: Text<'a>, data: Option<&'a [u8]>, version: i32 },
@@ -99,7 +99,7 @@ pub enum Write<'a> {
 }
 
 impl<'a> Write<'a> {
-    pub fn parse(op: Op, r: &mut Reader<'a>) -> Result<Self, Malformed> {
+    pub(crate) fn parse(op: Op, r: &mut Reader<'a>) -> Result<Self, Malformed> {
         let path = r.text()?;
         Ok(match op {
             Op::Delete => Self::Delete { path, version: r.int()? },
@@ -120,19 +120,19 @@ impl<'a> Write<'a> {
 }
 
 /// The path that a read names. Unlike a write's, it may not be null.
-pub fn read_path<'a>(reader: &mut Reader<'a>) -> Result<Text<'a>, Malformed> {
+pub(crate) fn read_path<'a>(reader: &mut Reader<'a>) -> Result<Text<'a>, Malformed> {
     reader.nullable_bytes()?.map(super::jute::text).ok_or(Malformed)
 }
 
 /// The ops of a multi or a multiRead, parsed one at a time. The caller must stop at the first
 /// error.
-pub struct MultiOps<'a, F> {
+pub(crate) struct MultiOps<'a, F> {
     reader: Reader<'a>,
     parse: F,
 }
 
 impl<'a, T, F: FnMut(Op, &mut Reader<'a>) -> Result<T, Malformed>> MultiOps<'a, F> {
-    pub fn new(reader: Reader<'a>, parse: F) -> Self {
+    pub(crate) fn new(reader: Reader<'a>, parse: F) -> Self {
         Self { reader, parse }
     }
 

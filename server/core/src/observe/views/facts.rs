@@ -9,9 +9,9 @@ use std::net::SocketAddr;
 /// session has been silent, and only the server with its connection knows its watches.
 #[derive(Clone, Debug, Default)]
 pub struct SessionFacts {
-    pub silent_us: Vec<(SessionId, u64)>,
-    pub watches: Vec<(SessionId, usize)>,
-    pub lost_watches: Vec<(SessionId, usize)>,
+    pub(crate) silent_us: Vec<(SessionId, u64)>,
+    pub(crate) watches: Vec<(SessionId, usize)>,
+    pub(crate) lost_watches: Vec<(SessionId, usize)>,
 }
 
 /// The `SessionFacts` of all servers.

@@ -53,7 +53,7 @@ impl Budget {
         self.spend_items(bytes / BYTES_PER_ITEM);
     }
 
-    pub fn spend_items(&mut self, items: usize) {
+    pub(crate) fn spend_items(&mut self, items: usize) {
         self.0 = self.0.saturating_sub(items);
     }
 }
@@ -68,11 +68,11 @@ pub(super) struct SmallestN<T> {
 }
 
 impl<T: Ord> SmallestN<T> {
-    pub fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self { items: BTreeSet::new(), limit, bytes: 0 }
     }
 
-    pub fn offer(&mut self, item: T, bytes: usize) {
+    pub(crate) fn offer(&mut self, item: T, bytes: usize) {
         let is_full = self.items.len() >= self.limit;
         if is_full && self.items.last().is_none_or(|(last, _)| *last <= item) {
             return;
@@ -88,17 +88,17 @@ impl<T: Ord> SmallestN<T> {
         }
     }
 
-    pub fn is_truncated(&self) -> bool {
+    pub(crate) fn is_truncated(&self) -> bool {
         self.bytes >= MAX_LIST_BYTES
     }
 
-    pub fn pop_first(&mut self) -> Option<T> {
+    pub(crate) fn pop_first(&mut self) -> Option<T> {
         let (item, bytes) = self.items.pop_first()?;
         self.bytes -= bytes;
         Some(item)
     }
 
-    pub fn into_sorted(self) -> impl Iterator<Item = T> {
+    pub(crate) fn into_sorted(self) -> impl Iterator<Item = T> {
         self.items.into_iter().map(|(item, _)| item)
     }
 }

@@ -54,12 +54,12 @@ pub(super) struct LockWalk {
 }
 
 impl LockWalk {
-    pub fn over_contended() -> Self {
+    pub(crate) fn over_contended() -> Self {
         Self { is_only_contended: true, ..Self::default() }
     }
 
     /// Continues the walk. `visit` can return `Break` to skip the rest of the current lock.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         locks: &Locks,
         budget: &mut Budget,
