@@ -104,6 +104,13 @@ def test_files_saved_on_windows_with_stray_spaces(rig):
     assert server.token_file.exists()
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_blank_line_ends_a_continued_value(rig, server_kind, newline):
+    value = newline.join(["\\", "  srvr,\\", "", "maxSessionTimeout=7000"])
+    server = rig.server(server_kind, {"4lw.commands.whitelist": value}).start()
+    assert rig.session(server).timeout_ms == 7000
+
+
 def test_with_no_config_it_serves_loopback_alone(rig):
     """In a network namespace, where its default ports are free."""
     script = """ip link set lo up
