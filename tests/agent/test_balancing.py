@@ -22,8 +22,8 @@ def start_nginx(rig, home, body):
 
 def start_backend(rig, server):
     agent, port = rig.agent(server), free_port()
-    site = f"server {{ listen 127.0.0.1:{port}; return 200 {agent.host}; }}"
-    nginx, _ = start_nginx(rig, agent.home, site)
+    block = f"server {{ listen 127.0.0.1:{port}; return 200 {agent.host}; }}"
+    nginx, _ = start_nginx(rig, agent.home, block)
     health = {"http": f"http://127.0.0.1:{port}/", "stable": "0s"}
     registration = {"path": "/services/web", "data": f"127.0.0.1:{port}", "health": health}
     agent.settings |= {"mirror": [], "register": [registration], "session_timeout": "2s"}
@@ -34,8 +34,8 @@ def test_round_robin_follows_the_backends(rig, server):
     balancer, port = rig.agent(server), free_port()
     (balancer.home / "upstream.j2").write_text(UPSTREAM)
     (upstream := balancer.home / "upstream.conf").write_text("upstream web { server 127.0.0.1:1; }")
-    site = f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://web; }} }}"
-    _, nginx = start_nginx(rig, balancer.home, f"include {upstream}; {site}")
+    block = f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://web; }} }}"
+    _, nginx = start_nginx(rig, balancer.home, f"include {upstream}; {block}")
     template = {"file": "upstream.j2", "dest": upstream, "command": [*nginx, "-s", "reload"]}
     balancer.settings |= {"mirror": [], "template": [template | {"min_interval": "0s"}]}
     balancer.start()

@@ -28,15 +28,15 @@ def test_leadership_moves_and_doctor_follows_failures(rig):
 
 def test_a_server_is_added_and_another_removed(rig):
     cluster = rig.ensemble(Paddock, 4)
-    *founders, newcomer = cluster
-    for founder in founders:
-        del founder.settings["server.4"]
-        founder.launch()
-    founders[0].wait_until_serving()
-    rig.cli(founders[0], "create", "/before", "kept")
+    *initial, newcomer = cluster
+    for server in initial:
+        del server.settings["server.4"]
+        server.launch()
+    initial[0].wait_until_serving()
+    rig.cli(initial[0], "create", "/before", "kept")
 
     peer = f"127.0.0.1:{newcomer.peer_port}"
-    rig.cli(founders[0], "cluster", "add", 4, peer, newcomer.address)
+    rig.cli(initial[0], "cluster", "add", 4, peer, newcomer.address)
     newcomer.start()
     assert rig.cli(newcomer, "get", "/before").stdout == "kept"
     wait_for(lambda: roles(rig, newcomer)[4] == "follower")

@@ -255,19 +255,19 @@ def two_disks_are_lost(rig, settings=None):
     return cluster, holder, tree, znodes
 
 
-def test_the_only_copy_that_meets_a_cluster_founded_without_it_is_explained_and_recovered(rig):
+def test_the_only_copy_that_meets_a_cluster_bootstrapped_without_it_is_explained_and_recovered(rig):
     cluster, holder, tree, real_znodes = two_disks_are_lost(rig)
     # To these two it is a first start.
-    founder = cluster.leader()
-    rig.session(founder).all_ok([create(f"/new-{n}") for n in range(173)])
-    counts = {str(real_znodes), str(founder.api("cluster")["znodes"])}
+    new_leader = cluster.leader()
+    rig.session(new_leader).all_ok([create(f"/new-{n}") for n in range(173)])
+    counts = {str(real_znodes), str(new_leader.api("cluster")["znodes"])}
 
     def explains(server):
         lines = re.findall(r".*another cluster.*", server.latest_log)
         return any(counts <= set(re.findall(r"\b\d+\b", line)) for line in lines)
 
     holder.launch()
-    for server in (holder, founder):
+    for server in (holder, new_leader):
         wait_for(lambda server=server: explains(server), "both sides' counts", timeout=30)
         assert "another cluster" in problems(server)
         assert "paddock-server backup" in problems(server)
@@ -276,7 +276,7 @@ def test_the_only_copy_that_meets_a_cluster_founded_without_it_is_explained_and_
     assert recover_from(rig, cluster, holder) == tree
 
 
-def test_servers_that_wait_for_all_voters_found_nothing_over_lost_disks(rig):
+def test_servers_that_wait_for_all_voters_bootstrap_nothing_over_lost_disks(rig):
     cluster, holder, tree, _ = two_disks_are_lost(rig, {"paddock.waitForAllVoters": "true"})
     holds_for(lambda: not any(server.mode for server in cluster), 5, "no cluster is started")
     empty = next(server for server in cluster if server is not holder)

@@ -34,7 +34,7 @@ def queries():
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["one server", "three servers"])
-def site(request, module_rig):
+def monitored(request, module_rig):
     """A healthy cluster that nobody has taken a lock on, with an agent and Prometheus."""
     rig = module_rig
     servers = list(rig.cluster(3)) if request.param == 3 else [rig.paddock()]
@@ -48,20 +48,20 @@ def site(request, module_rig):
     return SimpleNamespace(servers=servers, agent=agent, prometheus=prometheus)
 
 
-def test_every_panel_has_data_on_an_idle_cluster(site):
+def test_every_panel_has_data_on_an_idle_cluster(monitored):
     for panel, query in queries():
-        values = [float(series["value"][1]) for series in site.prometheus.query(query)]
+        values = [float(series["value"][1]) for series in monitored.prometheus.query(query)]
         assert values and all(map(math.isfinite, values)), (panel, query, values)
 
 
-def test_the_alerts_use_only_what_is_served(site):
+def test_the_alerts_use_only_what_is_served(monitored):
     for name in set(re.findall(r"paddock_\w+", ALERTS.read_text())):
-        assert site.prometheus.query(name), f"{name} is not served"
+        assert monitored.prometheus.query(name), f"{name} is not served"
 
 
-def test_the_reference_lists_exactly_what_is_served(site):
+def test_the_reference_lists_exactly_what_is_served(monitored):
     served = set()
-    for family in scrape(site.servers[0].http_address, site.agent).families:
+    for family in scrape(monitored.servers[0].http_address, monitored.agent).families:
         labels = {label for sample in family.samples for label in sample.labels} - {"le"}
         name = family.name + ("_total" if family.type == "counter" else "")
         served.add((name, family.type, ", ".join(sorted(labels))))
@@ -70,17 +70,17 @@ def test_the_reference_lists_exactly_what_is_served(site):
     assert {(name, kind, labels.strip()) for name, kind, labels in rows} == served
 
 
-def test_the_opening_figures_are_the_clusters_truth(rig, site):
+def test_the_opening_figures_are_the_clusters_truth(rig, monitored):
     def figure(*panel):
-        return site.prometheus.value(next(query for at, query in queries() if at == panel))
+        return monitored.prometheus.value(next(query for at, query in queries() if at == panel))
 
     assert (figure("cluster", "Leaders"), figure("cluster", "Servers out")) == (1, 0)
     assert (figure("fleet", "Hosts"), figure("fleet", "Hosts out of sync")) == (1, 0)
-    deadlock(rig, site.servers[0], ["/locks/a", "/locks/b"])
+    deadlock(rig, monitored.servers[0], ["/locks/a", "/locks/b"])
     titles = ["Suspected deadlocks", "Held", "Waiting"]
     wait_for(lambda: [figure("locks", title) for title in titles] == [1, 2, 2])
     wait_for(lambda: figure("sessions", "Sessions") == 3)
-    wait_for(lambda: site.prometheus.query('ALERTS{alertname="PaddockDeadlock"}'))
-    site.servers[-1].freeze()
+    wait_for(lambda: monitored.prometheus.query('ALERTS{alertname="PaddockDeadlock"}'))
+    monitored.servers[-1].freeze()
     wait_for(lambda: figure("cluster", "Servers out") == 1)
-    site.servers[-1].thaw()
+    monitored.servers[-1].thaw()

@@ -67,18 +67,20 @@ def lock_at(server, path):
     return next((lock for lock in server.api(f"locks?filter={path}") if lock["path"] == path), None)
 
 
-def standing(server, path):
+def holders_and_waiters(server, path):
     """The sessions that hold, and those that wait, in order."""
     lock = lock_at(server, path) or {"holders": [], "waiters": []}
     return [[contender["session"] for contender in lock[side]] for side in ("holders", "waiters")]
 
 
 def shows(server, path, holders, waiters=()):
-    """Waits until the clients themselves and the server both say that this is how it stands."""
+    """Waits until the clients themselves and the server agree on who holds and who waits."""
 
     def agreed():
         assert all(c.holds for c in holders) and not any(c.holds for c in waiters)
-        assert standing(server, path) == [[c.session for c in side] for side in (holders, waiters)]
+        assert holders_and_waiters(server, path) == [
+            [c.session for c in side] for side in (holders, waiters)
+        ]
         return True
 
     wait_for(agreed, f"the queue of {path}", timeout=30)

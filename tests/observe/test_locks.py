@@ -19,7 +19,7 @@ from harness.wire import (
     delete,
     multi,
 )
-from observe.contenders import Curator, Kazoo, lock_at, shows, standing, start_curator
+from observe.contenders import Curator, Kazoo, holders_and_waiters, lock_at, shows, start_curator
 
 
 def queue_up(rig, server, count, path="/locks/order"):
@@ -184,7 +184,7 @@ def test_a_holder_that_died_shows_as_disconnected_with_its_time_to_expiry(rig, c
     holder.ok(create("/lock", flags=EPHEMERAL))
     holder.socket.close()
     for server in cluster:
-        wait_for(lambda server=server: standing(server, "/lock")[0])
+        wait_for(lambda server=server: holders_and_waiters(server, "/lock")[0])
         wait_for(lambda server=server: not lock_at(server, "/lock")["holders"][0]["connected"])
         assert 0 < lock_at(server, "/lock")["holders"][0]["expires_in_seconds"] <= 20
 

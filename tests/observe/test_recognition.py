@@ -14,7 +14,7 @@ from harness.wire import (
     exists,
     multi,
 )
-from observe.contenders import Curator, Kazoo, lock_at, shows, standing, start_curator
+from observe.contenders import Curator, Kazoo, holders_and_waiters, lock_at, shows, start_curator
 
 PATTERNS = {
     "paddock.lock.ignore": "/locks/registry",
@@ -149,7 +149,7 @@ def test_queues_written_by_hand(rig, server, entry, prefix, kind):
     clients = [rig.session(entry) for _ in range(3)]
     nodes = [client.ok(create(prefix, flags=EPHEMERAL_SEQUENTIAL)) for client in clients]
     first, second, third = (hex(client.session) for client in clients)
-    wait_for(lambda: standing(server, path) == [[first], [second, third]])
+    wait_for(lambda: holders_and_waiters(server, path) == [[first], [second, third]])
     lock = lock_at(server, path)
     assert lock["kind"] == kind
     assert lock["holders"][0]["token"] == clients[0].ok(exists(nodes[0])).czxid
@@ -166,12 +166,12 @@ def test_a_lock_that_is_one_node(rig, server, entry, node, kind):
     holder.ok(multi(create(node, flags=EPHEMERAL)))
     assert retrier.err(create(node, flags=EPHEMERAL)) == Err.NODE_EXISTS
     watcher.ok(exists(node, watch=True))
-    wait_for(lambda: standing(server, node) == [[first], [second, third]])
+    wait_for(lambda: holders_and_waiters(server, node) == [[first], [second, third]])
     assert lock_at(server, node)["kind"] == kind
 
     holder.ok(delete(node))
     watcher.ok(create(node, flags=EPHEMERAL))
-    wait_for(lambda: standing(server, node)[0] == [third])
+    wait_for(lambda: holders_and_waiters(server, node)[0] == [third])
 
 
 def test_a_single_nodes_waiter_counts_while_it_watches_and_not_once_it_gives_up(rig, server, entry):
@@ -179,8 +179,8 @@ def test_a_single_nodes_waiter_counts_while_it_watches_and_not_once_it_gives_up(
     holder.ok(create("/db.lock", flags=EPHEMERAL))
     watcher.ok(exists("/db.lock", watch=True))
     quitter.call(create("/db.lock", flags=EPHEMERAL))
-    wait_for(lambda: len(standing(server, "/db.lock")[1]) == 2)
-    wait_for(lambda: standing(server, "/db.lock")[1] == [hex(watcher.session)])
+    wait_for(lambda: len(holders_and_waiters(server, "/db.lock")[1]) == 2)
+    wait_for(lambda: holders_and_waiters(server, "/db.lock")[1] == [hex(watcher.session)])
 
 
 def test_look_alikes_are_not_locks(rig):

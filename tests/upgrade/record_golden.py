@@ -47,7 +47,7 @@ from harness.wire import (
     set_data,
     sync,
 )
-from observe.contenders import Kazoo, shows, standing
+from observe.contenders import Kazoo, holders_and_waiters, shows
 from upgrade.golden import GOLDEN, READER, describe
 
 SETTINGS = {
@@ -72,6 +72,7 @@ RAFT_KINDS = [
 LINK_KINDS = ["raft", "forward", "beat", "report", "receipt", "hand-over"]
 PURPOSES = ["link", "snapshot", "query", "fetch-snapshot"]
 QUERIES = ["bootstrap-state", "status", "session-facts", "watches", "watched-by"]
+# As the golden files are named: "founded" is the state `Bootstrapped`.
 BOOTSTRAP_STATES = ["preparing", "empty", "founded", "begun"]
 
 
@@ -157,7 +158,9 @@ def take_locks(rig, server, name):
         # One hold ends first, and hands the lock on.
         for kind in [holding[0], *holding, *waiting]:
             queue.append(Kazoo(rig.kazoo(server, timeout=600), kind, path))
-            wait_for(lambda p=path, q=queue: sum(map(len, standing(server, p))) == len(q))
+            wait_for(
+                lambda p=path, q=queue: sum(map(len, holders_and_waiters(server, p))) == len(q)
+            )
         wait_for(lambda q=queue: q[0].holds)
         queue.pop(0).release()
         shows(server, path, queue[: len(holding)], queue[len(holding) :])
@@ -168,8 +171,10 @@ def take_locks(rig, server, name):
     holder.ok(create(path, flags=EPHEMERAL))
     watcher.ok(exists(path, watch=True))
     quitter.call(create(path, flags=EPHEMERAL))
-    wait_for(lambda: len(standing(server, path)[1]) == 2)
-    wait_for(lambda: len(standing(server, path)[1]) == 1, "the idle waiter to be forgotten")
+    wait_for(lambda: len(holders_and_waiters(server, path)[1]) == 2)
+    wait_for(
+        lambda: len(holders_and_waiters(server, path)[1]) == 1, "the idle waiter to be forgotten"
+    )
 
 
 def add_a_member(rig, server, number, *options):
@@ -311,7 +316,7 @@ def record_peers(rig):
     behind.launch().wait_for_log("correct its config")
     cluster.kill()
 
-    # These pass in a moment while a cluster is founded, and only some foundings show them.
+    # These pass in a moment while a cluster bootstraps, and only some bootstraps show them.
     fleeting = {"hello-fetch-snapshot", *(f"answer-bootstrap-state-{s}" for s in BOOTSTRAP_STATES)}
     for _ in range(20):
         if fleeting <= {name for name, _ in overheard()}:
