@@ -18,11 +18,13 @@ class Process:
         self.argv = [str(word) for word in argv]
         self.log_file = log_file
         self.env = dict(env or {})
+        self.is_frozen = False
         self._child: subprocess.Popen[bytes] | None = None
 
     def launch(self) -> Self:
         """Output of every run is appended to the one log."""
         assert not self.running, f"{self.log_file} is already running"
+        self.is_frozen = False
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")}
         with self.log_file.open("ab") as log:
             self._child = subprocess.Popen(
@@ -82,10 +84,15 @@ class Process:
         return self.wait()
 
     def freeze(self) -> None:
+        """Returns once every thread has stopped, which may be well after the signal is sent."""
         self.child.send_signal(signal.SIGSTOP)
+        if self.running:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self.is_frozen = True
 
     def thaw(self) -> None:
         self.child.send_signal(signal.SIGCONT)
+        self.is_frozen = False
 
     def memory_bytes(self, field: str = "VmRSS") -> int:
         status = Path(f"/proc/{self.pid}/status").read_text()

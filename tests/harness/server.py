@@ -108,8 +108,10 @@ class Server(Process):
 
     def srvr(self) -> dict[str, str]:
         """Empty if it is down, frozen or not serving."""
+        if self.is_frozen:
+            return {}
         try:
-            lines = self.word("srvr", timeout=1).splitlines()
+            lines = self.word("srvr").splitlines()
         except OSError:
             return {}
         return dict(line.split(": ", 1) for line in lines if ": " in line)
