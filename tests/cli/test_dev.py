@@ -7,9 +7,14 @@ import pytest
 
 from harness import free_port, http, program, wait_for
 
+# Each further server takes the next ports, and a peer port is this far above its client port.
+SERVER_OFFSETS = range(3)
+PEER_PORT_OFFSET = 707
+
 
 def start_dev(rig, *words):
-    ports = ["--port", free_port(), "--http-port", free_port(), "--agent-port", 0]
+    port = free_port([*SERVER_OFFSETS, *(PEER_PORT_OFFSET + n for n in SERVER_OFFSETS)])
+    ports = ["--port", port, "--http-port", free_port(SERVER_OFFSETS), "--agent-port", 0]
     dev = rig.spawn(program("paddock"), "dev", *ports, *words)
     dev.wait_for_log("Try, in another terminal")
     shown = dict(line.split()[:2] for line in dev.log.splitlines() if line.startswith("  C"))

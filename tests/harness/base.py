@@ -1,11 +1,12 @@
 """Paths, ports and waiting."""
 
+import contextlib
 import os
 import random
 import shutil
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,8 +17,9 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 LOOPBACK = "127.0.0.1"
 
 # Below the kernel's range for outgoing connections, so a restarted server finds its port free.
-_PORTS = range(10_000, 32_000)
-_reservations: list[socket.socket] = []
+# Above 10080, to which Chromium refuses to connect.
+_PORTS = range(10_100, 32_000)
+_reservations = contextlib.ExitStack()
 
 
 def program(name: str) -> Path:
@@ -36,19 +38,20 @@ def require(name: str, package: str) -> str:
     return found
 
 
-def free_port() -> int:
-    """A loopback port that no other test process is given while this one lives."""
+def free_port(offsets: Collection[int] = (0,)) -> int:
+    """A loopback port that no other test process is given while this one lives.
+
+    For a program that derives its other ports from this one, those at `offsets` are reserved.
+    """
     while True:
-        port = random.SystemRandom().choice(_PORTS)
-        reservation = socket.socket(socket.AF_UNIX)
-        try:
-            reservation.bind(f"\0paddock-test-port-{port}")
-            with socket.socket() as probe:
-                probe.bind((LOOPBACK, port))
-        except OSError:
-            reservation.close()
-        else:
-            _reservations.append(reservation)
+        port = random.SystemRandom().randrange(_PORTS.start, _PORTS.stop - max(offsets))
+        with contextlib.ExitStack() as reserved, contextlib.suppress(OSError):
+            for offset in offsets:
+                reservation = reserved.enter_context(socket.socket(socket.AF_UNIX))
+                reservation.bind(f"\0paddock-test-port-{port + offset}")
+                with socket.socket() as probe:
+                    probe.bind((LOOPBACK, port + offset))
+            _reservations.push(reserved.pop_all())
             return port
 
 
