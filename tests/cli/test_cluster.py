@@ -15,7 +15,7 @@ def test_leadership_moves_and_doctor_follows_failures(rig):
     cluster = rig.cluster(3)
     heir, other = cluster.followers()
     assert f"leader {heir.id}" in rig.cli(other, "cluster", "transfer-leader", heir.id).stdout
-    assert cluster.leader() is heir
+    wait_for(lambda: cluster.leader() is heir)
     assert "9" in rig.cli(other, "cluster", "transfer-leader", 9, check=False).stderr
 
     other.kill()
@@ -32,7 +32,7 @@ def test_a_server_is_added_and_another_removed(rig):
     for server in initial:
         del server.settings["server.4"]
         server.launch()
-    initial[0].wait_until_serving()
+    cluster.wait_until_formed()
     rig.cli(initial[0], "create", "/before", "kept")
 
     peer = f"127.0.0.1:{newcomer.peer_port}"
@@ -40,6 +40,8 @@ def test_a_server_is_added_and_another_removed(rig):
     newcomer.start()
     assert rig.cli(newcomer, "get", "/before").stdout == "kept"
     wait_for(lambda: roles(rig, newcomer)[4] == "follower")
+    # A server refuses a removal unless it reaches a quorum of those that stay.
+    cluster.wait_until_formed()
 
     rig.cli(newcomer, "cluster", "remove", cluster.leader().id)
     wait_for(lambda: len(roles(rig, newcomer)) == 3 and "leader" in roles(rig, newcomer).values())

@@ -38,7 +38,7 @@ def assert_doctor_tells_of(rig, server, asking):
 def with_faulty_disks(rig):
     cluster = rig.ensemble(Paddock)
     disks = {server: FaultyDisk(rig, server) for server in cluster}
-    return cluster.start(), disks
+    return cluster.start().wait_until_formed(), disks
 
 
 def test_a_follower_whose_sync_hangs_stops_serving_until_it_returns(rig):

@@ -58,7 +58,7 @@ def test_a_rolling_restart_disturbs_only_the_stopping_servers_clients(rig):
                     session.ok(set_data("/"))
             assert leader.wait() == 0
             assert any(server.mode == "leader" for server in others), "it did not hand over first"
-            leader.start()
+            cluster.start().wait_until_formed()
     assert_replicas_agree(rig, cluster)
 
 
@@ -127,7 +127,7 @@ def test_a_write_that_only_a_cut_off_leader_saw_is_never_acknowledged(rig):
 def test_a_slow_disk_starts_no_election(rig):
     cluster = rig.ensemble(Paddock)
     disk = FaultyDisk(rig, *cluster)
-    session = rig.session(cluster.start().followers()[0])
+    session = rig.session(cluster.start().wait_until_formed().followers()[0])
     term = cluster[0].api("cluster")["term"]
     with disk.syncs("slow"):
         for _ in range(2):
@@ -138,7 +138,7 @@ def test_a_slow_disk_starts_no_election(rig):
 def test_the_cluster_outlives_a_leader_whose_sync_fails(rig):
     cluster = rig.ensemble(Paddock)
     disks = {server: FaultyDisk(rig, server) for server in cluster}
-    leader = cluster.start().leader()
+    leader = cluster.start().wait_until_formed().leader()
     with Work(rig, cluster.followers()):
         with disks[leader].syncs("fail"):
             assert leader.wait() == 1

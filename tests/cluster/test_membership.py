@@ -40,7 +40,7 @@ def test_a_live_voter_cannot_be_removed_while_the_quorum_needs_it(rig, role):
 
 
 def test_reconfig_refuses_to_remove_a_live_voter_that_the_quorum_needs(rig, server_kind):
-    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start()
+    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start().wait_until_formed()
     leader, (live, dead) = cluster.leader(), cluster.followers()
     admin = as_super(rig, leader)
     dead.kill()
@@ -55,7 +55,9 @@ def test_reconfig_refuses_to_remove_a_live_voter_that_the_quorum_needs(rig, serv
 
 def test_a_removed_voter_may_be_stopped_as_soon_as_its_removal_is_reported(rig):
     # With a delay, a change of voters that is only under way cannot end before the kill.
-    cluster = rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start()
+    cluster = (
+        rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start().wait_until_formed()
+    )
     leader, (live, dead) = cluster.leader(), cluster.followers()
     dead.kill()
     for leaving in (dead, live):
@@ -67,7 +69,9 @@ def test_a_removed_voter_may_be_stopped_as_soon_as_its_removal_is_reported(rig):
 
 
 def test_a_server_that_is_asked_to_remove_itself_says_afterwards_that_it_was_removed(rig):
-    cluster = rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start()
+    cluster = (
+        rig.ensemble(Paddock, partitionable=True).shape(delay=0.025).start().wait_until_formed()
+    )
     leader = cluster.leader()
     assert f"leader {leader.id}" not in rig.cli(leader, "cluster", "remove", leader.id).stdout
     leader.wait_for_log("it has been removed from the cluster")

@@ -18,7 +18,8 @@ CAUGHT_UP = "caught up by a snapshot"
 
 
 def linked_by(rig, delay=0, bandwidth=None):
-    return rig.ensemble(Paddock, partitionable=True).shape(delay, bandwidth).start()
+    cluster = rig.ensemble(Paddock, partitionable=True).shape(delay, bandwidth)
+    return cluster.start().wait_until_formed()
 
 
 def term(server):
@@ -55,7 +56,7 @@ def test_two_distant_servers_settle_on_one_link(rig, restarts):
 def test_distant_survivors_elect_in_one_term_and_keep_their_clients(rig, delay_ms):
     cluster = linked_by(rig, delay=delay_ms / 1000)
     for _ in range(2):
-        leader, survivors = cluster.start().leader(), cluster.followers()
+        leader, survivors = cluster.start().wait_until_formed().leader(), cluster.followers()
         sessions = [rig.session(server) for server in survivors]
         for session in sessions:
             session.ok(set_data("/"))

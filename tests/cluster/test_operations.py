@@ -4,7 +4,7 @@ import json
 
 from cluster.work import Work, assert_replicas_agree
 from harness import Paddock, http, program, wait_for
-from harness.wire import EPHEMERAL, SEQUENTIAL, Err, create, exists, get, set_data
+from harness.wire import EPHEMERAL, SEQUENTIAL, Err, create, exists, get, set_data, sync
 
 
 def members(rig, server):
@@ -82,6 +82,7 @@ def test_a_backup_taken_under_load_restores_as_a_new_cluster(rig):
         rig.run(program("paddock"), "restore", backup, server.data_dir)
     session = rig.session(new.start()[1])
     wait_for(lambda: new.metrics()("paddock_sessions") == 1, "the old sessions to expire")
+    session.ok(sync())
     assert session.err(exists("/of-the-old-cluster")) == Err.NO_NODE
     assert {p: node for p, node in session.tree().items() if p.startswith("/app")} == expected
     assert session.ok(create("/app/", flags=SEQUENTIAL)) == "/app/0000000500"

@@ -31,7 +31,7 @@ def spec(number, peer=None, election=None, client=None):
 
 
 def test_reconfig_adds_a_voter_and_removes_another(rig, server_kind):
-    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start()
+    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start().wait_until_formed()
     leader, (leaving, staying) = cluster.leader(), cluster.followers()
     joining = rig.server(server_kind, RECONFIGURABLE, server_id=4)
     line = spec(4, joining.peer_port, joining.election_port, joining.port)
@@ -56,7 +56,7 @@ def test_reconfig_adds_a_voter_and_removes_another(rig, server_kind):
 
 
 def test_a_bad_reconfig_changes_nothing(rig, server_kind):
-    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start()
+    cluster = rig.ensemble(server_kind, settings=RECONFIGURABLE).start().wait_until_formed()
     admin = as_super(rig, cluster.leader())
     before = admin.get("/zookeeper/config")
     for error, client, change in [

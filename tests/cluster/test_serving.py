@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clients.scenario import start_scenario
-from harness import holds_for
+from harness import holds_for, wait_for
 from harness.wire import (
     ALL,
     CHANGED,
@@ -26,7 +26,8 @@ from harness.wire import (
 
 @pytest.fixture(scope="module")
 def cluster(module_rig, server_kind):
-    return module_rig.ensemble(server_kind, settings={"tickTime": 1000}, observers=1).start()
+    cluster = module_rig.ensemble(server_kind, settings={"tickTime": 1000}, observers=1)
+    return cluster.start().wait_until_formed()
 
 
 def test_every_server_takes_writes_and_shows_the_latest_after_a_sync(rig, cluster):
@@ -111,8 +112,13 @@ def test_the_four_letter_words_describe_the_ensemble(cluster):
     assert sorted(s.mode for s in cluster) == ["follower", "follower", "leader", "observer"]
     leader = cluster.leader()
     assert "Proposal sizes last/min/max: " in leader.word("srvr")
-    mntr = dict(line.split("\t") for line in leader.word("mntr").splitlines())
-    assert (mntr["zk_learners"], mntr["zk_synced_followers"]) == ("3", "2")
-    assert "zk_pending_syncs" in mntr
+
+    def counts_everyone():
+        mntr = dict(line.split("\t") for line in leader.word("mntr").splitlines())
+        assert (mntr["zk_learners"], mntr["zk_synced_followers"]) == ("3", "2")
+        return mntr
+
+    # A follower that has been silent for half a second is not counted.
+    assert "zk_pending_syncs" in wait_for(counts_everyone)
     conf = leader.word("conf")
     assert f"\nquorumPort={leader.peer_port}\n" in conf and "\nmembership: \nserver.1=" in conf

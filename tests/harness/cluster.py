@@ -1,12 +1,12 @@
 """Several servers in one ensemble, whose links can be cut or slowed."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from harness.base import LOOPBACK, wait_for
 from harness.metrics import Metrics, scrape
 from harness.proxy import Proxy
-from harness.server import Server
+from harness.server import Paddock, Server
 
 S = TypeVar("S", bound=Server)
 
@@ -53,6 +53,37 @@ class Cluster(Generic[S]):
             server.wait_until_serving()
         wait_for(lambda: all(server.mode != "read-only" for server in self), "all to take writes")
         return self
+
+    def wait_until_formed(self) -> Self:
+        """Until every member serves, is linked to every other, and is at the newest version.
+
+        Two followers can serve before they are linked, and until then their views are partial and
+        they cannot elect a leader. A new cluster also raises its version after it begins to serve.
+        """
+
+        def is_ready(status: Any) -> bool:
+            assert status, "a member is not linked"
+            is_newest = status["cluster_version"] == status["newest_cluster_version"]
+            return bool(status["serving"] and is_newest)
+
+        def is_formed() -> bool:
+            views = (server.api("cluster") for server in self._running_paddocks())
+            return all(is_ready(member["status"]) for view in views for member in view["members"])
+
+        wait_for(is_formed, "the cluster to form")
+        return self
+
+    def sync(self) -> None:
+        """Waits until each has applied what any has. Even the leader may be behind a follower."""
+
+        def applied() -> list[int]:
+            return [server.status()["applied_index"] for server in self._running_paddocks()]
+
+        newest = max(applied())
+        wait_for(lambda: min(applied()) >= newest, f"every server to apply entry {newest}")
+
+    def _running_paddocks(self) -> list[Paddock]:
+        return [server for server in self if isinstance(server, Paddock) and server.running]
 
     def kill(self) -> None:
         for server in self:

@@ -101,11 +101,7 @@ class Rig(contextlib.ExitStack[None]):
 
     def cluster(self, size: int = 3, **options: Any) -> Cluster[Paddock]:
         """A running Paddock cluster, with the options of `ensemble`."""
-        cluster = self.ensemble(Paddock, size, **options).start()
-        # Two followers can serve before they are linked, and until then their views are partial.
-        for server, peer in itertools.permutations(cluster, 2):
-            server.wait_for_log(f"linked to server {peer.id}")
-        return cluster
+        return self.ensemble(Paddock, size, **options).start().wait_until_formed()
 
     def agent(self, target: Server | Cluster[Any] | Proxy, **mirror: object) -> Agent:
         """An agent that is not yet started."""

@@ -37,6 +37,7 @@ def test_fifty_pollers_of_each_route_get_true_answers_and_depose_nobody(rig):
     create_all(owner, paths, EPHEMERAL)
     create_all(owner, ["/queue/lock-"] * QUEUE, EPHEMERAL_SEQUENTIAL)
     owner.all_ok([get(path, watch=True) for path in paths])
+    cluster.sync()
     term = leader.api("cluster")["term"]
 
     def paths_in(listed):

@@ -80,6 +80,7 @@ def test_each_way_that_a_hold_ends_is_counted_once_in_the_cluster(rig, cluster, 
         [span] = collector.wait("lock.hold", {"paddock.session.id": hex(holder.session)})
         assert span.attributes["paddock.end_reason"] == reason
 
+    cluster.sync()
     prometheus = rig.prometheus(*cluster)
     for reason in endings:
         query = f'sum(paddock_lock_releases_total{{group="/lock",reason="{reason}"}})'
@@ -161,6 +162,7 @@ def test_a_deadlock_across_servers_is_shown_until_it_ends(rig, cluster):
     steps = {(step["session"], step["waits_for"], step["held_by"]) for step in deadlock["cycle"]}
     assert steps == {(a, "/b", b), (b, "/c", c), (c, "/a", a)}
     assert [lock["deadlocked"] for lock in cluster[0].api("locks")] == [True] * 3
+    cluster.sync()
     assert cluster.metrics()("paddock_lock_deadlocks") == 1
     holders[0].release()
     wait_for(lambda: cluster.metrics()("paddock_lock_deadlocks") == 0)

@@ -109,8 +109,11 @@ def test_readers_share_and_wait_behind_a_writer(server, contend, path, library):
     shows(server, path, queue[3:])
 
 
-def test_a_curator_writer_that_downgrades_keeps_holding(server, contend, path):
+def test_a_curator_writer_that_downgrades_keeps_holding(cluster, server, contend, path):
     downgraded = contend("curator", "downgrade")
+    wait_for(lambda: downgraded.holds)
+    # A server that is behind shows the same holder, with its write lock.
+    cluster.sync()
     assert shows(server, path, [downgraded])["holders"][0]["shared"]
     shows(server, path, [downgraded], [contend("curator", "write")])
 

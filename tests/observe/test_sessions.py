@@ -33,9 +33,10 @@ def detail(server, client):
 def test_every_server_describes_a_live_session(rig, cluster):
     entry = cluster.followers()[0]
     me = busy_session(rig, entry, timeout_ms=30_000)
+    cluster.sync()
     for server in cluster:
-        wait_for(lambda server=server: detail(server, me)["locks_held"])
         shown = detail(server, me)
+        assert shown["locks_held"] == 1
         assert shown["address"] == "{}:{}".format(*me.socket.getsockname())
         assert (shown["server"], shown["identities"]) == (entry.id, ["digest:alice"])
         assert shown["connected"] and 0 < shown["expires_in_seconds"] <= 30
@@ -101,6 +102,7 @@ def test_a_silent_session_is_near_expiry_until_it_is_heard_again(rig, cluster):
 def test_a_session_that_moves_is_one_session_with_a_reconnect(rig, cluster):
     old = rig.session(cluster[0])
     rig.session(cluster[1], session=old.session, password=old.password).ok(sync())
+    cluster.sync()
     shown = detail(cluster[1], old)
     assert (shown["server"], shown["reconnects"], shown["connected"]) == (cluster[1].id, 1, True)
     metrics = cluster.metrics()
