@@ -77,7 +77,8 @@ def test_a_leader_whose_sync_hangs_hands_over(rig):
         writer.ok(set_data("/meanwhile"))
         print(f"writes resumed after {time.monotonic() - began:.2f} s")
         wait_for(lambda: readiness(hung).status == 503 and "sync" in readiness(hung).text)
-        assert "sync" in hung.log[logged:] and "sync" in problems(hung)
+        wait_for(lambda: "sync" in hung.log[logged:])
+        assert "sync" in problems(hung)
     wait_for(lambda: hung.mode == "follower")
     assert_replicas_agree(rig, cluster)
 
@@ -188,7 +189,7 @@ def test_a_replica_that_differs_raises_the_alarm(rig):
     forge(odd, RIGHT, WRONG)
     odd.launch()
     wait_for(lambda: odd.metrics()("paddock_replica_diverged") == 1)
-    assert diverged(leader) == [odd.id]
+    wait_for(lambda: diverged(leader) == [odd.id])
     # The metric rises at the dispute, and the majority's verdict comes a tick later.
     odd.wait_for_log("differs from the leader's")
 
@@ -280,7 +281,7 @@ def test_servers_that_wait_for_all_voters_bootstrap_nothing_over_lost_disks(rig)
     cluster, holder, tree, _ = two_disks_are_lost(rig, {"paddock.waitForAllVoters": "true"})
     holds_for(lambda: not any(server.mode for server in cluster), 5, "no cluster is started")
     empty = next(server for server in cluster if server is not holder)
-    assert f"until it hears from server {holder.id}" in problems(empty)
+    wait_for(lambda: f"until it hears from server {holder.id}" in problems(empty))
     holder.launch()
 
     def none_serves_another_tree():

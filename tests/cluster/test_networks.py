@@ -48,6 +48,7 @@ def test_two_distant_servers_settle_on_one_link(rig, restarts):
         wait_for(lambda: first.mode and second.mode, "a quorum", timeout=20)
         print(f"a quorum {time.monotonic() - began:.2f} s after the start")
         rig.session(second).ok(set_data("/"))
+        wait_for(lambda: "linked to server 1" in second.latest_log)
         # If both dial at once, one link may give way to the other, once.
         assert 1 <= second.latest_log.count("linked to server 1") <= 2
 
@@ -125,6 +126,7 @@ def test_the_log_written_during_a_transfer_is_kept_for_the_follower(rig):
     reader = rig.session(new.wait_until_serving())
     reader.ok(sync())
     assert reader.ok(get("/large-0"))[0] == bytes([log_mb - 1]) * MB
+    new.wait_for_log(CAUGHT_UP)
     assert new.latest_log.count(CAUGHT_UP) == 1
     assert cluster.carried_bytes(of=new) - carried < 1.1 * (tree_mb + log_mb) * MB
     assert_replicas_agree(rig, cluster)

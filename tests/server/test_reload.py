@@ -116,6 +116,8 @@ def test_the_log_level_changes_unless_the_variable_sets_it(rig, env):
     server = rig.paddock({"audit.enable": "true", "paddock.logLevel": " WARN "}, env)
     me = rig.session(server)
     me.ok(create("/quiet"))
+    # A write is logged after its reply is sent, and before the next request is read.
+    me.ok(exists("/"))
     server.settings["paddock.logLevel"] = "info"
     server.write_config()
     hang_up(server)
@@ -158,7 +160,7 @@ def test_an_unsound_config_changes_nothing(rig, mistake):
     server = configured(rig.server(Paddock), '[limits]\nmax_session_timeout = "7s"').start()
     configured(server, f'[limits]\nmax_session_timeout = "5s"\n{mistake}')
     assert "oops" in hang_up(server, expecting="keeping the old config")
-    assert "oops" in rig.cli(server, "doctor", check=False).stdout
+    wait_for(lambda: "oops" in rig.cli(server, "doctor", check=False).stdout)
     assert rig.session(server).timeout_ms == 7000
 
 

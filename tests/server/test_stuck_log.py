@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from harness import Paddock, program, wait_for
-from harness.wire import create, set_data
+from harness.wire import create, exists, set_data
 
 DROPPED = "paddock_log_lines_dropped_total"
 PATH = "/" + "p" * 2000
@@ -34,6 +34,8 @@ def flood(rig, server):
     for _ in range(WRITES // 500):
         me.all_ok([set_data(PATH)] * 500)
     me.ok(create("/last"))
+    # A write is logged after its reply is sent, and before the next request is read.
+    me.ok(exists("/"))
 
 
 @pytest.fixture
