@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from kazoo.exceptions import AuthFailedError, NoAuthError
+from kazoo.client import KazooClient
+from kazoo.exceptions import NoAuthError
+from kazoo.protocol.states import KeeperState
 from kazoo.security import CREATOR_ALL_ACL, make_acl, make_digest_acl_credential
 
 from clients.scenario import SCENARIO
@@ -42,10 +44,23 @@ def sasl(rig):
     }
 
 
-def log_in(rig, server, user, password=None):
-    password = password or f"{user}s-secret"
-    options = {"mechanism": "DIGEST-MD5", "username": user, "password": password}
-    return rig.kazoo(server, sasl_options=options)
+def credentials(user, password):
+    return {"mechanism": "DIGEST-MD5", "username": user, "password": password}
+
+
+def log_in(rig, server, user):
+    return rig.kazoo(server, sasl_options=credentials(user, f"{user}s-secret"))
+
+
+def assert_login_fails(rig, server, user, password):
+    """kazoo logs in on its own thread, so which error a call raises depends on when it is made."""
+    client = KazooClient(server.address, timeout=30, sasl_options=credentials(user, password))
+    states = []
+    client.add_listener(lambda _: states.append(client.client_state))
+    rig.callback(client.close)
+    rig.callback(client.stop)
+    client.start_async()
+    wait_for(lambda: KeeperState.AUTH_FAILED in states, f"the login of {user} to fail")
 
 
 def test_sasl_gives_an_identity_that_acls_can_name(rig, server_kind, sasl):
@@ -57,8 +72,7 @@ def test_sasl_gives_an_identity_that_acls_can_name(rig, server_kind, sasl):
         rig.kazoo(server).get("/bobs")
     assert log_in(rig, server, "root").get("/bobs")[0] == b"mine"
     for user, password in [("bob", "wrong"), ("eve", "unknown")]:
-        with pytest.raises(AuthFailedError):
-            log_in(rig, server, user, password).get("/")
+        assert_login_fails(rig, server, user, password)
 
 
 def test_the_java_client_logs_in_where_sasl_is_required(rig, server_kind, sasl):
@@ -156,8 +170,7 @@ def test_no_secret_reaches_a_log_span_metric_page_or_data_file(rig, sasl):
     settings = sasl | {"audit.enable": "true", "DigestAuthenticationProvider.superDigest": digest}
     server = rig.paddock(settings, collector.env | {"PADDOCK_LOG": "debug"})
     log_in(rig, server, "bob").create("/lock", ephemeral=True, acl=CREATOR_ALL_ACL)
-    with pytest.raises(AuthFailedError):
-        log_in(rig, server, "root", "mistyped-secret").get("/")
+    assert_login_fails(rig, server, "root", "mistyped-secret")
     me = rig.session(server)
     me.all_ok([auth("super:supers-secret"), create("/a", acl=[(ALL, "auth", "")])])
     routes = ["metrics", "api/sessions", "api/cluster", "api/locks", "commands/configuration"]
