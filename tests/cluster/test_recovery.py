@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cluster.work import assert_replicas_agree, outrun_the_log
-from harness import holds_for, http, wait_for
+from harness import LONG_MS, LONG_SESSIONS, holds_for, http, wait_for
 from harness.wire import EPHEMERAL, create, exists, set_data
 
 
@@ -14,10 +14,10 @@ def first_session_on(rig, server):
 
 
 def test_a_server_far_behind_catches_up_by_snapshot_and_then_outlives_the_leader(rig):
-    cluster = rig.cluster()
+    cluster = rig.cluster(settings=LONG_SESSIONS)
     leader, (behind, other) = cluster.leader(), cluster.followers()
     behind.kill()
-    me = rig.session(leader)
+    me = rig.session(leader, timeout_ms=LONG_MS)
     me.ok(create("/mine", flags=EPHEMERAL))
     me.all_ok([create(f"/n{n}", bytes(20_000)) for n in range(1000)])
     outrun_the_log(rig, leader)

@@ -9,11 +9,13 @@ from harness.process import Process
 from harness.proxy import Proxy
 from harness.release import released
 from harness.rig import Rig
-from harness.server import Paddock, Server, ZooKeeper
+from harness.server import LONG_MS, LONG_SESSIONS, Paddock, Server, ZooKeeper
 from harness.tree import Tree
 from harness.web import http
 
 __all__ = [
+    "LONG_MS",
+    "LONG_SESSIONS",
     "ROOT",
     "SOURCE",
     "Agent",

@@ -16,6 +16,10 @@ from harness.web import Response, http
 # Keys of zoo.cfg. None removes one of the harness's defaults.
 Settings = Mapping[str, object]
 
+# A raw session sends no pings. One that is silent during heavy work needs a timeout this long.
+LONG_MS = 300_000
+LONG_SESSIONS: Settings = {"maxSessionTimeout": LONG_MS}
+
 
 class Server(Process):
     """Edit `settings`, `env` or `wrapper`, the start of its command line, and start it again."""

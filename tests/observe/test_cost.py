@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import http, wait_for
+from harness import LONG_MS, LONG_SESSIONS, http, wait_for
 from harness.wire import EPHEMERAL, EPHEMERAL_SEQUENTIAL, create, delete, exists, get, multi, sync
 
 POLLERS = 50
@@ -28,9 +28,9 @@ def whole(server, route):
 
 
 def test_fifty_pollers_of_each_route_get_true_answers_and_depose_nobody(rig):
-    cluster = rig.cluster()
+    cluster = rig.cluster(settings=LONG_SESSIONS)
     leader = cluster.leader()
-    owner = rig.session(cluster.followers()[0])
+    owner = rig.session(cluster.followers()[0], timeout_ms=LONG_MS)
     me = hex(owner.session)
     owner.all_ok([create("/locks"), create("/queue")])
     paths = [f"/locks/{number:05}" for number in range(LOCKS)]
@@ -102,8 +102,8 @@ def test_a_shared_answer_is_never_older_than_the_request(rig):
 
 
 def test_fifty_askers_of_each_word_get_whole_answers_within_a_small_memory_budget(rig):
-    server = rig.paddock({"paddock.clientBufferBytes": 8 << 20})
-    owner = rig.session(server)
+    server = rig.paddock({"paddock.clientBufferBytes": 8 << 20, **LONG_SESSIONS})
+    owner = rig.session(server, timeout_ms=LONG_MS)
     paths = [f"/{number:05}" for number in range(LOCKS)]
     create_all(owner, paths, EPHEMERAL)
     owner.all_ok([get(path, watch=True) for path in paths])

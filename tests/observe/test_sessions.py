@@ -58,7 +58,7 @@ def test_every_server_describes_a_live_session(rig, cluster):
 )
 def test_an_ended_session_says_why_and_what_it_lost(rig, cluster, collector, how, reason):
     entry, asked = cluster.followers()
-    me = busy_session(rig, entry, timeout_ms=3000)
+    me = busy_session(rig, entry, timeout_ms=3000 if reason == "expired" else 40_000)
     if how == "closes":
         me.ok(Request(Op.CLOSE))
     elif how == "dies":

@@ -79,7 +79,11 @@ def test_no_acknowledged_write_is_lost_to_sigkill(rig):
     for round_ in range(6):
         with ThreadPoolExecutor() as pool:
             sessions = [rig.session(server) for _ in range(4)]
+            probe = rig.session(server)
+            # Each writer has one write under way, so any more than that have been acknowledged.
+            enough = probe.ok(exists("/")).children + len(sessions) + 1
             writers = [pool.submit(write_until_refused, s, bytes(5000)) for s in sessions]
+            wait_for(lambda probe=probe, n=enough: probe.ok(exists("/")).children >= n)
             time.sleep(0.2 + 0.037 * round_)
             server.kill()
         acknowledged += [path for writer in writers for path in writer.result()]
@@ -90,7 +94,7 @@ def test_no_acknowledged_write_is_lost_to_sigkill(rig):
 @pytest.mark.parametrize("snapshot", [False, True])
 def test_a_restart_keeps_every_kind_of_node_and_live_sessions(rig, snapshot):
     server = rig.paddock({"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": 100})
-    me, abandoned = rig.session(server), rig.session(server, timeout_ms=6000)
+    me, abandoned = rig.session(server), rig.session(server)
     me.ok(auth("alice:secret"))
     me.ok(multi(create("/null", None), create("/a", "x"), create("/a/", flags=SEQUENTIAL)))
     me.ok(multi(delete("/a/0000000000"), set_data("/a", "y"), create("/mine", flags=EPHEMERAL)))
@@ -99,6 +103,9 @@ def test_a_restart_keeps_every_kind_of_node_and_live_sessions(rig, snapshot):
     me.ok(multi(create("/box/kept"), create("/ttl", flags=TTL, ttl_ms=600_000)))
     if snapshot:
         force_a_snapshot(server, me)
+    # Its timeout is shortened only now, since forcing a snapshot may take longer.
+    resume = {"session": abandoned.session, "password": abandoned.password}
+    abandoned = rig.session(server, timeout_ms=6000, **resume)
     abandoned.ok(create("/abandoned", flags=EPHEMERAL))
     before, last_zxid = me.tree(), me.call(exists("/")).zxid
 
@@ -175,8 +182,13 @@ def test_a_start_writes_again_what_a_failed_sync_left_in_the_cache(rig):
     server = rig.server(Paddock)
     disk = FaultyDisk(rig, server)
     me = rig.session(server.start())
+    # An idle server soon syncs its commit index, and that must not be the sync that fails.
+    server.freeze()
+    me.send(create("/n-", b"ONLY-CACHED", SEQUENTIAL))
     with disk.syncs("fail"):
-        assert write_until_refused(me, b"ONLY-CACHED", most=1) == []
+        server.thaw()
+        with pytest.raises(ConnectionError):
+            me.receive()
         server.wait()
     [log] = files(server, "log-*")
     place = log.read_bytes().index(b"ONLY-CACHED")

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from harness import wait_for
+from harness import LONG_MS, LONG_SESSIONS, wait_for
 from harness.wire import (
     ALL,
     CHILDREN_CHANGED,
@@ -158,9 +158,13 @@ def test_a_list_too_long_for_a_reply_is_an_error_that_names_its_size(rig):
 def test_searches_for_ephemerals_take_turns_with_other_clients(rig, server, me):
     me.all_ok([create(f"/{number:01000}", flags=EPHEMERAL) for number in range(2000)])
     other = rig.session(server)
+    # Both are waiting when it wakes, so the searches cannot end before the write is sent.
+    server.freeze()
     me.send(*[with_path(Op.GET_EPHEMERALS, "/none")] * 1000)
+    other.send(create("/between"))
+    server.thaw()
     first = me.receive()
-    other.ok(create("/between"))
+    assert other.receive().err == Err.OK
     assert [me.receive() for _ in range(999)][-1].zxid > first.zxid
 
 
@@ -240,13 +244,13 @@ def read_from_each(sessions, length):
 def test_no_prompt_watcher_is_closed_when_another_server_takes_many_writes(rig):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    cluster = rig.cluster()
+    cluster = rig.cluster(settings=LONG_SESSIONS)
     server = cluster.followers()[0]
     rig.session(server).ok(create("/set"))
-    watchers = [rig.session(server) for _ in range(3000)]
+    watchers = [rig.session(server, timeout_ms=LONG_MS) for _ in range(3000)]
     for watcher in watchers:
         watcher.ok(add_watch("/set", recursive=True))
-    writer = rig.session(cluster.leader())
+    writer = rig.session(cluster.leader(), timeout_ms=LONG_MS)
     paths = [f"/set/{number:030}" for number in range(1000)]
     creates = [create(path, flags=EPHEMERAL) for path in paths]
     growth = peak_growth(server)
