@@ -1,5 +1,6 @@
 """Dashboards, alerts and the metric reference, against what servers and an agent serve."""
 
+import functools
 import json
 import math
 import re
@@ -44,19 +45,23 @@ def monitored(request, module_rig):
     rig.spawn(program("paddock-agent"), "--config", home / "agent.toml")
     wait_for(lambda: scrape(agent)("paddock_agent_in_sync") == 1)
     prometheus = rig.prometheus(*servers, agent, rule_files=[ALERTS])
-    wait_for(lambda: prometheus.value("min(count_over_time(up[1m]))") >= 3)
+    wait_for(lambda: prometheus.query("min(sum_over_time(up[1m])) >= 3"))
     return SimpleNamespace(servers=servers, agent=agent, prometheus=prometheus)
 
 
 def test_every_panel_has_data_on_an_idle_cluster(monitored):
-    for panel, query in queries():
+    def has_data(panel, query):
         values = [float(series["value"][1]) for series in monitored.prometheus.query(query)]
         assert values and all(map(math.isfinite, values)), (panel, query, values)
+        return True
+
+    for panel, query in queries():
+        wait_for(functools.partial(has_data, panel, query), f"data for {panel}")
 
 
 def test_the_alerts_use_only_what_is_served(monitored):
     for name in set(re.findall(r"paddock_\w+", ALERTS.read_text())):
-        assert monitored.prometheus.query(name), f"{name} is not served"
+        wait_for(functools.partial(monitored.prometheus.query, name), f"{name} to be served")
 
 
 def test_the_reference_lists_exactly_what_is_served(monitored):
@@ -74,8 +79,8 @@ def test_the_opening_figures_are_the_clusters_truth(rig, monitored):
     def figure(*panel):
         return monitored.prometheus.value(next(query for at, query in queries() if at == panel))
 
-    assert (figure("cluster", "Leaders"), figure("cluster", "Servers out")) == (1, 0)
-    assert (figure("fleet", "Hosts"), figure("fleet", "Hosts out of sync")) == (1, 0)
+    wait_for(lambda: (figure("cluster", "Leaders"), figure("cluster", "Servers out")) == (1, 0))
+    wait_for(lambda: (figure("fleet", "Hosts"), figure("fleet", "Hosts out of sync")) == (1, 0))
     deadlock(rig, monitored.servers[0], ["/locks/a", "/locks/b"])
     titles = ["Suspected deadlocks", "Held", "Waiting"]
     wait_for(lambda: [figure("locks", title) for title in titles] == [1, 2, 2])

@@ -57,11 +57,18 @@ class Prometheus(Process):
     def start(self) -> Self:
         """Waits until it has scraped every target."""
         self.launch()
-        wait_for(lambda: self.value("sum(up)") == self._target_count, "Prometheus to scrape")
+        self.wait_for_value("sum(up)", self._target_count)
         return self
 
+    def wait_for_value(self, promql: str, value: float) -> None:
+        wait_for(lambda: self.value(promql) == value, f"{promql} to be {value}")
+
     def query(self, promql: str) -> Any:
-        """The `result` of an instant query."""
+        """The `result` of an instant query.
+
+        A scrape that outlasts its interval fails, and its series are gone until the next. So a test
+        must wait for the result that it expects.
+        """
         url = f"{self.url}/api/v1/query?{urlencode({'query': promql})}"
         return http(url).json()["data"]["result"]
 

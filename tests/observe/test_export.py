@@ -78,18 +78,19 @@ def test_the_sum_over_servers_is_the_clusters_truth_across_a_failover(rig, clust
         rig.session(server).ok(create(f"/{number}.lock", flags=EPHEMERAL))
     prometheus = rig.prometheus(*cluster)
 
-    def truth():
+    def truth(servers):
+        """Each sum is None unless the latest scrapes of that many servers succeeded."""
+        scraped = f"sum(up) == {servers}"
         names = ["is_leader", "sessions", "sessions_opened_total", "locks_held"]
-        return [prometheus.value(f"sum(paddock_{name})") for name in names]
+        return [prometheus.value(f"sum(paddock_{name}) and {scraped}") for name in names]
 
-    wait_for(lambda: truth() == [1, 2, 2, 2])
+    wait_for(lambda: truth(3) == [1, 2, 2, 2])
     changes = sum(server.metrics()("paddock_leader_changes_total") for server in survivors)
     leader.kill()
-    wait_for(lambda: prometheus.value("sum(up)") == 2 and truth() == [1, 2, 2, 2])
+    wait_for(lambda: truth(2) == [1, 2, 2, 2])
     assert cluster.metrics()("paddock_leader_changes_total") == changes + 1
     leader.start()
-    wait_for(lambda: prometheus.value("sum(up)") == 3)
-    assert truth() == [1, 2, 2, 2], "replaying the log must count nothing again"
+    wait_for(lambda: truth(3) == [1, 2, 2, 2], "sums that count nothing of the replayed log again")
 
 
 @pytest.mark.parametrize("event", ["failover", "restart"])

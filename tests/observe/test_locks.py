@@ -84,8 +84,8 @@ def test_each_way_that_a_hold_ends_is_counted_once_in_the_cluster(rig, cluster, 
     prometheus = rig.prometheus(*cluster)
     for reason in endings:
         query = f'sum(paddock_lock_releases_total{{group="/lock",reason="{reason}"}})'
-        assert prometheus.value(query) == 1
-    assert prometheus.value("sum(paddock_lock_hold_seconds_count)") == len(endings)
+        prometheus.wait_for_value(query, 1)
+    prometheus.wait_for_value("sum(paddock_lock_hold_seconds_count)", len(endings))
     for server in cluster:
         assert [handoff["end_reason"] for handoff in server.api("handoffs")] == [*endings][::-1]
 
@@ -95,9 +95,9 @@ def test_curators_mutex_in_prometheus_and_the_collector(rig, server, collector):
     first = Curator(jvm, "mutex", "/orders/lock")
     shows(server, "/orders/lock", [first])
     shows(server, "/orders/lock", [first], [Curator(jvm, "mutex", "/orders/lock")])
-    wait_for(lambda: prometheus.value('paddock_lock_waiters{group="/orders"}') == 1)
-    assert prometheus.value('paddock_locks_held{group="/orders"}') == 1
-    assert prometheus.value('paddock_lock_oldest_hold_seconds{group="/orders"}') > 0
+    prometheus.wait_for_value('paddock_lock_waiters{group="/orders"}', 1)
+    prometheus.wait_for_value('paddock_locks_held{group="/orders"}', 1)
+    wait_for(lambda: prometheus.query('paddock_lock_oldest_hold_seconds{group="/orders"} > 0'))
     first.release()
     collector.wait("lock.hold", {"paddock.session.id": first.session})
     collector.wait("lock.wait", {"paddock.path": "/orders/lock"}, count=2)
