@@ -17,7 +17,10 @@ def start_nginx(rig, home, body):
     )
     (home / "nginx.conf").write_text(config)
     argv = [require("/usr/sbin/nginx", "nginx-light"), "-e", "stderr", "-c", home / "nginx.conf"]
-    return rig.spawn(*argv), argv
+    nginx = rig.spawn(*argv)
+    # A reload finds nginx by this file.
+    wait_for(lambda: (home / "pid").read_text())
+    return nginx, argv
 
 
 def start_backend(rig, server):

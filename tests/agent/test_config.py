@@ -28,7 +28,7 @@ def test_once_installs_and_exits(rig, server, tree, save):
 
 def test_once_gives_up_and_says_why(rig, server):
     config = CONFIG.format(server=server.address) + 'dest = "out"'
-    done = run(rig, config, "--once", "--timeout", "1s")
+    done = run(rig, config, "--once", "--timeout", "3s")
     assert done.returncode == 1 and "/config/app is missing" in done.stderr.splitlines()[-1]
 
 

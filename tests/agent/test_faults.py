@@ -72,6 +72,7 @@ def test_an_edit_made_during_an_outage_arrives_and_so_does_the_next(rig, server,
     agent = rig.agent(proxy)
     agent.settings["session_timeout"] = "2s"
     agent.start()
+    wait_for(lambda: zk.exists(f"/paddock/v1/hosts/{agent.host}"))
     if outage == "a lost connection":
         proxy.cut()
         tree["a"] = b"2"
@@ -125,7 +126,8 @@ def test_dest_on_a_disk_of_its_own_that_fills_up(rig, server, tree, install):
     filler.write_bytes(bytes(1_900_000))
     tree.update(new)
     agent.wait_for_log("No space left")
-    assert agent.files == old
+    # Each retry stages its files inside dest for a moment.
+    wait_for(lambda: agent.files == old)
     filler.unlink()
     agent.wait_for_files(new)
 

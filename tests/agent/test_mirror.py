@@ -95,7 +95,10 @@ def test_local_edits_are_undone_with_no_server(rig, server, tree, install):
     ]
     for damage in damages:
         before = agent.metrics()("paddock_agent_drift_repairs_total")
+        # A damage takes several system calls, and a repair must not begin between them.
+        agent.freeze()
         damage()
+        agent.thaw()
         wait_for(lambda n=before: agent.metrics()("paddock_agent_drift_repairs_total") > n)
         agent.wait_for_files(files)
         assert stat.S_IMODE((agent.dest / "d/b").stat().st_mode) == 0o644
@@ -127,6 +130,7 @@ def test_a_change_to_one_file_of_many_fetches_and_rewrites_one(rig, server, zk, 
     inodes = {path.name: path.stat().st_ino for path in agent.dest.iterdir()}
     tree["7"] = b"new"
     wait_for(lambda: (agent.dest / "7").read_bytes() == b"new")
+    agent.wait_for_state("ok")
     assert [p.name for p in agent.dest.iterdir() if p.stat().st_ino != inodes[p.name]] == ["7"]
     assert agent.metrics()("paddock_agent_fetches_total") == 401
 

@@ -8,7 +8,12 @@ from harness import SOURCE, Tree, holds_for, wait_for
 
 
 def status(rig, server):
-    return json.loads(rig.cli(server, "status", SOURCE, "--json").stdout)["hosts"][0]
+    """Waits for the host to be listed, which it may not be until after its first apply."""
+
+    def hosts():
+        return json.loads(rig.cli(server, "status", SOURCE, "--json").stdout)["hosts"]
+
+    return wait_for(hosts)[0]
 
 
 def test_a_rejected_edit_never_reaches_dest(rig, server, tree):
@@ -70,7 +75,7 @@ def test_a_hung_check_ends_at_its_deadline_with_its_children(rig, server, tree):
     agent.mirror["check"] = ["sh", "-c", 'sleep 600 & echo $! >>"$0"; wait', child]
     agent.start()
     assert agent.state == "failed" and not agent.files
-    stat = f"/proc/{child.read_text().split()[0]}/stat"
+    stat = f"/proc/{wait_for(lambda: child.read_text().split())[0]}/stat"
     wait_for(lambda: not os.path.exists(stat) or ") Z" in rig.run("cat", stat).stdout)
 
 
@@ -84,9 +89,12 @@ def test_reloads_never_overlap_and_end_on_the_last_value(rig, server, tree):
     for n in range(100):
         tree["a"] = b"%d" % n
         time.sleep(0.02)
+    begun = log.read_text().count("begin")
     agent.wait_for_files({"a": b"99"})
     lines = log.read_text().splitlines()
-    assert set(lines[::2]) == {"begin"} and lines[-1] == "end 99" and 4 < len(lines) < 60
+    assert set(lines[::2]) == {"begin"} and lines[-1] == "end 99" and len(lines) > 4
+    # Edits do not queue: there is at most the apply that was under way, and one for the rest.
+    assert lines.count("begin") <= begun + 2
 
 
 def test_two_mirrors_of_one_service_share_a_reload(rig, server, zk, tree):
