@@ -24,8 +24,16 @@ class Deployment:
             agent.settings["session_timeout"] = "4s"
             agent.env = self.env
             agent.launch()
-        wait_for(lambda: [host["state"] for host in self.json("status")["hosts"]] == ["ok"] * count)
+        self.wait_until_live()
         return self.agents
+
+    def wait_until_live(self):
+        """A push skips a host that has not registered, and an agent may apply before it does."""
+
+        def states():
+            return [(host["live"], host["state"]) for host in self.json("status")["hosts"]]
+
+        wait_for(lambda: states() == [(True, "ok")] * len(self.agents), "every host to be live")
 
     def folder(self, files):
         folder = self.rig.new_directory("config")
@@ -45,9 +53,10 @@ class Deployment:
     def push(self, files, *flags, exits=0):
         return self.cli("push", self.folder(files), SOURCE, *(flags or QUICK), exits=exits)
 
-    def spawn(self, *argv, target=None):
+    def spawn(self, *argv, target=None, to_be_killed=False):
+        """One that is killed keeps the set's lock until its session expires, so that is short."""
         address = (target or self.server).address
-        flags = ["--server", address, "--session-timeout", "2s"]
+        flags = ["--server", address, "--session-timeout", "2s" if to_be_killed else "10s"]
         return self.rig.spawn(program("paddock"), *flags, *argv, env=self.env)
 
     def begin_push(self, files, bake="60s", **options):

@@ -113,7 +113,7 @@ def test_metadata_is_no_way_round_the_trees_acl(deployment):
     [agent] = deployment.hosts(1)
     assert deployment.zk.get_acls(f"{SOURCE}/conf.d/site.conf")[0] == public
 
-    push = deployment.begin_push(V2)
+    push = deployment.begin_push(V2, to_be_killed=True)
     push.kill()
     trial, _ = deployment.zk.get(BASE + "/head")
     deployment.cli("rollout", "abort", SOURCE)

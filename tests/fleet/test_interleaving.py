@@ -1,5 +1,6 @@
 """Pushes, hand edits, crashes and reconnects in a seeded order."""
 
+import functools
 import random
 import time
 
@@ -27,12 +28,13 @@ def test_no_host_reloads_a_mix_and_all_converge(deployment, seed):
         agent.settings["servers"] = [proxy.address]
         agent.start()
 
+    spawn = functools.partial(deployment.spawn, to_be_killed=True)
     for step in range(1, 25):
         match dice.choice(["push", "push", "edit", "crash", "reconnect", "kill push", "control"]):
             case "push":
                 whole.append(revision(step, dice.choice([b"", b"", b"invalid", b"crash"])))
                 folder = deployment.folder(whole[-1] | {"note": b"0"})
-                pushes.append(deployment.spawn("push", folder, SOURCE, *QUICK, "--overwrite-edits"))
+                pushes.append(spawn("push", folder, SOURCE, *QUICK, "--overwrite-edits"))
             case "edit":
                 deployment.tree["note"] = b"%d" % step
             case "crash":
@@ -43,7 +45,7 @@ def test_no_host_reloads_a_mix_and_all_converge(deployment, seed):
             case "kill push" if pushes:
                 pushes[-1].kill()
             case "control":
-                pushes.append(deployment.spawn("rollout", dice.choice(["resume", "abort"]), SOURCE))
+                pushes.append(spawn("rollout", dice.choice(["resume", "abort"]), SOURCE))
         time.sleep(dice.random() * 0.5)
 
     for push in pushes:

@@ -14,8 +14,11 @@ def test_a_good_push_goes_wave_by_wave_and_reloads_each_host_once(either_deploym
     deployment = either_deployment
     canary, *others = deployment.hosts(4)
     push = deployment.begin_push(V2, bake="1500ms")
-    assert all(agent.files == V1 for agent in others) and deployment.tree.leaves() == V1
     assert push.wait() == 0
+    # The order is read from times, since a look during the bake may come too late.
+    changed = [(agent.dest / name).stat().st_ctime for agent in others for name in V2]
+    changed += [deployment.zk.exists(f"{SOURCE}/{name}").last_modified for name in V2]
+    assert min(changed) > canary.last_reload_time + 1.5
     assert "wave 1/2  1/1 ok" in push.log and "wave 2/2  3/3 ok" in push.log
     assert deployment.tree.leaves() == V2
     wait_for(lambda: "4 ok on r2" in deployment.cli("status", SOURCE))
@@ -42,6 +45,7 @@ def test_a_later_wave_has_a_budget(deployment, budget, exits):
     picky.stop()
     picky.mirror["check"] = ["grep", "-q", "1", "{staged}/app.conf"]
     picky.start()
+    deployment.wait_until_live()
     deployment.push(V2, *QUICK, "--budget", budget, exits=exits)
     for agent in healthy:
         agent.wait_for_files(V1 if exits else V2)
@@ -50,13 +54,12 @@ def test_a_later_wave_has_a_budget(deployment, budget, exits):
 
 def test_a_canary_that_sickens_while_it_bakes_fails_its_wave(deployment):
     sick = deployment.rig.directory / "sick"
-    deployment.hosts(
-        2, health={"command": ["test", "!", "-e", sick], "stable": "0s", "timeout": "1s"}
-    )
+    # The old files stay healthy, so the rollback does not depend on when the test next runs.
+    probe = ["sh", "-c", 'test ! -e "$0" || grep -q 1 dest/app.conf', sick]
+    deployment.hosts(2, health={"command": probe, "stable": "0s", "timeout": "1s"})
     push = deployment.begin_push(V2)
     sick.touch()
     wait_for(lambda: "1 failed" in push.log)
-    sick.unlink()
     assert push.wait() == 3 and deployment.agents[1].reloads == [V1]
     deployment.wait_for_all(V1)
 
@@ -93,7 +96,10 @@ def test_pause_resume_and_abort(either_deployment):
     deployment = either_deployment
     _, other = deployment.hosts(2)
     push = deployment.begin_push(V2, bake="2s")
+    # The bake must not end while the command starts.
+    push.freeze()
     deployment.cli("rollout", "pause", SOURCE)
+    push.thaw()
     assert push.wait() == 5
     deployment.push(V1 | {"new": b""}, exits=4)
     holds_for(lambda: other.files == V1, 2)
@@ -138,11 +144,13 @@ def test_sigkill_of_a_push_at_each_of_its_writes_of_head(deployment, write):
             proxy.cut()
             reached.set()
 
-    push = deployment.spawn("push", deployment.folder(new), SOURCE, *QUICK, target=proxy)
+    lock, folder = head.replace("head", "driver"), deployment.folder(new)
+    before = deployment.zk.exists(lock).cversion
+    push = deployment.spawn("push", folder, SOURCE, *QUICK, target=proxy, to_be_killed=True)
     if write:
         assert reached.wait(60)
     else:
-        wait_for(lambda: deployment.zk.get_children(head.replace("head", "driver")), interval=0.001)
+        wait_for(lambda: deployment.zk.exists(lock).cversion > before, interval=0.001)
     push.kill()
     proxy.reset()
     if deployment.json("status")["rollout"]["state"] == "idle":
@@ -158,7 +166,7 @@ def test_the_steward_finishes_a_dead_push_and_records_hand_edits(either_deployme
     deployment = either_deployment
     deployment.hosts(2)
     steward = deployment.spawn("steward")
-    deployment.begin_push(V2, bake="1s").kill()
+    deployment.begin_push(V2, bake="1s", to_be_killed=True).kill()
     steward.wait_for_log("r2 done")
     deployment.wait_for_all(V2)
     deployment.tree["app.conf"] = b"by hand"

@@ -89,6 +89,11 @@ class Agent(Process):
         return [files_in(copy) for copy in sorted(self._copies.glob("[0-9]*"))]
 
     @property
+    def last_reload_time(self) -> float:
+        """In Unix seconds."""
+        return max(int(copy.name) for copy in self._copies.glob("[0-9]*")) / 1e9
+
+    @property
     def state(self) -> str:
         """That of its first mirror."""
         mine = {"mirror": self.settings["mirror"][0]["source"]}.items()
