@@ -22,8 +22,10 @@ sleep 300
 
 def alive(holder, name):
     pid = (holder.log_file.parent / name).read_text().strip()
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and ") Z " not in stat.read_text()
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def hold(start, path, *options, **where):
@@ -96,7 +98,8 @@ def test_it_finds_its_own_node_when_the_reply_to_its_create_is_lost(rig, server,
 
 def test_a_partitioned_command_is_gone_before_the_next_holder_starts(rig, server, start, zk):
     proxy = rig.proxy(server)
-    first = hold(start, "/cut", "--session-timeout", "5s", via=proxy)
+    # The test has the last quarter of this timeout in which to see that the command is gone.
+    first = hold(start, "/cut", "--session-timeout", "8s", via=proxy)
     second = start("lock", "/cut", "--", "sh", "-c", "echo token $PADDOCK_FENCING_TOKEN")
     wait_for(lambda: len(zk.get_children("/cut")) == 2)
     proxy.cut()

@@ -48,7 +48,12 @@ def test_who_holds_and_who_waits(rig, server, paddock):
 
 
 def test_a_deadlock_is_shown_and_evicting_a_session_ends_it(rig, server, paddock):
-    assert paddock("doctor").stdout.startswith("Nothing is wrong: 1 server")
+    said = paddock("doctor").stdout
+    # On a busy disk, doctor is right to warn of a slow sync, but of nothing else.
+    if "to sync its log" in said:
+        assert server.status()["slowest_sync_seconds"] > 0.25 and said.count("->") == 1
+    else:
+        assert said.startswith("Nothing is wrong: 1 server")
     one, other = deadlock(rig, server, ["/locks/a", "/locks/b"])
     evicted = session_of(one)
     assert f"for /locks/b, held by {session_of(other)}" in paddock("locks").stdout

@@ -1,6 +1,7 @@
 """The commands on znodes, checked against what kazoo sees."""
 
 import base64
+import contextlib
 import json
 import os
 import pty
@@ -41,8 +42,12 @@ def test_data_cannot_drive_a_terminal(server, zk):
     command = [program("paddock"), "--server", server.address, "get", "/escapes"]
     subprocess.run(command, stdout=far, check=True)
     os.close(far)
-    with open(near, "rb") as terminal:
-        assert terminal.read1() == rb"\u{1b}]0;owned\u{7}one" + b"\r\ntwo\r\n"
+    shown = b""
+    # A terminal hands its output over in pieces, and ends it with an error.
+    with open(near, "rb") as terminal, contextlib.suppress(OSError):
+        while piece := terminal.read1():
+            shown += piece
+    assert shown == rb"\u{1b}]0;owned\u{7}one" + b"\r\ntwo\r\n"
 
 
 def test_a_closed_stdout_ends_it_quietly(server):

@@ -52,7 +52,8 @@ def test_every_file_is_built_in_and_served_under_a_strict_policy(server):
 
 def test_a_deadlock_appears_live_and_leads_to_its_sessions(rig, server, page):
     page.goto("/")
-    expect(page.get_by_text("Nothing needs attention")).to_be_visible()
+    # One slow sync at the server's start is shown for a minute.
+    expect(page.get_by_text("Nothing needs attention")).to_be_visible(timeout=120_000)
     expect(card(page, "Servers")).to_contain_text("leader")
     paths = ["/locks/a", "/locks/b", "/locks/c"]
     first, *_ = deadlock(rig, server, paths)
@@ -131,7 +132,7 @@ def test_one_of_ten_thousand_sessions_is_found_with_a_small_page(server, page):
     page.keyboard.press("/")
     page.keyboard.type(sessions[-1])
     expect(page.locator("tbody tr")).to_have_count(1)
-    assert page.url.endswith(f"#/sessions?q={sessions[-1]}")
+    expect(page).to_have_url(f"{server.url}/#/sessions?q={sessions[-1]}")
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):
