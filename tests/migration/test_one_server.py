@@ -17,6 +17,15 @@ def written(module_rig):
     zookeeper = module_rig.zookeeper(load.ZOOKEEPER)
     load.fill(module_rig, zookeeper)
     reader = module_rig.session(zookeeper)
+
+    def has_enough_files():
+        """ZooKeeper rolls its log at random, and skips a snapshot while it is writing another."""
+        reader.all_ok([wire.set_data("/churn")] * 10)
+        # It rolls after 50 records at the soonest, so the last write will not be alone in its log.
+        has_room = len(list(records(last_log(zookeeper)))) < 40
+        return has_room and len(by_zxid(zookeeper.data_dir, "snapshot")) >= 8
+
+    wait_for(has_enough_files)
     before_last = reader.tree()
     reader.ok(wire.create("/last"))
     tree = reader.tree()
