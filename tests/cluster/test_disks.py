@@ -38,7 +38,7 @@ def assert_doctor_tells_of(rig, server, asking):
 def with_faulty_disks(rig):
     cluster = rig.ensemble(Paddock)
     disks = {server: FaultyDisk(rig, server) for server in cluster}
-    return cluster.start(), disks
+    return cluster.start().wait_until_formed(), disks
 
 
 def test_a_follower_whose_sync_hangs_stops_serving_until_it_returns(rig):
@@ -77,7 +77,8 @@ def test_a_leader_whose_sync_hangs_hands_over(rig):
         writer.ok(set_data("/meanwhile"))
         print(f"writes resumed after {time.monotonic() - began:.2f} s")
         wait_for(lambda: readiness(hung).status == 503 and "sync" in readiness(hung).text)
-        assert "sync" in hung.log[logged:] and "sync" in problems(hung)
+        wait_for(lambda: "sync" in hung.log[logged:])
+        assert "sync" in problems(hung)
     wait_for(lambda: hung.mode == "follower")
     assert_replicas_agree(rig, cluster)
 
@@ -188,7 +189,7 @@ def test_a_replica_that_differs_raises_the_alarm(rig):
     forge(odd, RIGHT, WRONG)
     odd.launch()
     wait_for(lambda: odd.metrics()("paddock_replica_diverged") == 1)
-    assert diverged(leader) == [odd.id]
+    wait_for(lambda: diverged(leader) == [odd.id])
     # The metric rises at the dispute, and the majority's verdict comes a tick later.
     odd.wait_for_log("differs from the leader's")
 
@@ -255,19 +256,19 @@ def two_disks_are_lost(rig, settings=None):
     return cluster, holder, tree, znodes
 
 
-def test_the_only_copy_that_meets_a_cluster_founded_without_it_is_explained_and_recovered(rig):
+def test_the_only_copy_that_meets_a_cluster_bootstrapped_without_it_is_explained_and_recovered(rig):
     cluster, holder, tree, real_znodes = two_disks_are_lost(rig)
     # To these two it is a first start.
-    founder = cluster.leader()
-    rig.session(founder).all_ok([create(f"/new-{n}") for n in range(173)])
-    counts = {str(real_znodes), str(founder.api("cluster")["znodes"])}
+    new_leader = cluster.leader()
+    rig.session(new_leader).all_ok([create(f"/new-{n}") for n in range(173)])
+    counts = {str(real_znodes), str(new_leader.api("cluster")["znodes"])}
 
     def explains(server):
         lines = re.findall(r".*another cluster.*", server.latest_log)
         return any(counts <= set(re.findall(r"\b\d+\b", line)) for line in lines)
 
     holder.launch()
-    for server in (holder, founder):
+    for server in (holder, new_leader):
         wait_for(lambda server=server: explains(server), "both sides' counts", timeout=30)
         assert "another cluster" in problems(server)
         assert "paddock-server backup" in problems(server)
@@ -276,11 +277,11 @@ def test_the_only_copy_that_meets_a_cluster_founded_without_it_is_explained_and_
     assert recover_from(rig, cluster, holder) == tree
 
 
-def test_servers_that_wait_for_all_voters_found_nothing_over_lost_disks(rig):
+def test_servers_that_wait_for_all_voters_bootstrap_nothing_over_lost_disks(rig):
     cluster, holder, tree, _ = two_disks_are_lost(rig, {"paddock.waitForAllVoters": "true"})
     holds_for(lambda: not any(server.mode for server in cluster), 5, "no cluster is started")
     empty = next(server for server in cluster if server is not holder)
-    assert f"until it hears from server {holder.id}" in problems(empty)
+    wait_for(lambda: f"until it hears from server {holder.id}" in problems(empty))
     holder.launch()
 
     def none_serves_another_tree():

@@ -19,7 +19,7 @@ from harness.wire import (
     delete,
     multi,
 )
-from observe.contenders import Curator, Kazoo, lock_at, shows, standing, start_curator
+from observe.contenders import Curator, Kazoo, holders_and_waiters, lock_at, shows, start_curator
 
 
 def queue_up(rig, server, count, path="/locks/order"):
@@ -80,11 +80,12 @@ def test_each_way_that_a_hold_ends_is_counted_once_in_the_cluster(rig, cluster, 
         [span] = collector.wait("lock.hold", {"paddock.session.id": hex(holder.session)})
         assert span.attributes["paddock.end_reason"] == reason
 
+    cluster.sync()
     prometheus = rig.prometheus(*cluster)
     for reason in endings:
         query = f'sum(paddock_lock_releases_total{{group="/lock",reason="{reason}"}})'
-        assert prometheus.value(query) == 1
-    assert prometheus.value("sum(paddock_lock_hold_seconds_count)") == len(endings)
+        prometheus.wait_for_value(query, 1)
+    prometheus.wait_for_value("sum(paddock_lock_hold_seconds_count)", len(endings))
     for server in cluster:
         assert [handoff["end_reason"] for handoff in server.api("handoffs")] == [*endings][::-1]
 
@@ -94,9 +95,9 @@ def test_curators_mutex_in_prometheus_and_the_collector(rig, server, collector):
     first = Curator(jvm, "mutex", "/orders/lock")
     shows(server, "/orders/lock", [first])
     shows(server, "/orders/lock", [first], [Curator(jvm, "mutex", "/orders/lock")])
-    wait_for(lambda: prometheus.value('paddock_lock_waiters{group="/orders"}') == 1)
-    assert prometheus.value('paddock_locks_held{group="/orders"}') == 1
-    assert prometheus.value('paddock_lock_oldest_hold_seconds{group="/orders"}') > 0
+    prometheus.wait_for_value('paddock_lock_waiters{group="/orders"}', 1)
+    prometheus.wait_for_value('paddock_locks_held{group="/orders"}', 1)
+    wait_for(lambda: prometheus.query('paddock_lock_oldest_hold_seconds{group="/orders"} > 0'))
     first.release()
     collector.wait("lock.hold", {"paddock.session.id": first.session})
     collector.wait("lock.wait", {"paddock.path": "/orders/lock"}, count=2)
@@ -161,6 +162,7 @@ def test_a_deadlock_across_servers_is_shown_until_it_ends(rig, cluster):
     steps = {(step["session"], step["waits_for"], step["held_by"]) for step in deadlock["cycle"]}
     assert steps == {(a, "/b", b), (b, "/c", c), (c, "/a", a)}
     assert [lock["deadlocked"] for lock in cluster[0].api("locks")] == [True] * 3
+    cluster.sync()
     assert cluster.metrics()("paddock_lock_deadlocks") == 1
     holders[0].release()
     wait_for(lambda: cluster.metrics()("paddock_lock_deadlocks") == 0)
@@ -184,7 +186,7 @@ def test_a_holder_that_died_shows_as_disconnected_with_its_time_to_expiry(rig, c
     holder.ok(create("/lock", flags=EPHEMERAL))
     holder.socket.close()
     for server in cluster:
-        wait_for(lambda server=server: standing(server, "/lock")[0])
+        wait_for(lambda server=server: holders_and_waiters(server, "/lock")[0])
         wait_for(lambda server=server: not lock_at(server, "/lock")["holders"][0]["connected"])
         assert 0 < lock_at(server, "/lock")["holders"][0]["expires_in_seconds"] <= 20
 
