@@ -30,3 +30,6 @@ pub mod links;
 pub mod observe;
 
 pub mod replica;
+
+#[cfg(test)]
+mod scripts;

@@ -33,3 +33,6 @@ pub use index::PREFETCH_COUNT;
 pub(crate) use index::widen;
 
 pub use state::{OriginProgress, State, Store};
+
+#[cfg(test)]
+mod scenarios;
