@@ -299,3 +299,6 @@ impl Consensus {
         }
     }
 }
+
+#[cfg(test)]
+mod scenarios;
