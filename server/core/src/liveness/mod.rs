@@ -10,3 +10,6 @@ mod lease;
 pub use agreement::{Agreement, DigestVerdict};
 pub use expiry::Expiry;
 pub use lease::{Beat, Lease, Receipt, Report};
+
+#[cfg(test)]
+mod scenarios;
