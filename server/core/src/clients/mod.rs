@@ -400,3 +400,8 @@ impl Clients {
         self.watch_cleanup.losses()
     }
 }
+
+#[cfg(test)]
+mod scenarios;
+#[cfg(test)]
+mod tests;
