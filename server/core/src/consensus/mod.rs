@@ -304,3 +304,6 @@ impl Consensus {
         }
     }
 }
+
+#[cfg(test)]
+mod scenarios;

@@ -10,3 +10,6 @@ mod lease;
 pub(crate) use agreement::{Agreement, DigestVerdict};
 pub(crate) use expiry::Expiry;
 pub(crate) use lease::{Beat, Lease, Receipt, Report};
+
+#[cfg(test)]
+mod scenarios;

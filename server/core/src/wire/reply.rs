@@ -49,6 +49,7 @@ impl Stat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::Display), strum(serialize_all = "snake_case"))]
 pub enum Event {
     Created = 1,
     Deleted = 2,
