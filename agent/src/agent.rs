@@ -12,7 +12,7 @@ use crate::register;
 use crate::service::{Service, Systemd};
 use crate::session::{self, SessionHandle};
 use anyhow::{Context, Result, anyhow};
-use paddock_client::fleet::{HOSTS, Host, State, to_json};
+use paddock_client::fleet::{Feature, HOSTS, Host, State, to_json};
 use paddock_client::path;
 use paddock_net::http::{self, StatusCode};
 use paddock_net::tls::{ClientAuth, Credentials};
@@ -235,6 +235,7 @@ fn describe_host(config: &Config) -> Host {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         boot_id: boot_id.trim().to_owned(),
         mirrors: sets.map(|set| set.source().to_owned()).collect(),
+        features: Feature::all_names(),
     }
 }
 

@@ -6,6 +6,8 @@ use crate::path;
 
 /// One ephemeral [`Host`](super::Host) for each running agent.
 pub const HOSTS: &str = "/paddock/v1/hosts";
+/// One [`Note`](super::Note) for each drained host.
+pub const DRAINS: &str = "/paddock/v1/drains";
 pub const SETS: &str = "/paddock/v1/sets";
 
 /// A source tree and the znodes that describe its revisions and hosts.
@@ -77,6 +79,25 @@ impl Set {
     /// The lock that whoever runs a rollout or collects garbage must hold.
     pub fn controller_lock(&self) -> String {
         path::join(&self.base, "driver")
+    }
+
+    pub fn controls(&self) -> String {
+        path::join(&self.base, "controls")
+    }
+
+    /// The policy for every push to the set.
+    pub fn policy(&self) -> String {
+        path::join(&self.base, "policy")
+    }
+
+    /// The parts of the current rollout that release 0.1 would drop from head.
+    pub fn terms(&self) -> String {
+        path::join(&self.base, "terms")
+    }
+
+    /// What the controller last saw of the current wave and its gates, for people to read.
+    pub fn progress(&self) -> String {
+        path::join(&self.base, "progress")
     }
 
     pub fn statuses(&self) -> String {

@@ -5,6 +5,7 @@
 
 pub mod acl;
 mod blobs;
+mod controls;
 mod head;
 mod json;
 mod layout;
@@ -14,12 +15,13 @@ mod tree;
 mod view;
 
 pub use blobs::{Body, Table, chunks_by_size};
+pub use controls::{Content, Controls, Freeze, MAX_PINS, Note, Pin};
 pub use head::{Accept, Current, Head, Phase, Retry, Rollout};
 pub use json::{from_json, to_json};
-pub use layout::{HOSTS, SETS, Set};
+pub use layout::{DRAINS, HOSTS, SETS, Set};
 pub use manifest::{Change, Changes, Entry, Hash, Manifest, directories};
 pub use manifest::{MAX_DEPTH, MAX_FILE_BYTES, MAX_NODES, MAX_TREE_BYTES};
-pub use status::{ContentId, Host, State, Status, Step, Timings};
+pub use status::{ContentId, Feature, Host, State, Status, Step, Timings};
 pub use tree::{Bodies, Kind, Node, Tree, Write};
 pub use view::View;
 

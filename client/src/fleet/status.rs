@@ -13,6 +13,30 @@ pub struct Host {
     pub boot_id: String,
     /// The sources it mirrors.
     pub mirrors: Vec<String>,
+    /// The names of the [`Feature`]s that it has. An agent of release 0.1 has none.
+    pub features: Vec<String>,
+}
+
+/// Something that not every released agent can do.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Feature {
+    /// It obeys pins, freezes and drains.
+    Controls,
+    /// It can render pushed templates, and does not install `_values`.
+    Render,
+}
+
+impl Feature {
+    pub fn all_names() -> Vec<String> {
+        Self::VARIANTS.iter().map(|feature| <&str>::from(feature).to_owned()).collect()
+    }
+}
+
+impl Host {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.iter().any(|name| name == <&str>::from(feature))
+    }
 }
 
 #[derive(
@@ -117,6 +141,23 @@ pub struct Status {
     /// The trace id and the timings of the last apply.
     pub trace: Option<String>,
     pub timings_us: Timings,
+    /// What was already wrong with the host before it got the revision in `trial`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy_before: Option<String>,
+    /// A pin keeps the host on `wanted`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+    /// The agent was told to stop, and this is the last status that it wrote.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped_cleanly: bool,
+    /// The host's labels. They are repeated here, because a status outlives the agent's session.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// The mirror's `render` patterns, and its `allow` patterns if it has both.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub render: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Vec<String>>,
 }
 
 impl Status {

@@ -1,0 +1,97 @@
+//! An operator's controls: pins and a freeze on a set, and the drain of a host.
+//!
+//! They are not in head, because release 0.1 drops the fields that it does not know when it writes
+//! head. But a set's controls are always written in one multi with its head, so the watch on head
+//! tells agents of them, and its compare-and-set orders them against every rollout.
+
+use super::head::Head;
+use super::manifest::Hash;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Every agent of the set reads all its pins, so their number is bounded.
+pub const MAX_PINS: usize = 200;
+
+/// Who set a control, why, and for how long. Alone, it is the content of a host's drain znode.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub by: String,
+    pub why: String,
+    pub since_ms: u64,
+    /// When the control ends by itself. Each reader compares this with its own clock.
+    pub until_ms: Option<u64>,
+}
+
+impl Note {
+    pub fn is_in_force(&self, now_ms: u64) -> bool {
+        self.until_ms.is_none_or(|until_ms| now_ms < until_ms)
+    }
+}
+
+/// A revision, with the hashes by which an agent verifies its files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Content {
+    pub revision: u64,
+    /// The hash of the table that lists its files.
+    pub manifest: Hash,
+    pub digest: Hash,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin {
+    #[serde(flatten)]
+    pub content: Content,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Freeze {
+    #[serde(flatten)]
+    pub content: Content,
+    /// The last rollback that was started during the freeze. Admitted hosts run it, and once it has
+    /// passed it takes the place of `content`.
+    pub rollback: Option<Content>,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+impl Freeze {
+    /// What the hosts run, apart from those that are admitted to a rollback.
+    pub fn frozen(&self, head: &Head) -> Content {
+        match self.rollback {
+            Some(rollback) if head.baseline == Some(rollback.revision) => rollback,
+            _ => self.content,
+        }
+    }
+}
+
+/// The content of a set's `controls` znode.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Controls {
+    /// By host name.
+    pub pins: BTreeMap<String, Pin>,
+    pub freeze: Option<Freeze>,
+}
+
+impl Controls {
+    /// The same controls without those that have expired.
+    pub fn in_force(&self, now_ms: u64) -> Self {
+        let mut controls = self.clone();
+        controls.pins.retain(|_, pin| pin.note.is_in_force(now_ms));
+        controls.freeze.take_if(|freeze| !freeze.note.is_in_force(now_ms));
+        controls
+    }
+
+    /// The revisions that must not be deleted.
+    pub fn revisions(&self) -> Vec<u64> {
+        let mut contents: Vec<_> = self.pins.values().map(|pin| pin.content).collect();
+        if let Some(freeze) = &self.freeze {
+            contents.push(freeze.content);
+            contents.extend(freeze.rollback);
+        }
+        contents.iter().map(|content| content.revision).collect()
+    }
+}
