@@ -1,4 +1,4 @@
-// Numbers as people read them.
+// Numbers and commands as people read them.
 
 const pad = (value) => String(Math.floor(value)).padStart(2, "0");
 
@@ -29,6 +29,10 @@ export const dateAndTime = (ms) => new Date(ms).toLocaleString("sv-SE");
 
 /** The time, with its date unless that is today. */
 export const clock = (ms) => dateAndTime(ms).replace(dateAndTime(Date.now()).slice(0, 11), "");
+
+/** Quotes text that a shell would not take as one word. */
+export const shellWord = (text) =>
+  /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 export const zxid = (value) => `0x${value.toString(16)}`;
 

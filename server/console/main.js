@@ -1,7 +1,8 @@
 // Draws the page that the URL names, and keeps it current.
 
-import { gaps } from "./api.js";
+import { gaps, withheld } from "./api.js";
 import { h, patch } from "./dom.js";
+import { fleet } from "./pages/fleet.js";
 import { lock, locks } from "./pages/locks.js";
 import { overview } from "./pages/overview.js";
 import { search } from "./pages/search.js";
@@ -9,14 +10,17 @@ import { session, sessions } from "./pages/sessions.js";
 import { tree } from "./pages/tree.js";
 import { watches } from "./pages/watches.js";
 import { current, to, varied } from "./route.js";
+import { askForToken, onTokenChange } from "./token.js";
 
 const REFRESH_MS = 1000;
 const TYPING_PAUSE_MS = 120;
 const AIMING_MS = 1500;
 
 // On a page with `filters` the search box narrows that page; elsewhere it searches everything.
+// A page that `keepsScroll` stays where it is when only its parameters change.
 const PAGES = new Map([
   ["overview", { draw: overview, tab: "overview" }],
+  ["fleet", { draw: fleet, tab: "fleet", filters: "Filter hosts", keepsScroll: true }],
   ["locks", { draw: locks, tab: "locks", filters: "Filter locks" }],
   ["lock", { draw: lock, tab: "locks" }],
   ["sessions", { draw: sessions, tab: "sessions", filters: "Filter sessions" }],
@@ -41,13 +45,15 @@ async function refresh() {
   clearTimeout(timer);
   const [turn, began, hash] = [++latest, performance.now(), location.hash];
   gaps.clear();
+  withheld.clear();
   const [drawn] = await Promise.allSettled([page().draw(current().parameters)]);
   if (turn !== latest) return;
   // After a failure the old figures stay, dimmed, unless they belong to another page.
   if (drawn.value || hash !== drawnHash) patch(main, h("main", {}, drawn.value));
   drawnHash = hash;
-  notice.hidden = gaps.size === 0;
-  notice.textContent = [...gaps].sort().join(" ");
+  notice.textContent = [...withheld, ...gaps].sort().join(" ");
+  notice.hidden = !notice.textContent;
+  askForToken(withheld.size > 0);
   failure.hidden = !drawn.reason;
   failure.textContent = drawn.reason ? `${drawn.reason.message} Trying again.` : "";
   showState();
@@ -111,15 +117,21 @@ theme.addEventListener("click", () => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target === box) return;
+  if (event.key !== "/" || event.target.matches("input")) return;
   event.preventDefault();
   box.focus();
 });
 
 document.addEventListener("visibilitychange", () => paused || refreshIn(0));
-window.addEventListener("hashchange", () => {
-  window.scrollTo(0, 0);
+window.addEventListener("hashchange", ({ oldURL }) => {
+  const isSamePage = new URL(oldURL).hash.split("?")[0] === location.hash.split("?")[0];
+  if (!isSamePage || !page().keepsScroll) window.scrollTo(0, 0);
   navigate();
+});
+onTokenChange(() => {
+  // What a forgotten token showed must go, even if the server no longer answers.
+  main.replaceChildren();
+  refresh();
 });
 navigate();
 document.documentElement.dataset.theme = localStorage.getItem("paddock-theme") ?? "";

@@ -4,42 +4,11 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cli.trouble import deadlock, queue_for, session_of
-from harness import ROOT, http, require, wait_for
-
-MARKUP = "<img src=x onerror=alert(1)>&amp;\"'#?"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium", "chromium"))
-
-
-@pytest.fixture
-def server(rig):
-    return rig.paddock({"maxClientCnxns": 0, "maxSessionTimeout": 600_000})
-
-
-@pytest.fixture
-def page(browser, server):
-    """Fails the test on a script error, a breach of the policy or a request to anywhere else."""
-    faults = []
-    with browser.new_context(base_url=server.url, color_scheme="light") as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
-        yield page
-    assert faults == []
-
-
-def card(page, title):
-    return page.locator(".card", has=page.locator("h2", has_text=title))
+from console.pages import MARKUP, card
+from harness import ROOT, http, wait_for
 
 
 def test_every_file_is_built_in_and_served_under_a_strict_policy(server):

@@ -8,7 +8,7 @@ import { badge, card, empty, facts, more, pathLink, sessionLink } from "../parts
 const SHOWN_BYTES = 64 * 1024;
 const CLOSED_BY_ACL = "Its ACL does not let everyone read it.";
 const NEEDS_TOKEN =
-  "This server requires clients to authenticate. Read it with paddock get or paddock ls.";
+  "This server requires clients to authenticate. Enter the admin token, or use paddock get.";
 
 const withheld = (node) => empty(node.needs_token ? NEEDS_TOKEN : CLOSED_BY_ACL);
 

@@ -53,6 +53,12 @@ export function more(rows, limit) {
   return rows.length >= limit && empty(`The first ${number(limit)}. `, link, ", or filter.");
 }
 
+/** Offers a longer list, by raising the page's `parameter`, when `shown` are not all. */
+export function showMore(parameter, shown, total) {
+  const link = h("a", { href: varied({ [parameter]: shown * 4 }) }, "Show more");
+  return total > shown && empty(`The first ${number(shown)} of ${number(total)}. `, link);
+}
+
 export function facts(named) {
   const known = Object.entries(named).filter(([, value]) => value);
   return h(

@@ -52,6 +52,8 @@ impl ViewQueues {
             {
                 &self.long_lists
             }
+            // These read every host's status, whatever their limit.
+            View::Fleet { .. } | View::Set { .. } => &self.long_lists,
             _ => &self.lists,
         };
         let views = self.views.clone();
@@ -76,6 +78,13 @@ pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result
         ["tree"] => {
             let path = parameter(request, "path").unwrap_or_else(|| "/".into());
             View::Tree { path, listing, has_token }
+        }
+        ["fleet"] => View::Fleet { listing, has_token },
+        ["fleet", "set"] => {
+            let path = parameter(request, "path");
+            let path =
+                path.ok_or_else(|| HttpError::bad("give a path, as in ?path=/config/app"))?;
+            View::Set { path, has_token }
         }
         _ => return Err(HttpError::missing("there is no such route")),
     })

@@ -16,12 +16,15 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = &files! {
-    "index.html" "icon.svg" "frame.css" "parts.css" "drawings.css"
-    "api.js" "dom.js" "format.js" "main.js" "route.js"
-    "pages/locks.js" "pages/overview.js" "pages/search.js" "pages/sessions.js" "pages/tree.js"
-    "pages/watches.js"
+    "index.html" "icon.svg" "frame.css" "parts.css" "drawings.css" "fleet.css"
+    "api.js" "dom.js" "format.js" "main.js" "route.js" "token.js"
+    "pages/fleet.js" "pages/locks.js" "pages/overview.js" "pages/search.js" "pages/sessions.js"
+    "pages/tree.js" "pages/watches.js"
     "parts/basics.js" "parts/deadlock.js" "parts/findings.js" "parts/locks.js" "parts/servers.js"
     "parts/sessions.js" "parts/timeline.js" "parts/watches.js"
+    "parts/fleet/controls.js" "parts/fleet/grid.js" "parts/fleet/hosts.js"
+    "parts/fleet/revisions.js" "parts/fleet/rollout.js" "parts/fleet/sets.js"
+    "parts/fleet/states.js"
 };
 
 pub fn answer(path: &str) -> Option<Response> {

@@ -30,6 +30,10 @@ pub(super) struct Omissions {
     pub is_truncated: bool,
     /// Whether the contents of znodes were left out because the request had no admin token.
     pub needs_token: bool,
+    /// Whether znodes were left out because of their ACLs, which the admin token passes.
+    pub is_hidden_by_acl: bool,
+    /// Whether znodes were left out because their data could not be parsed.
+    pub has_malformed: bool,
 }
 
 #[derive(Clone)]
@@ -81,12 +85,16 @@ impl Document {
     }
 
     pub fn into_response(self) -> Response {
-        let Omissions { unanswered, is_truncated, needs_token } = self.omissions;
+        let Omissions { unanswered, is_truncated, needs_token, is_hidden_by_acl, has_malformed } =
+            self.omissions;
         let mut response = respond(StatusCode::OK, self.content_type, self.body);
         let mut gaps: Vec<_> =
             unanswered.iter().map(|id| format!("server {id} did not answer")).collect();
         if is_truncated {
             gaps.push(format!("a list is cut at {} MiB", MAX_LIST_BYTES >> 20));
+        }
+        if has_malformed {
+            gaps.push("some znodes are not what Paddock wrote".to_owned());
         }
         if !gaps.is_empty()
             && let Ok(gaps) = HeaderValue::try_from(gaps.join("; "))
@@ -95,6 +103,9 @@ impl Document {
         }
         if needs_token {
             let why = "clients must authenticate, so the contents of znodes need the admin token";
+            response.headers_mut().insert("paddock-withheld", HeaderValue::from_static(why));
+        } else if is_hidden_by_acl {
+            let why = "ACLs do not let everyone read some znodes, so they need the admin token";
             response.headers_mut().insert("paddock-withheld", HeaderValue::from_static(why));
         }
         response

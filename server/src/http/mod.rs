@@ -10,6 +10,7 @@ mod admin;
 mod api;
 mod console;
 mod document;
+mod fleet;
 mod membership;
 mod reply;
 pub mod token;

@@ -5,14 +5,15 @@
 //! list go through `offload`, so they block neither the driver nor the `tasks` thread.
 
 use super::document::{Document, Omissions};
+use super::fleet::{self, Znodes};
 use super::reply::HttpError;
 use crate::driver::Handle;
 use crate::peers::{Answer, Peers, Query};
 use crate::status::{self, offload};
 use paddock_core::ids::{ServerId, SessionId};
 use paddock_core::observe::views::{
-    self, ClusterFacts, Contents, Deadlocks, Listing, LockScan, NodeScan, SessionDetailScan,
-    SessionScan, WaitScan,
+    self, ClusterFacts, Contents, Deadlocks, Listing, LockScan, NodeScan, Reader,
+    SessionDetailScan, SessionScan, WaitScan,
 };
 use prometheus::TextEncoder;
 
@@ -30,6 +31,8 @@ pub(super) enum View {
     EndedSessions(Listing),
     Session(SessionId, Listing),
     Watches(Listing),
+    Fleet { listing: Listing, has_token: bool },
+    Set { path: String, has_token: bool },
 }
 
 type ViewResult = Result<Document, HttpError>;
@@ -67,6 +70,10 @@ impl Views {
             View::EndedSessions(listing) => self.ended_sessions(listing, omissions).await,
             View::Session(id, listing) => self.session(id, listing, omissions).await,
             View::Watches(listing) => self.watches(listing, omissions).await,
+            View::Fleet { listing, has_token } => {
+                fleet::overview(self.znodes(has_token).await?, listing).await
+            }
+            View::Set { path, has_token } => fleet::set(self.znodes(has_token).await?, &path).await,
         }
     }
 
@@ -217,6 +224,17 @@ impl Views {
             .await?;
         omissions.needs_token = !is_open && !has_token;
         Ok(if omissions.needs_token { Contents::Withheld } else { Contents::Shown })
+    }
+
+    /// Access to the data of znodes, with the rights of the request.
+    async fn znodes(&self, has_token: bool) -> Result<Znodes, HttpError> {
+        let mut omissions = Omissions::default();
+        let reader = match self.contents(has_token, &mut omissions).await? {
+            Contents::Withheld => Reader::Unauthenticated,
+            Contents::Shown if has_token => Reader::Admin,
+            Contents::Shown => Reader::Anyone,
+        };
+        Ok(Znodes::new(self.handle.clone(), reader, omissions))
     }
 
     async fn deadlocks(&self) -> Result<Deadlocks, HttpError> {

@@ -3,8 +3,8 @@
 use super::locks::CommandContext;
 use super::record::{HoldEnd, Record};
 use super::views::{
-    Budget, ClusterFacts, Contents, Listing, LockScan, NodeScan, Scan, SessionDetailScan, Source,
-    WaitScan, WatchScan,
+    Budget, ClusterFacts, Contents, DataScan, Listing, LockScan, MAX_LIST_BYTES, NodeScan, Reader,
+    Scan, SessionDetailScan, Source, Target, WaitScan, WatchScan,
 };
 use super::{GroupGauges, Monitor};
 use crate::clients::{ClientSettings, Clients};
@@ -343,6 +343,46 @@ fn children_that_stay_are_listed_once_while_others_are_deleted() {
     }
     assert!(leaving.is_empty());
     assert_eq!(scan.finish().unwrap().children, staying);
+}
+
+#[test]
+fn data_is_copied_in_short_steps_and_a_sibling_that_leaves_hides_none() {
+    let mut world = World::new();
+    let parent = world.add_node(NodeId::ROOT, "parent");
+    let mut leaving = Vec::new();
+    for number in 0..5000 {
+        world.add_node(parent, &format!("stays-{number}"));
+        leaving.push(world.add_node(parent, &format!("leaves-{number}")));
+    }
+    fastrand::Rng::with_seed(1).shuffle(&mut leaving);
+    let mut scan = DataScan::new(Reader::Anyone, vec![Target::ChildrenOf("/parent".into())]);
+    while !world.step(&mut scan) {
+        for id in leaving.split_off(leaving.len().saturating_sub(200)) {
+            world.store.tree.remove(id);
+        }
+    }
+    assert!(leaving.is_empty());
+    let names = scan.finish().remove(0).znodes.into_iter().map(|znode| znode.name);
+    let stayed = names.filter(|name| name.starts_with("stays"));
+    assert_eq!(stayed.collect::<std::collections::BTreeSet<_>>().len(), 5000);
+}
+
+#[test]
+fn large_znodes_are_copied_one_at_a_step_and_only_up_to_the_limit() {
+    const SIZE: usize = 1 << 20;
+    const FITTING: usize = MAX_LIST_BYTES / SIZE;
+    let mut world = World::new();
+    let parent = world.add_node(NodeId::ROOT, "parent");
+    for number in 0..FITTING + 5 {
+        let content = Content::new(number.to_string().as_bytes(), Some(&vec![0; SIZE]));
+        world.store.tree.insert(parent, Node::new(content, AclId::OPEN, Zxid(1), 0));
+    }
+    let (scan, steps) =
+        world.run(DataScan::new(Reader::Admin, vec![Target::ChildrenOf("/parent".into())]));
+    let copies = scan.finish().remove(0);
+    assert!(steps >= FITTING);
+    assert!(copies.is_truncated);
+    assert_eq!(copies.znodes.len(), FITTING);
 }
 
 #[test]

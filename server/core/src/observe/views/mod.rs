@@ -6,6 +6,7 @@
 //! connections are in tables that cannot be read in parts, so a scan copies just a few words for
 //! each of them in one pass.
 
+mod data;
 mod deadlocks;
 mod facts;
 mod listing;
@@ -16,6 +17,7 @@ mod sessions;
 mod walk;
 mod watches;
 
+pub use data::{Copies, DataScan, Reader, Target, ZnodeCopy};
 pub use deadlocks::{Deadlocks, WaitScan};
 pub use facts::{ClusterFacts, SessionFacts, address_text};
 pub use listing::{Contents, Listing};

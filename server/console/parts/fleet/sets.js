@@ -1,0 +1,60 @@
+// The list of sets, with the health of each.
+
+import { h } from "../../dom.js";
+import { count, number } from "../../format.js";
+import { badge, card, muted, showMore, table } from "../basics.js";
+import { standing } from "./rollout.js";
+import { KINDS, setHref, shareBar } from "./states.js";
+
+export const hostCount = (set) => Object.values(set.states).reduce((sum, hosts) => sum + hosts, 0);
+
+export function setsCard({ sets, set_count: total, agents }, chosen) {
+  const link = ({ path }) =>
+    h(
+      "a",
+      { class: "path", href: setHref(path), title: path, "aria-current": path === chosen },
+      path,
+    );
+  const rows = table(
+    sets,
+    {
+      Set: link,
+      Revision: (set) => (set.revision === null ? muted("–") : `r${set.revision}`),
+      "Hosts#": (set) => number(hostCount(set)),
+      Health: health,
+      Now: activity,
+    },
+    "No set is listed.",
+  );
+  const aside = agents !== null && `${count(agents, "agent")} online`;
+  return card(
+    "Sets",
+    aside,
+    h("div", { class: "sets" }, rows),
+    showMore("sets", sets.length, total),
+  );
+}
+
+function health({ states }) {
+  const counts = [...KINDS.keys()]
+    .filter((kind) => states[kind])
+    .map((kind) => [kind, states[kind]]);
+  if (!counts.length) return muted("no hosts");
+  const badges = counts.map(([kind, hosts]) =>
+    badge(`${number(hosts)} ${kind}`, KINDS.get(kind).tone),
+  );
+  return [shareBar(counts), badges];
+}
+
+function activity({ rollout, controls, is_head_unknown: isUnknown }) {
+  const pins = Object.keys(controls.pins).length;
+  return [
+    isUnknown && badge("its head cannot be read", "warn"),
+    rollout && [
+      badge(`r${rollout.revision}: wave ${rollout.admitted} of ${rollout.waves}`, "new"),
+      standing(rollout),
+    ],
+    controls.freeze && badge("frozen", "warn"),
+    pins > 0 && badge(`${number(pins)} pinned`),
+  ];
+}

@@ -1,0 +1,133 @@
+//! Copies the data of many znodes, so that another thread can parse it.
+//!
+//! Invariants:
+//! - A znode's data is copied only if the reader may read that znode, and the names of its children
+//!   likewise. These are the rules for a ZooKeeper client.
+//! - One scan copies at most `MAX_LIST_BYTES`, and `Listing::MAX_LIMIT` children of one znode.
+
+use super::{Budget, Listing, MAX_LIST_BYTES, Scan, Source};
+use crate::store::acl::Permission;
+use crate::store::node::NodeId;
+use crate::store::tree::Tree;
+use std::task::{Poll, ready};
+
+/// Whose rights a scan has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// May read nothing, because the server requires clients to authenticate.
+    Unauthenticated,
+    /// May read what `world:anyone` may.
+    Anyone,
+    /// Has the admin token. That allows a backup too, so it may read everything.
+    Admin,
+}
+
+impl Reader {
+    fn may_read(self, tree: &Tree, id: NodeId) -> bool {
+        match self {
+            Self::Unauthenticated => false,
+            Self::Anyone => tree.acls[tree[id].acl].permits(Permission::Read, &[]),
+            Self::Admin => true,
+        }
+    }
+}
+
+/// What to copy.
+pub enum Target {
+    Znode(String),
+    ChildrenOf(String),
+}
+
+pub struct ZnodeCopy {
+    pub name: String,
+    /// `None` if the reader may not read it.
+    pub data: Option<Vec<u8>>,
+    pub modified_ms: i64,
+}
+
+/// What was found for one [`Target`]. It is empty if the target does not exist.
+#[derive(Default)]
+pub struct Copies {
+    /// In no particular order. If a child is deleted during the scan, another may be here twice.
+    pub znodes: Vec<ZnodeCopy>,
+    /// The reader may not read the target.
+    pub is_hidden: bool,
+    /// Some znodes were left out, because the scan had reached a limit.
+    pub is_truncated: bool,
+}
+
+/// Copies its targets in order, so that a limit cuts the last ones.
+pub struct DataScan {
+    reader: Reader,
+    targets: Vec<Target>,
+    /// One for each target that is done.
+    done: Vec<Copies>,
+    current: Copies,
+    /// The children of the current target below this index are still to be read. See `NodeScan`.
+    unread: usize,
+    bytes: usize,
+}
+
+impl Scan for DataScan {
+    fn step(&mut self, source: Source, budget: &mut Budget) -> Poll<()> {
+        let tree = &source.store.tree;
+        while let Some(target) = self.targets.get(self.done.len()) {
+            ready!(budget.take_item());
+            let (Target::Znode(path) | Target::ChildrenOf(path)) = target;
+            budget.spend_bytes(path.len());
+            match (tree.find(path), target) {
+                (None, _) => self.current = Copies::default(),
+                (Some(id), _) if !self.reader.may_read(tree, id) => self.current.is_hidden = true,
+                (Some(id), Target::Znode(_)) => self.copy(tree, id, budget),
+                (Some(id), Target::ChildrenOf(_)) => ready!(self.copy_children(tree, id, budget)),
+            }
+            self.done.push(std::mem::take(&mut self.current));
+            self.unread = usize::MAX;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl DataScan {
+    pub fn new(reader: Reader, targets: Vec<Target>) -> Self {
+        Self {
+            reader,
+            targets,
+            done: Vec::new(),
+            current: Copies::default(),
+            unread: usize::MAX,
+            bytes: 0,
+        }
+    }
+
+    /// One item for each target, in their order.
+    pub fn finish(self) -> Vec<Copies> {
+        self.done
+    }
+
+    fn copy_children(&mut self, tree: &Tree, parent: NodeId, budget: &mut Budget) -> Poll<()> {
+        let children = tree[parent].children();
+        self.unread = self.unread.min(children.len());
+        while self.unread > 0 && !self.current.is_truncated {
+            ready!(budget.take_item());
+            self.unread -= 1;
+            self.copy(tree, children[self.unread], budget);
+        }
+        Poll::Ready(())
+    }
+
+    fn copy(&mut self, tree: &Tree, id: NodeId, budget: &mut Budget) {
+        if self.bytes >= MAX_LIST_BYTES || self.current.znodes.len() >= Listing::MAX_LIMIT {
+            self.current.is_truncated = true;
+            return;
+        }
+        let node = &tree[id];
+        let name = String::from_utf8_lossy(node.content.name()).into_owned();
+        let is_readable = self.reader.may_read(tree, id);
+        let data = is_readable.then(|| node.content.data().unwrap_or_default().to_vec());
+        let bytes = name.len() + data.as_ref().map_or(0, Vec::len);
+        self.bytes += bytes;
+        budget.spend_bytes(bytes);
+        self.current.znodes.push(ZnodeCopy { name, data, modified_ms: node.mtime_ms });
+    }
+}
