@@ -1,6 +1,7 @@
 """`paddock dev`, as a newcomer uses it."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -47,3 +48,37 @@ def test_the_demo_shows_marked_trouble(rig):
     locks = json.loads(rig.cli(cluster, "locks", "--json").stdout)
     assert all(lock["path"].startswith("/demo/") for lock in locks)
     assert all(one["identifier"].startswith("demo") for lock in locks for one in lock["holders"])
+
+
+def test_the_fleets_opening_message_leads_to_a_good_push_and_a_bad_one(rig):
+    dev, cluster = start_dev(rig, "--agents", 12, "--dir", "Ada's $fleet")
+    dev.wait_for_log("history /config/shop")
+    export, *commands = re.findall(r"^  ((?:export|\S*/paddock) .*)", dev.log, re.MULTILINE)
+    # They run in another directory than `dev`, and at once.
+    status, good, bad, history = (
+        rig.run("sh", "-c", f"{export}; {command}", check=False) for command in commands
+    )
+    assert "12 ok on r1" in status.stdout
+    assert good.returncode == 0 and "12 hosts live" in good.stdout, good
+    assert bad.returncode == 3 and "the shop has no workers" in bad.stdout, bad
+    assert re.search(r"r3 .*rolled back.*\nr2 \* .*done", history.stdout), history
+
+    hosts = json.loads(rig.cli(cluster, "hosts", "--json").stdout)
+    assert len(hosts) == 12
+    assert len({(host["labels"]["dc"], host["labels"]["rack"]) for host in hosts}) == 4
+    home = dev.log_file.parent / "Ada's $fleet"
+
+    def loaded():
+        return [file.read_text().split("\n")[0] for file in home.glob("hosts/*/loaded.conf")]
+
+    wait_for(lambda: loaded() == ["workers = 8"] * 12)
+    assert dev.stop() == 0
+    dev.launch()
+    wait_for(lambda: dev.log.count("history /config/shop") == 2)
+    wait_for(lambda: "12 ok on r2" in rig.cli(cluster, "status", "/config/shop").stdout)
+
+
+@pytest.mark.parametrize("agents", [0, 49])
+def test_a_fleet_of_an_impossible_size_is_refused(rig, agents):
+    refused = rig.run(program("paddock"), "dev", "--agents", agents, check=False)
+    assert refused.returncode == 2 and "1..=48" in refused.stderr

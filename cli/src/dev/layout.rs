@@ -42,7 +42,11 @@ impl Layout {
     }
 
     pub fn ensemble(&self) -> String {
-        self.clients.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",")
+        self.servers().join(",")
+    }
+
+    pub fn servers(&self) -> Vec<String> {
+        self.clients.iter().map(SocketAddr::to_string).collect()
     }
 
     pub fn server_tomls(&self) -> impl Iterator<Item = String> {
@@ -70,9 +74,8 @@ impl Layout {
     }
 
     pub fn agent_toml(&self) -> String {
-        let servers: Vec<_> = self.clients.iter().map(SocketAddr::to_string).collect();
         let config = toml! {
-            servers = servers
+            servers = (self.servers())
             state_dir = (self.data("agent"))
             http = (self.agent_http.to_string())
 
@@ -84,11 +87,11 @@ impl Layout {
         config.to_string()
     }
 
-    fn data(&self, name: &str) -> String {
+    pub fn data(&self, name: &str) -> String {
         self.path(&format!("cluster-of-{}/{name}", self.clients.len()))
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         self.dir.join(name).display().to_string()
     }
 }

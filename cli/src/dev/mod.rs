@@ -1,12 +1,14 @@
-//! `paddock dev`: servers and an agent in one process, to try things on.
+//! `paddock dev`: servers and agents in one process, to try things on.
 
 mod demo;
+mod fleet;
 mod layout;
 
 use crate::options::Options;
 use crate::output;
 use crate::signals::StopSignals;
 use anyhow::{Context, Result};
+use fleet::Fleet;
 use layout::{Layout, Ports, SAMPLE_PATH};
 use paddock_client::zk::{Acls, CreateMode};
 use paddock_client::{AtPath, Client, path};
@@ -19,6 +21,7 @@ const DEFAULT_PORT: u16 = 2181;
 /// Leaves room above for the other servers' ports and the peer ports.
 const MAX_FIRST_PORT: i64 = 64000;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
+const DEMO_NOTICE: &str = "DEMO: the contention, deadlock and expiries under /demo are simulated.";
 const SAMPLE_FILES: [(&str, &str); 2] =
     [("app.conf", "workers = 4\ntimeout = 30s\n"), ("motd", "Welcome to Paddock.\n")];
 
@@ -27,6 +30,10 @@ pub struct Args {
     /// How many servers to run; each size of cluster keeps its own data
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=9))]
     servers: u16,
+    /// Run this many labelled hosts instead of one agent, with a good and a bad config to push
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=fleet::MAX_AGENTS))]
+    agents: Option<u16>,
     /// Add simulated trouble under /demo: contended locks, a deadlock and a dying session
     #[arg(long)]
     demo: bool,
@@ -41,7 +48,7 @@ pub struct Args {
     #[arg(long, default_value_t = 8080)]
     #[arg(value_parser = clap::value_parser!(u16).range(..=MAX_FIRST_PORT))]
     http_port: u16,
-    /// The same for the agent
+    /// The same for the agent, or for the first of --agents
     #[arg(long, default_value_t = 9142)]
     agent_port: u16,
 }
@@ -69,19 +76,43 @@ impl Args {
         options: &Options,
         stops: &mut StopSignals,
     ) -> Result<()> {
-        let client = options.connect().await?;
-        write_samples(&client).await?;
-        paddock_client::close(client).await;
-
-        let config = paddock_agent::Config::parse("the dev agent", &layout.agent_toml())?;
         let until_stopped = async {
             tokio::select! {
                 _ = stops.next() => {}
                 () = demo::run(options), if self.demo => {}
             }
         };
+        if let Some(size) = self.agents {
+            let fleet = Fleet { layout, size };
+            let announce = || self.print_fleet_instructions(&fleet, options.json);
+            return fleet.run(options, announce, until_stopped).await;
+        }
+        let client = options.connect().await?;
+        write_samples(&client).await?;
+        paddock_client::close(client).await;
+
+        let config = paddock_agent::Config::parse("the dev agent", &layout.agent_toml())?;
         self.print_instructions(layout, options.json)?;
         paddock_agent::run(config, until_stopped).await
+    }
+
+    fn print_fleet_instructions(&self, fleet: &Fleet, json: bool) -> Result<()> {
+        if json {
+            return output::json(&serde_json::json!({
+                "server": fleet.layout.ensemble(),
+                "http": fleet.layout.http,
+                "agent": fleet.layout.agent_http,
+                "source": fleet::SOURCE,
+                "hosts": fleet.host_names(),
+                "good": fleet.folder("good"),
+                "bad": fleet.folder("bad"),
+            }));
+        }
+        let mut lines = fleet.instructions(&own_command())?;
+        if self.demo {
+            lines.extend([String::new(), DEMO_NOTICE.to_owned()]);
+        }
+        output::lines(lines)
     }
 
     fn print_instructions(&self, layout: &Layout, json: bool) -> Result<()> {
@@ -123,7 +154,7 @@ impl Args {
             String::new(),
         ]);
         lines.push(if self.demo {
-            "DEMO: the contention, deadlock and expiries under /demo are simulated.".to_owned()
+            DEMO_NOTICE.to_owned()
         } else {
             "With --demo there is some simulated trouble to look at.".to_owned()
         });
