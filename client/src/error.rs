@@ -15,6 +15,10 @@ pub enum Error {
     Certificates(#[from] paddock_net::tls::Error),
     #[error("TLS needs the authority that signed the servers' certificates; give its PEM file")]
     NoAuthority,
+    #[error("the PEM file of the authorities cannot be used: {0}")]
+    BadAuthority(String),
+    #[error("cannot listen on 127.0.0.1, which the client needs to choose a server: {0}")]
+    Relay(std::io::Error),
     #[error("TLS with {server} failed: {cause}; check the port and the certificates of both sides")]
     Handshake { server: String, cause: std::io::Error },
     #[error("cannot read {}: {cause}", file.display())]

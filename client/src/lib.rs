@@ -1,20 +1,24 @@
 //! What the agent and the CLI share of ZooKeeper's client protocol. Only this crate depends on
 //! `zookeeper-client`.
 
+mod dial;
 mod error;
 pub mod fleet;
 mod nodes;
 pub mod path;
+mod relay;
+mod servers;
 mod session;
+mod staggered;
 mod tls;
 mod watches;
 
 pub use error::{AtPath, Error};
 pub use nodes::{IN_FLIGHT, listed, make_parents, make_path, optional, pipelined};
 pub use paddock_net::tls::Files as TlsFiles;
-pub use session::{
-    DEFAULT_SERVER, Digest, Options, addresses, close, connect, ended, is_retryable, retry,
-};
+pub use servers::{Endpoint, Resolver, addresses};
+pub use session::{DEFAULT_SERVER, Digest, Options, close, connect, ended, is_retryable, retry};
+pub use staggered::Staggered;
 pub use watches::{Hints, Watches};
 pub use zookeeper_client as zk;
 pub use zookeeper_client::{Client, Stat};

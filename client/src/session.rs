@@ -2,16 +2,19 @@
 //!
 //! A digest secret never appears in an error or in debug output.
 
+use crate::dial::Dialer;
 use crate::error::Error;
+use crate::relay::{self, Relay};
+use crate::servers::{addresses, chroot, is_valid};
 use crate::tls::Tls;
 use crate::{Client, TlsFiles, zk};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 pub const DEFAULT_SERVER: &str = "127.0.0.1:2181";
 
-const DEFAULT_PORT: u16 = 2181;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough to ride out an election, short enough for someone who mistyped a port.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,11 +44,7 @@ impl Options {
     /// Finds a mistyped address or an unusable certificate without connecting.
     pub fn check(&self) -> Result<(), Error> {
         self.tls.as_ref().map(Tls::load).transpose()?;
-        let valid = addresses(&self.servers).all(|address| {
-            let (host, port) = address.rsplit_once(':').unwrap_or_default();
-            !host.is_empty() && port.parse::<std::num::NonZeroU16>().is_ok()
-        });
-        if valid { Ok(()) } else { Err(Error::BadServers(self.servers.clone())) }
+        if is_valid(&self.servers) { Ok(()) } else { Err(Error::BadServers(self.servers.clone())) }
     }
 }
 
@@ -79,26 +78,29 @@ impl std::fmt::Debug for Digest {
 /// It does not send persistent watches again after a reconnect: the caller must set them anew.
 pub async fn connect(options: &Options) -> Result<Client, Error> {
     let servers: String = options.servers.split_whitespace().collect();
+    if !is_valid(&servers) {
+        return Err(Error::BadServers(servers));
+    }
+    let relay = start_relay(&servers, options.tls.as_ref()).await?;
     let mut connector =
         Client::connector().with_session_timeout(options.session_timeout).with_fail_eagerly();
+    let mut target = servers.clone();
+    if let Some(relay) = &relay {
+        connector = connector.with_auth(relay::AUTH_SCHEME, relay.secret());
+        target = format!("{}{}", relay.address, chroot(&servers));
+    }
     if let Some(Digest(digest)) = &options.digest {
         connector = connector.with_auth("digest", digest.as_bytes());
     }
-    let tls = options.tls.as_ref().map(Tls::load).transpose()?;
-    if let Some(tls) = &tls {
-        connector = connector.with_tls(tls.options());
-    }
     let deadline = Instant::now() + CONNECT_TIMEOUT;
     loop {
-        let connected = match tls {
-            Some(_) => connector.clone().secure_connect(&servers).await,
-            None => connector.clone().connect(&servers).await,
-        };
-        match connected {
+        match connector.clone().connect(&target).await {
             Ok(client) => {
-                if let Some(tls) = tls {
-                    tls.reload_until(ended(&client));
-                }
+                let session_ended = ended(&client);
+                tokio::spawn(async {
+                    session_ended.await;
+                    drop(relay);
+                });
                 return Ok(client);
             }
             Err(zk::Error::BadArguments(_)) => return Err(Error::BadServers(servers)),
@@ -107,21 +109,18 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
             Err(_) => sleep(CONNECT_RETRY_DELAY).await,
         }
     }
-    if let Some(tls) = tls
-        && let Some(error) = tls.diagnose(addresses(&servers)).await
-    {
-        return Err(error);
-    }
-    Err(Error::NoServer(servers))
+    let tls_failure = relay.and_then(|relay| relay.dialer().take_tls_failure());
+    Err(tls_failure.unwrap_or(Error::NoServer(servers)))
 }
 
-/// Each `HOST:PORT` of a connection string.
-pub fn addresses(servers: &str) -> impl Iterator<Item = String> {
-    let without_chroot = servers.split('/').next().unwrap_or_default();
-    without_chroot.split(',').map(str::trim).map(|server| match server.rsplit_once(':') {
-        Some((_, port)) if !port.ends_with(']') => server.to_owned(),
-        _ => format!("{server}:{DEFAULT_PORT}"),
-    })
+/// `None` for a plain connection to one IP address, where there is nothing to choose.
+async fn start_relay(servers: &str, tls: Option<&TlsFiles>) -> Result<Option<Relay>, Error> {
+    let tls = tls.map(Tls::load).transpose()?;
+    let listed: Vec<_> = addresses(servers).collect();
+    if tls.is_none() && matches!(&listed[..], [only] if only.parse::<SocketAddr>().is_ok()) {
+        return Ok(None);
+    }
+    Relay::start(Dialer::new(servers, tls)).await.map(Some).map_err(Error::Relay)
 }
 
 /// Ends the session now, so that its ephemerals go at once and it does not count as expired.
@@ -163,12 +162,6 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_server_of_a_connection_string_gets_a_port() {
-        let found: Vec<_> = addresses("zk1:2182, zk2,[::1],[::1]:9/apps").collect();
-        assert_eq!(found, ["zk1:2182", "zk2:2181", "[::1]:2181", "[::1]:9"]);
-    }
 
     #[test]
     fn a_secret_saved_on_windows_reads_the_same() {

@@ -1,76 +1,53 @@
-//! A session's certificates. They are loaded again when their files change, so that a reconnect
-//! after a renewal uses the new ones.
+//! A session's certificates. They are read again for each connection, so that a reconnect after a
+//! renewal uses the new ones.
 
 use crate::error::Error;
-use crate::zk;
-use paddock_net::tls::{Credentials, Files, HostCheck, Pem};
-use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use paddock_net::tls::{Credentials, Files, HostCheck};
+use rustls::client::WebPkiServerVerifier;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer};
+use rustls::{ClientConfig, RootCertStore};
+use std::io;
+use std::sync::Arc;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub(crate) struct Tls {
-    credentials: Credentials,
-    certs: zk::TlsDynamicCerts,
-}
+pub(crate) struct Tls(Credentials);
 
 impl Tls {
     pub fn load(files: &Files) -> Result<Self, Error> {
-        let credentials = Credentials::load(files)?;
-        let certs = zk::TlsDynamicCerts::new(convert(credentials.pem()).ok_or(Error::NoAuthority)?);
-        Ok(Self { credentials, certs })
+        let tls = Self(Credentials::load(files)?);
+        tls.config()?;
+        Ok(tls)
     }
 
-    pub fn options(&self) -> zk::TlsOptions {
-        zk::TlsOptions::new().with_certs(self.certs.clone())
+    /// The certificate must be for the host of `server`, whichever address `stream` leads to.
+    pub async fn connect(
+        &self,
+        server: &str,
+        stream: TcpStream,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+        self.0.reload();
+        let config = self.config().map_err(io::Error::other)?;
+        paddock_net::tls::connect(config, server, stream).await
     }
 
-    /// Starts a task that follows the files until `ended` completes.
-    pub fn reload_until(self, ended: impl Future<Output = ()> + Send + 'static) {
-        let follow = async move {
-            loop {
-                self.credentials.changed().await;
-                if let Some(renewed) = convert(self.credentials.pem()) {
-                    self.certs.update(renewed);
-                }
-            }
-        };
-        tokio::spawn(async {
-            tokio::select! {
-                () = follow => {}
-                () = ended => {}
-            }
-        });
-    }
+    /// It has a verifier of its own, to honour revocation lists in the authorities' file.
+    fn config(&self) -> Result<Arc<ClientConfig>, Error> {
+        let authorities = self.0.pem().ca.ok_or(Error::NoAuthority)?;
+        let mut roots = RootCertStore::empty();
+        let certificates = CertificateDer::pem_slice_iter(authorities.as_bytes());
+        roots.add_parsable_certificates(certificates.flatten());
+        let revoked = CertificateRevocationListDer::pem_slice_iter(authorities.as_bytes());
+        let revoked = revoked.collect::<Result<Vec<_>, _>>();
 
-    /// `zookeeper-client` does not say why a handshake failed, so this makes one of its own.
-    pub async fn diagnose(&self, servers: impl Iterator<Item = String>) -> Option<Error> {
-        for server in servers {
-            let probe = async {
-                let stream = TcpStream::connect(&server).await.ok()?;
-                self.handshake_and_read(&server, stream).await.err()
-            };
-            if let Ok(Some(cause)) = tokio::time::timeout(PROBE_TIMEOUT, probe).await {
-                return Some(Error::Handshake { server, cause });
-            }
-        }
-        None
+        let mut config = Arc::unwrap_or_clone(self.0.client_config(HostCheck::Verify));
+        let provider = config.crypto_provider().clone();
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider)
+            .with_crls(revoked.map_err(|cause| Error::BadAuthority(cause.to_string()))?)
+            .build()
+            .map_err(|cause| Error::BadAuthority(cause.to_string()))?;
+        config.dangerous().set_certificate_verifier(verifier);
+        Ok(Arc::new(config))
     }
-
-    /// In TLS 1.3 a refused client certificate shows only at the first read.
-    async fn handshake_and_read(&self, server: &str, stream: TcpStream) -> std::io::Result<()> {
-        let config = self.credentials.client_config(HostCheck::Verify);
-        let mut stream = paddock_net::tls::connect(config, server, stream).await?;
-        stream.write_all(b"ruok").await?;
-        stream.read(&mut [0]).await.map(drop)
-    }
-}
-
-fn convert(pem: Pem) -> Option<zk::TlsCerts> {
-    let mut certs = zk::TlsCerts::builder().with_ca(zk::TlsCa::from_pem(&pem.ca?).ok()?);
-    if let Some((cert, key)) = pem.cert.zip(pem.key) {
-        certs = certs.with_identity(zk::TlsIdentity::from_pem(&cert, &key).ok()?);
-    }
-    certs.build().ok()
 }

@@ -1,15 +1,19 @@
 //! Connections to a server's HTTP or client port, plain or with TLS.
 
 use crate::options::Options;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use paddock_client::{Endpoint, Resolver, Staggered};
 use paddock_net::tls::{Credentials, HostCheck};
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a server may be silent before the next one is asked as well.
+const ATTEMPT_DELAY: Duration = Duration::from_secs(1);
 
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -32,7 +36,27 @@ impl Tls {
     }
 }
 
-pub async fn connect(address: &str) -> Result<TcpStream> {
+/// Every address of `servers`, each of which is `HOST:PORT`. It fails if there is none.
+pub async fn resolve(servers: impl Iterator<Item = String>) -> Result<Vec<Endpoint>> {
+    let servers: Vec<_> = servers.collect();
+    let endpoints = Resolver::new(servers.iter().cloned()).resolve(CONNECT_TIMEOUT).await;
+    ensure!(
+        !endpoints.is_empty(),
+        "no server answers at {}: no address was found for it; check the name and the port",
+        servers.join(",")
+    );
+    Ok(endpoints)
+}
+
+/// Runs `attempt` for each endpoint in order, without waiting long for one that is silent.
+pub fn try_each<F: Future>(
+    endpoints: Vec<Endpoint>,
+    attempt: impl Fn(Endpoint) -> F,
+) -> Staggered<F> {
+    Staggered::new(ATTEMPT_DELAY, endpoints.into_iter().map(attempt))
+}
+
+pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
     let stream = with_timeout(TcpStream::connect(address)).await;
     stream.with_context(|| format!("no server answers at {address}"))
 }

@@ -1,9 +1,9 @@
 //! Finds a server's HTTP port and admin token by asking its client port.
 
-use super::dial::{CONNECT_TIMEOUT, Tls, connect, secure};
+use super::dial::{CONNECT_TIMEOUT, Tls, connect, resolve, secure, try_each};
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
-use paddock_client::addresses;
+use paddock_client::{Endpoint, addresses};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -31,20 +31,21 @@ pub struct Located {
 
 /// The token file of the server whose HTTP address is `http`. A server chooses this path, so it is
 /// followed only to a file of the usual name, and only where the token stays on this host.
-pub async fn local_token_file(options: &Options, http: &str) -> Option<PathBuf> {
-    let targets: Vec<_> = tokio::net::lookup_host(http).await.ok()?.collect();
-    for server in addresses(&options.server) {
-        let Ok(found) = ask(&server, options).await else { continue };
+pub async fn local_token_file(options: &Options, http: SocketAddr) -> Option<PathBuf> {
+    let endpoints = resolve(addresses(&options.server)).await.ok()?;
+    let mut answers = try_each(endpoints, |endpoint| async move { ask(&endpoint, options).await });
+    while let Some(answer) = answers.next().await {
+        let Ok(found) = answer else { continue };
         let on_loopback = found.server_ip.is_loopback() && found.http.ip().is_loopback();
-        if on_loopback && targets.contains(&found.http) {
+        if on_loopback && found.http == http {
             return found.token_file.filter(|file| file.ends_with("admin-token"));
         }
     }
     None
 }
 
-pub async fn ask(server: &str, options: &Options) -> Result<Located> {
-    let stream = connect(server).await?;
+pub async fn ask(Endpoint { server, address }: &Endpoint, options: &Options) -> Result<Located> {
+    let stream = connect(*address).await?;
     let own_ip = stream.local_addr()?.ip();
     let server_ip = stream.peer_addr()?.ip();
     let tls = options.tls().map(|_| Tls::new(options, server)).transpose()?;

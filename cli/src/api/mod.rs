@@ -5,14 +5,15 @@ mod locate;
 
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
-use dial::{CONNECT_TIMEOUT, Tls, connect, secure};
+use dial::{CONNECT_TIMEOUT, Tls, connect, resolve, secure, try_each};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
-use paddock_client::addresses;
+use paddock_client::{Endpoint, addresses};
 use serde::de::DeserializeOwned;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -26,6 +27,8 @@ const HTTPS_PORT: u16 = 443;
 pub struct Api {
     /// `HOST:PORT`
     address: String,
+    /// The one of its addresses that every request goes to.
+    socket: SocketAddr,
     /// What a reverse proxy puts before each route.
     prefix: String,
     token: Option<HeaderValue>,
@@ -36,8 +39,11 @@ impl Api {
     /// The server that `--http` names, or else the first of `--server` that is serving.
     pub async fn find(options: &Options) -> Result<Self> {
         let api = match &options.http {
-            Some(url) => Self::at(url, options)?,
-            None => first_serving(options).await?,
+            Some(url) => Self::at(url, options).await?,
+            None => {
+                let endpoints = resolve(addresses(&options.server)).await?;
+                first_serving(endpoints, |endpoint| reach(endpoint, options)).await?
+            }
         };
         // Reading needs no token, but under `auth.require` one shows more. So a token file that
         // this user cannot read is no error here.
@@ -50,7 +56,7 @@ impl Api {
         let api = Self::find(options).await?;
         let file = match &options.token_file {
             Some(file) => file.clone(),
-            None => locate::local_token_file(options, &api.address).await.context(
+            None => locate::local_token_file(options, api.socket).await.context(
                 "this needs the admin token: give --token-file, or run it on a server's host with \
                  --server 127.0.0.1:PORT (the token is admin-token in the data directory)",
             )?,
@@ -58,7 +64,7 @@ impl Api {
         Ok(Self { token: Some(read_token(&file)?), ..api })
     }
 
-    fn at(url: &str, options: &Options) -> Result<Self> {
+    async fn at(url: &str, options: &Options) -> Result<Self> {
         let bad = || format!("{url:?} is not an HTTP address; write http://HOST:PORT");
         let whole = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri: Uri = whole.trim().parse().ok().with_context(bad)?;
@@ -66,8 +72,21 @@ impl Api {
         ensure!(https || uri.scheme_str() == Some("http"), bad());
         let port = uri.port_u16().unwrap_or(if https { HTTPS_PORT } else { HTTP_PORT });
         let address = format!("{}:{port}", uri.host().with_context(bad)?);
-        let tls = if https { Some(Tls::new(options, &address)?) } else { None };
-        Ok(Self { address, prefix: uri.path().trim_end_matches('/').to_owned(), token: None, tls })
+        let prefix = uri.path().trim_end_matches('/');
+        let api_at = |Endpoint { server, address }| {
+            let tls = if https { Some(Tls::new(options, &server)?) } else { None };
+            let prefix = prefix.to_owned();
+            Ok(Self { address: server, socket: address, prefix, token: None, tls })
+        };
+        let endpoints = resolve(std::iter::once(address)).await?;
+        if let [only] = &endpoints[..] {
+            return api_at(only.clone());
+        }
+        first_serving(endpoints, |endpoint| async {
+            connect(endpoint.address).await?;
+            api_at(endpoint)
+        })
+        .await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
@@ -91,7 +110,7 @@ impl Api {
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, token);
         }
-        let stream = secure(connect(&self.address).await?, self.tls.as_ref()).await?;
+        let stream = secure(connect(self.socket).await?, self.tls.as_ref()).await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -124,33 +143,53 @@ impl Api {
 }
 
 /// The first server that is serving, or else one with no quorum, which can still say what is wrong.
-async fn first_serving(options: &Options) -> Result<Api> {
-    let mut fallback = None;
+async fn first_serving<F>(endpoints: Vec<Endpoint>, reach: impl Fn(Endpoint) -> F) -> Result<Api>
+where
+    F: Future<Output = Result<Api>>,
+{
+    let mut attempts = try_each(endpoints, |endpoint| async {
+        let api = reach(endpoint).await?;
+        anyhow::Ok((readiness(&api).await, api))
+    });
+    let mut answered = Vec::new();
     let mut failures = Vec::new();
-    for server in addresses(&options.server) {
-        match reach(&server, options).await {
-            Ok(api) if is_serving(&api).await => return Ok(api),
-            Ok(api) => fallback = fallback.or(Some(api)),
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok((Readiness::Serving, api)) => return Ok(api),
+            Ok(other) => answered.push(other),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
-    fallback.with_context(|| failures.join("; "))
+    let best = answered.into_iter().min_by_key(|(readiness, _)| *readiness);
+    best.map(|(_, api)| api).with_context(|| failures.join("; "))
 }
 
-async fn is_serving(api: &Api) -> bool {
-    let ready = api.call(Method::GET, "/readyz", String::new());
-    matches!(timeout(CONNECT_TIMEOUT, ready).await, Ok(Ok(_)))
+/// From the most useful server to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Readiness {
+    Serving,
+    NotServing,
+    Silent,
 }
 
-async fn reach(server: &str, options: &Options) -> Result<Api> {
-    let found = locate::ask(server, options).await?;
-    let http = found.http.to_string();
-    connect(&http).await.with_context(|| {
+async fn readiness(api: &Api) -> Readiness {
+    match timeout(CONNECT_TIMEOUT, api.call(Method::GET, "/readyz", String::new())).await {
+        Ok(Ok(_)) => Readiness::Serving,
+        Ok(Err(_)) => Readiness::NotServing,
+        Err(_) => Readiness::Silent,
+    }
+}
+
+async fn reach(endpoint: Endpoint, options: &Options) -> Result<Api> {
+    let found = locate::ask(&endpoint, options).await?;
+    let server = &endpoint.server;
+    connect(found.http).await.with_context(|| {
         format!("cannot reach the HTTP port of {server}; check admin.serverAddress, or give --http")
     })?;
     // The certificate must be for the host that the user named, not for what the answer says.
     let tls = if found.tls { Some(Tls::new(options, server)?) } else { None };
-    Ok(Api { tls, ..Api::at(&http, options)? })
+    let address = found.http.to_string();
+    Ok(Api { address, socket: found.http, prefix: String::new(), token: None, tls })
 }
 
 fn read_token(file: &Path) -> Result<HeaderValue> {

@@ -1,0 +1,125 @@
+//! Puts the `Dialer` between `zookeeper-client` and the servers.
+//!
+//! That crate has no way to be given a connection, and its own choice of server fails in two ways.
+//! It may go straight back to the server that has just fallen silent, and wait for it again. And it
+//! always takes the first address of a name; it cannot be given the others, because it would check
+//! the certificate against the address. So it is given one port on loopback, and the relay copies
+//! the bytes between that port and a server.
+//!
+//! Invariants:
+//! - The relay speaks with this process's certificate, so it serves no other process. A connection
+//!   must follow its handshake with an auth request that holds the relay's random secret.
+//! - The secret never reaches a server.
+//! - One connection is relayed at a time. A new one ends the one before.
+
+use crate::dial::{Dialer, read_handshake_frame};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncWriteExt, copy, split};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+pub(crate) const AUTH_SCHEME: &str = "paddock-relay";
+
+const SECRET_BYTES: usize = 32;
+const MAX_CONNECTIONS: usize = 64;
+const SECRET_TIMEOUT: Duration = Duration::from_secs(2);
+/// Where a request's frame has its xid.
+const XID: std::ops::Range<usize> = 4..8;
+/// A reply with no body has an xid, a zxid and an error code.
+const EMPTY_REPLY_BYTES: u32 = 4 + 8 + 4;
+
+/// It stops when it is dropped.
+pub(crate) struct Relay {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    accepting: JoinHandle<()>,
+}
+
+struct Shared {
+    dialer: Dialer,
+    secret: [u8; SECRET_BYTES],
+    /// Changes when the connection that is being relayed must end.
+    superseded: watch::Sender<()>,
+}
+
+impl Relay {
+    pub async fn start(dialer: Dialer) -> io::Result<Self> {
+        let mut secret = [0; SECRET_BYTES];
+        getrandom::fill(&mut secret).map_err(|error| io::Error::other(error.to_string()))?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let shared = Arc::new(Shared { dialer, secret, superseded: watch::Sender::new(()) });
+        let for_sessions = shared.clone();
+        let session = move |near| for_sessions.clone().serve(near);
+        let accepting = tokio::spawn(paddock_net::accept(listener, MAX_CONNECTIONS, session));
+        Ok(Self { address, shared, accepting })
+    }
+
+    /// What the client must send, under `AUTH_SCHEME`, as its first auth request.
+    pub fn secret(&self) -> &[u8] {
+        &self.shared.secret
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.shared.dialer
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.accepting.abort();
+        self.shared.superseded.send_replace(());
+    }
+}
+
+/// How an authenticated connection began.
+struct Opening {
+    handshake: Vec<u8>,
+    /// The relay's own reply to the request with the secret.
+    auth_reply: Vec<u8>,
+}
+
+impl Shared {
+    async fn serve(self: Arc<Self>, mut near: TcpStream) {
+        let Ok(Some(opening)) = timeout(SECRET_TIMEOUT, self.authenticate(&mut near)).await else {
+            return;
+        };
+        self.superseded.send_replace(());
+        let mut superseded = self.superseded.subscribe();
+        tokio::select! {
+            _ = self.relay(near, opening) => {}
+            _ = superseded.changed() => {}
+        }
+    }
+
+    async fn authenticate(&self, near: &mut TcpStream) -> Option<Opening> {
+        let handshake = read_handshake_frame(near).await.ok()?;
+        let auth = read_handshake_frame(near).await.ok()?;
+        if !bool::from(auth.last_chunk::<SECRET_BYTES>()?.ct_eq(&self.secret)) {
+            return None;
+        }
+        let mut auth_reply = [&EMPTY_REPLY_BYTES.to_be_bytes(), auth.get(XID)?].concat();
+        auth_reply.resize(size_of::<u32>() + EMPTY_REPLY_BYTES as usize, 0);
+        Some(Opening { handshake, auth_reply })
+    }
+
+    /// Returns when either side closes, or if no server takes the handshake.
+    async fn relay(&self, mut near: TcpStream, opening: Opening) -> io::Result<()> {
+        let Some((far, answer)) = self.dialer.dial(&opening.handshake).await else { return Ok(()) };
+        near.set_nodelay(true)?;
+        near.write_all(&[answer, opening.auth_reply].concat()).await?;
+        let (mut from_client, mut to_client) = near.split();
+        let (mut from_server, mut to_server) = split(far);
+        tokio::select! {
+            ended = copy(&mut from_server, &mut to_client) => ended.map(drop),
+            // After a failed write, the server's last reply may still be there to read.
+            Ok(_) = copy(&mut from_client, &mut to_server) => Ok(()),
+        }
+    }
+}
