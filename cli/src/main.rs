@@ -5,6 +5,7 @@ mod admin;
 mod api;
 mod dev;
 mod fleet;
+mod help;
 mod init;
 mod inspect;
 mod lock;
@@ -16,7 +17,8 @@ mod signals;
 mod znode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use help::Group;
 use nix::sys::signal::Signal;
 use options::Options;
 use std::process::ExitCode;
@@ -37,10 +39,8 @@ enum Command {
     Dev(dev::Args),
     #[command(flatten)]
     Znode(znode::Command),
-    /// Run a command while holding a lock
-    Lock(lock::Args),
-    #[command(hide = true)]
-    Guarded(lock::Guarded),
+    #[command(flatten)]
+    Lock(lock::Command),
     #[command(flatten)]
     Fleet(fleet::Command),
     #[command(flatten)]
@@ -53,12 +53,29 @@ enum Command {
     Manual(manual::Command),
 }
 
+/// The headings of `--help`. A new command is listed with the others of its enum, unless it is named
+/// here.
+fn groups() -> Vec<Group> {
+    let watching = ["status", "hosts", "history", "trace"];
+    let controls =
+        ["rollout", "retry", "accept", "pin", "unpin", "drain", "undrain", "freeze", "unfreeze"];
+    vec![
+        Group::named("Get started", &["dev", "init"]),
+        Group::of::<znode::Command>("Work with znodes"),
+        Group::of::<lock::Command>("Coordinate"),
+        Group::of::<fleet::Command>("Push config").without(&watching).without(&controls),
+        Group::named("Watch the fleet", &watching),
+        Group::named("Control rollouts and hosts", &controls),
+        Group::of::<inspect::Command>("Find a problem"),
+        Group::of::<admin::Command>("Operate a cluster"),
+    ]
+}
+
 async fn run(command: Command, options: &Options) -> Result<ExitCode> {
     match command {
         Command::Dev(args) => args.run(options).await?,
         Command::Znode(command) => command.run(options).await?,
-        Command::Lock(args) => return args.run(options).await,
-        Command::Guarded(args) => return args.run(),
+        Command::Lock(command) => return command.run(options).await,
         Command::Fleet(command) => command.run(options).await?,
         Command::Inspect(command) => return command.run(options).await,
         Command::Admin(command) => command.run(options).await?,
@@ -70,7 +87,9 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+    let mut definition = help::grouped(Cli::command(), &groups());
+    let Cli { command, options } = Cli::from_arg_matches(&definition.get_matches_mut())
+        .unwrap_or_else(|error| error.format(&mut definition).exit());
     match run(command, &options).await {
         Ok(code) => code,
         Err(error) if output::is_broken_pipe(&error) => signals::exit_code(Signal::SIGPIPE),

@@ -8,24 +8,36 @@ use tokio::signal::unix::{self, SignalKind};
 const SIGNAL_EXIT_BASE: u8 = 128;
 
 /// SIGINT, SIGTERM and SIGHUP. Once this has been created they no longer end the process, even
-/// after it is dropped.
-pub struct StopSignals([unix::Signal; 3]);
+/// after it is dropped. Under `nohup`, SIGHUP stays ignored.
+pub struct StopSignals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hangup: Option<unix::Signal>,
+}
 
 impl StopSignals {
     pub fn listen() -> Result<Self> {
         let listen = |kind| unix::signal(kind).context("cannot handle signals");
+        let hangup =
+            if is_ignored(Signal::SIGHUP) { None } else { Some(listen(SignalKind::hangup())?) };
         let interrupt = listen(SignalKind::interrupt())?;
-        Ok(Self([interrupt, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?]))
+        Ok(Self { interrupt, terminate: listen(SignalKind::terminate())?, hangup })
     }
 
     pub async fn next(&mut self) -> Signal {
-        let [interrupt, terminate, hangup] = &mut self.0;
+        let hangup = async { self.hangup.as_mut()?.recv().await };
         tokio::select! {
-            _ = interrupt.recv() => Signal::SIGINT,
-            _ = terminate.recv() => Signal::SIGTERM,
-            _ = hangup.recv() => Signal::SIGHUP,
+            _ = self.interrupt.recv() => Signal::SIGINT,
+            _ = self.terminate.recv() => Signal::SIGTERM,
+            Some(()) = hangup => Signal::SIGHUP,
         }
     }
+}
+
+/// Whether this process ignores `signal`, as it does if its parent did.
+pub fn is_ignored(signal: Signal) -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign & (1 << (signal as u32 - 1)) != 0)
 }
 
 /// The status that a shell gives a process ended by `signal`.

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use paddock_client::{AtPath, Client, retry, zk};
 use tokio::time::{Instant, sleep, timeout_at};
 
-// These are fractions of the session timeout. The client tries another server after 0.45 of it
-// in silence, so the command is stopped only if that attempt has failed too.
+// These are fractions of the session timeout. The client moves to a server that answers after 0.45
+// of it in silence, so the command is stopped only if there is no such server.
 const SYNC_EVERY: f32 = 0.1;
 const TERMINATE_AFTER: f32 = 0.6;
 const KILL_AFTER: f32 = 0.75;
