@@ -90,18 +90,15 @@ def test_peers_need_certificates_for_their_hosts(rig):
     pki, cluster = authority(rig, "127.0.0.1", "elsewhere.example"), rig.ensemble(Paddock)
     first, second, third = (secure(server, pki, sslQuorum="true") for server in cluster)
     secure(third, pki, "elsewhere.example")
-    # A server logs one complaint about its peers in ten seconds. So that the first complains of the
-    # third's calls and not of its answers, its own calls do not get through.
-    (link := rig.proxy(third.peer_port)).cut()
-    first.settings["server.3"] = f"{link.address}:{third.election_port};{third.address}"
     for server in cluster:
         server.launch()
     zk = rig.kazoo(first.wait_until_serving())
     zk.create("/large", bytes(900_000))
     first.wait_for_log("its certificate is not for")
+    # That complaint repeats, and must not hide this one.
+    first.wait_for_log("cannot talk to server 3")
     holds_for(lambda: not third.mode, 1)
     third.kill()
-    link.heal()
     assert rig.kazoo(secure(third, pki).start()).get("/large")[0] == bytes(900_000)
     second.kill()
     assert wait_for(lambda: rig.session(third)) and zk.retry(zk.set, "/large", b"")

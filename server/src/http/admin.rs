@@ -6,11 +6,12 @@
 use super::Routes;
 use super::api::session_id;
 use super::reply::{HttpError, Reply, parameter};
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use paddock_core::ids::ServerId;
+use paddock_core::replica::Fault;
 use paddock_core::store::command::Control;
 use paddock_net::http::{Request, StatusCode, respond, text};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use tokio_util::io::ReaderStream;
 
 /// How long an admin request waits for each of its steps.
 pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+const HALT_CHECK_PERIOD: Duration = Duration::from_millis(250);
 const BACKUP_CHUNK_BYTES: usize = 256 << 10;
 
 fn server_id(text: &str) -> Result<ServerId, HttpError> {
@@ -68,12 +70,28 @@ impl Routes {
     /// request. The barrier ensures that this server has applied them all.
     async fn backup(&self) -> Reply {
         self.apply(|ticket| Control::Barrier { ticket }).await?;
-        let saved = self.handle.ask(|driver| driver.save_snapshot()).await?;
-        saved.await.context("the server is stopping")?;
+        self.save_snapshot().await?;
         let file = tokio::fs::File::from_std(self.instance.layout.open_snapshot()?);
         let chunks = ReaderStream::with_capacity(file, BACKUP_CHUNK_BYTES).map_ok(Frame::data);
         tracing::info!("an administrator took a backup");
         let response = respond(StatusCode::OK, "application/octet-stream", "");
         Ok(response.map(|_| StreamBody::new(chunks).boxed()))
+    }
+
+    /// It has no deadline, since a large tree takes long. But a halted replica saves no snapshot.
+    async fn save_snapshot(&self) -> anyhow::Result<()> {
+        let mut saved = self.handle.ask(|driver| driver.save_snapshot()).await?;
+        loop {
+            let result = timeout(HALT_CHECK_PERIOD, &mut saved).await;
+            let fault = self.handle.ask(|driver| driver.replica.fault()).await?;
+            ensure!(
+                !matches!(fault, Some(Fault::Halted(_))),
+                "this server has halted, and its data may be wrong; take the backup from another \
+                 server, and run `paddock doctor`"
+            );
+            if let Ok(result) = result {
+                return result.context("the server is stopping");
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@
 
 mod answer;
 mod channel;
+mod complaints;
 mod dial;
 mod hello;
 mod query;
@@ -11,11 +12,12 @@ mod transfer;
 
 pub use answer::{Answer, Query};
 
-use crate::clock::{self, Throttle};
+use crate::clock;
 use crate::driver::{Handle, PeerInfo};
 use crate::instance::Instance;
 use anyhow::{Context, Result, anyhow, bail};
 use channel::Channel;
+use complaints::Complaints;
 use hello::{Hello, Purpose};
 use paddock_core::bootstrap::BootstrapState;
 use paddock_core::ids::ServerId;
@@ -37,7 +39,7 @@ pub struct Peers {
     instance: Arc<Instance>,
     /// What this server answers until its replica has begun.
     bootstrap_state: watch::Sender<BootstrapState>,
-    complaints: Arc<Mutex<Throttle>>,
+    complaints: Arc<Mutex<Complaints>>,
     scans: query::Scans,
 }
 
@@ -63,7 +65,9 @@ impl Peers {
             async move {
                 let Ok(address) = tcp.peer_addr() else { return };
                 if let Err(error) = peers.answer(tcp).await {
-                    peers.complain(format_args!("turned away a peer at {address}: {error:#}"));
+                    // Without the port, which would make every call a new complaint.
+                    let host = address.ip();
+                    peers.complain(format_args!("turned away a peer at {host}: {error:#}"));
                 }
             }
         };
@@ -185,7 +189,9 @@ impl Peers {
     }
 
     fn complain(&self, complaint: std::fmt::Arguments) {
-        if self.complaints.lock().is_ok_and(|mut gate| gate.allow(Duration::from_secs(10))) {
+        let complaint = complaint.to_string();
+        let now_us = clock::now().steady_us;
+        if self.complaints.lock().is_ok_and(|mut recent| recent.allow(&complaint, now_us)) {
             tracing::warn!("{complaint}");
         }
     }
