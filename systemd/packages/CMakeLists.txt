@@ -20,22 +20,30 @@ macro(package name summary)
   set(NAME ${name})
 endmacro()
 
-# The package's unit, user and config file, and the scripts that look after them.
+# The scripts that look after the package's units. Set UNITS to their names first.
+macro(scripts postinst)
+  set(scripts ${CMAKE_BINARY_DIR}/${NAME})
+  configure_file(${postinst} ${scripts}/postinst @ONLY)
+  foreach(script prerm postrm)
+    configure_file(${script} ${scripts}/${script} @ONLY)
+  endforeach()
+  set(CPACK_DEBIAN_${key}_PACKAGE_CONTROL_EXTRA
+      ${scripts}/postinst ${scripts}/prerm ${scripts}/postrm)
+  set(CPACK_RPM_${key}_POST_INSTALL_SCRIPT_FILE ${scripts}/postinst)
+  set(CPACK_RPM_${key}_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/prerm)
+  set(CPACK_RPM_${key}_POST_UNINSTALL_SCRIPT_FILE ${scripts}/postrm)
+endmacro()
+
+# The package's unit, user and config file.
 macro(service config)
   install(FILES ${systemd}/${NAME}.service DESTINATION ${units})
   install(FILES ${systemd}/${NAME}.sysusers DESTINATION usr/lib/sysusers.d RENAME ${NAME}.conf)
   install(FILES ${systemd}/${config} DESTINATION etc/paddock)
-  set(scripts ${CMAKE_BINARY_DIR}/${NAME})
+  set(UNITS ${NAME}.service)
+  scripts(postinst)
   file(WRITE ${scripts}/conffiles "/etc/paddock/${config}\n")
-  foreach(script postinst prerm postrm)
-    configure_file(${script} ${scripts}/${script} @ONLY)
-  endforeach()
-  set(CPACK_DEBIAN_${key}_PACKAGE_CONTROL_EXTRA
-      ${scripts}/conffiles ${scripts}/postinst ${scripts}/prerm ${scripts}/postrm)
+  list(APPEND CPACK_DEBIAN_${key}_PACKAGE_CONTROL_EXTRA ${scripts}/conffiles)
   set(CPACK_DEBIAN_${key}_PACKAGE_DEPENDS systemd)
-  set(CPACK_RPM_${key}_POST_INSTALL_SCRIPT_FILE ${scripts}/postinst)
-  set(CPACK_RPM_${key}_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/prerm)
-  set(CPACK_RPM_${key}_POST_UNINSTALL_SCRIPT_FILE ${scripts}/postrm)
   set(CPACK_RPM_${key}_USER_FILELIST "%config(noreplace) /etc/paddock/${config}")
   set(CPACK_RPM_${key}_PACKAGE_REQUIRES systemd)
 endmacro()
@@ -56,6 +64,8 @@ install(FILES ${systemd}/paddock-agent.rules
 package(paddock "Command line for Paddock and ZooKeeper, and config pushes to a fleet")
 install(FILES ${systemd}/paddock-steward.service ${systemd}/paddock-backup.service
         ${systemd}/paddock-backup.timer DESTINATION ${units})
+set(UNITS "paddock-steward.service paddock-backup.timer")
+scripts(postinst-cli)
 install(FILES ${CMAKE_BINARY_DIR}/completions.bash
         DESTINATION usr/share/bash-completion/completions RENAME paddock)
 install(FILES ${CMAKE_BINARY_DIR}/completions.fish

@@ -70,6 +70,32 @@ upgrade_and_remove() {
     eventually holds second
 }
 
+upgrade_with_a_steward_and_masked_units() {
+    local before
+    dpkg -i paddock_*.deb
+    fails systemctl is-active paddock-steward
+    systemctl start paddock-steward
+    before=$(property MainPID paddock-steward)
+    dpkg -i paddock_*.deb
+    systemctl is-active paddock-steward
+    [ "$(property MainPID paddock-steward)" != "$before" ]
+    [ "$(readlink "/proc/$(property MainPID paddock-steward)/exe")" = /usr/bin/paddock ]
+
+    # Masked while they run, and then masked and stopped.
+    before=$(property MainPID paddock-agent)
+    systemctl mask paddock-agent paddock-steward
+    dpkg -i paddock_*.deb paddock-agent_*.deb
+    [ "$(property MainPID paddock-agent)" = "$before" ]
+    dpkg --purge paddock paddock-agent
+    fails systemctl is-active paddock-agent paddock-steward paddock-backup.timer
+    dpkg -i paddock_*.deb paddock-agent_*.deb
+    dpkg -i paddock_*.deb paddock-agent_*.deb
+    fails systemctl is-active paddock-agent paddock-steward
+    [ "$(readlink /etc/systemd/system/paddock-agent.service)" = /dev/null ]
+    systemctl unmask paddock-agent paddock-steward
+    systemctl enable --now paddock-agent
+}
+
 follow_paddock_init() {
     echo '127.0.0.1 localhost' >>/etc/hosts
     paddock init /root/cluster localhost
@@ -131,6 +157,7 @@ if [ ! -e rebooted ]; then
 fi
 come_back
 upgrade_and_remove
+upgrade_with_a_steward_and_masked_units
 follow_paddock_init
 wait_for_a_quorum_in_zookeepers_place
 echo 'every step passed'

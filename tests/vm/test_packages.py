@@ -43,6 +43,8 @@ def test_every_format_holds_the_same_files(rig, built):
     }
     configs = rig.run("rpm", "-qpc", *rpms).stdout
     assert "/etc/paddock/agent.toml" in configs and "/etc/paddock/server.toml" in configs
+    scripts = rig.run("rpm", "-qp", "--scripts", *rpms).stdout
+    assert "try-restart paddock-steward" in scripts and "restart paddock-agent" in scripts
 
 
 def test_they_install_survive_a_reboot_upgrade_and_leave_the_data(rig, built):
