@@ -160,6 +160,29 @@ def test_a_leader_that_returns_to_find_writes_lost_says_so_and_keeps_them(rig, l
     assert set(recover_from(rig, cluster, leader)) == {"/seen-by-all", *lost}
 
 
+def test_a_backup_fails_when_its_server_halts_before_the_snapshot_is_saved(rig):
+    cluster = rig.ensemble(Paddock, partitionable=True)
+    disk = FaultyDisk(rig, *cluster)
+    cluster.start().wait_until_formed()
+    leader, (restored, survivor) = cluster.leader(), cluster.followers()
+    writer = rig.session(leader)
+    rig.session(survivor).ok(create("/seen-by-all"))
+    survivor.kill()
+    copy = copy_of(rig, restored)
+    writer.all_ok([create(f"/acknowledged-{n}", bytes(100_000)) for n in range(20)])
+    files = set(leader.data_dir.glob("paddock/snapshot*"))
+    with disk.stalled_snapshots():
+        backup = rig.spawn(program("paddock"), "--server", leader.address, "backup", "copy")
+        wait_for(lambda: set(leader.data_dir.glob("paddock/snapshot*")) - files)
+        cluster.isolate(leader)
+        put_back(restored, copy)
+        restored.launch()
+        rig.session(survivor.start()).ok(create("/later"))
+        cluster.heal()
+        leader.wait_for_log("lacks writes")
+    assert backup.wait() == 1 and "this server has halted" in backup.log
+
+
 def logs_with(server, text):
     return [log for log in server.data_dir.glob("paddock/log-*") if text in log.read_bytes()]
 

@@ -39,6 +39,12 @@ class FaultyDisk:
         (self._switches / "garble").unlink()
 
     @contextlib.contextmanager
+    def stalled_snapshots(self) -> Iterator[None]:
+        (self._switches / "stall").touch()
+        yield
+        (self._switches / "stall").unlink()
+
+    @contextlib.contextmanager
     def traced(self) -> Iterator[list[DiskCall]]:
         """The list is filled when the block ends: with every sync, and every write at an offset."""
         calls: list[DiskCall] = []

@@ -42,17 +42,23 @@ ssize_t pwrite64(int file, const void *bytes, size_t length, off64_t offset) {
     return syscall(SYS_pwrite64, file, bytes, length, offset);
 }
 
-/* With "garble", a snapshot's blocks reach the file with their first byte wrong. */
+static int is_snapshot(int file) {
+    char path[PATH_MAX];
+    path_of(file, path);
+    return strstr(path, "/paddock/snapshot") != NULL;
+}
+
+/* With "garble", a snapshot's blocks reach the file with their first byte wrong. With "stall", they
+ * wait. */
 ssize_t write(int file, const void *bytes, size_t length) {
     enum { FRAME_HEAD_BYTES = 12 };
-    if (length > FRAME_HEAD_BYTES && is_on("garble")) {
-        char path[PATH_MAX];
-        path_of(file, path);
-        if (strstr(path, "/paddock/snapshot")) {
-            char wrong = (char)~*(const char *)bytes;
-            struct iovec parts[] = {{&wrong, 1}, {(char *)bytes + 1, length - 1}};
-            return writev(file, parts, 2);
-        }
+    while (length > FRAME_HEAD_BYTES && is_on("stall") && is_snapshot(file)) {
+        usleep(10 * 1000);
+    }
+    if (length > FRAME_HEAD_BYTES && is_on("garble") && is_snapshot(file)) {
+        char wrong = (char)~*(const char *)bytes;
+        struct iovec parts[] = {{&wrong, 1}, {(char *)bytes + 1, length - 1}};
+        return writev(file, parts, 2);
     }
     return syscall(SYS_write, file, bytes, length);
 }
