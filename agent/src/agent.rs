@@ -236,6 +236,7 @@ fn describe_host(config: &Config) -> Host {
         boot_id: boot_id.trim().to_owned(),
         mirrors: sets.map(|set| set.source().to_owned()).collect(),
         features: Feature::all_names(),
+        renders: BTreeMap::new(),
     }
 }
 

@@ -21,7 +21,6 @@
 mod blocking;
 mod delay;
 mod fault;
-mod glob;
 mod jinja;
 mod mode;
 
@@ -54,6 +53,7 @@ pub use mode::Mode;
 pub use program::main;
 
 use anyhow::Result;
+use paddock_render::glob;
 
 /// Runs an agent until `shutdown` is ready, and then closes its session.
 pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {

@@ -45,6 +45,8 @@ enum Command {
     Check,
     #[command(hide = true)]
     Manpage,
+    #[command(hide = true, name = paddock_render::worker::COMMAND)]
+    RenderWorker,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -55,6 +57,9 @@ pub async fn main() -> ExitCode {
 async fn run(cli: Cli) -> Result<()> {
     if let Some(Command::Manpage) = cli.command {
         return Ok(clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout())?);
+    }
+    if let Some(Command::RenderWorker) = cli.command {
+        return paddock_render::worker::main();
     }
     let config = Config::load(&cli.config)?;
     let exporter = Exporter::new("paddock-agent", &config.traces)?;

@@ -51,6 +51,8 @@ enum Command {
     Init(init::Args),
     #[command(flatten)]
     Manual(manual::Command),
+    #[command(hide = true, name = paddock_render::worker::COMMAND)]
+    RenderWorker,
 }
 
 /// The headings of `--help`. A new command is listed with the others of its enum, unless it is named
@@ -76,6 +78,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Dev(args) => args.run(options).await?,
         Command::Znode(command) => command.run(options).await?,
         Command::Lock(command) => return command.run(options).await,
+        Command::RenderWorker => paddock_render::worker::main()?,
         Command::Fleet(command) => command.run(options).await?,
         Command::Inspect(command) => return command.run(options).await,
         Command::Admin(command) => command.run(options).await?,

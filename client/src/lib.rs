@@ -4,6 +4,7 @@
 mod dial;
 mod error;
 pub mod fleet;
+pub mod lookups;
 mod nodes;
 pub mod path;
 mod relay;

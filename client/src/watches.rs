@@ -1,6 +1,11 @@
 //! Recursive watches, whose events are folded into a bounded set of paths to read again.
 //!
 //! An event is only a hint that something may have changed. The caller always reads the znode.
+//!
+//! The paths of all the process's watches stay far below 128 KiB in total. With more,
+//! `zookeeper-client` splits them over requests that share one xid, so every reconnect fails and the
+//! session is lost. So many paths share one watch on a znode above them, and its other events are
+//! dropped.
 
 use crate::error::{AtPath, Error};
 use crate::zk::{self, AddWatchMode, EventType, PersistentWatcher};
@@ -9,10 +14,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 /// Past this many paths, the hints say only that everything must be read again.
 const MAX_HINTS: usize = 16_384;
+/// Past this many bytes of watched paths, a path shares a watch with its nearest relative.
+const SHARING_BYTES: usize = 8 * 1024;
+/// Past this many, a path that no watch covers gets one on the root. This leaves room for as many
+/// again, because the client keeps the watches of a lost connection until after the next reconnect.
+const MAX_WATCHED_BYTES: usize = 48 * 1024;
+
+/// The length of the paths of all [`Watcher`]s, as the server sees them.
+static WATCHED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Watcher {
+    events: PersistentWatcher,
+    path_bytes: usize,
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        WATCHED_BYTES.fetch_sub(self.path_bytes, Relaxed);
+    }
+}
 
 /// What may have changed.
 #[derive(Debug, Default)]
@@ -35,7 +60,9 @@ impl Hints {
 /// some reads, those reads saw one moment of everything watched.
 pub struct Watches {
     client: Client,
-    watchers: BTreeMap<String, PersistentWatcher>,
+    /// The subtrees that the caller asked for. Each is at or below one of `watchers`.
+    wanted: BTreeSet<String>,
+    watchers: BTreeMap<String, Watcher>,
     hints: Hints,
     lost: bool,
 }
@@ -45,7 +72,8 @@ impl Watches {
     /// say to read everything.
     pub async fn open(client: Client, paths: &[&str]) -> Result<Self, Error> {
         let hints = Hints { everything: true, ..Hints::default() };
-        let mut watches = Self { client, watchers: BTreeMap::new(), hints, lost: false };
+        let wanted = BTreeSet::new();
+        let mut watches = Self { client, wanted, watchers: BTreeMap::new(), hints, lost: false };
         for path in paths {
             watches.add(path).await?;
         }
@@ -58,15 +86,38 @@ impl Watches {
     }
 
     pub async fn add(&mut self, path: &str) -> Result<(), Error> {
-        if !self.watchers.contains_key(path) {
-            let watcher = self.client.watch(path, AddWatchMode::PersistentRecursive).await;
-            self.watchers.insert(path.to_owned(), watcher.at(path)?);
+        if !self_and_above(path).any(|node| self.watchers.contains_key(node)) {
+            let root = self.place_for(path);
+            let events =
+                self.client.watch(root, AddWatchMode::PersistentRecursive).await.at(root)?;
+            let path_bytes = self.client.path().len() + root.len();
+            WATCHED_BYTES.fetch_add(path_bytes, Relaxed);
+            self.watchers.insert(root.to_owned(), Watcher { events, path_bytes });
         }
+        self.wanted.insert(path.to_owned());
         Ok(())
     }
 
+    /// Where to set the watch that covers `path`.
+    fn place_for<'a>(&self, path: &'a str) -> &'a str {
+        let watched_bytes = WATCHED_BYTES.load(Relaxed);
+        if watched_bytes < SHARING_BYTES {
+            return path;
+        }
+        if watched_bytes >= MAX_WATCHED_BYTES {
+            return "/";
+        }
+        let has_relative = |node: &&str| {
+            let below = format!("{node}/");
+            self.wanted.range(below.clone()..).next().is_some_and(|next| next.starts_with(&below))
+        };
+        self_and_above(path).find(has_relative).unwrap_or(path)
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.watchers.retain(|path, _| keep(path));
+        self.wanted.retain(|path| keep(path));
+        let needed: BTreeSet<&str> = self.wanted.iter().flat_map(|p| self_and_above(p)).collect();
+        self.watchers.retain(|root, _| needed.contains(root.as_str()));
     }
 
     /// Makes the next hints say that everything must be read again.
@@ -115,10 +166,11 @@ impl Watches {
         for watcher in self.watchers.values_mut() {
             // A watcher must not be polled again after its session has ended.
             while !self.lost
-                && let Poll::Ready(event) = pin!(watcher.changed()).poll(context)
+                && let Poll::Ready(event) = pin!(watcher.events.changed()).poll(context)
             {
                 match event.event_type {
                     EventType::Session => self.lost = true,
+                    _ if !self_and_above(&event.path).any(|node| self.wanted.contains(node)) => {}
                     _ if self.hints.paths.len() >= MAX_HINTS => self.hints.everything = true,
                     EventType::NodeDataChanged => drop(self.hints.paths.insert(event.path)),
                     _ => {
@@ -129,4 +181,8 @@ impl Watches {
             }
         }
     }
+}
+
+fn self_and_above(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |node| path::parent(node))
 }

@@ -2,16 +2,19 @@
 
 use super::exit::Exit;
 use super::local::Local;
+use super::preview::{HostArgs, Preview};
 use super::report::{self, verbs};
 use super::store::blobs::{self, Origin};
 use super::store::{SetStore, revisions};
-use crate::output::{self, count, say};
+use crate::output::{self, count, note, say};
 use anyhow::{Context, Result, bail};
 use paddock_client::Client;
-use paddock_client::fleet::{Entry, Manifest, Set, chunks_by_size};
+use paddock_client::fleet::{Change, Entry, Manifest, Set, chunks_by_size};
+use paddock_client::lookups::Lookups;
 use paddock_fleet::revision;
 use serde_json::json;
 use similar::TextDiff;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,6 +28,8 @@ pub struct Diff {
     /// Compare with this revision instead of the tree
     #[arg(long, value_parser = revision::parse_number)]
     revision: Option<u64>,
+    #[command(flatten)]
+    host: HostArgs,
 }
 
 #[derive(clap::Args)]
@@ -52,35 +57,75 @@ impl Diff {
         let local = Local::scan(&self.dir)?;
         let store = SetStore::open(client, self.path).await?;
         let (old, origin) = remote(&store, self.revision).await?;
-        let changes = old.changes_to(&local.manifest);
+        let mut before = Side { files: old.clone(), rendered: BTreeMap::new(), origin };
+        let mut after = Side {
+            files: local.manifest.clone(),
+            rendered: BTreeMap::new(),
+            origin: Origin::Local(&local),
+        };
+        if let Some(host) = self.host.find(&store).await? {
+            let mut znodes = Lookups::open(client.clone(), false).await?;
+            let mut new = Preview::new(&store, &local.manifest, after.origin);
+            (after.files, after.rendered) = new.with_text(&host, &mut znodes).await?;
+            // The push may be the repair of a template that is broken now.
+            match Preview::new(&store, &old, origin).with_text(&host, &mut znodes).await {
+                Ok(result) => (before.files, before.rendered) = result,
+                Err(error) => {
+                    note!("Every file is shown as new, since the old ones fail: {error:#}");
+                    before.files = Manifest::default();
+                }
+            }
+        }
+        let changes = before.files.changes_to(&after.files);
         if json {
             return output::json(&json!({ "changes": verbs(&changes) }));
         }
-        let bytes = async |origin, name, entry: Option<Entry>| match entry {
-            Some(entry) => {
-                anyhow::Ok(blobs::read(&store, origin, &[(name, &entry)]).await?.remove(0).bytes)
-            }
-            None => Ok(Vec::new()),
-        };
         for (name, change) in &changes.0 {
-            let side = |side, entry: Option<_>| {
-                entry.map_or("/dev/null".into(), |_| format!("{side}/{name}"))
-            };
-            output::lines([
-                format!("--- {}", side("a", change.old)),
-                format!("+++ {}", side("b", change.new)),
-            ])?;
-            let old = bytes(origin, name, change.old).await?;
-            let new = bytes(Origin::Local(&local), name, change.new).await?;
-            let (Ok(old), Ok(new)) = (str::from_utf8(&old), str::from_utf8(&new)) else {
-                say!("Binary files differ")?;
-                continue;
-            };
-            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
-            output::content(diff.unified_diff().to_string().as_bytes())?;
+            let old = before.bytes(&store, name, change.old).await?;
+            let new = after.bytes(&store, name, change.new).await?;
+            print_diff(name, change, &old, &new)?;
         }
         Ok(())
     }
+}
+
+/// The old or the new files of a diff.
+struct Side<'a> {
+    files: Manifest,
+    /// The text of those files that come from templates. The others are at `origin`.
+    rendered: BTreeMap<String, String>,
+    origin: Origin<'a>,
+}
+
+impl Side<'_> {
+    async fn bytes(
+        &self,
+        store: &SetStore,
+        name: &String,
+        entry: Option<Entry>,
+    ) -> Result<Vec<u8>> {
+        Ok(match (entry, self.rendered.get(name)) {
+            (None, _) => Vec::new(),
+            (Some(_), Some(text)) => text.clone().into_bytes(),
+            (Some(entry), None) => {
+                blobs::read(store, self.origin, &[(name, &entry)]).await?.remove(0).bytes
+            }
+        })
+    }
+}
+
+fn print_diff(name: &str, change: &Change, old: &[u8], new: &[u8]) -> Result<()> {
+    let side =
+        |side, entry: Option<_>| entry.map_or("/dev/null".into(), |_| format!("{side}/{name}"));
+    output::lines([
+        format!("--- {}", side("a", change.old)),
+        format!("+++ {}", side("b", change.new)),
+    ])?;
+    let (Ok(old), Ok(new)) = (str::from_utf8(old), str::from_utf8(new)) else {
+        return say!("Binary files differ");
+    };
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
+    output::content(diff.unified_diff().to_string().as_bytes())
 }
 
 impl Pull {

@@ -9,7 +9,9 @@ mod exit;
 mod foreground;
 mod history;
 mod local;
+mod preview;
 mod push;
+mod render;
 mod report;
 mod runner;
 mod status;
@@ -30,6 +32,8 @@ pub enum Command {
     Rollback(push::Rollback),
     /// Show what pushing a directory would change
     Diff(compare::Diff),
+    /// Show what a directory's templates would give on one host
+    Render(render::Render),
     /// Copy the tree, or a revision, into a directory
     Pull(compare::Pull),
     /// List the revisions and how each rollout ended
@@ -64,6 +68,7 @@ impl Command {
             Self::Push(push) => push.run(&client, options).await,
             Self::Rollback(rollback) => rollback.run(&client, options).await,
             Self::Diff(diff) => diff.run(&client, options.json).await,
+            Self::Render(render) => render.run(&client, options.json).await,
             Self::Pull(pull) => pull.run(&client, options.json).await,
             Self::History(history) => history.run(&client, options.json).await,
             Self::Trace(trace) => trace.run(&client, options.json).await,

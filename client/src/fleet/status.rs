@@ -15,6 +15,18 @@ pub struct Host {
     pub mirrors: Vec<String>,
     /// The names of the [`Feature`]s that it has. An agent of release 0.1 has none.
     pub features: Vec<String>,
+    /// By source, for the mirrors that render. A mirror has no status while its source is missing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub renders: BTreeMap<String, RenderSettings>,
+}
+
+/// The keys of a mirror that a push needs to render as the host would.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RenderSettings {
+    pub render: Vec<String>,
+    pub allow: Option<Vec<String>>,
+    pub allow_empty: bool,
 }
 
 /// Something that not every released agent can do.
@@ -158,9 +170,20 @@ pub struct Status {
     pub render: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_empty: bool,
 }
 
 impl Status {
+    /// `None` if the mirror does not render.
+    pub fn render_settings(&self) -> Option<RenderSettings> {
+        (!self.render.is_empty()).then(|| RenderSettings {
+            render: self.render.clone(),
+            allow: self.allow.clone(),
+            allow_empty: self.allow_empty,
+        })
+    }
+
     pub fn in_sync(&self) -> bool {
         matches!(self.state, State::Ok | State::Stopped)
     }

@@ -1,0 +1,88 @@
+//! Templates and what they must give, with fixed files and znodes.
+
+use super::*;
+
+fn render(template: &str) -> Result<String, Failure> {
+    let template = template.to_owned();
+    let ask = move |question| match question {
+        Question::File(name) if name == "t" => Answer::Text(template.clone()),
+        Question::File(name) if name == "part" => Answer::Text("\n{{ values.gone }}".into()),
+        Question::Get(path) if path == "/json" => Answer::Text(r#"{"port": 80}"#.into()),
+        Question::Children(path) if path == "/list" => Answer::Children(vec![
+            ("a".into(), Answer::Text("1".into())),
+            ("b".into(), Answer::Failed(Cause::Forbidden.failure("forbidden"))),
+            ("c".into(), Answer::Missing),
+        ]),
+        _ => Answer::Missing,
+    };
+    let templates = vec!["t".into()];
+    let job = Job { host: "web1".into(), templates, wants_text: true, ..Job::default() };
+    let mut text = String::new();
+    Engine::new(Arc::new(ask)).unwrap().run(&job, |output| text = output.text)?;
+    Ok(text)
+}
+
+#[test]
+fn functions_and_filters_give_what_the_manual_says() {
+    let cases = [
+        ("get('/gone', none) is none", "True"),
+        ("get('/gone', 'x') ~ host", "xweb1"),
+        ("(get('/json') | fromjson).port", "80"),
+        ("children('/list') | map(attribute='name') | join(',')", "a,b"),
+        ("{'a': [1, true, none]} | tojson", r#"{"a": [1, true, null]}"#),
+        ("{'a': 1, 't': {'b': 'x'}} | totoml", "a = 1\n\n[t]\nb = \"x\"\n"),
+        ("['a', 1] | totoml", r#"["a", 1]"#),
+        ("('day = 2020-01-02' | fromtoml).day", "2020-01-02"),
+        ("{'a': ['no', 1.5, '7'], 'b': none} | toyaml", "a:\n  - \"no\"\n  - 1.5\n  - \"7\"\nb: ~"),
+        ("('a: &a {x: 1, y: 1}\nb: {<<: *a, y: 2}' | fromyaml).b | tojson", r#"{"x": 1, "y": 2}"#),
+        ("'é' | b64encode", "w6k="),
+        ("'w6\nk' | b64decode", "é"),
+        ("('a' | md5)[:8] ~ ('a' | sha1)[:8]", "0cc175b986f7e437"),
+        ("('a' | sha256)[:8] ~ ('a' | sha512)[:8]", "ca9781121f40fc92"),
+        ("'/a/b' | basename ~ '/a/b' | dirname", "b/a"),
+        ("values.gone | default(3)", "3"),
+        ("'x' if false", ""),
+    ];
+    for (expression, expected) in cases {
+        assert_eq!(render(&format!("{{{{ {expression} }}}}")).as_deref(), Ok(expected));
+    }
+}
+
+#[test]
+fn an_undefined_value_is_an_error_wherever_it_is() {
+    let uses = [
+        "values.gone",
+        "labels.gone ~ 'x'",
+        "values.gone | upper",
+        "values.gone | tojson",
+        "values.gone | sha256",
+        "[values.gone]",
+        "[1, values.gone] | join(',')",
+        "{'a': values.gone} | toyaml",
+        "get('/gone', values.gone)",
+    ];
+    for expression in uses {
+        let failure = render(&format!("\n{{{{ {expression} }}}}")).expect_err(expression);
+        assert!(failure.message.starts_with("t:2: "), "{expression}: {failure}");
+        assert!(failure.message.contains("undefined"), "{expression}: {failure}");
+    }
+    let included = render("{% include 'part' %}").unwrap_err();
+    assert_eq!(included.message, "part:2: `values.gone` is undefined");
+}
+
+#[test]
+fn a_failure_says_whether_the_template_or_a_znode_is_at_fault() {
+    let cases = [
+        ("{{ get('/gone') }}", Cause::Znode),
+        ("{{ children('/gone') }}", Cause::Znode),
+        ("{% for c in children('/list') %}{{ c.data }}{% endfor %}", Cause::Forbidden),
+        ("{{ children('/list') | tojson }}", Cause::Forbidden),
+        ("{{ children('/list') | map(attribute='data') | join }}", Cause::Forbidden),
+        ("{% include '/etc/passwd' %}", Cause::Template),
+        ("{{ 'x' * 20000000 }}", Cause::Limit),
+        ("{% set n = namespace() %}{% set n.n = n %}{{ n }}", Cause::Template),
+    ];
+    for (template, cause) in cases {
+        assert_eq!(render(template).expect_err(template).cause, cause, "{template}");
+    }
+}

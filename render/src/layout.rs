@@ -1,0 +1,123 @@
+//! Decides from the names alone which pushed files a host copies and which it renders.
+//!
+//! `allow` applies to the names in dest, so a template cannot write a file that a plain file could
+//! not. No two files of a layout have the same name, and no file is also a directory.
+
+use crate::failure::{Cause, Failure};
+use crate::glob::Glob;
+use crate::values::is_in_values;
+use anyhow::Result;
+use paddock_client::fleet::{Manifest, RenderSettings, directories};
+use paddock_client::path;
+use std::collections::BTreeMap;
+
+/// A mirror's `render` and `allow` patterns.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    render: Vec<Glob>,
+    allow: Option<Vec<Glob>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Layout {
+    /// The files that are installed as they are.
+    pub copies: Manifest,
+    /// For each rendered file's name in dest, the name of its template.
+    pub templates: BTreeMap<String, String>,
+}
+
+impl Rules {
+    pub fn new(settings: &RenderSettings) -> Result<Self> {
+        let at_any_depth = |pattern: &String| {
+            let prefix = if pattern.contains('/') { "" } else { "**/" };
+            Glob::new(&format!("{prefix}{}", pattern.trim()))
+        };
+        let allow = settings.allow.as_ref().map(|all| all.iter().map(|p| Glob::new(p)).collect());
+        Ok(Self {
+            render: settings.render.iter().map(at_any_depth).collect::<Result<_>>()?,
+            allow: allow.transpose()?,
+        })
+    }
+
+    pub fn is_template(&self, name: &str) -> bool {
+        !is_in_values(name) && self.render.iter().any(|glob| glob.is_match(name))
+    }
+
+    /// Whether dest may get a file or directory of this name.
+    pub fn allows(&self, name: &str) -> bool {
+        !is_in_values(name)
+            && self.allow.as_ref().is_none_or(|allow| allow.iter().any(|glob| glob.is_match(name)))
+    }
+
+    pub fn layout(&self, pushed: &Manifest) -> Result<Layout, Failure> {
+        let mut layout = Layout::default();
+        let mut origins: BTreeMap<&str, &str> = BTreeMap::new();
+        let collision = |first: &str, second: &str, name: &str| {
+            Cause::Template.failure(format!("{first} and {second} both make {name}; remove one"))
+        };
+        for (name, entry) in pushed.iter() {
+            let is_template = self.is_template(name);
+            let output = if is_template { without_suffix(name)? } else { name };
+            if !self.allows(output) {
+                continue;
+            }
+            if let Some(other) = origins.insert(output, name) {
+                return Err(collision(other, name, output));
+            }
+            if is_template {
+                layout.templates.insert(output.to_owned(), name.clone());
+            } else {
+                layout.copies.0.insert(name.clone(), *entry);
+            }
+        }
+        for (output, origin) in &origins {
+            if let Some(directory) = directories(output).find(|name| origins.contains_key(name)) {
+                return Err(collision(origins[directory], origin, directory));
+            }
+        }
+        Ok(layout)
+    }
+}
+
+fn without_suffix(name: &str) -> Result<&str, Failure> {
+    let base = name.rsplit('/').next().unwrap_or(name);
+    let Some((stem, suffix)) = base.rsplit_once('.') else { return Ok(name) };
+    if path::check_name(stem).is_err() {
+        let message = format!("{name} has no usable name without .{suffix}; rename it");
+        return Err(Cause::Template.failure(message));
+    }
+    Ok(&name[..name.len() - suffix.len() - 1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use paddock_client::fleet::Entry;
+
+    fn installed(allow: Option<&str>, names: &[&str]) -> Result<Vec<String>, String> {
+        let allow = allow.map(|pattern| vec![pattern.to_owned()]);
+        let settings = RenderSettings { render: vec!["*.j2".into()], allow, allow_empty: false };
+        let pushed = Manifest(names.iter().map(|n| (n.to_string(), Entry::of(b""))).collect());
+        let layout = Rules::new(&settings).unwrap().layout(&pushed).map_err(|f| f.message)?;
+        Ok(layout.copies.0.into_keys().chain(layout.templates.into_keys()).collect())
+    }
+
+    #[test]
+    fn templates_at_any_depth_lose_their_suffix_and_values_are_left_out() {
+        let names = ["a", "b.conf.j2", "d.x/c.j2", "_values/default.toml", "_values/part.j2"];
+        assert_eq!(installed(None, &names).unwrap(), ["a", "b.conf", "d.x/c"]);
+    }
+
+    #[test]
+    fn allow_is_about_the_name_in_dest() {
+        assert_eq!(installed(Some("*.conf"), &["a.conf.j2", "run.sh.j2"]).unwrap(), ["a.conf"]);
+        assert!(installed(Some("*.j2"), &["run.sh.j2"]).unwrap().is_empty());
+    }
+
+    #[test]
+    fn names_that_collide_or_leave_dest_are_refused() {
+        for names in [&["a", "a.j2"][..], &["a.j2", "a/b"], &[".j2"], &["..j2"], &["d/...j2"]] {
+            assert!(installed(None, names).is_err(), "{names:?}");
+        }
+    }
+}

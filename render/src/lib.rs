@@ -1,0 +1,38 @@
+//! Renders templates. The agent and the CLI both use this, so a preview equals what a host installs.
+//!
+//! A pushed template is a program written by whoever may write the source. The engine limits its
+//! steps, but not every way to exhaust the stack, memory or time. So the engine runs in a child
+//! process, the *worker*, which has limits on all three and can open no file. The worker asks its
+//! parent for each pushed file and znode at the moment when a template reads it.
+//!
+//! Start reading at `layout`, then `renderer` (the parent), then `engine` (the worker).
+//! A module may import only the modules listed above it.
+
+// Which files are templates, and which values they get. No I/O.
+mod failure;
+pub mod glob;
+
+mod layout;
+mod values;
+
+// Renders. No I/O.
+mod formats;
+mod protocol;
+
+mod filters;
+
+mod engine;
+
+// The two processes.
+mod scope;
+pub mod worker;
+
+mod renderer;
+
+pub use engine::check_syntax;
+pub use failure::{Cause, Failure};
+pub use layout::{Layout, Rules};
+pub use protocol::{Job, Output};
+pub use renderer::{Error, Files, Renderer};
+pub use scope::Scope;
+pub use values::{Layers, VALUES_DIRECTORY, check_values, is_in_values, is_values_file};
