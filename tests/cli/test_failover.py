@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOURCE, Cluster, Paddock, free_port, program, wait_for
+from harness import SOURCE, Cluster, Paddock, free_port, program, require, wait_for
 from harness.names import Names
 
 NAME = "zk.test"
@@ -118,6 +118,10 @@ def test_commands_pass_by_addresses_that_are_frozen_or_closed(rig, site):
     for tls in (False, True):
         for _ in range(5):
             assert "zookeeper" in rig.run(program("paddock"), "ls", env=site.env(tls)).stdout
+    large = "0123456789" * 100_000
+    rig.run(program("paddock"), "create", "/large", "-", env=site.env(tls=True), input=large)
+    read = ["get", "/large"]
+    wait_for(lambda: rig.run(program("paddock"), *read, env=site.env(tls=True)).stdout == large)
     rig.run(program("paddock"), "backup", "copy", env=site.env(tls=True))
     assert (rig.directory / "copy").stat().st_size
 
@@ -127,6 +131,22 @@ def test_each_address_must_have_a_certificate_for_the_name(rig, site):
     env = site.env(tls=True, hosts=["other.test"])
     refused = rig.run(program("paddock"), "ls", env=env, check=False)
     assert refused.returncode == 1 and "TLS with other.test" in refused.stderr
+
+
+def test_a_revoked_server_certificate_is_refused(rig, site):
+    site.point_at_all(site.cluster[0])
+    (rig.directory / "index").touch()
+    (rig.directory / "ca.cnf").write_text(
+        "[ca]\ndefault_ca=own\n[own]\ndatabase=index\ncrlnumber=n\n"
+    )
+    (rig.directory / "n").write_text("01\n")
+    ca = site.pki / "admin/ca.pem"
+    openssl = [require("openssl", "openssl"), "ca", "-config", "ca.cnf", "-md", "sha256"]
+    openssl += ["-cert", ca, "-keyfile", site.pki / "authority.pem"]
+    rig.run(*openssl, "-revoke", site.pki / "servers" / NAME / "server.pem")
+    ca.write_text(ca.read_text() + rig.run(*openssl, "-gencrl", "-crldays", "1").stdout)
+    refused = rig.run(program("paddock"), "ls", env=site.env(tls=True), check=False)
+    assert refused.returncode == 1 and "revoked" in refused.stderr.lower()
 
 
 def test_a_session_outlives_failing_name_lookups(rig, server):

@@ -96,6 +96,7 @@ def test_a_daemon_can_be_left_running(rig, lock, is_held):
     holder.send("done")
     assert holder.wait() == 0 and not is_held()
     assert is_running(worker_pid(holder))
+    os.kill(worker_pid(holder), signal.SIGKILL)
 
 
 def test_a_killed_holder_takes_every_process_with_it(rig, lock):
