@@ -41,8 +41,9 @@ mod source;
 mod job;
 mod register;
 
-// Starts and stops the tasks.
+// Starts and stops the tasks, or finds out whether they could run.
 mod agent;
+mod preflight;
 
 // The command line and signals.
 mod program;

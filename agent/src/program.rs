@@ -4,9 +4,11 @@
 //! no job is stuck, so that systemd restarts a stuck agent.
 
 use crate::agent::Agent;
+use crate::blocking::blocking;
 use crate::config::Config;
 use crate::mode::Mode;
-use anyhow::{Context, Result, ensure};
+use crate::preflight;
+use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 use paddock_telemetry::export::{self, Exporter, Traces};
 use paddock_telemetry::logs;
@@ -16,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 /// How often systemd gets the status line and the watchdog's keep-alive.
 const NOTIFY_INTERVAL: Duration = Duration::from_secs(2);
@@ -41,7 +43,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check the config and its templates, without connecting
+    /// Find what would fail on this host at the start or at the first apply
     Check,
     #[command(hide = true)]
     Manpage,
@@ -64,12 +66,12 @@ async fn run(cli: Cli) -> Result<()> {
     let config = Config::load(&cli.config)?;
     let exporter = Exporter::new("paddock-agent", &config.traces)?;
     if let Some(Command::Check) = cli.command {
-        println!("{} is valid", cli.config.display());
-        return Ok(());
+        return check(&config, &cli.config).await;
     }
     let dropped = export::dropped_counter();
     let traces = Traces::start(exporter, dropped.clone())?;
     logs::init_queued(tracing::Level::INFO, &traces).context("cannot start the log")?;
+    warn_of_overlaps(&config);
     let result = if cli.once {
         once(config, cli.timeout).await
     } else {
@@ -77,6 +79,40 @@ async fn run(cli: Cli) -> Result<()> {
     };
     traces.flush();
     result
+}
+
+async fn check(config: &Config, file: &Path) -> Result<()> {
+    let file = file.display();
+    let findings = preflight::check(config).await;
+    for warning in &findings.warnings {
+        eprintln!("paddock-agent: warning: {warning}");
+    }
+    if let Some((last, others)) = findings.errors.split_last() {
+        for error in others {
+            eprintln!("paddock-agent: {file}: {error}");
+        }
+        bail!("{file}: {last}");
+    }
+    println!("{file} is valid");
+    Ok(())
+}
+
+fn warn_of_overlaps(config: &Config) {
+    for overlap in preflight::overlaps(config).errors {
+        warn!("{overlap}");
+    }
+}
+
+/// Loads a config that is to replace a running one. If the agent could not start with it, it is
+/// refused here, while the old one still runs.
+async fn load_replacement(file: &Path) -> Result<Config> {
+    let file = file.to_owned();
+    blocking(move || {
+        let config = Config::load(&file)?;
+        warn_of_overlaps(&config);
+        preflight::check_start(&config).pop().map_or(Ok(config), Err)
+    })
+    .await
 }
 
 async fn once(config: Config, timeout: Duration) -> Result<()> {
@@ -110,7 +146,7 @@ async fn serve(config: Config, file: &Path, dropped: IntCounter) -> Result<()> {
             _ = hangup.recv() => {
                 notify_systemd(&[NotifyState::Reloading]);
                 info!("reading {} again", file.display());
-                match Config::load(file) {
+                match load_replacement(file).await {
                     Err(error) => error!("keeping the old config: {error:#}"),
                     Ok(config) if agent.can_reconfigure(&config) => agent.reconfigure(config).await,
                     Ok(config) => {

@@ -17,6 +17,29 @@ impl Glob {
     pub fn is_match(&self, name: &str) -> bool {
         fast_glob::glob_match(&self.0, name)
     }
+
+    /// False for a pattern that no relative name can match, such as an absolute path.
+    pub fn can_match(&self) -> bool {
+        !self.0.split('/').any(|step| matches!(step, "" | "." | ".."))
+    }
+
+    /// False only if no name can match both, because their fixed starts or ends differ.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
+        if !self.0.contains(SPECIAL) {
+            return other.is_match(&self.0);
+        }
+        if !other.0.contains(SPECIAL) {
+            return self.is_match(&other.0);
+        }
+        let [start, other_start] =
+            [self, other].map(|glob| glob.0.split(SPECIAL).next().unwrap_or(""));
+        // `**/a` also matches `a`, so the slash is not fixed.
+        let [end, other_end] = [self, other]
+            .map(|glob| glob.0.rsplit(SPECIAL).next().unwrap_or("").trim_start_matches('/'));
+        (start.starts_with(other_start) || other_start.starts_with(start))
+            && (end.ends_with(other_end) || other_end.ends_with(end))
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ BUS_NAME = "org.freedesktop.systemd1"
 MANAGER = f"{BUS_NAME}.Manager"
 MANAGER_PATH = "/org/freedesktop/systemd1"
 UNIT_PATH = f"{MANAGER_PATH}/unit/app_2eservice"
+MISSING_UNIT_PATH = f"{MANAGER_PATH}/unit/missing"
 JOB_SECONDS = 0.05
 TIMEOUT_SECONDS = 60
 
@@ -52,11 +53,14 @@ class Unit:
     """A service that reads its files at each start and reload.
 
     If a file contains "refuse", the job fails. If one contains "crash", the job succeeds and the
-    service dies afterwards.
+    service dies afterwards. If one contains "BadSetting" at a daemon-reload, it is not loaded.
     """
 
     read_files: Callable[[], Files]
     active_state: str = "active"
+    load_state: str = "loaded"
+    can_reload: bool = True
+    needs_daemon_reload: bool = False
     result: str = "success"
     reload_result: str = "success"
     invocation_id: bytes = field(default_factory=lambda: uuid.uuid4().bytes)
@@ -93,6 +97,14 @@ class Unit:
         self.invocation_id = uuid.uuid4().bytes
         return "done"
 
+    def load(self) -> None:
+        files = self.read_files()
+        self.needs_daemon_reload = False
+        if any(b"BadSetting" in data for data in files.values()):
+            self.load_state = "bad-setting"
+        elif UNIT in files or self.load_state == "bad-setting":
+            self.load_state = "loaded"
+
     def crash(self) -> None:
         self.about_to_crash = False
         if self.restarts_after_crash:
@@ -113,6 +125,12 @@ class Systemd:
         self.allows_reset = True
         # True sends JobRemoved before the reply that names the job.
         self.signals_first = False
+        # While this is set, a job does not end, and a restart leaves the unit activating.
+        self.holds_jobs = False
+        # The processes of each scope that was asked for.
+        self.scopes: list[list[int]] = []
+        self._missing = Unit(dict, active_state="inactive", load_state="not-found")
+        self._running_job = 0
         self._subscribed = False
         self._job_ids = itertools.count(1)
 
@@ -151,7 +169,9 @@ class Systemd:
         if (call.path, call.interface) == (MANAGER_PATH, MANAGER):
             return self._handle_manager(call)
         if (call.path, call.member) == (UNIT_PATH, "Get"):
-            return self._get_property(call)
+            return self._get_property(call, self.unit)
+        if (call.path, call.member) == (MISSING_UNIT_PATH, "Get"):
+            return self._get_property(call, self._missing)
         return None
 
     def _handle_manager(self, call: Message) -> Message | None:
@@ -159,10 +179,20 @@ class Systemd:
             case ["Subscribe"]:
                 self._subscribed = True
                 return Message.new_method_return(call)
+            case ["Reload"]:
+                self.calls.append("Reload")
+                self.unit.load()
+                return Message.new_method_return(call)
+            case ["StartTransientUnit", name, "fail", properties, []]:
+                self.scopes.append(dict(properties)["PIDs"].value)
+                job_id = next(self._job_ids)
+                self._loop.call_later(JOB_SECONDS, self._send_job_removed, job_id, name, "done")
+                return Message.new_method_return(call, "o", [_job_path(job_id)])
+            case ["LoadUnit", name]:
+                path = UNIT_PATH if name == UNIT else MISSING_UNIT_PATH
+                return Message.new_method_return(call, "o", [path])
             case [_, name, *_] if name != UNIT:
                 return Message.new_error(call, f"{BUS_NAME}.NoSuchUnit", f"Unit {name} not found.")
-            case ["LoadUnit", _]:
-                return Message.new_method_return(call, "o", [UNIT_PATH])
             case ["ResetFailedUnit", _]:
                 return self._reset_failed(call)
             case ["ReloadUnit", _, "replace"]:
@@ -174,17 +204,24 @@ class Systemd:
                 return self._queue_job(call, "reload" if is_active else "restart")
         return None
 
-    def _get_property(self, call: Message) -> Message:
+    def _get_property(self, call: Message, unit: Unit) -> Message:
+        job = [self._running_job, _job_path(self._running_job)]
+        step = "start" if unit.active_state == "activating" else "running"
         properties = {
-            (f"{BUS_NAME}.Unit", "ActiveState"): Variant("s", self.unit.active_state),
-            (f"{BUS_NAME}.Unit", "InvocationID"): Variant("ay", self.unit.invocation_id),
-            (f"{BUS_NAME}.Service", "Result"): Variant("s", self.unit.result),
-            (f"{BUS_NAME}.Service", "ReloadResult"): Variant("s", self.unit.reload_result),
+            (f"{BUS_NAME}.Unit", "ActiveState"): Variant("s", unit.active_state),
+            (f"{BUS_NAME}.Unit", "CanReload"): Variant("b", unit.can_reload),
+            (f"{BUS_NAME}.Unit", "InvocationID"): Variant("ay", unit.invocation_id),
+            (f"{BUS_NAME}.Unit", "Job"): Variant("(uo)", job),
+            (f"{BUS_NAME}.Unit", "LoadState"): Variant("s", unit.load_state),
+            (f"{BUS_NAME}.Unit", "NeedDaemonReload"): Variant("b", unit.needs_daemon_reload),
+            (f"{BUS_NAME}.Unit", "SubState"): Variant("s", step),
+            (f"{BUS_NAME}.Service", "Result"): Variant("s", unit.result),
+            (f"{BUS_NAME}.Service", "ReloadResult"): Variant("s", unit.reload_result),
         }
         interface, name = call.body
         # Dying once it has been seen alive, not after a delay, keeps the order on a busy machine.
-        if name == "InvocationID" and self.unit.about_to_crash:
-            self.unit.crash()
+        if name == "InvocationID" and unit.about_to_crash:
+            unit.crash()
         return Message.new_method_return(call, "v", [properties[interface, name]])
 
     def _reset_failed(self, call: Message) -> Message:
@@ -198,9 +235,18 @@ class Systemd:
 
     def _queue_job(self, call: Message, kind: str) -> Message:
         self.calls.append(str(call.member))
-        job_id = next(self._job_ids)
+        job_id = self._running_job = next(self._job_ids)
+        if self.holds_jobs and kind == "restart":
+            self.unit.active_state = "activating"
 
         def finish() -> None:
+            if self._running_job != job_id:
+                self._send_job_removed(job_id, UNIT, "canceled")
+                return
+            if self.holds_jobs:
+                self._loop.call_later(JOB_SECONDS, finish)
+                return
+            self._running_job = 0
             # Every subscriber hears of every job, so the agent has to pick out its own.
             self._send_job_removed(next(self._job_ids), "other.service", "canceled")
             self._send_job_removed(job_id, UNIT, self.unit.run_job(kind))

@@ -6,26 +6,41 @@
 use crate::glob::Glob;
 use nix::unistd::{Group, Uid, User};
 use paddock_client::fleet::directories;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
-const DEFAULT_FILE_MODE: u32 = 0o644;
 const MAX_MODE: u32 = 0o777;
 const READ_BITS: u32 = 0o444;
 const OWNER_BITS: u32 = 0o700;
+const EXECUTE_BITS: u32 = 0o111;
+const SETGID: u32 = 0o2000;
 
-/// An owner and a mode. An id of `None` means the agent's own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// An owner and a mode, as configured. Where one is `None`, an existing file keeps what it has, and
+/// a new one inherits from its directory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Access {
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    pub mode: u32,
+    pub mode: Option<u32>,
 }
 
 impl Access {
-    pub fn is_met_by(self, found: Self) -> bool {
-        let meets = |wanted: Option<u32>, found| wanted.is_none() || wanted == found;
-        self.mode == found.mode && meets(self.uid, found.uid) && meets(self.gid, found.gid)
+    /// A directory keeps the setgid bit that it inherited.
+    pub fn apply_to(self, file: &File) -> std::io::Result<()> {
+        let found = file.metadata()?;
+        let uid = self.uid.filter(|uid| *uid != found.uid());
+        let gid = self.gid.filter(|gid| *gid != found.gid());
+        if uid.is_some() || gid.is_some() {
+            fchown(file, uid, gid)?;
+        }
+        // A needless chmod is not harmless: it clears the setgid bit unless we are in the group.
+        let Some(mode) = self.mode.filter(|mode| *mode != found.mode() & MAX_MODE) else {
+            return Ok(());
+        };
+        let inherited = if found.is_dir() { found.mode() & SETGID } else { 0 };
+        file.set_permissions(fs::Permissions::from_mode(mode | inherited))
     }
 }
 
@@ -49,10 +64,7 @@ impl Permissions {
         for (pattern, mode) in patterns {
             modes.push((Glob::new(pattern)?, mode.0));
         }
-        Ok(Self {
-            base: Access { uid, gid, mode: mode.map_or(DEFAULT_FILE_MODE, |mode| mode.0) },
-            modes,
-        })
+        Ok(Self { base: Access { uid, gid, mode: mode.map(|mode| mode.0) }, modes })
     }
 
     /// A pattern that matches a directory applies to everything below it. Otherwise `tls/*` would
@@ -60,15 +72,21 @@ impl Permissions {
     pub fn file(&self, name: &str) -> Access {
         let matching = |name: &str| self.modes.iter().find(|(matcher, _)| matcher.is_match(name));
         let chosen = matching(name).or_else(|| directories(name).rev().find_map(matching));
-        Access { mode: chosen.map_or(self.base.mode, |(_, mode)| *mode), ..self.base }
+        Access { mode: chosen.map(|(_, mode)| *mode).or(self.base.mode), ..self.base }
+    }
+
+    /// Whether a new file of this name could be run.
+    pub fn is_executable(&self, name: &str) -> bool {
+        self.file(name).mode.is_some_and(|mode| mode & EXECUTE_BITS != 0)
     }
 
     /// Directories can be listed and entered by anyone who may read at least one kind of file.
     pub fn directory(&self) -> Access {
-        let read = self.modes.iter().fold(self.base.mode, |all, (_, mode)| all | mode) & READ_BITS;
+        let Some(base) = self.base.mode else { return self.base };
+        let read = self.modes.iter().fold(base, |all, (_, mode)| all | mode) & READ_BITS;
         // In each octal digit, the execute bit is two places below the read bit.
         let search = read >> 2;
-        Access { mode: OWNER_BITS | read | search, ..self.base }
+        Access { mode: Some(OWNER_BITS | read | search), ..self.base }
     }
 }
 

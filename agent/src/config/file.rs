@@ -152,6 +152,9 @@ impl TryFrom<Vec<String>> for Argv {
     type Error = &'static str;
 
     fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        if words.iter().any(|word| word.contains('\0')) {
+            return Err("the command has a NUL character; remove it");
+        }
         let mut words = words.into_iter();
         let program =
             words.next().ok_or(r#"the command is empty; write ["PROGRAM", "ARG", ...]"#)?;
@@ -169,8 +172,15 @@ impl TryFrom<String> for Url {
     fn try_from(text: String) -> Result<Self, String> {
         let uri = text.trim().parse::<hyper::Uri>().ok();
         let plain = uri.filter(|uri| uri.scheme_str() == Some("http"));
+        let plain = plain.filter(has_valid_port);
         plain.map(Self).ok_or(format!("{text:?} is not an http:// URL; for https use a command"))
     }
+}
+
+/// The parser takes any text as a port, and the client would then use port 80.
+fn has_valid_port(uri: &hyper::Uri) -> bool {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    uri.port().is_some() || uri.host().is_some_and(|host| authority.ends_with(host))
 }
 
 #[derive(Deserialize)]
@@ -189,7 +199,11 @@ impl TryFrom<String> for Unit {
         }
         let suffix =
             if SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) { "" } else { ".service" };
-        Ok(Self(format!("{name}{suffix}")))
+        let unit = format!("{name}{suffix}");
+        if unit.rsplit_once('.').is_some_and(|(stem, _)| stem.ends_with('@')) {
+            return Err(format!("{text:?} is a template; name an instance after the @"));
+        }
+        Ok(Self(unit))
     }
 }
 

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than systemd's own default limit for a start, which is 90 s.
+const MIN_UNIT_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_SETTLE: Duration = Duration::from_millis(50);
 const DEFAULT_MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// The time allowed for fetching and writing files, which have no timeout of their own.
@@ -138,8 +140,18 @@ impl JobConfig {
     /// A job that is busy for longer than this is taken to be stuck.
     pub fn max_reconcile_time(&self) -> Duration {
         let health = self.health.iter().flat_map(|health| [health.stable, health.timeout]);
-        let waits = health.chain([self.timeout, self.settle, self.splay, self.min_interval()]);
+        // A reload may first wait as long again for a unit that is starting.
+        let reload = 2 * self.reload_timeout();
+        let waits = health.chain([reload, self.settle, self.splay, self.min_interval()]);
         TRANSFER_ALLOWANCE + USES_OF_EACH_WAIT * waits.sum::<Duration>()
+    }
+
+    /// How long to wait for a reload before the job reports `failed`.
+    pub fn reload_timeout(&self) -> Duration {
+        match self.reload.as_ref().map(|reload| &reload.target) {
+            Some(Target::Unit(_)) => self.timeout.max(MIN_UNIT_TIMEOUT),
+            _ => self.timeout,
+        }
     }
 
     pub fn min_interval(&self) -> Duration {

@@ -6,6 +6,7 @@
 mod access;
 mod file;
 mod job;
+mod overlap;
 
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod tests;
 pub use access::Access;
 pub use file::{Action, Argv, Health, Install};
 pub use job::{JobConfig, Origin, Target};
+pub use overlap::{Overlap, resolve};
 
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Digest, path};
@@ -25,6 +27,8 @@ use std::sync::Arc;
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/paddock-agent";
 const SESSION_TIMEOUT_SECONDS: RangeInclusive<u64> = 1..=3600;
+/// A server closes the connection on a request much larger than this.
+const MAX_DATA_BYTES: usize = 1_000_000;
 
 #[derive(Debug)]
 pub struct Config {
@@ -72,6 +76,7 @@ impl Config {
         let servers = servers.context(r#"servers is missing; add servers = ["HOST:2181"]"#)?;
         let mut session = paddock_client::Options::new(servers.join(","));
         session.tls = file.tls.map(|files| files.within(directory));
+        check_chroot(&session.servers)?;
         session.check()?;
         session.session_timeout = file.session_timeout.unwrap_or(session.session_timeout);
         let seconds = session.session_timeout.as_secs();
@@ -94,6 +99,13 @@ impl Config {
         let jobs = mirrors.chain(templates).map(|job| job.map(Arc::new));
         let registrations = file.register.into_iter().map(|entry| {
             let data = fill_in(&entry.data, &host, &file.labels)?;
+            let path = &entry.path.0;
+            let is_inside = |reserved| path::relative(reserved, path).is_some();
+            ensure!(
+                !is_inside("/zookeeper") && !is_inside("/paddock/v1"),
+                "[[register]] path {path} holds the cluster's own znodes; choose one such as /services/web"
+            );
+            ensure!(data.len() <= MAX_DATA_BYTES, "[[register]] data for {path} is over 1 MB");
             let unit = entry.unit.map(|unit| unit.0);
             Ok(Registration { path: entry.path.0, data, unit, health: entry.health })
         });
@@ -113,6 +125,11 @@ impl Config {
         Ok(config)
     }
 
+    /// The znode below which all the agent's paths lie, if `servers` names one.
+    pub fn chroot(&self) -> Option<&str> {
+        chroot(&self.session.servers)
+    }
+
     fn check_overlaps(&self) -> Result<()> {
         for (index, job) in self.jobs.iter().enumerate() {
             ensure!(
@@ -129,6 +146,19 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn chroot(servers: &str) -> Option<&str> {
+    Some(servers[servers.find('/')?..].trim()).filter(|chroot| *chroot != "/")
+}
+
+fn check_chroot(servers: &str) -> Result<()> {
+    ensure!(!servers.contains("://"), "servers are HOST:PORT, not URLs; remove the scheme");
+    let Some(chroot) = chroot(servers) else { return Ok(()) };
+    ensure!(!chroot.contains(','), "a chroot goes after the last of the servers only; move it");
+    let parsed = path::parse(chroot).context("the chroot in servers")?;
+    ensure!(parsed == chroot, "the chroot {chroot:?} in servers ends with a slash; remove it");
+    Ok(())
 }
 
 fn drop_ins(directory: &Path) -> Result<Vec<PathBuf>> {

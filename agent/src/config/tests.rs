@@ -30,8 +30,8 @@ fn a_mode_pattern_covers_what_is_below_it_and_the_longest_wins() {
     let permissions = &config.jobs[0].permissions;
     let modes =
         ["a.conf", "tls/a.key", "tls/old/a.key", "tls/a.crt"].map(|n| permissions.file(n).mode);
-    assert_eq!(modes, [0o640, 0o600, 0o600, 0o440]);
-    assert_eq!(permissions.directory().mode, 0o750);
+    assert_eq!(modes, [0o640, 0o600, 0o600, 0o440].map(Some));
+    assert_eq!(permissions.directory().mode, Some(0o750));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 use super::dir::{Dir, PRIVATE_MODE};
 use super::journal::Journal;
+use super::remembered::Remembered;
 use super::store::Store;
 use crate::config::{Install, JobConfig};
 use anyhow::{Context, Result};
@@ -11,12 +12,21 @@ use paddock_client::fleet::Hash;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Starts the name of a staging directory in or beside dest. No mirrored name may start with it.
 pub const WORK_PREFIX: &str = ".paddock-";
 /// For missing directories above dest.
 const PARENT_MODE: u32 = 0o755;
+
+fn tag_of(config: &JobConfig) -> String {
+    Hash::of(format!("{}\0{}", config.name, config.dest.display()).as_bytes()).short()
+}
+
+/// The job's part of the state directory.
+pub(super) fn state_of(config: &JobConfig, state_dir: &Path) -> PathBuf {
+    state_dir.join(tag_of(config))
+}
 
 /// A job's dest and its part of the state directory.
 pub struct Disk {
@@ -26,6 +36,7 @@ pub struct Disk {
     pub(super) state: PathBuf,
     pub store: Store,
     pub journal: Journal,
+    remembered: Mutex<Remembered>,
     _lock: File,
 }
 
@@ -33,9 +44,8 @@ impl Disk {
     /// Returns `None` while the state is locked, by another agent or by this job under the previous
     /// config.
     pub fn open(config: Arc<JobConfig>, state_dir: &Path) -> Result<Option<Self>> {
-        let identity = format!("{}\0{}", config.name, config.dest.display());
-        let tag = Hash::of(identity.as_bytes()).short();
-        let state = state_dir.join(&tag);
+        let tag = tag_of(&config);
+        let state = state_of(&config, state_dir);
         let make =
             |name| DirBuilder::new().recursive(true).mode(PRIVATE_MODE).create(state.join(name));
         let lock = make("objects").and(make("staged")).and_then(|()| File::open(&state));
@@ -46,9 +56,14 @@ impl Disk {
         }
         let store = Store::new(state.join("objects"));
         let journal = Journal::new(state.clone());
-        let disk = Self { config, tag, state, store, journal, _lock: lock };
+        let remembered = Mutex::new(Remembered::load(&journal)?);
+        let disk = Self { config, tag, state, store, journal, remembered, _lock: lock };
         disk.clear_work();
         Ok(Some(disk))
+    }
+
+    pub(super) fn remembered(&self) -> MutexGuard<'_, Remembered> {
+        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes dest if it is missing.

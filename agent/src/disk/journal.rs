@@ -8,8 +8,8 @@
 //!
 //! The names of fields and variants here are the format of those files, so they must not change.
 
+use super::attributes::Attributes;
 use super::dir::Dir;
-use crate::config::Access;
 use anyhow::{Context, Result};
 use paddock_client::fleet::{ContentId, Entry, Hash, Manifest, directories, to_json};
 use serde::de::DeserializeOwned;
@@ -74,8 +74,8 @@ impl Record {
 pub struct Undo {
     /// Every name at which dest may differ from the good generation.
     pub touched: BTreeSet<String>,
-    /// Files that were there before the agent first wrote their name.
-    pub displaced: BTreeMap<String, (Entry, Access)>,
+    /// Files, links and empty directories that were there before the agent first wrote their name.
+    pub displaced: BTreeMap<String, (Entry, Attributes)>,
     /// Whether the unit ran before the apply. If so and it is down later, nobody stopped it on
     /// purpose, and the agent starts it again.
     pub was_running: bool,
@@ -153,7 +153,7 @@ impl Journal {
         self.write(HOLD, hold.as_ref())
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub(super) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let path = self.directory.join(name);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -165,7 +165,7 @@ impl Journal {
     }
 
     /// `None` removes the file.
-    fn write(&self, name: &str, value: Option<&impl Serialize>) -> Result<()> {
+    pub(super) fn write(&self, name: &str, value: Option<&impl Serialize>) -> Result<()> {
         let path = self.directory.join(name);
         let part = self.directory.join("part");
         let changed = match value {

@@ -1,25 +1,48 @@
 //! Compares dest with a goal and lists what must change.
 //!
 //! Planning changes no file in dest, so an obstacle fails the apply before anything is installed.
-//! It copies every file that would be overwritten into the store, for a revert.
+//! It copies every file that would be overwritten into the store, for a revert, and refuses to
+//! overwrite what it cannot copy.
 
+use super::attributes::{Attributes, Kind};
 use super::dir::{Dir, Found};
 use super::handle::{Disk, WORK_PREFIX};
 use super::journal::Record;
+use super::mounts::check_swappable;
 use crate::config::{Access, Install};
 use anyhow::{Context, Result, bail, ensure};
-use paddock_client::fleet::{Body, Entry, directories};
+use paddock_client::fleet::{Body, Entry, Manifest, directories};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+const WORLD_WRITABLE: u32 = 0o002;
+
+/// One file to put in dest.
+#[derive(Debug)]
+pub struct Write {
+    pub entry: Entry,
+    /// `None` for a new file, which inherits from its directory.
+    pub attributes: Option<Attributes>,
+    /// What the config demands. Unlike with `attributes`, it is an error if this cannot be set.
+    pub configured: Access,
+}
+
+impl Write {
+    pub fn kind(&self) -> Kind {
+        self.attributes.as_ref().map_or(Kind::File, |attributes| attributes.kind)
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub writes: BTreeMap<String, (Entry, Access)>,
+    pub writes: BTreeMap<String, Write>,
     pub removals: BTreeSet<String>,
     pub new_dirs: BTreeSet<String>,
     pub old_dirs: BTreeSet<String>,
     /// Files that the agent did not write and now takes over. Their bodies are in the store.
-    pub displaced: BTreeMap<String, (Entry, Access)>,
+    pub displaced: BTreeMap<String, (Entry, Attributes)>,
     /// Whether the content of a file changes, so that a reload is needed. False if only owners,
     /// modes or empty directories change.
     pub changes_bytes: bool,
@@ -35,12 +58,13 @@ impl Plan {
 }
 
 impl Disk {
-    /// Compares only `names`: the caller knows that dest matches `goal` everywhere else. `is_ours`
-    /// says whether the agent wrote the file of that name.
+    /// Compares only `names`: the caller knows that dest matches `goal` everywhere else. `good` is
+    /// the good generation's files, and `is_ours` says whether the agent wrote the file of a name.
     pub fn plan(
         &self,
         goal: &Record,
         names: &BTreeSet<String>,
+        good: &Manifest,
         is_ours: impl Fn(&str) -> bool,
     ) -> Result<Plan> {
         let dest = self.open_dest()?;
@@ -48,37 +72,58 @@ impl Disk {
         let mut obstacles = Vec::new();
         for name in names {
             let found = dest.find(name).with_context(|| self.cannot("read", name))?;
-            let wanted = match goal.generation.files.get(name) {
-                Some(entry) => Some((*entry, self.config.permissions.file(name))),
-                None => goal.undo.displaced.get(name).copied(),
-            };
-            let Some((entry, access)) = wanted else {
-                if is_ours(name) && matches!(found, Found::File { .. } | Found::Other) {
-                    plan.removals.insert(name.clone());
-                }
-                continue;
-            };
-            let mut same_bytes = false;
+            let is_ours = is_ours(name);
+            let is_wanted = goal.has_file(name);
+            if !is_wanted && is_ours && matches!(found, Found::File { .. } | Found::Other) {
+                plan.removals.insert(name.clone());
+            }
+            let mut existing = None;
             match found {
-                Found::File { bytes, access: found } => {
+                Found::File { bytes, attributes } if is_wanted || is_ours => {
                     let body = Body::new(bytes);
-                    same_bytes = body.entry == entry;
+                    let known = [good.get(name), goal.generation.files.get(name)];
+                    self.remember(name, &attributes, is_ours, known.contains(&Some(&body.entry)));
                     // The agent's own files are saved too, in case the store has lost them.
                     self.store.put(&body)?;
-                    if !is_ours(name) {
-                        plan.displaced.insert(name.clone(), (body.entry, found));
-                    }
-                    if same_bytes && access.is_met_by(found) {
-                        continue;
-                    }
+                    existing = Some((body.entry, attributes));
                 }
-                Found::Directory => obstacles.push(name.clone()),
+                _ if !is_wanted => {}
+                Found::Directory => {
+                    let body = Body::new(Vec::new());
+                    self.store.put(&body)?;
+                    existing = Some((body.entry, dest.open_subdir(name)?.attributes()?));
+                }
                 Found::Blocked(above) => obstacles.push(above),
-                Found::Nothing | Found::Other => {}
+                Found::Other if !is_ours => obstacles.push(name.clone()),
+                Found::File { .. } | Found::Nothing | Found::Other => {}
+            }
+            let Some(mut write) = self.wanted_at(goal, name) else { continue };
+            let mut same_bytes = false;
+            if let Some((entry, attributes)) = existing {
+                let is_directory = attributes.kind == Kind::Directory;
+                same_bytes = entry == write.entry && attributes.kind == write.kind();
+                let is_met = same_bytes && write.attributes.as_ref() == Some(&attributes);
+                if is_directory && !same_bytes {
+                    obstacles.push(name.clone());
+                }
+                let was_made =
+                    goal.made_dirs.contains(name) || self.config.install == Install::Swap;
+                if !is_ours && !(is_directory && was_made) {
+                    plan.displaced.insert(name.clone(), (entry, attributes));
+                }
+                if is_met || (is_directory && same_bytes) {
+                    continue;
+                }
+            }
+            if !same_bytes && goal.generation.files.contains_key(name) {
+                write.attributes = write.attributes.map(Attributes::for_new_bytes);
             }
             plan.changes_bytes |= !same_bytes;
-            plan.writes.insert(name.clone(), (entry, access));
+            plan.writes.insert(name.clone(), write);
         }
+        let mut remembered = self.remembered();
+        remembered.prune(good, &goal.generation.files);
+        remembered.save(&self.journal)?;
         self.plan_directories(&dest, goal, &mut plan)?;
         match self.config.install {
             Install::Files => {
@@ -88,6 +133,41 @@ impl Disk {
         }
         plan.changes_bytes |= !plan.removals.is_empty() || plan.strays > 0;
         Ok(plan)
+    }
+
+    /// Takes the attributes that a file has on the host as the ones to keep. A local edit of a
+    /// managed file is the exception: one that changed its bytes, or lets everyone change them.
+    fn remember(&self, name: &str, found: &Attributes, is_ours: bool, has_known_bytes: bool) {
+        let mut remembered = self.remembered();
+        if found.kind == Kind::Symlink {
+            // A link to a secret must not be replaced by a file that everyone can read.
+            if !is_ours && let Some(target) = link_target(&self.config.dest.join(name)) {
+                remembered.set(name, &target);
+            }
+            return;
+        }
+        let is_local_edit = remembered.get(name).is_some_and(|before| {
+            is_ours && (!has_known_bytes || found.mode & !before.mode & WORLD_WRITABLE != 0)
+        });
+        if !is_local_edit {
+            remembered.set(name, found);
+        }
+    }
+
+    /// The goal's file, or else whatever had that name before the agent displaced it.
+    fn wanted_at(&self, goal: &Record, name: &str) -> Option<Write> {
+        let Some(&entry) = goal.generation.files.get(name) else {
+            let (entry, attributes) = goal.undo.displaced.get(name)?.clone();
+            return Some(Write {
+                entry,
+                attributes: Some(attributes),
+                configured: Access::default(),
+            });
+        };
+        let configured = self.config.permissions.file(name);
+        let attributes =
+            self.remembered().get(name).map(|kept| kept.clone().overridden_by(configured));
+        Some(Write { entry, attributes, configured })
     }
 
     fn plan_directories(&self, dest: &Dir, goal: &Record, plan: &mut Plan) -> Result<()> {
@@ -145,8 +225,8 @@ impl Disk {
     /// A swap discards everything in dest. So the first one is refused unless dest holds only files
     /// that the agent would have written itself.
     pub fn check_takeover(&self, plan: &Plan) -> Result<()> {
-        let differs = |(name, (found, _)): (&String, &(Entry, Access))| {
-            plan.writes.get(name).is_some_and(|(entry, _)| entry != found)
+        let differs = |(name, (entry, found)): (&String, &(Entry, Attributes))| {
+            found.kind == Kind::File && plan.writes.get(name).is_some_and(|new| new.entry != *entry)
         };
         if self.config.install == Install::Swap
             && (plan.strays > 0 || plan.displaced.iter().any(differs))
@@ -158,6 +238,21 @@ impl Disk {
         }
         Ok(())
     }
+
+    /// Fails if the install would break a mount.
+    pub fn check_mounts(&self) -> Result<()> {
+        match self.config.install {
+            Install::Files => Ok(()),
+            Install::Swap => check_swappable(&self.config.dest.canonicalize()?),
+        }
+    }
+}
+
+/// The attributes of the regular file that `link` leads to. Nothing is read from it.
+fn link_target(link: &Path) -> Option<Attributes> {
+    link.metadata().ok().filter(|target| target.is_file())?;
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(link).ok()?;
+    Attributes::of(&file).ok().filter(|target| target.kind == Kind::File)
 }
 
 /// Everything below `root`, parents first, and whether each is a directory. It follows no symlink

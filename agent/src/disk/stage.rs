@@ -1,20 +1,24 @@
 //! Writes a plan's files in a private directory on dest's filesystem, then renames them into place.
 //!
-//! A file has its bytes, owner and mode, and is synced, before it is renamed. So a reader of dest
+//! A file has its bytes and attributes, and is synced, before it is renamed. So a reader of dest
 //! never sees a partly written file.
 
-use super::dir::{Dir, MAX_SINGLE_SYNCS, MODE_BITS, PRIVATE_MODE};
+use super::attributes::{Attributes, Kind};
+use super::candidate::Candidate;
+use super::dir::{Dir, MAX_SINGLE_SYNCS, PRIVATE_MODE};
 use super::handle::Disk;
 use super::journal::Record;
-use super::plan::{Plan, walk};
-use crate::config::{Access, Install};
+use super::plan::{Plan, Write};
+use crate::config::Install;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat, renameat2};
 use paddock_client::fleet::directories;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 /// A private directory that holds the candidate. It is removed on drop, which blocks.
@@ -25,6 +29,8 @@ pub struct Staged {
     /// Whether the directory is kept, if empty, for the next apply. Creating directories is much of
     /// the cost of a small apply.
     is_reusable: bool,
+    /// What the new files got, to be remembered if they are installed.
+    attributes: Vec<(String, Attributes)>,
 }
 
 impl Drop for Staged {
@@ -44,80 +50,97 @@ impl Disk {
     pub fn stage(&self, goal: &Record, plan: &Plan, whole: bool) -> Result<Staged> {
         let work = self.work_directory()?;
         let is_reusable = work == self.state.join("work") && self.config.install == Install::Files;
-        let staged = Staged { candidate: work.join("candidate"), work, is_reusable };
-        let access = self.config.permissions.directory();
-        let candidate = if is_reusable && is_empty(&staged.candidate) {
+        let candidate = work.join("candidate");
+        let mut staged = Staged { candidate, work, is_reusable, attributes: Vec::new() };
+        let root = if is_reusable && is_empty(&staged.candidate) {
             Dir::open(&staged.candidate)
         } else {
             // This fails if the directory exists. Near dest, another user could have created it.
             let created = fs::DirBuilder::new().mode(PRIVATE_MODE).create(&staged.work);
-            created.and_then(|()| Dir::open(&staged.work)?.make("candidate", access))
+            created.and_then(|()| Dir::open(&staged.work)?.make_private("candidate"))
         };
-        let candidate =
-            candidate.with_context(|| format!("cannot stage in {}", staged.work.display()))?;
+        let root = root.with_context(|| format!("cannot stage in {}", staged.work.display()))?;
+        let dest = self.open_dest()?;
+        let candidate = Candidate { config: &self.config, dest, root, path: &staged.candidate };
+        candidate.copy_attributes(".").with_context(|| self.cannot("stage a copy of", ""))?;
 
         let swap = self.config.install == Install::Swap;
         let one_by_one = plan.writes.len() <= MAX_SINGLE_SYNCS;
-        for (name, (entry, file_access)) in &plan.writes {
-            let bytes = self.store.get(*entry)?;
-            let above = directories(name).next_back().unwrap_or(".");
-            let written = candidate.make(above, access).and_then(|_| {
-                let file = candidate.write(name, &bytes, *file_access)?;
-                if one_by_one { file.sync_all() } else { Ok(()) }
-            });
-            written.with_context(|| self.cannot("stage", name))?;
+        for (name, write) in &plan.writes {
+            let written = self.stage_one(&candidate, name, write, one_by_one);
+            let attributes = written.with_context(|| self.cannot("stage", name))?;
+            if goal.generation.files.contains_key(name) {
+                staged.attributes.extend(attributes.map(|attributes| (name.clone(), attributes)));
+            }
         }
         if whole || swap {
-            let linked = self.link_unchanged(goal, plan, &candidate, &staged.candidate);
-            linked.with_context(|| self.cannot("stage a copy of", ""))?;
+            let added = candidate.add_unchanged(goal, plan);
+            added.with_context(|| self.cannot("stage a copy of", ""))?;
         }
         if !one_by_one {
-            candidate.sync_filesystem()?;
+            candidate.root.sync_filesystem()?;
         } else if swap {
             let names = goal.generation.files.keys().flat_map(|name| directories(name));
-            sync_directories(&candidate, names.collect())?;
+            sync_directories(&candidate.root, names.collect())?;
         }
         Ok(staged)
     }
 
-    fn link_unchanged(&self, goal: &Record, plan: &Plan, to: &Dir, path: &Path) -> Result<()> {
-        let dest = &self.config.dest;
-        let access = self.config.permissions.directory();
-        let swap = self.config.install == Install::Swap;
-        for name in &goal.generation.empty_dirs {
-            to.make(name, access)?;
-        }
-        for (name, is_dir) in walk(dest)? {
-            let text = name.to_string_lossy();
-            let stays = if swap {
-                !is_dir && goal.has_file(&text)
-            } else if is_dir {
-                !plan.old_dirs.contains(&*text)
-            } else {
-                !plan.removals.contains(&*text)
-            };
-            if !stays || plan.writes.contains_key(&*text) {
-                continue;
+    /// For a regular file, returns the attributes that it got.
+    fn stage_one(
+        &self,
+        candidate: &Candidate,
+        name: &str,
+        write: &Write,
+        sync: bool,
+    ) -> Result<Option<Attributes>> {
+        let bytes = self.store.get(write.entry)?;
+        candidate.make_parent(name)?;
+        match &write.attributes {
+            Some(link) if link.kind == Kind::Symlink => {
+                candidate.add_link_for_check(name.as_ref(), OsStr::from_bytes(&bytes).as_ref())?;
             }
-            let above = directories(&text).next_back().unwrap_or(".");
-            to.make(if is_dir { &text } else { above }, access)?;
-            if is_dir {
-                continue;
+            Some(directory) if directory.kind == Kind::Directory => {
+                candidate.root.make_private(name)?.set_attributes(directory)?;
             }
-            let linked = link_or_copy(&dest.join(&name), &path.join(&name));
-            // A swap would lose the file. Otherwise it is only missing from what the check sees.
-            if swap {
-                linked?;
+            _ => {
+                let (file, attributes) = candidate.write_file(name, &bytes, write)?;
+                if sync {
+                    file.sync_all()?;
+                }
+                return Ok(Some(attributes));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn install(&self, plan: &Plan, staged: Staged) -> Result<()> {
+        self.restore_links(plan, &staged)?;
+        let mut remembered = self.remembered();
+        for (name, attributes) in &staged.attributes {
+            remembered.set(name, attributes);
+        }
+        remembered.save(&self.journal)?;
         match self.config.install {
             Install::Files => self.install_files(plan, &staged),
             Install::Swap => self.swap(&staged).with_context(|| self.cannot("exchange", "")),
         }
+    }
+
+    /// Gives the links that were staged for the check the targets that they must have in dest.
+    fn restore_links(&self, plan: &Plan, staged: &Staged) -> Result<()> {
+        for (name, write) in &plan.writes {
+            let Some(link) = &write.attributes else { continue };
+            if link.kind == Kind::Symlink {
+                let target = self.store.get(write.entry)?;
+                let candidate = Dir::open(&staged.candidate)?;
+                candidate.remove_file(name)?;
+                candidate
+                    .symlink(name, &target, link)
+                    .with_context(|| self.cannot("link", name))?;
+            }
+        }
+        Ok(())
     }
 
     fn install_files(&self, plan: &Plan, staged: &Staged) -> Result<()> {
@@ -138,6 +161,7 @@ impl Disk {
                 let to = dest.parent(name)?.0;
                 match renameat(&from, leaf, &to, leaf) {
                     Err(Errno::EISDIR) => to.remove_if_empty(leaf)?,
+                    Err(Errno::ENOTDIR) => to.remove_file(leaf)?,
                     renamed => return Ok(renamed?),
                 }
                 Ok(renameat(&from, leaf, &to, leaf)?)
@@ -150,23 +174,9 @@ impl Disk {
 
     fn swap(&self, staged: &Staged) -> Result<()> {
         let dest = self.config.dest.canonicalize()?;
-        // The directory itself keeps the owner and mode that it was given.
-        let old = dest.metadata()?;
-        let access =
-            Access { uid: Some(old.uid()), gid: Some(old.gid()), mode: old.mode() & MODE_BITS };
-        Dir::open(&staged.candidate)?.set_access(access)?;
         renameat2(AT_FDCWD, &staged.candidate, AT_FDCWD, &dest, RenameFlags::RENAME_EXCHANGE)?;
         Ok(Dir::open(dest.parent().unwrap_or(&dest))?.sync()?)
     }
-}
-
-/// Copies a regular file if it cannot be hard-linked, as when it is on another mount.
-fn link_or_copy(from: &Path, to: &Path) -> std::io::Result<()> {
-    let Err(error) = fs::hard_link(from, to) else { return Ok(()) };
-    if !from.symlink_metadata()?.is_file() {
-        return Err(error);
-    }
-    fs::copy(from, to).map(drop)
 }
 
 /// Syncs `root`, and those of `names` that still exist.

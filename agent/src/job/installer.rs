@@ -143,7 +143,7 @@ impl Installer {
             let mut next = Record { generation, made_dirs, undo };
             let is_ours =
                 |name: &str| good.generation.files.contains_key(name) || written.contains(name);
-            let plan = disk.plan(&next, &next.undo.touched, is_ours)?;
+            let plan = disk.plan(&next, &next.undo.touched, &good.generation.files, is_ours)?;
             if is_first {
                 disk.check_takeover(&plan)?;
             }
@@ -207,7 +207,7 @@ impl Installer {
         }
         installed?;
         let loaded = if needs_reload {
-            self.reloader.reload_after_install(next.undo.was_running, trace).await
+            self.reloader.reload_after_install(&next.undo, trace).await
         } else {
             Ok(())
         };
@@ -242,9 +242,11 @@ impl Installer {
         let plan = Arc::new(plan);
         let needs_check = self.config.check.is_some() && plan.changes_bytes && !known_good;
         let staging = plan.clone();
-        let staged = trace
-            .step(Step::Stage, self.on_disk(move |disk| disk.stage(&record, &staging, needs_check)))
-            .await?;
+        let stage = self.on_disk(move |disk| {
+            disk.check_mounts()?;
+            disk.stage(&record, &staging, needs_check)
+        });
+        let staged = trace.step(Step::Stage, stage).await?;
         if needs_check && let Err(fault) = trace.step(Step::Check, self.check(&staged)).await {
             blocking(move || drop(staged)).await;
             return Err(fault);
@@ -262,6 +264,9 @@ impl Installer {
             })
             .await?;
             self.journal.next = Some(next.clone());
+            if plan.changes_bytes {
+                service.note_install();
+            }
             let installed = self.on_disk(move |disk| disk.install(&plan, staged)).await;
             if installed.is_err() {
                 // Dest may now mix two generations. Undo that before another job can reload.
@@ -320,11 +325,13 @@ impl Installer {
 
     /// Makes dest match `goal`, with no check, no reload and no change to the journal.
     async fn converge(&self, goal: Arc<Record>) -> Result<(), Fault> {
+        let service = self.reloader.service.clone();
         self.on_disk(move |disk| {
-            let plan = disk.plan(&goal, &goal.undo.touched, |_| true)?;
+            let plan = disk.plan(&goal, &goal.undo.touched, &goal.generation.files, |_| true)?;
             if plan.changes() == 0 {
                 return Ok(());
             }
+            service.note_install();
             disk.install(&plan, disk.stage(&goal, &plan, false)?)
         })
         .await
@@ -338,7 +345,7 @@ impl Installer {
             let reloads_blocked = self.reloader.service.block_reloads().await;
             self.converge(self.revert_target(next)).await?;
             drop(reloads_blocked);
-            self.reloader.restore_service(next.undo.was_running).await
+            self.reloader.restore_service(&next.undo).await
         };
         let error = match trace.step(Step::Revert, restore).await {
             Ok(()) => error,

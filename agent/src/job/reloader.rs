@@ -4,9 +4,10 @@
 
 use super::trace::ApplyTrace;
 use crate::config::JobConfig;
+use crate::disk::Undo;
 use crate::fault::Fault;
 use crate::metrics::JobMetrics;
-use crate::service::{Activity, ReloadRequest, Service};
+use crate::service::{ReloadRequest, Service, is_unit_directory};
 use paddock_client::fleet::Step;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,11 +23,13 @@ pub struct Reloader {
 impl Reloader {
     pub async fn reload_after_install(
         &self,
-        was_running: bool,
+        undo: &Undo,
         trace: &mut ApplyTrace,
     ) -> Result<(), Fault> {
         let installed = Instant::now();
-        if self.stays_stopped(was_running).await? {
+        let unit_files = self.service.load_unit_files(self.wrote_unit_files(undo)).await;
+        unit_files.map_err(|fault| fault.during(Step::Reload))?;
+        if self.stays_stopped(undo.was_running).await? {
             return Ok(());
         }
         if self.config.reload.is_some() {
@@ -40,8 +43,9 @@ impl Reloader {
 
     /// Has the service load the old files after a revert. A unit gets two tries: one that was still
     /// dying at the first is down by the second, and is then started.
-    pub async fn restore_service(&self, was_running: bool) -> Result<(), Fault> {
-        if self.stays_stopped(was_running).await? {
+    pub async fn restore_service(&self, undo: &Undo) -> Result<(), Fault> {
+        self.service.load_unit_files(self.wrote_unit_files(undo)).await?;
+        if self.stays_stopped(undo.was_running).await? {
             return Ok(());
         }
         let reload_and_probe = || async {
@@ -60,13 +64,25 @@ impl Reloader {
     }
 
     async fn stays_stopped(&self, was_running: bool) -> Result<bool, Fault> {
-        Ok(!was_running && self.service.activity().await? != Activity::Running)
+        Ok(!was_running && !self.service.is_running().await?)
+    }
+
+    /// A unit's file may also lie elsewhere, with a link to it in systemd's directory.
+    fn wrote_unit_files(&self, undo: &Undo) -> bool {
+        undo.touched.iter().any(|name| {
+            let path = self.config.dest.join(name);
+            let is_of = |unit| {
+                path.ends_with(unit)
+                    || path.parent().is_some_and(|up| up.ends_with(format!("{unit}.d")))
+            };
+            is_unit_directory(&path) || self.service.unit().is_some_and(is_of)
+        })
     }
 
     async fn reload(&self, installed: Instant, min_interval: Duration) -> Result<(), Fault> {
         let Some(reload) = &self.config.reload else { return Ok(()) };
         let action = reload.action;
-        let timeout = self.config.timeout;
+        let timeout = self.config.reload_timeout();
         let result =
             self.service.reload(ReloadRequest { installed, action, min_interval, timeout }).await;
         self.metrics.count_reload(result.is_ok());

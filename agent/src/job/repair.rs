@@ -17,6 +17,8 @@ use tracing::warn;
 impl Job {
     pub async fn repair(&mut self) -> Result<(), Fault> {
         let changed = self.drift.take();
+        // A directory can be replaced by one with the same files, which the old watch does not see.
+        self.installer.needs_rewatch |= self.drift.take_stale();
         let Some(good) = self.installer.journal.good.clone() else { return Ok(()) };
         let suspected = |name: &str| {
             changed.contains(EVERYTHING)
@@ -29,7 +31,6 @@ impl Job {
             return Ok(());
         }
         let request = ApplyRequest { suspects, ..ApplyRequest::new(good.generation.clone()) };
-        // A directory can be replaced by one with the same files, which the old watch does not see.
         self.installer.needs_rewatch |=
             good.directories().into_iter().any(|name| changed.contains(name));
         let (_, plan) = self.installer.plan(&request).await?;

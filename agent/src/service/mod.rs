@@ -3,29 +3,39 @@
 //! Jobs that name the same unit or command share one [`Service`]. Its reloads never overlap each
 //! other or an install, and one reload serves every job that installed before it began.
 
+mod executable;
 pub mod process;
 mod systemd;
 
+mod command;
 mod probe;
+mod unit_job;
 
+pub use executable::check_executable;
 pub use probe::probe;
-pub use systemd::{Systemd, UnitState};
+pub use systemd::{Systemd, UnitState, is_unit_directory};
 
 use crate::config::{Action, Health, Target};
 use crate::delay::sleep_unless_zero;
 use crate::fault::Fault;
 use crate::mode::Mode;
-use process::{Failure, Leftovers};
+use process::Failure;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use systemd::LoadError;
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
 use tokio::time::{Instant, sleep};
+use tracing::warn;
+use unit_job::UnitJob;
 
 /// How long a reload waits for other jobs to finish installing, so that they can share it.
 const PENDING_INSTALL_TIMEOUT: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// A `stable` shorter than [`PROBE_INTERVAL`] shortens the interval, but not below this.
 const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(50);
+/// Exists only if systemd is this machine's service manager.
+const SYSTEMD_BOOTED: &str = "/run/systemd/system";
 
 pub struct Service {
     /// `None` if the service notices new files by itself.
@@ -37,6 +47,7 @@ pub struct Service {
     last_reload: RwLock<Option<LastReload>>,
     /// Only counts its receivers, each of which is a [`PendingInstall`].
     pending_installs: watch::Sender<()>,
+    unit_job: UnitJob,
 }
 
 pub struct LastReload {
@@ -74,6 +85,7 @@ impl Service {
             mode,
             last_reload: RwLock::default(),
             pending_installs: watch::Sender::new(()),
+            unit_job: UnitJob::default(),
         }
     }
 
@@ -84,10 +96,28 @@ impl Service {
         }
     }
 
-    /// A service that is not a systemd unit always counts as running.
+    /// A service that is not a systemd unit always counts as running. It is an error if the unit
+    /// is down and systemd cannot load it, as when its name is mistyped.
     pub async fn activity(&self) -> Result<Activity, Fault> {
         let _reloads_blocked = self.block_reloads().await;
-        Ok(match (self.unit_state().await, self.mode) {
+        let state = self.unit_state().await;
+        if let (Some(unit), Ok(Some(state))) = (self.unit(), &state)
+            && let Some(error) = state.load_error
+            && !state.is_up()
+        {
+            return Err(Fault::Transient(error.describe(unit)));
+        }
+        self.classify(state)
+    }
+
+    /// Unlike for [`Self::activity`], a unit that cannot be loaded is just not running.
+    pub async fn is_running(&self) -> Result<bool, Fault> {
+        let _reloads_blocked = self.block_reloads().await;
+        Ok(self.classify(self.unit_state().await)? == Activity::Running)
+    }
+
+    fn classify(&self, state: Result<Option<UnitState>, Fault>) -> Result<Activity, Fault> {
+        Ok(match (state, self.mode) {
             (Ok(None), _) => Activity::Running,
             (Ok(Some(unit)), _) if unit.is_up() => Activity::Running,
             // At first boot there may be no bus yet, and a starting unit may be waiting for us.
@@ -102,6 +132,38 @@ impl Service {
     async fn unit_state(&self) -> Result<Option<UnitState>, Fault> {
         let Some(unit) = self.unit() else { return Ok(None) };
         self.systemd.state(unit).await.map(Some)
+    }
+
+    /// Has systemd read its unit files again, if they changed. `wrote_unit_files` says that the
+    /// caller changed some, and so is to blame if the unit can no longer be loaded.
+    pub async fn load_unit_files(&self, wrote_unit_files: bool) -> Result<(), Fault> {
+        if !wrote_unit_files {
+            if let Some(unit) = self.unit()
+                && self.systemd.needs_daemon_reload(unit).await == Ok(true)
+                && let Err(fault) = self.systemd.daemon_reload().await
+            {
+                warn!("{unit} keeps its old unit file: {}", fault.reason());
+            }
+            return Ok(());
+        }
+        match self.systemd.daemon_reload().await {
+            // A systemd that has yet to start, as in an image that is being built, will read them.
+            Err(_) if self.mode == Mode::Once => return Ok(()),
+            Err(_) if self.unit().is_none() && !Path::new(SYSTEMD_BOOTED).exists() => return Ok(()),
+            reloaded => reloaded?,
+        }
+        let Some((unit, state)) = self.unit().zip(self.unit_state().await?) else { return Ok(()) };
+        match state.load_error {
+            Some(error) if error == LoadError::Invalid || state.is_up() => {
+                Err(Fault::ServiceFailed(error.describe(unit)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Call this when files have changed, while reloads are still blocked.
+    pub fn note_install(&self) {
+        self.unit_job.note_install();
     }
 
     pub fn announce_install(&self) -> PendingInstall {
@@ -133,9 +195,10 @@ impl Service {
         let started = Instant::now();
         let result = match &self.target {
             None => Ok(()),
-            Some(Target::Unit(unit)) => self.systemd.reload_or_restart(unit, action, timeout).await,
-            Some(Target::Command(argv)) => match process::run(argv, timeout, Leftovers::Keep).await
-            {
+            Some(Target::Unit(unit)) => {
+                self.unit_job.run(&self.systemd, unit, action, timeout).await
+            }
+            Some(Target::Command(argv)) => match command::run(argv, timeout, &self.systemd).await {
                 Ok(()) => Ok(()),
                 Err(Failure::Exit(reason)) => Err(Fault::ServiceFailed(reason)),
                 Err(Failure::Unfinished(reason)) => Err(Fault::Transient(reason)),

@@ -1,6 +1,6 @@
 //! Probes a service's health once, by HTTP, by a command, or both. Each has a timeout.
 
-use super::process::{self, Failure, Leftovers};
+use super::process::{self, Failure};
 use crate::config::Health;
 use anyhow::{Result, ensure};
 use http_body_util::Empty;
@@ -21,7 +21,7 @@ pub async fn probe(health: &Health) -> Result<(), String> {
         answer.map_err(|error| format!("{}: {}", url.0, error.root_cause()))?;
     }
     if let Some(command) = &health.command {
-        process::run(command, timeout, Leftovers::Kill).await.map_err(Failure::into_reason)?;
+        process::run(command, timeout).await.map_err(Failure::into_reason)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Runs a configured command, with a timeout and without a shell.
 //!
-//! Each command gets its own process group. A timeout or a cancelled task kills the whole group.
+//! Each command gets its own process group. A timeout kills the whole group. For a check or a probe,
+//! so does the end of the command, or a cancelled task.
 
 use crate::config::Argv;
 use nix::mount::{MsFlags, mount};
@@ -8,6 +9,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -19,6 +21,19 @@ use tokio::process::{Child, Command};
 const OUTPUT_BYTES: usize = 1000;
 /// The default capacity of a Linux pipe, so that one read empties it.
 const PIPE_BYTES: usize = 64 * 1024;
+/// These describe the agent's own unit. With them a command could notify systemd in the agent's
+/// name, and a daemon would take the agent's journal stream and state directory for its own.
+const UNIT_VARIABLES: [&str; 9] = [
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "MEMORY_PRESSURE_WATCH",
+    "MEMORY_PRESSURE_WRITE",
+    "NOTIFY_SOCKET",
+    "STATE_DIRECTORY",
+    "SYSTEMD_EXEC_PID",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+];
 
 #[derive(Debug)]
 pub enum Failure {
@@ -33,14 +48,6 @@ impl Failure {
         let (Self::Exit(reason) | Self::Unfinished(reason)) = self;
         reason
     }
-}
-
-/// What becomes of processes that a command leaves behind when it exits in time.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Leftovers {
-    Kill,
-    /// A reload command may start the service.
-    Keep,
 }
 
 /// The files that a check looks at.
@@ -58,12 +65,21 @@ pub struct Process {
     program: String,
     child: Child,
     output: pipe::Receiver,
-    /// Killed on drop.
     group: Option<Pid>,
+    kills_group_on_drop: bool,
 }
 
-pub async fn run(argv: &Argv, timeout: Duration, leftovers: Leftovers) -> Result<(), Failure> {
-    Process::start(argv)?.finish(timeout, leftovers).await
+pub async fn run(argv: &Argv, timeout: Duration) -> Result<(), Failure> {
+    Process::start(argv)?.finish(timeout).await
+}
+
+pub(super) fn new_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null());
+    for variable in UNIT_VARIABLES {
+        command.env_remove(variable);
+    }
+    command
 }
 
 /// Runs the check. If the agent has the privilege, the check runs in a mount namespace where the
@@ -83,7 +99,7 @@ pub async fn check(argv: &Argv, candidate: Candidate, timeout: Duration) -> Resu
         |error: String| Failure::Unfinished(format!("cannot start a thread: {error}"));
     thread.map_err(|error| cannot_start(error.to_string()))?;
     let process = process.await.map_err(|error| cannot_start(error.to_string()))?;
-    process?.finish(timeout, Leftovers::Kill).await
+    process?.finish(timeout).await
 }
 
 impl Candidate {
@@ -110,26 +126,52 @@ impl Candidate {
 
 impl Process {
     fn start(argv: &Argv) -> Result<Self, Failure> {
+        let mut command = new_command(&argv.program);
+        command.args(&argv.arguments).process_group(0);
+        Self::spawn(&argv.program, command)
+    }
+
+    /// `command` must come to lead a process group. `program` is its name in messages.
+    pub(super) fn spawn(program: &str, mut command: Command) -> Result<Self, Failure> {
         let started = (|| -> io::Result<Self> {
             let (reader, writer) = io::pipe()?;
-            let mut command = Command::new(&argv.program);
-            command.args(&argv.arguments).process_group(0);
-            command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-            // The command must not be able to notify systemd in the agent's name.
-            for variable in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
-                command.env_remove(variable);
-            }
+            command.stdout(writer.try_clone()?).stderr(writer);
             let output = pipe::Receiver::from_owned_fd(reader.into())?;
             let child = command.spawn()?;
             let group = child.id().map(|id| Pid::from_raw(id as i32));
-            Ok(Self { program: argv.program.clone(), child, output, group })
+            Ok(Self {
+                program: program.to_owned(),
+                child,
+                output,
+                group,
+                kills_group_on_drop: true,
+            })
         })();
-        started
-            .map_err(|error| Failure::Unfinished(format!("cannot run {}: {error}", argv.program)))
+        started.map_err(|error| Failure::Unfinished(format!("cannot run {program}: {error}")))
     }
 
-    /// Waits for the exit and not for the end of the output, which a grandchild may hold open.
-    async fn finish(mut self, timeout: Duration, leftovers: Leftovers) -> Result<(), Failure> {
+    pub(super) fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    pub(super) fn output(&self) -> BorrowedFd<'_> {
+        self.output.as_fd()
+    }
+
+    /// Lets the process, and whatever it starts, outlive this value.
+    pub(super) fn keep_on_drop(&mut self) {
+        self.kills_group_on_drop = false;
+    }
+
+    /// Reads until every process has closed the output.
+    pub(super) async fn discard_output(mut self) {
+        let _ = tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await;
+    }
+
+    /// Closes the input, and waits for the exit. It does not wait for the end of the output, which
+    /// a grandchild may hold open.
+    pub(super) async fn finish(&mut self, timeout: Duration) -> Result<(), Failure> {
+        self.child.stdin.take();
         let mut tail = Vec::new();
         let mut chunk = vec![0; PIPE_BYTES];
         let mut keep = |bytes: &[u8]| {
@@ -157,28 +199,28 @@ impl Process {
             output => format!("{output} ({program} {ending})"),
         };
         let Ok(Ok(status)) = exited else {
+            self.kill_group();
             let limit = humantime::format_duration(timeout);
             return Err(Failure::Unfinished(describe(format!("timed out after {limit}"))));
         };
-        if leftovers == Leftovers::Keep {
-            self.group = None;
-            // A service that inherited the pipe must not die of SIGPIPE.
-            tokio::spawn(
-                async move { tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await },
-            );
-        }
         if status.success() {
             Ok(())
         } else {
             Err(Failure::Exit(describe(format!("ended with {status}"))))
         }
     }
+
+    fn kill_group(&mut self) {
+        if let Some(group) = self.group.take() {
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Some(group) = self.group {
-            let _ = killpg(group, Signal::SIGKILL);
+        if self.kills_group_on_drop {
+            self.kill_group();
         }
     }
 }

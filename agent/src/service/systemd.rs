@@ -1,19 +1,24 @@
 //! Reads a unit's state and runs reload and restart jobs, through systemd's D-Bus interface.
 //!
-//! In this file a *job* is systemd's: a queued operation on a unit. Every call has a timeout. A
-//! failure to reach systemd is always transient, and never blamed on the content.
+//! In this file a *job* is systemd's: a queued operation on a unit. Only the wait for a job's
+//! result has no timeout here. A failure to reach systemd is always transient, and never blamed on the content.
 
 use crate::config::Action;
 use crate::fault::Fault;
 use futures_util::StreamExt;
 use std::collections::VecDeque;
+use std::path::Path;
 use std::time::Duration;
 use tokio::sync::Mutex;
 use zbus::proxy::{Builder, CacheProperties};
-use zbus::{Connection, OwnedObjectPath, Proxy, proxy};
+use zbus::{Connection, OwnedObjectPath, Proxy, Variant, proxy};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A daemon-reload runs every generator, which systemd allows this long.
+const DAEMON_RELOAD_TIMEOUT: Duration = Duration::from_secs(90);
+
+type Properties<'a> = [(&'a str, Variant<'a>)];
 
 #[proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -27,6 +32,14 @@ trait Manager {
     fn restart_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
     fn reload_or_restart_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
     fn reset_failed_unit(&self, name: &str) -> zbus::Result<()>;
+    fn reload(&self) -> zbus::Result<()>;
+    fn start_transient_unit(
+        &self,
+        name: &str,
+        mode: &str,
+        properties: &Properties<'_>,
+        auxiliary_units: &[(&str, &Properties<'_>)],
+    ) -> zbus::Result<OwnedObjectPath>;
     #[zbus(signal)]
     fn job_removed(&self, id: u32, job: OwnedObjectPath, unit: String, result: String);
 }
@@ -38,6 +51,32 @@ pub struct UnitState {
     /// systemd's `InvocationID`. It changes at each start, so it reveals a crash even after
     /// `Restart=` has brought the unit back.
     pub invocation: Option<Vec<u8>>,
+    /// Whether it is activating, and not merely waiting for `RestartSec=` to pass.
+    pub is_starting: bool,
+    /// A masked unit has none: someone stopped it on purpose.
+    pub load_error: Option<LoadError>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoadError {
+    NotFound,
+    Invalid,
+}
+
+impl LoadError {
+    pub fn describe(self, unit: &str) -> String {
+        match self {
+            Self::NotFound => format!("the unit {unit} was not found; correct unit, or install it"),
+            Self::Invalid => {
+                format!("the unit file of {unit} is invalid; see systemctl status {unit}")
+            }
+        }
+    }
+}
+
+/// Whether `path` is in or below a directory such as `/etc/systemd/system`.
+pub fn is_unit_directory(path: &Path) -> bool {
+    path.ancestors().any(|directory| directory.ends_with("systemd/system"))
 }
 
 impl UnitState {
@@ -56,28 +95,88 @@ impl Systemd {
     pub async fn state(&self, unit: &str) -> Result<UnitState, Fault> {
         self.with_timeout(unit, QUERY_TIMEOUT, async {
             let unit = Unit::load(self.manager().await?, unit).await?;
-            let active = unit.get("Unit", "ActiveState").await?;
-            Ok(UnitState { active, invocation: unit.get("Unit", "InvocationID").await.ok() })
+            let active: String = unit.get("Unit", "ActiveState").await?;
+            let mut is_starting = active == "activating";
+            if is_starting && let Ok(step) = unit.get::<String>("Unit", "SubState").await {
+                is_starting = !step.contains("auto-restart");
+            }
+            let load_error = match unit.get::<String>("Unit", "LoadState").await.as_deref() {
+                Ok("not-found") => Some(LoadError::NotFound),
+                Ok("bad-setting" | "error") => Some(LoadError::Invalid),
+                _ => None,
+            };
+            let invocation = unit.get("Unit", "InvocationID").await.ok();
+            Ok(UnitState { active, invocation, is_starting, load_error })
         })
         .await
     }
 
-    /// Waits for the job's result. A unit that is down is started, whatever the action.
-    pub async fn reload_or_restart(
-        &self,
-        name: &str,
-        action: Action,
-        timeout: Duration,
-    ) -> Result<(), Fault> {
+    pub async fn has_job(&self, unit: &str) -> Result<bool, Fault> {
+        let (id, _): (u32, OwnedObjectPath) = self.property(unit, "Job").await?;
+        Ok(id != 0)
+    }
+
+    pub async fn can_reload(&self, unit: &str) -> Result<bool, Fault> {
+        self.property(unit, "CanReload").await
+    }
+
+    /// Whether the unit's file or drop-ins have changed since systemd read them.
+    pub async fn needs_daemon_reload(&self, unit: &str) -> Result<bool, Fault> {
+        self.property(unit, "NeedDaemonReload").await
+    }
+
+    async fn property<T>(&self, unit: &str, name: &str) -> Result<T, Fault>
+    where
+        T: serde::de::DeserializeOwned + zbus::Type,
+    {
+        let get = async { Unit::load(self.manager().await?, unit).await?.get("Unit", name).await };
+        self.with_timeout(unit, QUERY_TIMEOUT, get).await
+    }
+
+    pub async fn daemon_reload(&self) -> Result<(), Fault> {
+        let reload = async { self.manager().await?.reload().await };
+        self.with_timeout("a daemon-reload", DAEMON_RELOAD_TIMEOUT, reload).await
+    }
+
+    /// Moves processes to a new scope, which ends when they and their descendants have.
+    pub async fn start_scope(&self, program: &str, pids: Vec<u32>) -> Result<(), Fault> {
+        let name = format!("paddock-command-{:016x}.scope", fastrand::u64(..));
+        let properties = [
+            ("Description", Variant::from(format!("{program}, started by paddock-agent"))),
+            ("CollectMode", Variant::from("inactive-or-failed")),
+            ("PIDs", Variant::from(pids)),
+        ];
+        let start = async {
+            let manager = self.manager().await?;
+            run_job(&manager, manager.start_transient_unit(&name, "fail", &properties, &[])).await
+        };
+        match &*self.with_timeout(&name, QUERY_TIMEOUT, start).await? {
+            "done" => Ok(()),
+            result => Err(Fault::Transient(format!("{name} did not start ({result})"))),
+        }
+    }
+
+    /// Waits for the job's result, however long that takes. A unit that is down is started,
+    /// whatever the action.
+    pub async fn reload_or_restart(&self, name: &str, action: Action) -> Result<(), Fault> {
         let up = self.state(name).await?.is_up();
         let action = if up { action } else { Action::Restart };
-        self.with_timeout(name, timeout, async {
+        self.with_timeout(name, Duration::MAX, async {
             let manager = self.manager().await?;
             if !up {
                 // This also resets the start limit. If it is denied, the start may still work.
                 let _ = manager.reset_failed_unit(name).await;
             }
-            let result = run_job(&manager, name, action).await?;
+            let queue = async {
+                match action {
+                    Action::Reload => manager.reload_unit(name, "replace").await,
+                    Action::ReloadOrRestart => {
+                        manager.reload_or_restart_unit(name, "replace").await
+                    }
+                    Action::Restart => manager.restart_unit(name, "replace").await,
+                }
+            };
+            let result = run_job(&manager, queue).await?;
             if result == "done" {
                 return Ok(Ok(()));
             }
@@ -130,20 +229,17 @@ impl Systemd {
     }
 }
 
-/// Queues a job and returns its result, such as `done` or `failed`.
+/// Awaits `queue`, a call that queues a job, and returns its result, such as `done` or `failed`.
 ///
 /// `JobRemoved` can arrive before the reply that names the job, and an unread signal stream stalls
 /// the connection. So the stream is opened before the call and read all the time.
-async fn run_job(manager: &ManagerProxy<'_>, unit: &str, action: Action) -> zbus::Result<String> {
+async fn run_job(
+    manager: &ManagerProxy<'_>,
+    queue: impl Future<Output = zbus::Result<OwnedObjectPath>>,
+) -> zbus::Result<String> {
     const REMEMBERED_JOBS: usize = 1024;
     let mut removals = manager.receive_job_removed().await?;
-    let mut call = std::pin::pin!(async {
-        match action {
-            Action::Reload => manager.reload_unit(unit, "replace").await,
-            Action::ReloadOrRestart => manager.reload_or_restart_unit(unit, "replace").await,
-            Action::Restart => manager.restart_unit(unit, "replace").await,
-        }
-    });
+    let mut call = std::pin::pin!(queue);
     let mut our_job = None;
     let mut ended = VecDeque::new();
     loop {
