@@ -13,7 +13,7 @@ use crate::service::{Service, Systemd};
 use crate::session::{self, SessionHandle};
 use anyhow::{Context, Result, anyhow};
 use paddock_client::fleet::{Feature, HOSTS, Host, State, to_json};
-use paddock_client::path;
+use paddock_client::{Client, path};
 use paddock_net::http::{self, StatusCode};
 use paddock_net::tls::{ClientAuth, Credentials};
 use prometheus::Registry;
@@ -26,6 +26,8 @@ use tokio::time::{Instant, timeout};
 
 /// How long a stop waits for applies in progress. An interrupted apply finishes at the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a stop waits for the servers to record it.
+const LAST_STATUS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Agent {
     config: Config,
@@ -216,10 +218,24 @@ impl Agent {
         self.config_tasks.shutdown().await;
     }
 
+    async fn publish_stop(&self, client: &Client) {
+        for (config, statuses) in self.config.jobs.iter().zip(&self.statuses) {
+            if let Some(set) = config.set() {
+                let last = statuses.borrow().clone();
+                job::publish_stop(client, set, &self.config.host, last).await;
+            }
+        }
+    }
+
     pub async fn stop(mut self) {
         self.stop_config_tasks().await;
-        self.session_tasks.shutdown().await;
         let client = self.session.client();
+        if self.mode == Mode::Daemon
+            && let Some(client) = &client
+        {
+            let _ = timeout(LAST_STATUS_TIMEOUT, self.publish_stop(client)).await;
+        }
+        self.session_tasks.shutdown().await;
         drop(self);
         if let Some(client) = client {
             paddock_client::close(client).await;

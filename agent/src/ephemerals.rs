@@ -1,15 +1,17 @@
 //! Creates the agent's ephemeral znodes, and creates them again after a deletion or a new session.
 //!
 //! It never replaces a persistent znode, and removes only znodes that its own session owns.
+//! While the host is drained, only its znode under `HOSTS` exists.
 
 use crate::session::{DISCONNECT_DELAY, SessionHandle};
-use paddock_client::zk::{Acls, CreateMode};
-use paddock_client::{AtPath, Client, Error, Watches, make_parents, optional};
+use paddock_client::fleet::{DRAINS, HOSTS, Note, unix_ms};
+use paddock_client::zk::{self, Acls, CreateMode};
+use paddock_client::{AtPath, Client, Error, Watches, make_parents, optional, path};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{info, warn};
 
 /// How long to wait before trying a failed write again.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -26,6 +28,7 @@ struct SessionNodes {
     created: BTreeSet<String>,
     /// Kept so that an error that repeats is logged once.
     last_error: Option<String>,
+    is_drained: bool,
 }
 
 pub async fn maintain(mut wanted: watch::Receiver<Nodes>, mut session: SessionHandle) {
@@ -49,8 +52,13 @@ impl SessionNodes {
         let mut watches = Watches::open(client, &[]).await?;
         loop {
             watches.take()?;
-            let nodes = wanted.borrow_and_update().clone();
-            watches.retain(|path| nodes.contains_key(path));
+            let mut nodes = wanted.borrow_and_update().clone();
+            // The drain is read before anything is created, so that a restart registers nothing.
+            let drain = self.read_drain(&mut watches, &nodes).await?;
+            if drain.is_some() {
+                nodes.retain(|node, _| path::parent(node) == Some(HOSTS));
+            }
+            watches.retain(|node| nodes.contains_key(node) || path::parent(node) == Some(DRAINS));
             let mut first_error = None;
             for path in &self.created | &nodes.keys().cloned().collect() {
                 let result = match nodes.get(&path) {
@@ -71,12 +79,39 @@ impl SessionNodes {
                 warn!("cannot register {error}");
             }
             self.last_error = first_error;
+            let drained_until_ms = drain.and_then(|drain| drain.until_ms);
+            let drain_left = drained_until_ms.unwrap_or(0).saturating_sub(unix_ms());
             tokio::select! {
                 () = watches.changed() => {}
+                () = sleep(Duration::from_millis(drain_left)), if drained_until_ms.is_some() => {}
                 Ok(()) = wanted.changed() => {}
                 () = sleep(RETRY_DELAY), if self.last_error.is_some() => {}
             }
         }
+    }
+
+    /// Returns this host's drain, if one is in force and there is a registration to withdraw.
+    async fn read_drain(
+        &mut self,
+        watches: &mut Watches,
+        wanted: &Nodes,
+    ) -> Result<Option<Note>, Error> {
+        let host = wanted.keys().find_map(|node| path::relative(HOSTS, node));
+        let Some(host) = host.filter(|_| wanted.len() > 1) else { return Ok(None) };
+        let node = path::join(DRAINS, host);
+        watches.add(&node).await?;
+        let drain = match watches.client().get_data(&node).await {
+            Err(zk::Error::NoNode | zk::Error::NoAuth) => None,
+            found => serde_json::from_slice::<Note>(&found.at(&node)?.0).ok(),
+        };
+        let drain = drain.filter(|drain| drain.is_in_force(unix_ms()));
+        if std::mem::replace(&mut self.is_drained, drain.is_some()) != drain.is_some() {
+            match &drain {
+                Some(Note { by, why, .. }) => info!("drained by {by:?}: {why:?}"),
+                None => info!("no longer drained"),
+            }
+        }
+        Ok(drain)
     }
 
     /// A znode left by an earlier session would vanish when that session expires, so it is replaced

@@ -20,6 +20,8 @@ pub enum Fault {
     Rejected(String),
     /// The reload or the health probe failed with this content.
     ServiceFailed(String),
+    /// The same, but the content stays in place, because the files before it were no better.
+    StillUnhealthy(String),
 }
 
 impl Fault {
@@ -31,6 +33,7 @@ impl Fault {
             Self::Transient(why) => (State::Failed, why),
             Self::Rejected(why) => (State::Rejected, why),
             Self::ServiceFailed(why) => (State::Reverted, why),
+            Self::StillUnhealthy(why) => (State::Unhealthy, why),
         })
     }
 

@@ -4,7 +4,7 @@
 //! new head. So none of these changes needs the controller's lock.
 
 use crate::error::Error;
-use paddock_client::fleet::{Head, Manifest, Phase, Retry, Rollout};
+use paddock_client::fleet::{Accept, Hash, Head, Manifest, Phase, Retry, Rollout};
 
 /// Stops the admission of further waves. Admitted hosts keep the revision.
 pub fn pause(head: &mut Head) -> Result<(), Error> {
@@ -40,6 +40,13 @@ pub fn request_retry(head: &mut Head, hosts: &[String], now_ms: u64) {
     // Agents tell requests apart by this time, so it must rise even if the clock does not.
     let asked_ms = now_ms.max(head.retry.asked_ms + 1);
     head.retry = Retry { asked_ms, hosts: hosts.to_vec() };
+}
+
+/// Tells hosts that the tree with this digest and zxid is meant as it is.
+pub fn accept(head: &mut Head, digest: Hash, zxid: i64, now_ms: u64) {
+    // As with a retry, the time must rise even if the clock does not.
+    let earlier_ms = head.accept.and_then(|accept| accept.given_ms).unwrap_or(0);
+    head.accept = Some(Accept { digest, zxid, given_ms: Some(now_ms.max(earlier_ms + 1)) });
 }
 
 /// Whether the tree differs from the last revision that it is known to have equalled.

@@ -35,6 +35,9 @@ pub struct Generation {
     pub trial: Option<Trial>,
     /// The source's last change when this was read.
     pub zxid: i64,
+    /// When the newest `paddock accept` that this host had seen by then was given.
+    #[serde(default)]
+    pub accept_ms: u64,
     /// Files that hand edits removed recently, and when, in Unix milliseconds.
     pub lost: BTreeMap<String, u64>,
 }

@@ -13,11 +13,11 @@ use crate::delay::{jittered, sleep_unless_zero};
 use crate::disk::{Disk, DriftWatcher};
 use crate::fault::Fault;
 use crate::metrics::JobMetrics;
-use crate::service::{Activity, Service};
+use crate::service::{Activity, Service, probe};
 use crate::session::{DISCONNECT_DELAY, SessionHandle};
 use crate::source::Source;
 use anyhow::Context;
-use paddock_client::fleet::{State, Timings};
+use paddock_client::fleet::{State, Timings, unix_ms};
 use paddock_client::{Client, Watches};
 use paddock_telemetry::ids::Ids;
 use std::path::Path;
@@ -35,6 +35,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const FAILED_PROBES_ALLOWED: u32 = 2;
 /// Gives a local edit time to finish before it is undone.
 const DRIFT_SETTLE: Duration = Duration::from_millis(50);
+/// The longest that the probes before the apply of a trial can take.
+const PROBES_BEFORE_APPLY: Duration = Duration::from_secs(20);
 
 enum Event {
     Connected(Client),
@@ -42,6 +44,8 @@ enum Event {
     DestChanged,
     Retry,
     Rescan,
+    /// The time of a pin or a freeze is over.
+    ControlExpired,
     PollService,
 }
 
@@ -83,6 +87,10 @@ pub fn start(
             drift: DriftWatcher::default(),
             wanted: None,
             wanted_trial: None,
+            unhealthy_before: None,
+            tried_trial: None,
+            is_pinned: false,
+            expires_ms: None,
             warning: None,
             last_trace_id: None,
             last_timings: Timings::new(),
@@ -122,7 +130,9 @@ impl Job {
             if matches!(event, Event::Rescan) {
                 rescan_at = Instant::now() + jittered(RESCAN_INTERVAL);
             }
-            self.reporter.set_deadline(Some(Instant::now() + self.config.max_reconcile_time()));
+            self.reporter.set_deadline(Some(
+                Instant::now() + self.config.max_reconcile_time() + PROBES_BEFORE_APPLY,
+            ));
             self.handle(event).await;
             self.watch_dest().await;
             self.reporter.set_deadline(None);
@@ -131,9 +141,12 @@ impl Job {
     }
 
     async fn next_event(&mut self, rescan_at: Instant) -> Event {
-        let polls_service = self.reporter.state() == State::Stopped || self.is_on_trial();
+        let polls_service =
+            self.reporter.state() == State::Stopped || self.is_on_trial() || self.is_unhealthy();
         let can_repair = self.installer.journal.next.is_none();
         let retry_at = self.backoff.map(|backoff| backoff.retry_at);
+        let expires_in =
+            Duration::from_millis(self.expires_ms.unwrap_or(0).saturating_sub(unix_ms()));
         let from_server = async {
             match &mut self.watches {
                 Some(watches) => {
@@ -151,6 +164,7 @@ impl Job {
             event = from_server => event,
             () = drifted, if can_repair => Event::DestChanged,
             () = sleep_until(retry_at.unwrap_or(rescan_at)), if retry_at.is_some() => Event::Retry,
+            () = sleep(expires_in), if self.expires_ms.is_some() => Event::ControlExpired,
             () = sleep_until(rescan_at) => Event::Rescan,
             () = sleep(POLL_INTERVAL), if polls_service => Event::PollService,
         }
@@ -161,6 +175,10 @@ impl Job {
             Event::Connected(client) => self.handle_connected(client).await,
             Event::SourceChanged => self.handle_source_changed().await,
             Event::Retry => self.rescan().await,
+            Event::ControlExpired => {
+                self.expires_ms = None;
+                self.reconcile(None, None).await
+            }
             Event::Rescan => {
                 self.rejected = None;
                 self.rescan().await
@@ -216,8 +234,10 @@ impl Job {
             self.backoff = None;
         }
         match activity.as_ref().map_err(Fault::state) {
-            // During a trial, only a successful probe ends `unhealthy`.
-            Ok(_) if self.reporter.state() == State::Unhealthy && self.is_on_trial() => {}
+            Ok(Activity::Running) if self.is_unhealthy() => {
+                self.report(State::Unhealthy, self.reporter.error().as_deref());
+            }
+            Ok(_) if self.is_unhealthy() && self.is_on_trial() => {}
             Ok(Activity::Running) => self.report(State::Ok, None),
             Ok(_) => self.report(State::Stopped, None),
             Err(Some((state, reason))) => self.report(state, Some(reason)),
@@ -234,11 +254,18 @@ impl Job {
         }
     }
 
-    /// Notices when someone starts a stopped unit, and when a service fails during a trial.
+    /// Notices when a stopped or unhealthy service comes back, and when one fails during a trial.
     async fn poll_service(&mut self) {
         let service = &self.installer.reloader.service;
         if !self.is_on_trial() {
-            if service.activity().await == Ok(Activity::Running) {
+            let activity = service.activity().await;
+            if let Some(health) = &self.config.health
+                && self.is_unhealthy()
+                && probe(health).await.is_err()
+            {
+                return;
+            }
+            if activity == Ok(Activity::Running) {
                 self.report(State::Ok, None);
             }
             return;

@@ -1,7 +1,8 @@
 //! Decides whether the source looks so wrong that nothing may change. It does no I/O.
 //!
 //! The job is held if the source's zxids went backwards, or if hand edits left no files or removed
-//! most of them in a short time. Content confirmed with `paddock accept` is always allowed.
+//! most of them in a short time. Content confirmed with `paddock accept` is allowed, unless
+//! that accept is itself part of an old state that a restore has brought back.
 
 use crate::disk::{Generation, Hold, JournalState};
 use crate::source::Provenance;
@@ -29,10 +30,11 @@ pub fn evaluate(
     let nothing = Generation::default();
     let good = journal.good.as_ref().map_or(&nothing, |record| &record.generation);
     let unchanged = journal.good.is_some() && wanted.files == good.files;
-    if provenance == Provenance::Accepted {
+    let is_rewound = wanted.zxid < good.zxid || journal.hold == Some(Hold::Rewound);
+    if provenance == Provenance::Accepted && (!is_rewound || wanted.accept_ms > good.accept_ms) {
         return Verdict::Allow(BTreeMap::new());
     }
-    if !unchanged && (wanted.zxid < good.zxid || journal.hold == Some(Hold::Rewound)) {
+    if !unchanged && is_rewound {
         let reason = "the source's zxids went backwards, as after a restore; see paddock accept";
         return Verdict::Hold(Some(Hold::Rewound), reason.into());
     }

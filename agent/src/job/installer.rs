@@ -37,13 +37,22 @@ pub struct ApplyRequest {
     pub suspects: BTreeSet<String>,
     /// The latest request to retry. It is recorded if this content fails.
     pub retry: u64,
+    /// A failure of the service does not bring the good generation back, because the service was
+    /// failing with that too, or because it is a trial that has been rolled back.
+    pub never_reverts: bool,
     /// Dropped once the files are in place.
     pub pending_install: Option<PendingInstall>,
 }
 
 impl ApplyRequest {
     pub fn new(generation: Generation) -> Self {
-        Self { generation, suspects: BTreeSet::new(), retry: 0, pending_install: None }
+        Self {
+            generation,
+            suspects: BTreeSet::new(),
+            retry: 0,
+            never_reverts: false,
+            pending_install: None,
+        }
     }
 }
 
@@ -216,6 +225,9 @@ impl Installer {
                 if self.fails_without_our_files && self.journal.good.is_none() =>
             {
                 Err(Fault::Transient(reason))
+            }
+            Err(Fault::ServiceFailed(error)) if request.never_reverts => {
+                self.record_as_good(next, true).await.and(Err(Fault::StillUnhealthy(error)))
             }
             Err(Fault::ServiceFailed(error)) if !known_good => {
                 let digest = next.generation.label.digest;

@@ -24,4 +24,4 @@ mod repair;
 mod event_loop;
 
 pub use event_loop::start;
-pub use report::{JobStatus, publish};
+pub use report::{JobStatus, publish, publish_stop};

@@ -8,9 +8,9 @@ use super::installer::ApplyRequest;
 use super::state::Job;
 use super::trace::ApplyTrace;
 use crate::delay::sleep_unless_zero;
-use crate::disk::BadContent;
+use crate::disk::{BadContent, Generation};
 use crate::fault::Fault;
-use crate::service::PendingInstall;
+use crate::service::{Activity, PendingInstall, probe};
 use crate::source::{CountingStore, Provenance, Wanted};
 use paddock_client::fleet::{State, unix_ms};
 use std::time::SystemTime;
@@ -86,7 +86,13 @@ impl Job {
     async fn validate(&mut self, mut wanted: Wanted) -> Result<Wanted, Fault> {
         let generation = &wanted.generation;
         self.wanted = Some(generation.label);
-        self.wanted_trial = generation.trial.as_ref().map(|trial| trial.revision);
+        let trial = generation.trial.as_ref().map(|trial| trial.revision);
+        if std::mem::replace(&mut self.wanted_trial, trial) != trial {
+            let is_stuck = matches!(self.reporter.state(), State::Held | State::Failed);
+            self.unhealthy_before = self.reporter.error().filter(|_| is_stuck && trial.is_some());
+        }
+        self.is_pinned = wanted.is_pinned;
+        self.expires_ms = wanted.expires_ms;
         self.warning = wanted.warning.take();
         self.metrics.rollout_revision.set(wanted.rollout.unwrap_or(0) as i64);
         match guard::evaluate(generation, wanted.provenance, &self.installer.journal, unix_ms()) {
@@ -147,12 +153,46 @@ impl Job {
             }
         }
         let digest = generation.label.digest;
-        let request = ApplyRequest { retry, pending_install, ..ApplyRequest::new(generation) };
+        let never_reverts = self.is_no_worse_than_before(&generation).await;
+        let request =
+            ApplyRequest { retry, never_reverts, pending_install, ..ApplyRequest::new(generation) };
         let result = self.run_installer(Some(request), trace).await;
+        if !result.as_ref().is_err_and(Fault::needs_retry) {
+            self.tried_trial = self.wanted_trial;
+        }
         if let Err(Fault::Rejected(error)) = &result {
             self.rejected = Some(BadContent { digest, retry, error: error.clone() });
         }
         result
+    }
+
+    /// Whether `generation` should stay in place even if the service then fails. For a trial, this
+    /// also finds out whether the service is failing already, which the rollout needs to know.
+    async fn is_no_worse_than_before(&mut self, generation: &Generation) -> bool {
+        let journal = &self.installer.journal;
+        let Some(good) = &journal.good else { return false };
+        if generation.trial.is_none() {
+            let ends_trial = good.generation.trial.is_some();
+            return ends_trial && generation.label.revision.is_some();
+        }
+        // Once the service has had these files, its health says nothing about the time before.
+        if journal.next.is_none() && self.tried_trial != self.wanted_trial {
+            self.unhealthy_before = self.probe_before_apply().await;
+        }
+        self.unhealthy_before.is_some()
+    }
+
+    /// Returns why the running service is unhealthy. One failed probe alone may be chance.
+    async fn probe_before_apply(&self) -> Option<String> {
+        let health = self.config.health.as_ref()?;
+        let service = &self.installer.reloader.service;
+        if service.activity().await != Ok(Activity::Running) {
+            return None;
+        }
+        // Another job's reload of the same service would look like a failure.
+        let _reloads_blocked = service.block_reloads().await;
+        probe(health).await.err()?;
+        probe(health).await.err()
     }
 
     /// Applies `request`, or without one resumes the journal's unfinished apply. Records the

@@ -53,6 +53,10 @@ impl StatusReporter {
         self.sender.borrow().status.state
     }
 
+    pub fn error(&self) -> Option<String> {
+        self.sender.borrow().status.error.clone()
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut Status)) {
         let old = self.sender.borrow().status.clone();
         let mut new = old.clone();
@@ -122,6 +126,13 @@ pub async fn publish(
             () = session.changed() => written = None,
         }
     }
+}
+
+/// Writes the job's last status with a mark, so that a rollout does not take this host's silence for
+/// a crash. An error is ignored, since the agent is stopping anyway.
+pub async fn publish_stop(client: &Client, set: &Set, host: &str, job: JobStatus) {
+    let status = Status { stopped_cleanly: true, ..job.status };
+    let _ = client.set_data(&set.status(host), &to_json(&status), None).await;
 }
 
 /// With `acl_is_current`, an earlier write has set the ACL, so only the data is written.

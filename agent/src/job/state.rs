@@ -34,6 +34,13 @@ pub struct Job {
     pub wanted: Option<ContentId>,
     /// The revision on trial at that read, if this host was admitted to it.
     pub wanted_trial: Option<u64>,
+    /// What was wrong with this host before it got that revision. A success clears it.
+    pub unhealthy_before: Option<String>,
+    /// The last trial whose files the service has been given.
+    pub tried_trial: Option<u64>,
+    pub is_pinned: bool,
+    /// When the pin or the freeze that this host follows ends, in Unix milliseconds.
+    pub expires_ms: Option<u64>,
     pub warning: Option<String>,
     pub last_trace_id: Option<String>,
     pub last_timings: Timings,
@@ -62,7 +69,15 @@ impl Job {
             && matches!(self.reporter.state(), State::Ok | State::Unhealthy)
     }
 
-    pub fn report(&self, state: State, error: Option<&str>) {
+    /// Whether the service has failed its probe, and only a successful one may end that.
+    pub fn is_unhealthy(&self) -> bool {
+        self.reporter.state() == State::Unhealthy && self.config.health.is_some()
+    }
+
+    pub fn report(&mut self, state: State, error: Option<&str>) {
+        if state == State::Ok {
+            self.unhealthy_before = None;
+        }
         let journal = &self.installer.journal;
         let good = journal.good.as_ref().map(|good| good.generation.label);
         self.reporter.update(|status| {
@@ -70,6 +85,8 @@ impl Job {
             status.error = error.map(str::to_owned);
             status.wanted = self.wanted;
             status.trial = self.wanted_trial;
+            status.unhealthy_before = self.unhealthy_before.clone();
+            status.pinned = self.is_pinned;
             status.on_disk = journal.next.as_ref().map(|next| next.generation.label).or(good);
             status.running = if state == State::Stopped { None } else { good };
             status.warning = self.warning.clone();

@@ -1,5 +1,6 @@
-//! Reads what a `[[mirror]]` should hold: the plain tree, or the revision being rolled out if this
-//! host's wave has been admitted.
+//! Reads what a `[[mirror]]` should hold: the revision that this host is pinned to, or else the
+//! frozen one, or else the one being rolled out if this host's wave has been admitted, or else the
+//! plain tree.
 //!
 //! The label describes the whole tree, before `allow` is applied, so that all hosts report the same
 //! digest for the same revision.
@@ -9,9 +10,10 @@ use crate::blocking::blocking;
 use crate::disk::{Generation, Trial, WORK_PREFIX};
 use crate::fault::Fault;
 use crate::glob::Glob;
-use paddock_client::fleet::{Accept, Bodies, Changes, ContentId, Hash, Kind, Manifest, Phase};
-use paddock_client::fleet::{Rollout, Set, Table, View, chunks_by_size};
-use paddock_client::{Client, Error, Watches};
+use paddock_client::fleet::{Bodies, Changes, Content, ContentId, Controls, Entry, Hash};
+use paddock_client::fleet::{Kind, Manifest, Phase, Rollout, Set, Table, View};
+use paddock_client::fleet::{chunks_by_size, unix_ms};
+use paddock_client::{AtPath, Client, Error, Watches, path};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -26,11 +28,23 @@ pub struct Mirror {
     wave: Option<(Hash, Option<usize>)>,
     /// The rollout's changes, cached under their hash.
     changes: Option<(Hash, Changes)>,
+    /// The files of a pinned or frozen revision, cached under the hash of their table.
+    fixed: Option<(Hash, Manifest)>,
+}
+
+/// The files that this host should have, before `allow` is applied.
+struct Choice {
+    files: Manifest,
+    label: ContentId,
+    provenance: Provenance,
+    trial: Option<Trial>,
+    /// Whether the tree's empty directories belong to it. A revision has only files.
+    follows_tree: bool,
 }
 
 impl Mirror {
     pub fn new(set: Set, allow: Option<Vec<Glob>>, host: String) -> Self {
-        Self { view: View::new(set), allow, host, wave: None, changes: None }
+        Self { view: View::new(set), allow, host, wave: None, changes: None, fixed: None }
     }
 
     pub async fn read(
@@ -39,40 +53,151 @@ impl Mirror {
         mut store: CountingStore<'_>,
     ) -> Result<Wanted, Fault> {
         self.view.read(watches, &mut store).await?;
+        let client = watches.client();
+        let controls = self.view.controls.in_force(unix_ms());
+        let phase = self.view.head.phase.clone();
+        let wave = self.wave(client, &phase).await?;
+        if phase.rollout().is_none() {
+            self.changes = None;
+        }
+        let choice = match self.fixed_content(&controls, wave) {
+            Some((content, trial)) => self.read_fixed(client, content, trial, &mut store).await?,
+            None => self.read_tree(client, &phase, wave, &mut store).await?,
+        };
+        let Choice { files, label, provenance, trial, follows_tree } = choice;
+        let (files, mut empty_dirs, skipped) = self.select(files);
+        if !follows_tree {
+            empty_dirs.clear();
+        }
+        let zxid = self.zxid(client).await?;
+        let cause = self.view.newest.take();
+        let view = &self.view;
+        let head = &view.head;
+        let generation = Generation {
+            label,
+            files: Arc::new(files),
+            empty_dirs,
+            trial,
+            zxid,
+            accept_ms: self.accept_ms(),
+            lost: [].into(),
+        };
+        let retry_includes_host =
+            head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
+        let pin = controls.pins.get(&self.host);
+        let note = pin.map(|pin| &pin.note).or(controls.freeze.as_ref().map(|freeze| &freeze.note));
+        let ignored = view.ignored_controls_reason.as_ref().or(view.ignored_head_reason.as_ref());
+        Ok(Wanted {
+            generation,
+            provenance,
+            cause,
+            retry: if retry_includes_host { head.retry.asked_ms } else { 0 },
+            rollout: phase.rollout().map(|rollout| rollout.revision),
+            warning: ignored.cloned().or(skipped),
+            is_pinned: pin.is_some(),
+            expires_ms: note.and_then(|note| note.until_ms),
+        })
+    }
+
+    /// The revision that a pin or a freeze keeps this host on, and the trial that it is part of.
+    fn fixed_content(
+        &self,
+        controls: &Controls,
+        wave: Option<usize>,
+    ) -> Option<(Content, Option<Trial>)> {
+        if let Some(pin) = controls.pins.get(&self.host) {
+            return Some((pin.content, None));
+        }
+        let freeze = controls.freeze.as_ref()?;
+        let head = &self.view.head;
+        if let Some(rollback) = freeze.rollback
+            && let Some(rollout) = head.phase.rollout()
+            && rollout.revision == rollback.revision
+        {
+            if matches!(head.phase, Phase::Promoting(_)) {
+                return Some((rollback, None));
+            }
+            if wave.is_some_and(|wave| wave <= rollout.admitted) {
+                let trial = Trial { revision: rollout.revision, added: BTreeSet::new() };
+                return Some((rollback, Some(trial)));
+            }
+        }
+        Some((freeze.frozen(head), None))
+    }
+
+    async fn read_fixed(
+        &mut self,
+        client: &Client,
+        content: Content,
+        trial: Option<Trial>,
+        store: &mut CountingStore<'_>,
+    ) -> Result<Choice, Error> {
+        let set = &self.view.set;
+        let files = match self.fixed.take() {
+            Some((hash, files)) if hash == content.manifest => files,
+            _ => Manifest(Table::open(client, set, content.manifest).await?.rows().await?),
+        };
+        self.fixed = Some((content.manifest, files.clone()));
+        if files.check().is_err() || files.digest() != content.digest {
+            return Err(Error::invalid(&set.controls(), "its files do not match its digest"));
+        }
+        fetch_missing(client, set, files.values().copied().collect(), store).await?;
+        let label = ContentId { revision: Some(content.revision), digest: content.digest };
+        // After a restore, the operator's accept of the tree also covers the restored controls.
+        let is_accepted = self.is_accepted(self.view.tree.manifest().digest());
+        let provenance = if is_accepted { Provenance::Accepted } else { Provenance::Pushed };
+        Ok(Choice { files, label, provenance, trial, follows_tree: false })
+    }
+
+    async fn read_tree(
+        &mut self,
+        client: &Client,
+        phase: &Phase,
+        wave: Option<usize>,
+        store: &mut CountingStore<'_>,
+    ) -> Result<Choice, Fault> {
+        self.fixed = None;
         let source = self.view.set.source().to_owned();
         if self.view.tree.root_stat().is_none() {
             return Err(Fault::Held(format!("the source {source} is missing")));
         }
         let tree = self.view.tree.manifest();
         let tree_digest = tree.digest();
-        let phase = self.view.head.phase.clone();
-        let wave = self.wave(watches.client(), &phase).await?;
-        let rollout_for = phase.rollout_for(tree_digest, wave);
-        let (files, trial) = match rollout_for {
-            Some(rollout) => self.read_rollout(watches.client(), rollout, tree, &mut store).await?,
+        let rollout = phase.rollout_for(tree_digest, wave);
+        let (files, trial) = match rollout {
+            Some(rollout) => self.read_rollout(client, rollout, tree, store).await?,
             None => (tree, None),
         };
-        if phase.rollout().is_none() {
-            self.changes = None;
-        }
         files.check().map_err(|reason| Fault::Held(format!("in {source}: {reason}")))?;
-        let digest = if rollout_for.is_some() { files.digest() } else { tree_digest };
+        let digest = if rollout.is_some() { files.digest() } else { tree_digest };
         let (label, provenance) = self.identify(digest);
-        let (files, empty_dirs, skipped) = self.select(files);
-        let cause = self.view.newest.take();
-        let head = &self.view.head;
-        let zxid = self.view.tree.zxid();
-        let files = Arc::new(files);
-        let retry_includes_host =
-            head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
-        Ok(Wanted {
-            generation: Generation { label, files, empty_dirs, trial, zxid, lost: [].into() },
-            provenance,
-            cause,
-            retry: if retry_includes_host { head.retry.asked_ms } else { 0 },
-            rollout: phase.rollout().map(|rollout| rollout.revision),
-            warning: self.view.ignored_head_reason.clone().or(skipped),
-        })
+        Ok(Choice { files, label, provenance, trial, follows_tree: true })
+    }
+
+    /// The zxid of the last change to the source. It falls only if the servers lose data.
+    async fn zxid(&self, client: &Client) -> Result<i64, Error> {
+        // A pin or a freeze outlasts the deletion of the source, which its nearest ancestor records.
+        let mut node = self.view.set.source();
+        while self.view.tree.root_stat().is_none()
+            && let Some(parent) = path::parent(node)
+        {
+            if let Some(stat) = client.check_stat(parent).await.at(parent)? {
+                return Ok(stat.pzxid);
+            }
+            node = parent;
+        }
+        Ok(self.view.tree.zxid())
+    }
+
+    fn is_accepted(&self, digest: Hash) -> bool {
+        let accepted = self.view.head.accept.map(|accept| (accept.digest, accept.zxid));
+        accepted == Some((digest, self.view.tree.zxid()))
+    }
+
+    /// When head's accept was given. For one from release 0.1, head's own time is the best guess.
+    fn accept_ms(&self) -> u64 {
+        let head_ms = self.view.head_stat.map_or(0, |stat| stat.mtime as u64);
+        self.view.head.accept.map_or(0, |accept| accept.given_ms.unwrap_or(head_ms))
     }
 
     async fn wave(&mut self, client: &Client, phase: &Phase) -> Result<Option<usize>, Error> {
@@ -106,20 +231,8 @@ impl Mirror {
             return Err(invalid("its changes do not lead to its digest"));
         }
 
-        let mut missing: Vec<_> = changes.0.values().filter_map(|change| change.new).collect();
-        let bodies_on_disk = store.store.clone();
-        let missing = blocking(move || {
-            missing.retain(|entry| !bodies_on_disk.has(*entry));
-            missing
-        });
-        for batch in chunks_by_size(&missing.await, |entry| entry.size) {
-            let hashes: Vec<Hash> = batch.iter().map(|entry| entry.hash).collect();
-            let bodies = set.read_blobs(client, &hashes).await?;
-            if bodies.iter().zip(batch).any(|(body, entry)| body.entry != *entry) {
-                return Err(invalid("its changes give a wrong size"));
-            }
-            store.save(bodies).await.map_err(Error::Save)?;
-        }
+        let new_files = changes.0.values().filter_map(|change| change.new).collect();
+        fetch_missing(client, set, new_files, store).await?;
         if !on_trial {
             return Ok((files, None));
         }
@@ -134,7 +247,7 @@ impl Mirror {
         let rolling = head.phase.rollout().filter(|rollout| rollout.digest == digest);
         let current = head.current.filter(|current| current.digest == digest);
         let revision = rolling.map(|r| r.revision).or(current.map(|current| current.revision));
-        let provenance = if head.accept == Some(Accept { digest, zxid: self.view.tree.zxid() }) {
+        let provenance = if self.is_accepted(digest) {
             Provenance::Accepted
         } else if rolling.is_some() || current.is_some_and(|current| current.pushed) {
             Provenance::Pushed
@@ -171,4 +284,27 @@ impl Mirror {
         files.0.retain(|name, _| allowed(name) && usable(name));
         (files, empty_dirs, warning)
     }
+}
+
+/// Fetches the blobs of those `files` whose bodies are not in the store.
+async fn fetch_missing(
+    client: &Client,
+    set: &Set,
+    mut files: Vec<Entry>,
+    store: &mut CountingStore<'_>,
+) -> Result<(), Error> {
+    let bodies_on_disk = store.store.clone();
+    let missing = blocking(move || {
+        files.retain(|entry| !bodies_on_disk.has(*entry));
+        files
+    });
+    for batch in chunks_by_size(&missing.await, |entry| entry.size) {
+        let hashes: Vec<Hash> = batch.iter().map(|entry| entry.hash).collect();
+        let bodies = set.read_blobs(client, &hashes).await?;
+        if bodies.iter().zip(batch).any(|(body, entry)| body.entry != *entry) {
+            return Err(Error::invalid(&set.head(), "its changes give a wrong size"));
+        }
+        store.save(bodies).await.map_err(Error::Save)?;
+    }
+    Ok(())
 }

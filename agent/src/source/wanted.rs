@@ -16,6 +16,9 @@ pub struct Wanted {
     /// The revision being rolled out, whether or not this host follows it.
     pub rollout: Option<u64>,
     pub warning: Option<String>,
+    pub is_pinned: bool,
+    /// When a pin or a freeze ends, in Unix milliseconds. No watch fires for that.
+    pub expires_ms: Option<u64>,
 }
 
 /// How the content got into the source. It decides which safety checks apply.

@@ -9,7 +9,7 @@ use crate::options::Options;
 use crate::output;
 use anyhow::{Result, ensure};
 use paddock_client::Client;
-use paddock_client::fleet::{self, Head, Rollout, Set, View, unix_ms};
+use paddock_client::fleet::{Head, Rollout, Set, View, unix_ms};
 use paddock_fleet::{Commit, Ending, Error, MAX_CONFLICTS, Outcome, head};
 use std::time::Duration;
 use tracing::{Instrument, info_span};
@@ -126,7 +126,7 @@ impl Accept {
         store.prepare().await?;
         let accept = |view: &View, head: &mut Head| {
             let digest = view.tree.manifest().digest();
-            head.accept = Some(fleet::Accept { digest, zxid: view.tree.zxid() });
+            head::accept(head, digest, view.tree.zxid(), unix_ms());
             Ok(())
         };
         store.update_head(accept).await?;

@@ -39,21 +39,33 @@ pub fn reason_to_ignore(
     if !must_write_with_source(source_acl) {
         return None;
     }
-    let writers = |acl: &[Acl]| -> Vec<String> {
-        let writes = |p: Permission| p.has(Permission::WRITE) || p.has(Permission::ADMIN);
-        acl.iter()
-            .filter(|entry| writes(entry.permission()))
-            .map(|e| display_id(e.auth_id()))
-            .collect()
-    };
-    let allowed = writers(source_acl);
-    if let Some(intruder) = writers(head_acl).into_iter().find(|id| !allowed.contains(id)) {
+    if let Some(intruder) = other_writer(head_acl, source_acl) {
         return Some(format!("{intruder} can write it but not the source"));
     }
     if head_stat.mzxid != source_stat.mzxid {
         return Some("it was not written together with the source".into());
     }
     None
+}
+
+/// Someone who may write the znode with `acl`, and may not write the one with `source`.
+pub fn other_writer(acl: &[Acl], source: &[Acl]) -> Option<String> {
+    outsider((acl, Permission::WRITE), (source, Permission::WRITE))
+}
+
+/// Someone who has the first permission in the first ACL, and lacks the second in the second.
+/// ADMIN counts as every permission, since its holder can change the ACL.
+pub fn outsider(first: (&[Acl], Permission), second: (&[Acl], Permission)) -> Option<String> {
+    let holders = |(acl, wanted): (&[Acl], Permission)| -> Vec<String> {
+        let holds = |held: Permission| held.has(wanted) || held.has(Permission::ADMIN);
+        let entries = acl.iter().filter(|entry| holds(entry.permission()));
+        entries.map(|entry| display_id(entry.auth_id())).collect()
+    };
+    if allows_anyone(second.0, second.1) {
+        return None;
+    }
+    let allowed = holders(second);
+    holders(first).into_iter().find(|id| !allowed.contains(id))
 }
 
 fn display_id(id: &AuthId) -> String {

@@ -3,6 +3,7 @@
 //! It is changed only by compare-and-set. Head and the tree together decide what each host runs.
 
 use super::manifest::{Changes, Hash, Manifest};
+use super::terms::Terms;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +64,9 @@ pub struct Rollout {
     pub deadline_ms: u64,
     /// The share of admitted hosts that may fail after the first wave.
     pub budget_percent: f64,
+    /// Release 0.1 drops this when it writes head. See `Set::terms` for the copy that survives.
+    #[serde(default, skip_serializing_if = "Terms::is_default")]
+    pub terms: Terms,
 }
 
 /// Asks hosts to try reverted content again.
@@ -78,6 +82,10 @@ pub struct Retry {
 pub struct Accept {
     pub digest: Hash,
     pub zxid: i64,
+    /// When it was given. It rises with each accept, so a host can tell a new accept from one that
+    /// a restore has brought back. Release 0.1 does not write it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_ms: Option<u64>,
 }
 
 impl Phase {

@@ -3,15 +3,16 @@
 //! After a successful read, the tree and head are as they both were at a single instant.
 
 use super::acl;
+use super::controls::Controls;
 use super::head::Head;
 use super::json::from_json;
-use super::layout::Set;
+use super::layout::{SETS, Set};
 use super::tree::{Bodies, Tree, Write};
 use crate::error::{AtPath, Error};
 use crate::nodes::{IN_FLIGHT, optional};
 use crate::watches::Watches;
-use crate::zk::Acl;
-use crate::{Client, Stat};
+use crate::zk::{Acl, Permission};
+use crate::{Client, Stat, path};
 
 /// How often a read starts again because something changed during it, before it gives up.
 const MAX_PASSES: usize = 200;
@@ -24,6 +25,10 @@ pub struct View {
     pub head_stat: Option<Stat>,
     /// Why the head znode is ignored.
     pub ignored_head_reason: Option<String>,
+    /// As stored, so some may have expired. The default if the znode is absent or ignored.
+    pub controls: Controls,
+    pub controls_stat: Option<Stat>,
+    pub ignored_controls_reason: Option<String>,
     /// Empty if the source is missing.
     pub source_acl: Vec<Acl>,
     /// The newest write seen since the caller last took this value.
@@ -41,6 +46,9 @@ impl View {
             head: Head::default(),
             head_stat: None,
             ignored_head_reason: None,
+            controls: Controls::default(),
+            controls_stat: None,
+            ignored_controls_reason: None,
             source_acl: Vec::new(),
             newest: None,
             validated_with: None,
@@ -112,10 +120,12 @@ impl View {
         }
         let path = self.set.head();
         let source = self.set.source();
-        // All three requests are sent before the first reply is awaited.
+        // All the requests are sent before the first reply is awaited.
+        let controls = client.get_data(&self.set.controls());
         let data = client.get_data(&path);
         let head_acl = client.get_acl(&path);
         let source_acl = client.get_acl(source);
+        let controls = optional(controls.await);
         let data = optional(data.await);
         let head_acl = optional(head_acl.await);
         let source_acl = optional(source_acl.await).at(source)?;
@@ -136,7 +146,71 @@ impl View {
         self.ignored_head_reason = head.as_ref().err().map(|error| format!("ignoring {error}"));
         self.head = head.unwrap_or_default();
         self.source_acl = source_acl.map(|(acl, _)| acl).unwrap_or_default();
+        self.take_controls(client, controls.at(&self.set.controls())?).await?;
         self.validated_with = Some(root);
         Ok(())
+    }
+
+    async fn take_controls(
+        &mut self,
+        client: &Client,
+        found: Option<(Vec<u8>, Stat)>,
+    ) -> Result<(), Error> {
+        let path = self.set.controls();
+        self.controls_stat = found.as_ref().map(|(_, stat)| *stat);
+        let controls = match found {
+            None => Ok(Controls::default()),
+            Some((data, stat)) => match self.reason_to_ignore_controls(client, &stat).await? {
+                Some(reason) => Err(Error::invalid(&path, reason)),
+                None => from_json(&path, &data),
+            },
+        };
+        self.ignored_controls_reason = controls.as_ref().err().map(|why| format!("ignoring {why}"));
+        self.controls = controls.unwrap_or_default();
+        Ok(())
+    }
+
+    /// A pin chooses a host's files, so it counts only if a writer of the source has set it.
+    ///
+    /// The ACL of the controls says who may change them, but not who created them. That is known
+    /// if they were created together with a trusted head, or if only such writers could create them.
+    async fn reason_to_ignore_controls(
+        &self,
+        client: &Client,
+        stat: &Stat,
+    ) -> Result<Option<String>, Error> {
+        let read_acl = async |node: &str| {
+            Ok::<_, Error>(optional(client.get_acl(node).await).at(node)?.map(|(acl, _)| acl))
+        };
+        // While the source is missing, whoever may create it could choose the files anyway.
+        let mut source = (self.source_acl.clone(), Permission::WRITE);
+        let mut node = self.set.source();
+        while source.0.is_empty()
+            && let Some(parent) = path::parent(node)
+        {
+            source = (read_acl(parent).await?.unwrap_or_default(), Permission::CREATE);
+            node = parent;
+        }
+        let source = (&source.0[..], source.1);
+        if acl::allows_anyone(source.0, source.1) {
+            return Ok(None);
+        }
+        let own_acl = read_acl(&self.set.controls()).await?.unwrap_or_default();
+        if let Some(intruder) = acl::outsider((&own_acl, Permission::WRITE), source) {
+            return Ok(Some(format!("{intruder} can write it but not the source")));
+        }
+        let is_as_old_as_head = self.head_stat.is_some_and(|head| head.czxid == stat.czxid);
+        if is_as_old_as_head && self.ignored_head_reason.is_none() {
+            return Ok(None);
+        }
+        for parent in [self.set.base(), SETS] {
+            let parent_acl = read_acl(parent).await?.unwrap_or_default();
+            if let Some(intruder) = acl::outsider((&parent_acl, Permission::CREATE), source) {
+                return Ok(Some(format!(
+                    "{intruder} could have created it; set the controls again"
+                )));
+            }
+        }
+        Ok(None)
     }
 }
