@@ -38,6 +38,11 @@ pub fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     raw(lines.into_iter().map(|line| escape(line.as_ref()) + "\n").collect::<String>().as_bytes())
 }
 
+/// Says that a command has done its work: as `{"result": result}`, or as one line of text.
+pub fn confirm(as_json: bool, result: &str, text: &str) -> Result<()> {
+    if as_json { json(&serde_json::json!({ "result": result })) } else { line(text) }
+}
+
 pub fn error_line(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text));
 }

@@ -11,12 +11,14 @@
 //! - A wave is admitted only after the one before it has passed, and the tree is written only after
 //!   the last wave has passed.
 
+use crate::gate::{GateRequest, Reading};
 use crate::hosts::Hosts;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::Plan;
 use crate::promotion::Batch;
+use crate::strategy::limit_approvals;
 use crate::wave::{Assessment, Progress, Verdict, WaveMonitor};
-use paddock_client::fleet::{self, Changes, Current, Hash, Head, Manifest, Phase, Rollout};
+use paddock_client::fleet::{self, Changes, Current, Hash, Head, Manifest, Phase, Rollout, Terms};
 use std::time::{Duration, Instant};
 
 /// How often a write may lose to another writer before it is given up.
@@ -49,6 +51,8 @@ pub enum Action {
     LoadPlan(Hash),
     /// Read the changes with this hash. Then call [`Controller::handle_changes`].
     LoadChanges(Hash),
+    /// Read every gate of the rollout. Then call [`Controller::handle_gates`].
+    ReadGates(GateRequest),
     /// Write this, and read head and the tree again. Then call [`Controller::handle_commit`].
     Commit(Box<Commit>),
     /// Poll again after this long, or sooner if anything in the snapshot changes.
@@ -70,6 +74,8 @@ pub struct Commit {
     pub outcome: Option<Outcome>,
     /// Changes to the tree.
     pub batch: Option<Batch>,
+    /// A new plan. The caller stores it, and puts its hash in the rollout of `head`.
+    pub plan: Option<Plan>,
 }
 
 /// The part of the rollout that the last action belongs to.
@@ -90,8 +96,8 @@ enum State {
     Judging(WaveMonitor),
     /// This wave has failed, and the rollback is being written.
     RollingBack { wave: usize },
-    /// This wave was inconclusive, and the pause is being written.
-    Pausing { wave: usize, conflicts: usize },
+    /// This wave could not be decided, and the pause is being written.
+    Pausing { wave: usize, reason: String, conflicts: usize },
     /// Writing the revision into the tree. `changes` is `None` until they are loaded.
     Promoting { changes: Option<Changes>, conflicts: usize },
 }
@@ -153,6 +159,12 @@ impl Controller {
         self.state = State::Promoting { changes: Some(changes), conflicts: 0 };
     }
 
+    pub fn handle_gates(&mut self, readings: Vec<Reading>) {
+        if let State::Judging(monitor) = &mut self.state {
+            monitor.gates.handle_readings(readings);
+        }
+    }
+
     /// `is_written` is false if another writer got there first.
     pub fn handle_commit(&mut self, is_written: bool) {
         match &mut self.state {
@@ -211,9 +223,16 @@ impl Controller {
 
     fn poll_waves(&mut self, now: Now, snapshot: Snapshot, stored: &Rollout) -> Action {
         if *stored != self.rollout {
-            // Someone else changed the rollout, so what was judged so far may not apply.
+            // Someone else changed the rollout, so what was judged so far may not apply. An
+            // approval changes nothing about the wave, so its bake is kept.
+            let mut approved = self.rollout.clone();
+            approved.terms.approved = stored.terms.approved.clone();
+            approved.terms.awaits_approval = stored.terms.awaits_approval;
+            if approved != *stored {
+                self.state = State::Starting;
+            }
             self.rollout = stored.clone();
-            self.state = State::Starting;
+            self.outcome.approved = stored.terms.approved.clone();
         }
         if snapshot.tree_digest != self.rollout.base {
             self.state = State::Starting;
@@ -226,11 +245,7 @@ impl Controller {
         }
         if self.rollout.paused {
             self.state = State::Starting;
-            let reason = if self.was_disconnected {
-                "hosts were lost while the servers were out of reach"
-            } else {
-                "someone asked"
-            };
+            let reason = self.rollout.terms.pause_reason.as_deref().unwrap_or("someone asked");
             return Action::Paused(self.outcome(Ending::Paused, reason, now));
         }
         match &mut self.state {
@@ -245,7 +260,7 @@ impl Controller {
                 self.act_on(assessment, now, snapshot)
             }
             State::Pausing { conflicts: MAX_CONFLICTS, .. } => Action::GiveUp,
-            State::Pausing { .. } => self.commit_pause(snapshot),
+            State::Pausing { reason, .. } => commit_pause(snapshot, &self.rollout, reason),
             State::Starting | State::RollingBack { .. } | State::Promoting { .. } => {
                 self.state = State::Starting;
                 Action::LoadPlan(self.rollout.plan)
@@ -274,7 +289,8 @@ impl Controller {
         let wave = progress.wave;
         if progress.is_final {
             self.outcome.waves.push(result);
-            self.outcome.record_failures(&progress.failures);
+            self.outcome.record_hosts(&progress.failures, &progress.excused);
+            self.outcome.gates = progress.gates.clone();
             self.outcome.record_step_times(snapshot.hosts);
         }
         self.progress = Some(progress);
@@ -282,10 +298,20 @@ impl Controller {
             Verdict::Undecided { bake_left } => {
                 Action::Wait(bake_left.map_or(POLL_INTERVAL, |left| left.min(POLL_INTERVAL)))
             }
+            Verdict::ReadGates(request) => Action::ReadGates(request),
+            Verdict::NeedsCanary(host) => self.add_canary(&host, snapshot),
+            Verdict::AwaitsApproval if self.rollout.terms.awaits_approval == Some(wave) => {
+                Action::Wait(POLL_INTERVAL)
+            }
+            Verdict::AwaitsApproval => {
+                self.rollout.terms.awaits_approval = Some(wave);
+                commit_phase(snapshot, Phase::Trial(self.rollout.clone()), None)
+            }
             Verdict::Passed => self.advance(now, snapshot),
+            Verdict::Stuck(reason) => self.pause(wave, reason, snapshot),
             Verdict::Failed { is_inconclusive: true, .. } if self.was_disconnected => {
-                self.state = State::Pausing { wave, conflicts: 0 };
-                self.commit_pause(snapshot)
+                let reason = "hosts were lost while the servers were out of reach";
+                self.pause(wave, reason.to_owned(), snapshot)
             }
             Verdict::Failed { reason, .. } => {
                 // The tree was never changed, so an idle head is the whole rollback.
@@ -296,9 +322,20 @@ impl Controller {
         }
     }
 
-    fn commit_pause(&self, snapshot: Snapshot) -> Action {
-        let paused = Rollout { paused: true, ..self.rollout.clone() };
-        commit_phase(snapshot, Phase::Trial(paused), None)
+    fn pause(&mut self, wave: usize, reason: String, snapshot: Snapshot) -> Action {
+        let action = commit_pause(snapshot, &self.rollout, &reason);
+        self.state = State::Pausing { wave, reason, conflicts: 0 };
+        action
+    }
+
+    /// Moves `host` into the first wave, which is then judged again from its start.
+    fn add_canary(&mut self, host: &str, snapshot: Snapshot) -> Action {
+        let plan = self.plan.with_canary(host);
+        let mut rollout = Rollout { waves: plan.waves(), ..self.rollout.clone() };
+        limit_approvals(&mut rollout.terms, &plan);
+        self.state = State::Starting;
+        let head = Head { phase: Phase::Trial(rollout), ..snapshot.head.clone() };
+        Action::Commit(Box::new(Commit { head, outcome: None, batch: None, plan: Some(plan) }))
     }
 
     fn poll_promotion(&mut self, now: Now, snapshot: Snapshot) -> Action {
@@ -321,12 +358,17 @@ impl Controller {
             head.baseline = Some(revision);
             outcome = Some(self.outcome(Ending::Done, "", now));
         }
-        Action::Commit(Box::new(Commit { head, outcome, batch: Some(batch) }))
+        Action::Commit(Box::new(Commit { head, outcome, batch: Some(batch), plan: None }))
     }
+}
+
+fn commit_pause(snapshot: Snapshot, rollout: &Rollout, reason: &str) -> Action {
+    let terms = Terms { pause_reason: Some(reason.to_owned()), ..rollout.terms.clone() };
+    commit_phase(snapshot, Phase::Trial(Rollout { paused: true, terms, ..rollout.clone() }), None)
 }
 
 /// A commit that changes only the phase of head.
 fn commit_phase(snapshot: Snapshot, phase: Phase, outcome: Option<Outcome>) -> Action {
     let head = Head { phase, ..snapshot.head.clone() };
-    Action::Commit(Box::new(Commit { head, outcome, batch: None }))
+    Action::Commit(Box::new(Commit { head, outcome, batch: None, plan: None }))
 }

@@ -4,8 +4,14 @@
 pub enum Error {
     #[error("the canary {0:?} is no live host; see `paddock hosts`")]
     UnknownCanary(String),
+    #[error("no live host has the label {0} of that wave; see `paddock hosts`")]
+    UnknownLabel(String),
+    #[error("wave {0} needs no approval; see `paddock status`")]
+    NoApprovalNeeded(usize),
     #[error("every host that mirrors this is offline, so none can try it; --now writes it untried")]
     AllHostsOffline,
+    #[error("every live host is pinned, so none can try it; unpin one, or --now writes it untried")]
+    AllHostsPinned,
     #[error("no rollout is under way; see `paddock history`")]
     NoRollout,
     #[error(

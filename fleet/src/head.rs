@@ -16,7 +16,28 @@ pub fn pause(head: &mut Head) -> Result<(), Error> {
 pub fn set_paused(head: &mut Head, paused: bool) {
     if let Some(rollout) = head.phase.rollout_mut() {
         rollout.paused = paused;
+        rollout.terms.pause_reason = None;
     }
+}
+
+/// Like [`set_paused`], for a controller that says why it stops.
+pub fn pause_for(head: &mut Head, reason: &str) {
+    if let Some(rollout) = head.phase.rollout_mut() {
+        rollout.paused = true;
+        rollout.terms.pause_reason = Some(reason.to_owned());
+    }
+}
+
+/// Approves the latest admitted wave, and returns its number. The wave must still pass its bake.
+pub fn approve(head: &mut Head, by: &str) -> Result<usize, Error> {
+    let rollout = head.phase.rollout_mut().ok_or(Error::NoRollout)?;
+    let wave = rollout.admitted;
+    if !rollout.terms.approve_after.contains(&wave) {
+        return Err(Error::NoApprovalNeeded(wave));
+    }
+    rollout.terms.approved.entry(wave.to_string()).or_insert_with(|| by.to_owned());
+    rollout.terms.awaits_approval = None;
+    Ok(wave)
 }
 
 /// Ends the rollout and returns it. Its hosts go back to the tree, which it never changed.

@@ -1,6 +1,6 @@
 //! What the agents have reported about one set.
 
-use paddock_client::fleet::{Host, Status};
+use paddock_client::fleet::{Feature, Host, Status};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,17 @@ impl Hosts {
     /// Whether the host's agent is running and mirrors the set.
     pub fn is_live(&self, name: &str) -> bool {
         self.agents.get(name).is_some_and(|agent| agent.mirrors.contains(&self.source))
+    }
+
+    /// Whether the host reports that it obeys a pin.
+    pub fn is_pinned(&self, name: &str) -> bool {
+        self.statuses.get(name).is_some_and(|status| status.pinned)
+    }
+
+    /// The live hosts whose agents are too old for `feature`.
+    pub fn lacking(&self, feature: Feature) -> Vec<&str> {
+        let old = self.live().filter(|(_, agent)| !agent.has(feature));
+        old.map(|(name, _)| name.as_str()).collect()
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&String, &Host)> {

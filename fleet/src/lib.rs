@@ -11,7 +11,7 @@
 //! ```text
 //!          push            every wave has passed             the last batch is written
 //!   Idle -------> Trial --------------------------> Promoting -------------------------> Idle
-//!                   |   too many failures, an abort or a hand edit
+//!                   |   too many failures, a breached gate, an abort or a hand edit
 //!                   +-----------------------------------------------------------------> Idle
 //! ```
 //!
@@ -20,10 +20,13 @@
 
 mod controller;
 mod error;
+mod gate;
 pub mod head;
+mod host_result;
 mod hosts;
 mod outcome;
 mod plan;
+mod policy;
 mod promotion;
 pub mod revision;
 mod strategy;
@@ -32,9 +35,11 @@ mod znode_writes;
 
 pub use controller::{Action, Commit, Controller, MAX_CONFLICTS, Now, Snapshot, Stage};
 pub use error::Error;
+pub use gate::{GateRequest, GateState, Reading};
 pub use hosts::Hosts;
 pub use outcome::{Ending, Outcome, StepTimes, WaveResult};
 pub use plan::{Plan, WaveSize};
+pub use policy::Policy;
 pub use promotion::Batch;
 pub use strategy::Strategy;
 pub use wave::Progress;

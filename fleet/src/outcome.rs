@@ -2,11 +2,15 @@
 //!
 //! An outcome has a bounded size however many hosts fail, so that it always fits in a znode.
 
+use crate::gate::Reading;
 use crate::hosts::Hosts;
 use paddock_client::fleet::{Rollout, Step};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use strum::IntoStaticStr;
+
+/// A reason for each of some hosts.
+type Reasons = BTreeMap<String, String>;
 
 const MAX_LISTED_FAILURES: usize = 20;
 const MAX_FAILURE_CHARACTERS: usize = 500;
@@ -46,6 +50,15 @@ pub struct Outcome {
     pub waves: Vec<WaveResult>,
     /// The first few hosts that failed, each with its reason.
     pub failures: BTreeMap<String, String>,
+    /// How many hosts failed. After a rollback, these are the hosts that did not recover.
+    pub failure_count: usize,
+    /// The first few hosts that did not count for or against the revision, each with the reason.
+    pub excused: BTreeMap<String, String>,
+    pub excused_count: usize,
+    /// The last reading of each gate.
+    pub gates: Vec<Reading>,
+    /// Who approved each wave that needed it.
+    pub approved: BTreeMap<String, String>,
     pub steps: BTreeMap<Step, StepTimes>,
 }
 
@@ -75,6 +88,7 @@ impl Outcome {
             revision: rollout.revision,
             started_ms: rollout.started_ms,
             trace: trace_id,
+            approved: rollout.terms.approved.clone(),
             ..Self::default()
         }
     }
@@ -88,9 +102,15 @@ impl Outcome {
         self.ended_ms.saturating_sub(self.started_ms) as f64 / 1e3
     }
 
-    pub(crate) fn record_failures(&mut self, failures: &BTreeMap<String, String>) {
-        let listed = failures.iter().take(MAX_LISTED_FAILURES);
-        self.failures = listed.map(|(host, why)| (host.clone(), truncate(why))).collect();
+    pub(crate) fn record_hosts(&mut self, failures: &Reasons, excused: &Reasons) {
+        let first_few = |all: &Reasons| -> Reasons {
+            let listed = all.iter().take(MAX_LISTED_FAILURES);
+            listed.map(|(host, why)| (host.clone(), truncate(why))).collect()
+        };
+        self.failures = first_few(failures);
+        self.failure_count = failures.len();
+        self.excused = first_few(excused);
+        self.excused_count = excused.len();
     }
 
     pub(crate) fn record_step_times(&mut self, hosts: &Hosts) {

@@ -1,25 +1,19 @@
 //! Assigns each host to a wave.
 //!
-//! A plan is made once, when the rollout starts. Every host given is in exactly one wave, and no
-//! wave is empty.
+//! A plan is made when the rollout starts, and changes only if a canary must be replaced. Every host
+//! given is in exactly one wave, and no wave is empty.
 
 use crate::error::Error;
-use std::collections::BTreeMap;
+use paddock_client::fleet::Hash;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// How many hosts have the revision by the end of a wave, counting those of earlier waves.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Which hosts have the revision by the end of a wave. Numbers count those of earlier waves too.
+#[derive(Clone, Debug, PartialEq)]
 pub enum WaveSize {
     Hosts(usize),
     Percent(f64),
-}
-
-impl WaveSize {
-    fn out_of(self, total: usize) -> usize {
-        match self {
-            Self::Hosts(hosts) => hosts.min(total),
-            Self::Percent(percent) => (total as f64 * percent / 100.0).ceil() as usize,
-        }
-    }
+    /// Every host with this label, written as `KEY=VALUE`.
+    Label(String),
 }
 
 impl std::str::FromStr for WaveSize {
@@ -27,13 +21,16 @@ impl std::str::FromStr for WaveSize {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
+        if let Some((key, value)) = text.split_once('=') {
+            return Ok(Self::Label(format!("{}={}", key.trim(), value.trim())));
+        }
         let size = match text.strip_suffix('%') {
             Some(percent) => {
-                percent.parse().ok().filter(|&p| p > 0.0 && p <= 100.0).map(Self::Percent)
+                percent.trim().parse().ok().filter(|&p| p > 0.0 && p <= 100.0).map(Self::Percent)
             }
             None => text.parse().ok().filter(|&hosts| hosts > 0).map(Self::Hosts),
         };
-        size.ok_or("write a number of hosts or a share of them, such as 3,5%,25%,100%")
+        size.ok_or("write a number of hosts, a share of them or a label, such as 3,5%,dc=ams,100%")
     }
 }
 
@@ -42,6 +39,8 @@ pub(crate) struct Candidate<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// Its service is running and in sync, so a bad revision would show on it.
     pub is_healthy: bool,
+    /// Equal for hosts whose files change in the same way. `None` if its files stay as they are.
+    pub change: Option<Hash>,
 }
 
 impl Candidate<'_> {
@@ -59,9 +58,13 @@ impl Candidate<'_> {
 struct Rank<'a> {
     is_not_canary: bool,
     is_unhealthy: bool,
+    is_unaffected: bool,
+    /// A host that is earlier in the order has the same kind of change.
+    repeats_change: bool,
     /// Takes the first host of every rack, then the second of every rack, and so on.
     position_in_rack: usize,
     name: &'a str,
+    index: usize,
 }
 
 /// Each host's wave, counted from 1.
@@ -80,34 +83,46 @@ impl Plan {
                 return Err(Error::UnknownCanary(canary.clone()));
             }
         }
-        let mut rack_sizes = BTreeMap::<_, usize>::new();
-        let mut order = Vec::new();
-        for host in hosts {
-            let rack = (host.is_healthy, host.labels.get("dc"), host.labels.get("rack"));
-            let rack_size = rack_sizes.entry(rack).or_default();
-            order.push(Rank {
-                is_not_canary: !canaries.iter().any(|canary| host.matches(canary)),
-                is_unhealthy: !host.is_healthy,
-                position_in_rack: *rack_size,
-                name: host.name,
-            });
-            *rack_size += 1;
+        let order = admission_order(hosts, canaries);
+        let mut plan = Self::default();
+        plan.add_wave(order.iter().filter(|host| canaries.iter().any(|one| host.matches(one))));
+        for size in sizes {
+            let total = match size {
+                WaveSize::Hosts(total) => *total,
+                WaveSize::Percent(percent) => (order.len() as f64 * percent / 100.0).ceil() as usize,
+                WaveSize::Label(label) => {
+                    if !order.is_empty() && !order.iter().any(|host| host.matches(label)) {
+                        return Err(Error::UnknownLabel(label.clone()));
+                    }
+                    plan.add_wave(order.iter().filter(|host| host.matches(label)));
+                    continue;
+                }
+            };
+            let waiting = order.iter().filter(|host| !plan.0.contains_key(host.name));
+            let joining: Vec<_> = waiting.take(total.saturating_sub(plan.0.len())).collect();
+            plan.add_wave(joining.into_iter());
         }
-        order.sort_unstable();
+        plan.add_wave(order.iter());
+        Ok(plan)
+    }
 
-        let mut wave_ends = vec![order.iter().filter(|host| !host.is_not_canary).count()];
-        wave_ends.extend(sizes.iter().map(|size| size.out_of(order.len())));
-        wave_ends.push(order.len());
-        let mut plan = BTreeMap::new();
-        let mut wave = 0;
-        for end in wave_ends {
-            let joining = order.get(plan.len()..end).unwrap_or_default();
-            if !joining.is_empty() {
-                wave += 1;
-                plan.extend(joining.iter().map(|host| (host.name.to_owned(), wave)));
-            }
+    /// Makes a wave of those `hosts` that are in none yet, if there are any.
+    fn add_wave<'a>(&mut self, hosts: impl Iterator<Item = &'a &'a Candidate<'a>>) {
+        let wave = self.waves() + 1;
+        for host in hosts {
+            self.0.entry(host.name.to_owned()).or_insert(wave);
         }
-        Ok(Self(plan))
+    }
+
+    /// The same plan with `host` in the first wave. If that empties its wave, later ones move up.
+    pub(crate) fn with_canary(&self, host: &str) -> Self {
+        let mut plan = self.clone();
+        if let Some(left) = plan.0.insert(host.to_owned(), 1)
+            && plan.hosts_of(left).next().is_none()
+        {
+            plan.0.values_mut().filter(|wave| **wave > left).for_each(|wave| *wave -= 1);
+        }
+        plan
     }
 
     pub fn waves(&self) -> usize {
@@ -119,6 +134,32 @@ impl Plan {
     }
 }
 
+fn admission_order<'a>(hosts: &'a [Candidate<'a>], canaries: &[String]) -> Vec<&'a Candidate<'a>> {
+    let mut rack_sizes = BTreeMap::<_, usize>::new();
+    let mut order = Vec::new();
+    for (index, host) in hosts.iter().enumerate() {
+        let rack = (host.is_healthy, host.labels.get("dc"), host.labels.get("rack"));
+        let rack_size = rack_sizes.entry(rack).or_default();
+        order.push(Rank {
+            is_not_canary: !canaries.iter().any(|canary| host.matches(canary)),
+            is_unhealthy: !host.is_healthy,
+            is_unaffected: host.change.is_none(),
+            repeats_change: false,
+            position_in_rack: *rack_size,
+            name: host.name,
+            index,
+        });
+        *rack_size += 1;
+    }
+    order.sort_unstable();
+    let mut seen_changes = BTreeSet::new();
+    for rank in &mut order {
+        rank.repeats_change = !seen_changes.insert(hosts[rank.index].change);
+    }
+    order.sort_unstable();
+    order.iter().map(|rank| &hosts[rank.index]).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -128,7 +169,7 @@ mod tests {
         let racks =
             ["1", "1", "2", "2", "3", "3"].map(|rack| [("rack".into(), rack.into())].into());
         let hosts = ["a", "b", "c", "d", "e", "f"].into_iter().zip(&racks);
-        let hosts = hosts.map(|(name, labels)| Candidate { name, labels, is_healthy: name != "a" });
+        let hosts = hosts.map(|(name, labels)| Candidate { name, labels, is_healthy: name != "a", change: Some(Hash::default()) });
         let sizes: Vec<_> = sizes.split(',').map(|size| size.parse().unwrap()).collect();
         let canaries: Vec<_> = canaries.iter().map(ToString::to_string).collect();
         let plan = Plan::new(&hosts.collect::<Vec<_>>(), &sizes, &canaries)?;
@@ -139,6 +180,12 @@ mod tests {
     fn waves_spread_over_racks_and_end_with_every_host() {
         assert_eq!(waves("1,10%,50%", &[]).unwrap(), ["b", "ce", "adf"]);
         assert_eq!(waves("99", &[]).unwrap(), ["abcdef"]);
+    }
+
+    #[test]
+    fn a_label_admits_its_hosts_and_a_later_number_counts_them() {
+        assert_eq!(waves("1, rack = 3 ,4", &[]).unwrap(), ["b", "ef", "c", "ad"]);
+        assert_eq!(waves("1,rack=9", &[]), Err(Error::UnknownLabel("rack=9".into())));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A set's history: what is stored about each revision, and the rules that look back at it.
 
 use crate::outcome::{Ending, Outcome};
-use paddock_client::fleet::{Change, Hash, Head, Manifest};
+use paddock_client::fleet::{Change, Controls, Hash, Head, Manifest};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -20,6 +20,12 @@ pub struct Revision {
     pub created_ms: u64,
     /// How it differs from its parent, such as `2 changed, 1 added`.
     pub summary: String,
+    /// Who the server says that the author is. `author` is only what their machine says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// The git commit of the pushed directory, with `-dirty` if its files differed from that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,23 +71,46 @@ pub fn undone_edits(baseline: &Manifest, tree: &Manifest, proposed: &Manifest) -
     undone.map(|(name, _)| name).collect()
 }
 
-/// The default for `paddock rollback`: the newest revision that was once in the tree and that
-/// differs from the tree now.
-pub fn rollback_target(
-    revisions: &BTreeMap<u64, Revision>,
-    outcomes: &BTreeMap<u64, Outcome>,
-    tree_digest: Hash,
-) -> Option<u64> {
-    let (number, _) = revisions.iter().rfind(|(number, revision)| {
-        let passed = outcomes.get(number).is_some_and(|outcome| outcome.result == Ending::Done);
-        revision.digest != tree_digest && (passed || revision.kind == Kind::Edit)
-    })?;
-    Some(*number)
+/// A set's revisions, and how the rollout of each ended.
+pub struct History {
+    pub revisions: BTreeMap<u64, Revision>,
+    pub outcomes: BTreeMap<u64, Outcome>,
 }
 
-/// The revisions that may be deleted: those past the newest few that `head` does not refer to.
-pub fn expired(revisions: &BTreeMap<u64, Revision>, head: &Head) -> Vec<u64> {
-    let in_use = [head.baseline, head.current.map(|current| current.revision)];
+impl History {
+    fn is_done(&self, number: u64) -> bool {
+        self.outcomes.get(&number).is_some_and(|outcome| outcome.result == Ending::Done)
+    }
+
+    /// The revisions that were once in the tree and have files, oldest first.
+    pub fn once_in_tree(&self) -> impl DoubleEndedIterator<Item = (u64, &Revision)> {
+        let empty = Manifest::default().digest();
+        let all = self.revisions.iter().map(|(&number, revision)| (number, revision));
+        all.filter(move |(number, revision)| {
+            revision.digest != empty && (revision.kind == Kind::Edit || self.is_done(*number))
+        })
+    }
+
+    /// Whether these files once passed a rollout, or were the tree before the first push.
+    pub fn has_passed(&self, digest: Hash) -> bool {
+        self.once_in_tree().any(|(number, revision)| {
+            revision.digest == digest && (self.is_done(number) || revision.parent.is_none())
+        })
+    }
+
+    /// The default for `paddock rollback`: the newest revision up to `newest` that was once in the
+    /// tree, and that differs from what the hosts run.
+    pub fn rollback_target(&self, running: Hash, newest: u64) -> Option<u64> {
+        let is_target = |(number, revision): &(u64, &Revision)| *number <= newest && revision.digest != running;
+        self.once_in_tree().rfind(is_target).map(|(number, _)| number)
+    }
+}
+
+/// The revisions that may be deleted: those past the newest few that nothing refers to.
+pub fn expired(revisions: &BTreeMap<u64, Revision>, head: &Head, controls: &Controls) -> Vec<u64> {
+    let mut in_use = controls.revisions();
+    in_use.extend(head.baseline);
+    in_use.extend(head.current.map(|current| current.revision));
     let old = revisions.keys().rev().skip(KEPT_REVISIONS).copied();
-    old.filter(|number| !in_use.contains(&Some(*number))).collect()
+    old.filter(|number| !in_use.contains(number)).collect()
 }

@@ -2,15 +2,20 @@
 
 use crate::error::Error;
 use crate::hosts::Hosts;
+use crate::policy::Policy;
 use crate::plan::{Candidate, Plan, WaveSize};
-use paddock_client::fleet::{Rollout, State};
+use paddock_client::fleet::{Hash, Rollout, State, Terms};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-const DEFAULT_WAVES: [WaveSize; 3] =
-    [WaveSize::Hosts(1), WaveSize::Percent(10.0), WaveSize::Percent(50.0)];
+/// The waves after the canaries.
+const DEFAULT_WAVES: [WaveSize; 2] = [WaveSize::Percent(10.0), WaveSize::Percent(50.0)];
+/// By default there is a canary for each kind of change, up to this many and half of all hosts.
+const MAX_DEFAULT_CANARIES: usize = 10;
+const DEFAULT_BUDGET_PERCENT: u8 = 1;
 const DEFAULT_BAKE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Strategy {
     /// Empty for the default waves.
     pub waves: Vec<WaveSize>,
@@ -22,35 +27,69 @@ pub struct Strategy {
     pub all_at_once: bool,
     /// How long a host may take before it counts as failed.
     pub host_timeout: Duration,
-    /// The percentage of admitted hosts that may fail after the first wave.
-    pub budget_percent: u8,
+    /// The percentage of admitted hosts that may fail. `None` for the default.
+    pub budget_percent: Option<u8>,
+    pub terms: Terms,
 }
 
 impl Strategy {
     /// A rollback is urgent, so it goes to all hosts at once unless a pace was asked for.
     pub fn for_rollback(mut self) -> Self {
-        if self.waves.is_empty() && self.canaries.is_empty() && self.bake.is_none() {
+        let has_pace = !self.waves.is_empty() || !self.canaries.is_empty() || self.bake.is_some();
+        if self.terms.is_rollback && !has_pace {
             self.all_at_once = true;
         }
         self
+    }
+
+    /// Adds the policy's gates and approvals, and takes its pace where no flag has set one.
+    pub fn with_policy(mut self, policy: Policy) -> Result<Self, String> {
+        policy.check()?;
+        // A gate or an approval would come too late if every host had the revision already.
+        if !policy.gates.is_empty() || !policy.approve_after.is_empty() {
+            self.all_at_once = false;
+        }
+        if !self.all_at_once {
+            self.bake = self.bake.or(policy.bake()?);
+            if self.waves.is_empty() {
+                self.waves = policy.waves()?;
+            }
+        }
+        self.terms.gates = policy.gates;
+        self.terms.approve_after = policy.approve_after;
+        Ok(self)
     }
 
     pub fn bake(&self) -> Duration {
         self.bake.unwrap_or(if self.all_at_once { Duration::ZERO } else { DEFAULT_BAKE })
     }
 
-    /// Plans the waves from the live hosts. The plan is empty if no host has ever mirrored the set.
-    pub fn plan(&self, hosts: &Hosts) -> Result<Plan, Error> {
+    /// Plans the waves from the live hosts that no pin holds. The plan is empty if there are none.
+    ///
+    /// `changes` has the hosts that render their files, each with its kind of change or with `None`
+    /// if its files stay as they are. All other hosts have one kind of change.
+    pub fn plan(
+        &self,
+        hosts: &Hosts,
+        changes: &BTreeMap<String, Option<Hash>>,
+    ) -> Result<Plan, Error> {
         let mut candidates = Vec::new();
-        for (name, agent) in hosts.live() {
+        for (name, agent) in hosts.live().filter(|(name, _)| !hosts.is_pinned(name)) {
             let is_healthy = hosts.statuses.get(name).is_some_and(|s| s.state == State::Ok);
-            candidates.push(Candidate { name, labels: &agent.labels, is_healthy });
+            let change = changes.get(name).copied().unwrap_or(Some(Hash::default()));
+            candidates.push(Candidate { name, labels: &agent.labels, is_healthy, change });
         }
-        let uses_default_waves = self.waves.is_empty() && !self.all_at_once;
-        let sizes = if uses_default_waves { &DEFAULT_WAVES[..] } else { &self.waves };
-        let plan = Plan::new(&candidates, sizes, &self.canaries)?;
+        let mut sizes = self.waves.clone();
+        if sizes.is_empty() && !self.all_at_once {
+            let kinds: BTreeSet<_> = candidates.iter().filter_map(|host| host.change).collect();
+            let most = MAX_DEFAULT_CANARIES.min(candidates.len().div_ceil(2));
+            sizes.push(WaveSize::Hosts(kinds.len().min(most).max(1)));
+            sizes.extend(DEFAULT_WAVES);
+        }
+        let plan = Plan::new(&candidates, &sizes, &self.canaries)?;
         if candidates.is_empty() && !hosts.statuses.is_empty() && !self.all_at_once {
-            return Err(Error::AllHostsOffline);
+            let is_any_live = hosts.live().next().is_some();
+            return Err(if is_any_live { Error::AllHostsPinned } else { Error::AllHostsOffline });
         }
         Ok(plan)
     }
@@ -58,13 +97,28 @@ impl Strategy {
     /// A rollout that follows `plan` at this pace and has admitted nobody yet. The caller fills in
     /// what is rolled out: the revision, the digests and the hashes of the stored tables.
     pub fn rollout(&self, plan: &Plan, started_ms: u64) -> Rollout {
+        let mut terms = self.terms.clone();
+        terms.first_wave_has_budget = self.budget_percent.is_some() && plan.waves() == 1;
+        terms.has_named_canaries =
+            !self.canaries.is_empty() || matches!(self.waves.first(), Some(WaveSize::Label(_)));
+        limit_approvals(&mut terms, plan);
         Rollout {
+            terms,
             waves: plan.waves(),
             started_ms,
             bake_ms: self.bake().as_millis() as u64,
             deadline_ms: self.host_timeout.as_millis() as u64,
-            budget_percent: self.budget_percent.into(),
+            budget_percent: self.budget_percent.unwrap_or(DEFAULT_BUDGET_PERCENT).into(),
             ..Rollout::default()
         }
     }
+}
+
+/// A small fleet has fewer waves than its policy expects. An approval that was due after a wave
+/// that does not exist is then due after the last one.
+pub(crate) fn limit_approvals(terms: &mut Terms, plan: &Plan) {
+    let waves = terms.approve_after.iter().map(|&wave| wave.min(plan.waves()));
+    terms.approve_after = waves.filter(|&wave| wave > 0).collect();
+    terms.approve_after.sort_unstable();
+    terms.approve_after.dedup();
 }

@@ -17,8 +17,10 @@ pub enum ZnodeWrite {
 
 pub struct NewFile {
     pub data: Vec<u8>,
-    /// Given to the file and the directories above it, where those have to be created.
+    /// Given to the file if it has to be created.
     pub acl: Vec<Acl>,
+    /// Given to the directories above it that have to be created.
+    pub directory_acl: Vec<Acl>,
 }
 
 /// The operations in order, by name relative to the source. `files` holds each file that the batch
@@ -77,7 +79,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn write_file(&mut self, name: &str, NewFile { data, acl }: NewFile) -> Result<(), Error> {
+    fn write_file(&mut self, name: &str, file: NewFile) -> Result<(), Error> {
+        let NewFile { data, acl, directory_acl } = file;
         let below: Vec<&str> = self.tree.below(name).map(|(child, _)| child.as_str()).collect();
         for related in directories(name).chain([name]).chain(below.iter().copied()) {
             if self.existing(related).is_some_and(|node| node.kind == Kind::Ephemeral) {
@@ -95,7 +98,7 @@ impl<'a> Builder<'a> {
         }
         for directory in directories(name) {
             if self.existing(directory).is_none() && self.created.insert(directory.into()) {
-                let create = ZnodeWrite::Create { data: Vec::new(), acl: acl.clone() };
+                let create = ZnodeWrite::Create { data: Vec::new(), acl: directory_acl.clone() };
                 self.writes.push((directory.into(), create));
             }
         }

@@ -4,13 +4,14 @@
 
 use super::exit::Exit;
 use super::foreground;
-use super::store::{HostWatcher, SetStore, author, commit, trace_context};
+use super::gates::{GateFlags, Gates, Reach};
+use super::store::{self, HostWatcher, SetStore, commit, identity};
 use crate::options::Options;
-use crate::output;
-use anyhow::{Result, ensure};
+use crate::output::{self, confirm};
+use anyhow::{Result, bail, ensure};
 use paddock_client::Client;
-use paddock_client::fleet::{Head, Rollout, Set, View, unix_ms};
-use paddock_fleet::{Commit, Ending, Error, MAX_CONFLICTS, Outcome, head};
+use paddock_client::fleet::{Head, Phase, Rollout, Set, View, unix_ms};
+use paddock_fleet::{Commit, Error, MAX_CONFLICTS, head};
 use std::time::Duration;
 use tracing::{Instrument, info_span};
 
@@ -23,7 +24,13 @@ pub enum RolloutCommand {
     /// Admit no more hosts; those admitted keep the revision
     Pause { path: Set },
     /// Drive a rollout that is paused, or whose push has died, to its end; exits as push does
-    Resume { path: Set },
+    Resume {
+        path: Set,
+        #[command(flatten)]
+        gates: GateFlags,
+    },
+    /// Let a rollout that waits for approval go on
+    Approve { path: Set },
     /// Send the admitted hosts back to the tree
     Abort { path: Set },
 }
@@ -41,43 +48,53 @@ pub struct Accept {
     path: Set,
 }
 
-fn confirm(json: bool, result: &str, text: String) -> Result<()> {
-    if json { output::json(&serde_json::json!({ "result": result })) } else { output::line(&text) }
-}
-
-/// A rollout that is past stopping is a conflict, which has its own exit status.
-fn with_exit_status(error: Error) -> anyhow::Error {
-    match error {
-        Error::AlreadyPromoting(_) => Exit::Conflict(error.to_string()).into(),
-        other => other.into(),
-    }
-}
-
 impl RolloutCommand {
     pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
-        let (Self::Pause { path } | Self::Resume { path } | Self::Abort { path }) = &self;
+        let (Self::Pause { path } | Self::Resume { path, .. } | Self::Approve { path } | Self::Abort { path }) = &self;
         let mut store = SetStore::open_existing(client, path.clone()).await?;
         let rollout = store.head().phase.rollout().ok_or(Error::NoRollout)?.clone();
         let revision = rollout.revision;
-        match self {
+        match &self {
             Self::Pause { .. } => {
-                store.update_head(|_, head| head::pause(head).map_err(with_exit_status)).await?;
-                confirm(options.json, "paused", format!("r{revision} is paused."))
+                store.update_head(|_, head| head::pause(head).map_err(Exit::from_rule)).await?;
+                confirm(options.json, "paused", &format!("r{revision} is paused."))
             }
-            Self::Resume { .. } => {
+            Self::Approve { .. } => {
+                let by = identity::who(client).await;
+                let approve = |_: &View, head: &mut Head| {
+                    // This must not approve a wave that the operator has not seen.
+                    let now = head.phase.rollout().map(|now| (now.revision, now.admitted));
+                    ensure!(now == Some((revision, rollout.admitted)), "the rollout has just moved on");
+                    Ok(head::approve(head, &by).map(drop)?)
+                };
+                store.update_head(approve).await?;
+                let source = path.source();
+                let mut text = format!("Wave {} of r{revision} is approved.", rollout.admitted);
+                if rollout.paused || !store::is_locked(client, path).await? {
+                    text += &format!(" Go on with `paddock rollout resume {source}`.");
+                }
+                confirm(options.json, "approved", &text)
+            }
+            Self::Resume { gates, .. } => {
+                let gates = Gates::new(gates, Reach::AnyUrl)?;
                 let span = info_span!("push", paddock.path = path.source());
-                resume(&mut store, rollout, options.json).instrument(span).await
+                resume(&mut store, rollout, &gates, options.json).instrument(span).await
             }
             Self::Abort { .. } => {
                 abort(&mut store).await?;
                 let text = format!("r{revision} is aborted; its hosts are going back to the tree.");
-                confirm(options.json, "aborted", text)
+                confirm(options.json, "aborted", &text)
             }
         }
     }
 }
 
-async fn resume(store: &mut SetStore, rollout: Rollout, json: bool) -> Result<()> {
+async fn resume(store: &mut SetStore, rollout: Rollout, gates: &Gates, json: bool) -> Result<()> {
+    if matches!(store.head().phase, Phase::Trial(_))
+        && let Some(reason) = gates.missing_for(&rollout)
+    {
+        bail!(Exit::Paused(format!("r{} cannot go on, as {reason}", rollout.revision)));
+    }
     store.lock(Some(RESUME_LOCK_TIMEOUT)).await?;
     if store.head().phase.rollout().is_some_and(|rollout| rollout.paused) {
         let unpause = |_: &View, head: &mut Head| {
@@ -86,17 +103,17 @@ async fn resume(store: &mut SetStore, rollout: Rollout, json: bool) -> Result<()
         };
         store.update_head(unpause).await?;
     }
-    foreground::run(store, rollout, json).await
+    foreground::run(store, rollout, gates, json).await
 }
 
 async fn abort(store: &mut SetStore) -> Result<()> {
+    let by = identity::who(&store.client).await;
     for _ in 0..MAX_CONFLICTS {
         let mut head = store.head().clone();
-        let rollout = head::abort(&mut head).map_err(with_exit_status)?;
-        let reason = format!("{} aborted it", author());
-        let outcome = Outcome::new(&rollout, trace_context().trace_id().to_string());
-        let outcome = Some(outcome.ended(Ending::Aborted, reason, unix_ms()));
-        if commit::write(store, Commit { head, outcome, batch: None }).await? {
+        let rollout = head::abort(&mut head).map_err(Exit::from_rule)?;
+        let outcome = Some(commit::aborted(&rollout, format!("{by} aborted it")));
+        if commit::write(store, Commit { head, outcome, batch: None, plan: None }).await? {
+            store.tidy_after_abort().await;
             return Ok(());
         }
     }
@@ -110,20 +127,20 @@ impl Retry {
             ensure!(known.contains_key(host), "{host:?} does not mirror this; see `paddock hosts`");
         }
         let mut store = SetStore::open_existing(client, self.path).await?;
-        store.prepare().await?;
+        store::prepare(&mut store).await?;
         let ask = |_: &View, head: &mut Head| {
             head::request_retry(head, &self.hosts, unix_ms());
             Ok(())
         };
         store.update_head(ask).await?;
-        confirm(json, "asked", format!("Asked. See `paddock status {}`.", store.set().source()))
+        confirm(json, "asked", &format!("Asked. See `paddock status {}`.", store.set().source()))
     }
 }
 
 impl Accept {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
         let mut store = SetStore::open_existing(client, self.path).await?;
-        store.prepare().await?;
+        store::prepare(&mut store).await?;
         let accept = |view: &View, head: &mut Head| {
             let digest = view.tree.manifest().digest();
             head::accept(head, digest, view.tree.zxid(), unix_ms());
@@ -132,6 +149,6 @@ impl Accept {
         store.update_head(accept).await?;
         let source = store.set().source();
         let files = output::count(store.view.tree.files().count(), "file");
-        confirm(json, "accepted", format!("Hosts will take {source} as it is now, with {files}."))
+        confirm(json, "accepted", &format!("Hosts will take {source} as it is now, with {files}."))
     }
 }

@@ -11,6 +11,14 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// A rollout that is past stopping is a conflict, which has its own exit status.
+    pub fn from_rule(error: paddock_fleet::Error) -> anyhow::Error {
+        match error {
+            paddock_fleet::Error::AlreadyPromoting(_) => Self::Conflict(error.to_string()).into(),
+            other => other.into(),
+        }
+    }
+
     pub fn code(&self) -> u8 {
         match self {
             Self::RolledBack(_) => 3,

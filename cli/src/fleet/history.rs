@@ -6,6 +6,7 @@ use crate::output::{self, say};
 use anyhow::{Context, Result};
 use paddock_client::Client;
 use paddock_client::fleet::Set;
+use paddock_fleet::{GateState, Reading};
 use paddock_fleet::head::has_unrecorded_edits;
 use paddock_fleet::revision::{self, Kind, Revision};
 use serde::Serialize;
@@ -29,8 +30,20 @@ struct Line {
     /// The tree holds it now.
     current: bool,
     result: String,
+    /// Why the rollout did not pass.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gates: Vec<Reading>,
     #[serde(flatten)]
     about: Revision,
+}
+
+/// Such as `[1a2b3c4d-dirty] `.
+fn short_commit(commit: &str) -> String {
+    const DIGITS: usize = 8;
+    let dirty = if commit.ends_with("-dirty") { "-dirty" } else { "" };
+    format!("[{commit:.DIGITS$}{dirty}] ")
 }
 
 impl History {
@@ -46,7 +59,10 @@ impl History {
                 _ if about.kind == Kind::Edit => "done",
                 _ => "cancelled",
             };
+            let outcome = outcomes.get(&revision).cloned().unwrap_or_default();
             Line {
+                reason: outcome.reason,
+                gates: outcome.gates,
                 revision,
                 current: current == Some(revision),
                 result: result.replace(' ', "_"),
@@ -57,20 +73,32 @@ impl History {
         if json {
             return output::json(&lines);
         }
-        let row = |Line { revision, current, result, about }: Line| {
+        let gate_reasons = lines.iter().filter_map(|line| {
+            let outcome = outcomes.get(&line.revision)?;
+            let breach = outcome.gates.iter().find(|gate| gate.state == GateState::Breached)?;
+            Some(format!("r{}: {breach}", line.revision))
+        });
+        let gate_reasons: Vec<_> = gate_reasons.collect();
+        let row = |Line { revision, current, result, about, .. }: Line| {
+            let identity = about.identity.map(|identity| format!(" ({identity})")).unwrap_or_default();
+            let commit = about.commit.as_deref().map(short_commit).unwrap_or_default();
             [
                 format!("r{revision}{}", if current { " *" } else { "" }),
                 output::timestamp(about.created_ms),
                 format!("{:?}", about.kind).to_lowercase(),
                 result.replace('_', " "),
                 about.summary,
-                about.author,
-                about.message,
+                about.author + &identity,
+                format!("{commit}{}", about.message),
             ]
         };
         let header = ["REV", "WHEN", "KIND", "RESULT", "FILES", "AUTHOR", "MESSAGE"];
         output::lines(output::table(header, lines.into_iter().map(row)))?;
-        if is_edited {
+        output::lines(gate_reasons)?;
+        if store.view.tree.root_stat().is_none() {
+            let source = store.set().source();
+            say!("{source} has been deleted. `paddock rollback {source}` brings it back.")?;
+        } else if is_edited {
             say!("The tree has hand edits that are not yet a revision.")?;
         }
         Ok(())
@@ -93,6 +121,9 @@ impl Trace {
         output::lines(
             report::wave_lines(&outcome).into_iter().chain(report::failure_lines(&outcome)),
         )?;
+        output::lines(outcome.gates.iter().map(ToString::to_string))?;
+        let approvals = outcome.approved.iter();
+        output::lines(approvals.map(|(wave, by)| format!("wave {wave} was approved by {by}")))?;
         output::lines(report::step_lines(&outcome))
     }
 }

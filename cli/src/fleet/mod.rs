@@ -3,13 +3,23 @@
 //! The rules of a rollout are in the `paddock-fleet` crate. Here `store` reads and writes znodes,
 //! `runner` performs the controller's actions through it, and the other modules parse and print.
 
+mod checks;
 mod compare;
 mod control;
 mod exit;
 mod foreground;
+mod freeze;
+mod gates;
 mod history;
+mod hosts;
 mod local;
 mod preview;
+mod note;
+pub mod overview;
+mod pin;
+mod policy;
+mod prometheus;
+mod proposal;
 mod push;
 mod render;
 mod report;
@@ -40,13 +50,28 @@ pub enum Command {
     History(history::History),
     /// Show where a rollout's time went
     Trace(history::Trace),
-    /// Pause, resume or abort a rollout
+    /// Pause, resume, approve or abort a rollout
     #[command(subcommand)]
     Rollout(control::RolloutCommand),
+    /// Set the waves, approvals and gates of every push to a path
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
     /// Show which hosts run what, and why not
     Status(status::Status),
-    /// List the hosts whose agents are running
-    Hosts,
+    /// List the hosts whose agents are running, or forget one that is gone
+    Hosts(hosts::Hosts),
+    /// Keep a host on one revision
+    Pin(pin::Pin),
+    /// Let a pinned host follow its path again
+    Unpin(pin::Unpin),
+    /// Withdraw a host's registrations
+    Drain(hosts::Drain),
+    /// Let a drained host register again
+    Undrain(hosts::Undrain),
+    /// Refuse pushes, and keep every host on the present revision
+    Freeze(freeze::Freeze),
+    /// End a freeze
+    Unfreeze(freeze::Unfreeze),
     /// Have hosts try again what they rejected or reverted
     Retry(control::Retry),
     /// Tell hosts that hold their files that the tree is meant as it is
@@ -74,7 +99,14 @@ impl Command {
             Self::Trace(trace) => trace.run(&client, options.json).await,
             Self::Rollout(command) => command.run(&client, options).await,
             Self::Status(status) => status.run(&client, options.json).await,
-            Self::Hosts => status::hosts(&client, options.json).await,
+            Self::Policy(command) => command.run(&client, options.json).await,
+            Self::Hosts(hosts) => hosts.run(&client, options.json).await,
+            Self::Pin(pin) => pin.run(&client, options).await,
+            Self::Unpin(unpin) => unpin.run(&client, options.json).await,
+            Self::Drain(drain) => drain.run(&client, options.json).await,
+            Self::Undrain(undrain) => undrain.run(&client, options.json).await,
+            Self::Freeze(freeze) => freeze.run(&client, options).await,
+            Self::Unfreeze(unfreeze) => unfreeze.run(&client, options).await,
             Self::Retry(retry) => retry.run(&client, options.json).await,
             Self::Accept(accept) => accept.run(&client, options.json).await,
             Self::Steward(_) => Ok(()),

@@ -1,29 +1,24 @@
-//! `paddock push` and `paddock rollback`: they store a revision and run its rollout.
-//!
-//! Hosts see nothing until the one write of head that starts the rollout.
+//! `paddock push` and `paddock rollback`: their flags, and the rollout that each proposes.
 
-use super::exit::Exit;
+use super::gates::{GateFlags, Gates, Reach};
 use super::local::Local;
-use super::store::blobs::{self, Origin};
+use super::proposal::{self, Proposal};
+use super::store::blobs::Origin;
 use super::store::{self, HostWatcher, SetStore, garbage, revisions};
-use super::{foreground, report};
+use super::{checks, foreground, note, policy, report};
 use crate::options::Options;
-use crate::output::{self, say};
-use anyhow::{Context, Result, bail, ensure};
+use crate::output::{self, note, say};
+use anyhow::{Context, Result, anyhow, ensure};
 use humantime::parse_duration;
 use paddock_client::Client;
-use paddock_client::fleet::{Manifest, Phase, Rollout, Set, unix_ms};
-use paddock_fleet::revision::{self, Kind, Revision};
-use paddock_fleet::{MAX_CONFLICTS, Plan, Strategy, WaveSize};
+use paddock_client::fleet::{Feature, Set, Terms, unix_ms};
+use paddock_fleet::revision::{self, Kind};
+use paddock_fleet::{Hosts, Plan, Strategy, WaveSize};
 use serde_json::json;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 use tracing::{Instrument, info_span};
-
-const MAX_MESSAGE_CHARACTERS: usize = 1000;
-/// A push waits for the lock for two session timeouts and this margin, which is long enough for the
-/// session of a push that has died to expire.
-const LOCK_TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 when done, 3 when rolled back, 4 on a conflict and 5 when paused.")]
@@ -38,7 +33,7 @@ pub struct Push {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Unless --waves, --canary or --bake is given, all hosts go back at once.")]
+#[command(after_help = "Unless --waves, --canary or --bake is given, all hosts go back at once. Exits 3 if some do not recover.")]
 pub struct Rollback {
     path: Set,
     /// [default: the one that the tree held before]
@@ -54,7 +49,7 @@ struct RolloutFlags {
     #[arg(short, long, default_value = "", hide_default_value = true)]
     message: String,
     /// How many hosts have it after each wave [default: 1,10%,50%,100%]
-    #[arg(long, value_delimiter = ',', value_name = "N|N%")]
+    #[arg(long, value_delimiter = ',', value_name = "N|N%|KEY=VALUE")]
     waves: Vec<WaveSize>,
     /// How long a wave must stay healthy [default: 30s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
@@ -65,15 +60,20 @@ struct RolloutFlags {
     /// One wave of all hosts, with no bake; a failure still rolls it back
     #[arg(long, conflicts_with_all = ["waves", "canary"])]
     now: bool,
-    /// How long a host may take before it counts as failed
+    /// How long a host may take before it counts as failed, and a gate may lack a value
     #[arg(long, default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
-    /// The percentage of admitted hosts that may fail, after the first wave
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=100))]
-    budget: u8,
+    /// The percentage of admitted hosts that may fail. Of several waves, the first has none [default: 1]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(..=100))]
+    budget: Option<u8>,
+    /// A file with waves, approvals and gates, which add to those of `paddock policy`
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
     /// Say what would happen, and write nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    gates: GateFlags,
 }
 
 impl RolloutFlags {
@@ -85,19 +85,22 @@ impl RolloutFlags {
             all_at_once: self.now,
             host_timeout: self.timeout,
             budget_percent: self.budget,
+            terms: Terms::default(),
         }
     }
-}
 
-/// The files that a push or a rollback wants in the tree, and how they should get there.
-struct Proposal<'a> {
-    kind: Kind,
-    manifest: &'a Manifest,
-    origin: Origin<'a>,
-    overwrites_edits: bool,
-    strategy: Strategy,
-    flags: RolloutFlags,
-    options: &'a Options,
+    /// Adds the set's policy, if it `applies`, and then the policy and the gates of these flags.
+    async fn add_policy(&self, strategy: Strategy, store: &SetStore, applies: bool, gates: &Gates) -> Result<Strategy> {
+        let stored = if applies { store::policy::read(store).await? } else { None };
+        let own = self.policy.as_deref().map(policy::read_file).transpose()?;
+        let policy = stored.unwrap_or_default().with(own.unwrap_or_default());
+        let mut strategy = strategy.with_policy(policy).map_err(|why| anyhow!("{}: {why}", store.set().policy()))?;
+        strategy.terms.command_gates = gates.fingerprints();
+        if self.now && !strategy.all_at_once {
+            note!("warning: --now has no effect, because the policy has gates or approvals");
+        }
+        Ok(strategy)
+    }
 }
 
 impl Push {
@@ -105,115 +108,123 @@ impl Push {
         let local = Local::scan(&self.dir)?;
         let dir = self.dir.display();
         ensure!(!local.manifest.is_empty(), "{dir} has no files to push; check the path");
+        let gates = Gates::new(&self.flags.gates, Reach::AnyUrl)?;
+        let store = SetStore::open(client, self.path).await?;
         let proposal = Proposal {
             kind: Kind::Push,
             manifest: &local.manifest,
             origin: Origin::Local(&local),
             overwrites_edits: self.overwrite_edits,
-            strategy: self.flags.strategy(),
-            flags: self.flags,
-            options,
+            has_passed: false,
+            strategy: self.flags.add_policy(self.flags.strategy(), &store, true, &gates).await?,
+            message: self.flags.message,
+            commit: checks::git_commit(&self.dir),
         };
-        proposal.run(SetStore::open(client, self.path).await?).await
+        roll_out(&proposal, store, &gates, self.flags.dry_run, options).await
     }
 }
 
 impl Rollback {
-    pub async fn run(mut self, client: &Client, options: &Options) -> Result<()> {
+    pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
+        let gates = Gates::new(&self.flags.gates, Reach::AnyUrl)?;
         let store = SetStore::open_existing(client, self.path).await?;
-        ensure_no_rollout(&store)?;
-        let outcomes = revisions::outcomes(&store).await?;
-        let history = revisions::list(&store).await?;
-        let tree_digest = store.view.tree.manifest().digest();
-        let previous = revision::rollback_target(&history, &outcomes, tree_digest);
-        let number =
-            self.revision.or(previous).context("there is no earlier revision to go back to")?;
-        if self.flags.message.is_empty() {
-            self.flags.message = format!("back to r{number}");
+        proposal::ensure_no_rollout(&store)?;
+        let history = revisions::history(&store).await?;
+        let previous = match store.view.controls.in_force(unix_ms()).freeze {
+            Some(freeze) => {
+                let frozen = freeze.frozen(store.head());
+                history.rollback_target(frozen.digest, frozen.revision)
+            }
+            None => history.rollback_target(store.view.tree.manifest().digest(), u64::MAX),
+        };
+        let number = self.revision.or(previous).context("there is no earlier revision to go back to")?;
+        let manifest = revisions::manifest(&store, number).await?;
+        ensure!(!manifest.is_empty(), "r{number} has no files; see `paddock history`");
+        let digest = manifest.digest();
+        let has_passed = history.has_passed(digest);
+        let mut strategy = self.flags.strategy();
+        if history.once_in_tree().any(|(_, revision)| revision.digest == digest) {
+            strategy.terms.is_rollback = true;
+        } else {
+            note!("warning: the fleet never ran r{number}, so it is tried like a push, and undone if it fails");
         }
+        let strategy = self.flags.add_policy(strategy.for_rollback(), &store, !has_passed, &gates).await?;
+        let message = self.flags.message;
         let proposal = Proposal {
             kind: Kind::Rollback,
-            manifest: &revisions::manifest(&store, number).await?,
+            manifest: &manifest,
             origin: Origin::Blobs,
             overwrites_edits: true,
-            strategy: self.flags.strategy().for_rollback(),
-            flags: self.flags,
-            options,
+            has_passed,
+            strategy,
+            message: if message.is_empty() { format!("back to r{number}") } else { message },
+            commit: history.revisions.get(&number).and_then(|revision| revision.commit.clone()),
         };
-        proposal.run(store).await
+        roll_out(&proposal, store, &gates, self.flags.dry_run, options).await
     }
 }
 
-fn ensure_no_rollout(store: &SetStore) -> Result<()> {
-    let Some(Rollout { revision, .. }) = store.head().phase.rollout() else { return Ok(()) };
-    let source = store.set().source();
-    bail!(Exit::Conflict(format!(
-        "r{revision} is being rolled out; wait for it, or run `paddock rollout resume {source}` or \
-         `paddock rollout abort {source}`"
-    )))
-}
-
-/// The result of one attempt to start a rollout.
-enum Attempt {
-    /// The tree has these files already.
-    Unchanged,
-    /// Head was written, or another writer came first. Reading head tells which.
-    CheckHead,
-}
-
-impl Proposal<'_> {
-    async fn run(self, mut store: SetStore) -> Result<()> {
-        self.ensure_no_conflict(&store).await?;
-        let hosts = HostWatcher::open(&store.client, store.set()).await?.hosts;
-        let plan = self.strategy.plan(&hosts)?;
-        let plan_text = report::plan(&plan, &hosts, self.strategy.bake());
-        if self.flags.dry_run {
-            return self.print_dry_run(&store, &plan, &plan_text);
-        }
-        let span = info_span!("push", paddock.path = store.set().source());
-        let push = async {
-            store.prepare().await?;
-            store.lock(Some(2 * self.options.session_timeout + LOCK_TIMEOUT_MARGIN)).await?;
-            garbage::forget_long_offline_hosts(&store, &hosts).await;
-            drop(hosts);
-            match self.start(&mut store, &plan, &plan_text).await? {
-                Some(rollout) => foreground::run(&mut store, rollout, self.options.json).await,
-                None if self.options.json => output::json(
-                    &json!({ "result": "unchanged", "revision": store.head().baseline }),
-                ),
-                None => say!("Nothing to push: {} has these files already.", store.set().source()),
+async fn roll_out(
+    proposal: &Proposal<'_>,
+    mut store: SetStore,
+    gates: &Gates,
+    is_dry_run: bool,
+    options: &Options,
+) -> Result<()> {
+    proposal.ensure_no_conflict(&store).await?;
+    let hosts = hosts_with_pins(&store).await?;
+    if proposal.kind == Kind::Push {
+        checks::confirm_unmirrored_path(&store.client, &hosts, !is_dry_run).await?;
+    }
+    let changes = BTreeMap::new();
+    let plan = proposal.strategy.plan(&hosts, &changes)?;
+    let plan_lines = report::plan(&plan, &hosts, &proposal.strategy);
+    if is_dry_run {
+        return print_dry_run(proposal, &store, &plan, &plan_lines, options.json);
+    }
+    let span = info_span!("push", paddock.path = store.set().source());
+    let push = async {
+        proposal.prepare(&mut store, options).await?;
+        garbage::forget_long_offline_hosts(&store, &hosts).await;
+        drop(hosts);
+        let shown = if options.json { None } else { Some(&plan_lines[..]) };
+        match proposal.start(&mut store, &plan, shown).await? {
+            Some(rollout) => foreground::run(&mut store, rollout, gates, options.json).await,
+            None if options.json => {
+                output::json(&json!({ "result": "unchanged", "revision": store.head().baseline }))
             }
-        };
-        push.instrument(span).await
-    }
-
-    /// Refuses to start beside another rollout, or to undo a hand edit without being told to.
-    async fn ensure_no_conflict(&self, store: &SetStore) -> Result<()> {
-        ensure_no_rollout(store)?;
-        if self.overwrites_edits {
-            return Ok(());
+            None => say!("Nothing to push: {} has these files already.", store.set().source()),
         }
-        let Some(baseline) = store.head().baseline else { return Ok(()) };
-        let pushed = revisions::manifest(store, baseline).await?;
-        let undone = revision::undone_edits(&pushed, &store.view.tree.manifest(), self.manifest);
-        if !undone.is_empty() {
-            bail!(Exit::Conflict(format!(
-                "this would undo what was edited by hand since r{baseline}: {}. See `paddock diff` \
-                 and `paddock pull`, or give --overwrite-edits",
-                report::file_list(&undone)
-            )));
-        }
-        Ok(())
-    }
+    };
+    push.instrument(span).await
+}
 
-    fn print_dry_run(&self, store: &SetStore, plan: &Plan, plan_text: &str) -> Result<()> {
+/// The hosts as they will be once they have seen the latest pins, which their statuses may not show.
+async fn hosts_with_pins(store: &SetStore) -> Result<Hosts> {
+    let mut hosts = HostWatcher::open(&store.client, store.set()).await?.hosts;
+    let pins = store.view.controls.in_force(unix_ms()).pins;
+    note::warn_of_old_agents(&hosts, "a pin", |host| pins.contains_key(host));
+    for (name, status) in &mut hosts.statuses {
+        let can_obey = hosts.agents.get(name).is_none_or(|agent| agent.has(Feature::Controls));
+        status.pinned = can_obey && pins.contains_key(name);
+    }
+    Ok(hosts)
+}
+
+fn print_dry_run(
+    proposal: &Proposal,
+    store: &SetStore,
+    plan: &Plan,
+    plan_lines: &[String],
+    json: bool,
+) -> Result<()> {
         let tree = store.view.tree.manifest();
-        let changes = tree.changes_to(self.manifest);
+        let changes = tree.changes_to(proposal.manifest);
         let changes = report::verbs(&changes);
-        if self.options.json {
+        if json {
             let waves: Vec<Vec<_>> =
                 (1..=plan.waves()).map(|wave| plan.hosts_of(wave).collect()).collect();
-            let bake_seconds = self.strategy.bake().as_secs_f64();
+            let bake_seconds = proposal.strategy.bake().as_secs_f64();
             return output::json(&json!({
                 "result": "dry_run",
                 "changes": changes,
@@ -222,91 +233,7 @@ impl Proposal<'_> {
             }));
         }
         output::lines(changes.iter().map(|(name, verb)| format!("{verb:8} {name}")))?;
-        say!("{plan_text}")?;
-        say!("Dry run: {}. Nothing was written.", revision::summarize(&tree, self.manifest))
+        output::lines(plan_lines)?;
+        say!("Dry run: {}. Nothing was written.", revision::summarize(&tree, proposal.manifest))
     }
 
-    /// Stores the revision and puts its rollout in head. `None` if the tree has these files.
-    async fn start(
-        &self,
-        store: &mut SetStore,
-        plan: &Plan,
-        plan_text: &str,
-    ) -> Result<Option<Rollout>> {
-        // The start time also identifies this push's rollout in head.
-        let started_ms = unix_ms();
-        for _ in 0..MAX_CONFLICTS {
-            store.read().await?;
-            if let Some(rollout) = store.head().phase.rollout()
-                && rollout.started_ms == started_ms
-            {
-                return Ok(Some(rollout.clone()));
-            }
-            match self.try_to_start(store, plan, started_ms, plan_text).await {
-                Ok(Attempt::Unchanged) => return Ok(None),
-                Ok(Attempt::CheckHead) => {}
-                // After a lost connection only head can say whether it was written.
-                Err(error) if store::is_transient(&error) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Err(store.too_many_conflicts())
-    }
-
-    async fn try_to_start(
-        &self,
-        store: &mut SetStore,
-        plan: &Plan,
-        started_ms: u64,
-        plan_text: &str,
-    ) -> Result<Attempt> {
-        ensure_no_rollout(store)?;
-        revisions::record_edits(store).await?;
-        self.ensure_no_conflict(store).await?;
-        let tree = store.view.tree.manifest();
-        let mut head = store.head().clone();
-        let changes = tree.changes_to(self.manifest);
-        let parent = head.current.map(|current| current.revision);
-        if changes.0.is_empty() {
-            // Pushing what the tree holds adopts its hand edits, so later pushes may change them.
-            if head.baseline != parent {
-                head.baseline = parent;
-                if !store.commit(head, |_| Ok(())).await? {
-                    return Ok(Attempt::CheckHead);
-                }
-            }
-            return Ok(Attempt::Unchanged);
-        }
-        let upload = blobs::upload_files(store, self.manifest, self.origin);
-        let revision = Revision {
-            kind: self.kind,
-            manifest: upload.instrument(info_span!("upload")).await?,
-            digest: self.manifest.digest(),
-            parent,
-            author: store::author(),
-            message: output::shorten(&self.flags.message, MAX_MESSAGE_CHARACTERS),
-            created_ms: started_ms,
-            summary: revision::summarize(&tree, self.manifest),
-        };
-        let number = revisions::next_number(store).await?;
-        head.phase = Phase::Trial(Rollout {
-            revision: number,
-            digest: revision.digest,
-            base: tree.digest(),
-            changes: blobs::upload_table(store, &changes.0).await?,
-            plan: blobs::upload_table(store, &plan.0).await?,
-            ..self.strategy.rollout(plan, started_ms)
-        });
-        if store.commit(head, store.create_json(store.set().revision(number), &revision)).await? {
-            if !self.options.json {
-                let new_files = changes.0.values().filter_map(|change| change.new);
-                let size = output::bytes(new_files.map(|file| file.size).sum());
-                let trace = store::trace_context().trace_id();
-                say!("r{number}: {} ({size}). Trace {trace}", revision.summary)?;
-                say!("{plan_text}")?;
-            }
-            garbage::collect(store).await?;
-        }
-        Ok(Attempt::CheckHead)
-    }
-}

@@ -2,7 +2,7 @@
 
 use crate::output::{self, count, seconds};
 use paddock_client::fleet::{Changes, Step};
-use paddock_fleet::{Hosts, Outcome, Plan, Progress, StepTimes, WaveResult, revision};
+use paddock_fleet::{GateState, Hosts, Outcome, Plan, Progress, StepTimes, Strategy, WaveResult, revision};
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,19 +22,38 @@ pub fn file_list(names: &[impl Borrow<str>]) -> String {
     output::shorten(&names.join(", "), MAX_FILE_LIST_CHARACTERS)
 }
 
-pub fn plan(plan: &Plan, hosts: &Hosts, bake: Duration) -> String {
+pub fn changed_files(changes: &Changes) -> String {
+    file_list(&changes.0.keys().map(String::as_str).collect::<Vec<_>>())
+}
+
+pub fn plan(plan: &Plan, hosts: &Hosts, strategy: &Strategy) -> Vec<String> {
+    let mut lines = vec![waves(plan, hosts, strategy)];
+    let pinned: Vec<_> = hosts.statuses.keys().filter(|host| hosts.is_pinned(host)).map(String::as_str).collect();
+    if !pinned.is_empty() {
+        lines.push(format!("Passing by {}: {}.", count(pinned.len(), "pinned host"), file_list(&pinned)));
+    }
+    let terms = strategy.rollout(plan, 0).terms;
+    if plan.waves() > 0 && terms.gate_count() > 0 {
+        lines.push(format!("Each wave must pass {}.", count(terms.gate_count(), "gate")));
+    }
+    lines.extend(terms.approve_after.iter().map(|wave| format!("Wave {wave} will wait for approval.")));
+    lines
+}
+
+fn waves(plan: &Plan, hosts: &Hosts, strategy: &Strategy) -> String {
     if plan.waves() == 0 {
         return "No live host mirrors this, so it goes straight into the tree.".into();
     }
     let sizes = (1..=plan.waves()).map(|wave| plan.hosts_of(wave).count().to_string());
     let first: Vec<_> = plan.hosts_of(1).map(String::as_str).collect();
     format!(
-        "{} live, {} offline. Waves of {}, starting with {}; each bakes for {}, and a failure rolls back.",
+        "{} live, {} offline. Waves of {}, starting with {}; each bakes for {}, and {}.",
         count(plan.0.len(), "host"),
         hosts.offline().count(),
         sizes.collect::<Vec<_>>().join(", "),
         output::shorten(&first.join(", "), MAX_HOST_LIST_CHARACTERS),
-        humantime::format_duration(bake),
+        humantime::format_duration(strategy.bake()),
+        if strategy.terms.is_rollback { "no failure stops it" } else { "a failure rolls back" },
     )
 }
 
@@ -44,10 +63,22 @@ pub fn progress(progress: &Progress) -> String {
     if !failures.is_empty() {
         line += &format!("  {} failed (budget {budget})", failures.len());
     }
+    if !progress.excused.is_empty() {
+        line += &format!("  {} not counted", progress.excused.len());
+    }
     if let Some(baked) = progress.baked
         && baked >= SHORTEST_BAKE_SHOWN
     {
         line += &format!("  baked {}", seconds(baked.as_secs_f64()));
+    }
+    for gate in &progress.gates {
+        let value = match (gate.state, gate.value) {
+            (_, Some(value)) => format!("{}", value as f32),
+            (GateState::Ok, None) => "ok".to_owned(),
+            (GateState::Breached, None) => "failed".to_owned(),
+            (GateState::Unknown | GateState::Unavailable, None) => "unknown".to_owned(),
+        };
+        line += &format!("  {} {value}", gate.name);
     }
     line
 }
@@ -77,5 +108,11 @@ pub fn step_lines(outcome: &Outcome) -> Vec<String> {
 }
 
 pub fn failure_lines(outcome: &Outcome) -> impl Iterator<Item = String> {
-    outcome.failures.iter().map(|(host, why)| format!("  {host}: {why}"))
+    let mut lines: Vec<_> = outcome.failures.iter().map(|(host, why)| format!("  {host}: {why}")).collect();
+    lines.extend(outcome.excused.iter().map(|(host, why)| format!("  {host} did not count: {why}")));
+    let unlisted = (outcome.failure_count + outcome.excused_count).saturating_sub(lines.len());
+    if unlisted > 0 {
+        lines.push(format!("  and {unlisted} more; see `paddock status`"));
+    }
+    lines.into_iter()
 }

@@ -1,12 +1,14 @@
 //! Runs a [`Controller`] against real servers: it supplies the clock and the reads, and performs
 //! each action. Push, resume and the steward all use it, and must hold the set's lock.
 
+use super::gates::Gates;
+use super::store::progress::Publisher;
 use super::store::{self, HostWatcher, RETRY_DELAY, SetStore, commit, revisions};
 use anyhow::Result;
 use opentelemetry::trace::Status;
 use paddock_client::fleet::{Changes, Hash, Head, Manifest, Rollout, Table, View, unix_ms};
 use paddock_fleet::{Action, Controller, Ending, Hosts, Now, Outcome, Plan, Progress};
-use paddock_fleet::{Snapshot, Stage, head};
+use paddock_fleet::{GateRequest, GateState, Snapshot, Stage, head};
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span, info_span};
@@ -19,7 +21,9 @@ const REVERT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Runner<'a> {
     store: &'a mut SetStore,
+    gates: &'a Gates,
     controller: Controller,
+    publisher: Publisher,
     /// The store's tree and its digest, which are computed again only when the store is read.
     tree: Manifest,
     tree_digest: Hash,
@@ -31,10 +35,12 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(store: &'a mut SetStore, rollout: Rollout) -> Self {
+    pub fn new(store: &'a mut SetStore, rollout: Rollout, gates: &'a Gates) -> Self {
         let trace_id = store::trace_context().trace_id().to_string();
         Self {
             store,
+            gates,
+            publisher: Publisher::default(),
             controller: Controller::new(rollout, trace_id),
             tree: Manifest::default(),
             tree_digest: Hash::default(),
@@ -79,6 +85,9 @@ impl<'a> Runner<'a> {
             let action = self.controller.poll(now(), snapshot);
             if let Some(progress) = self.controller.take_progress() {
                 show(&progress)?;
+                if !progress.is_final {
+                    self.publisher.publish(self.store, self.controller.rollout(), &progress).await;
+                }
             }
             self.follow_stage();
             let span = self.stage_span.clone();
@@ -102,6 +111,7 @@ impl<'a> Runner<'a> {
                 let changes = Changes(Table::open(client, set, hash).await?.rows().await?);
                 self.controller.handle_changes(changes);
             }
+            Action::ReadGates(request) => self.read_gates(&request).await?,
             Action::Commit(commit) => {
                 if let Some(outcome) = &commit.outcome
                     && outcome.result == Ending::RolledBack
@@ -123,6 +133,18 @@ impl<'a> Runner<'a> {
         Ok(None)
     }
 
+    async fn read_gates(&mut self, request: &GateRequest) -> Result<()> {
+        let source = self.store.set().source();
+        let readings = self.gates.read(source, self.controller.rollout(), request).await;
+        for breach in readings.iter().filter(|reading| reading.state == GateState::Breached) {
+            let span = info_span!("gate", name = breach.name, query = breach.query, value = breach.value);
+            span.set_status(Status::error(breach.to_string()));
+        }
+        self.controller.handle_gates(readings);
+        // Gates may be slow enough that the controller never waits, and so never sees a pause.
+        self.wait(Duration::ZERO).await
+    }
+
     async fn wait(&mut self, longest: Duration) -> Result<()> {
         let host_reported = async {
             match &mut self.host_watcher {
@@ -131,9 +153,10 @@ impl<'a> Runner<'a> {
             }
         };
         tokio::select! {
+            biased;
+            () = self.store.changed() => self.read_store().await?,
             () = host_reported => sleep(REPORT_DEBOUNCE).await,
             () = sleep(longest) => {}
-            () = self.store.changed() => self.read_store().await?,
         }
         Ok(())
     }
@@ -164,13 +187,18 @@ impl<'a> Runner<'a> {
     }
 
     /// Marks the rollout as paused in head, for a caller that has stopped running it.
-    pub async fn pause(&mut self) -> Result<()> {
+    pub async fn pause(&mut self, reason: &str) -> Result<()> {
         self.store.read().await?;
         let pause = |_: &View, head: &mut Head| {
-            head::set_paused(head, true);
+            head::pause_for(head, reason);
             Ok(())
         };
         self.store.update_head(pause).await
+    }
+
+    /// Gives up the lock, so that the next push need not wait for what this one still prints.
+    pub async fn unlock(&mut self) {
+        self.store.unlock().await;
     }
 
     /// What to report when the rollout is left unfinished for this reason.

@@ -1,11 +1,12 @@
-//! `paddock status` and `paddock hosts`, which print what the agents report. They write nothing.
+//! `paddock status`, which prints what the agents report and what controls are in force. It writes
+//! nothing.
 
-use super::store::children::read_all;
-use super::store::{HostWatcher, SetStore};
+use super::store::{self, HostWatcher, SetStore, drains, progress};
+use super::{note, overview};
 use crate::output::{self, count, say};
 use anyhow::Result;
-use paddock_client::fleet::{self, ContentId, HOSTS, Host, Phase, Set};
-use paddock_client::{AtPath, Client, optional};
+use paddock_client::fleet::{self, ContentId, Controls, Note, Phase, Set, unix_ms};
+use paddock_client::Client;
 use serde::Serialize;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,8 @@ const LISTED_HOSTS: usize = 30;
 
 #[derive(clap::Args)]
 pub struct Status {
-    path: Set,
+    /// [default: a line for every path]
+    path: Option<Set>,
     /// List the hosts that are in sync too, however many
     #[arg(long)]
     all: bool,
@@ -41,7 +43,8 @@ fn label_text(label: Option<ContentId>) -> String {
 
 impl Status {
     pub async fn run(self, client: &Client, json: bool) -> Result<()> {
-        let hosts = HostWatcher::open(client, &self.path).await?.hosts;
+        let Some(path) = &self.path else { return overview::print(client, json).await };
+        let hosts = HostWatcher::open(client, path).await?.hosts;
         let names: BTreeSet<_> =
             hosts.live().map(|(name, _)| name).chain(hosts.offline()).collect();
         let lines = names.into_iter().map(|host| {
@@ -49,25 +52,36 @@ impl Status {
             Line { host, live: hosts.is_live(host), status }
         });
         let lines: Vec<_> = lines.collect();
-        let source = self.path.source();
-        let store = match SetStore::open_existing(client, self.path.clone()).await {
+        let source = path.source();
+        let store = match SetStore::open_existing(client, path.clone()).await {
             Err(error) if lines.is_empty() => return Err(error),
             // The hosts' states are still shown when the tree is missing or unreadable.
             store => store,
         };
-        let tree = store.as_ref().ok().map(|store| {
+        let controls = store.as_ref().map(|store| store.view.controls.in_force(unix_ms()));
+        let mut controls = controls.unwrap_or_default();
+        if let Some((freeze, store)) = controls.freeze.as_mut().zip(store.as_ref().ok()) {
+            freeze.content = freeze.frozen(store.head());
+        }
+        let mut drains = drains::in_force(client).await.unwrap_or_default();
+        drains.retain(|host, _| hosts.statuses.contains_key(host) || hosts.is_live(host));
+        let existing = store.as_ref().ok().filter(|store| store.view.tree.root_stat().is_some());
+        let tree = existing.map(|store| {
             let digest = store.view.tree.manifest().digest();
             let current = store.head().current.filter(|current| current.digest == digest);
             ContentId { revision: current.map(|current| current.revision), digest }
         });
         if json {
-            let rollout = store.as_ref().ok().map(|store| &store.head().phase);
+            let rollout = existing.map(|store| &store.head().phase);
             return output::json(
-                &json!({ "path": source, "tree": tree, "rollout": rollout, "hosts": lines }),
+                &json!({ "path": source, "tree": tree, "rollout": rollout, "hosts": lines, "pins": controls.pins, "freeze": controls.freeze, "drains": drains }),
             );
         }
         match &store {
             Err(error) => say!("{error}.")?,
+            Ok(_) if existing.is_none() => {
+                say!("{source} has been deleted. `paddock rollback {source}` brings it back.")?;
+            }
             Ok(store) => {
                 let is_revision = tree.is_some_and(|tree| tree.revision.is_some());
                 say!(
@@ -76,10 +90,11 @@ impl Status {
                     if is_revision { "" } else { ", not yet a revision" }
                 )?;
                 output::lines(
-                    describe_rollout(store).await?.iter().chain(&store.view.ignored_head_reason),
+                    describe_rollout(store).await?.iter().chain(&store.view.ignored_head_reason).chain(&store.view.ignored_controls_reason),
                 )?;
             }
         }
+        output::lines(describe_controls(&controls, &drains))?;
         let mut groups = BTreeMap::<_, usize>::new();
         for line in &lines {
             *groups.entry((line.state(), line.status.on_disk)).or_default() += 1;
@@ -118,40 +133,40 @@ impl Status {
     }
 }
 
-async fn describe_rollout(store: &SetStore) -> Result<Option<String>> {
+fn describe_controls(controls: &Controls, drains: &BTreeMap<String, Note>) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(freeze) = &controls.freeze {
+        let revision = freeze.content.revision;
+        lines.push(format!("It is frozen at r{revision}, {}.", note::describe(&freeze.note)));
+    }
+    for (host, pin) in &controls.pins {
+        let revision = pin.content.revision;
+        lines.push(format!("{host} is pinned to r{revision}, {}.", note::describe(&pin.note)));
+    }
+    lines.extend(drains.iter().map(|(host, drain)| note::describe_drain(host, drain)));
+    lines
+}
+
+async fn describe_rollout(store: &SetStore) -> Result<Vec<String>> {
     let phase = &store.head().phase;
-    let lock = store.set().controller_lock();
     let source = store.set().source();
-    let Some(rollout) = phase.rollout() else { return Ok(None) };
-    let lock_queue =
-        optional(store.client.list_children(&lock).await).at(&lock)?.unwrap_or_default();
+    let Some(rollout) = phase.rollout() else { return Ok(Vec::new()) };
     let stage = match phase {
         Phase::Trial(_) => format!("on trial, in wave {} of {}", rollout.admitted, rollout.waves),
         _ => "being written into the tree".into(),
     };
     let trouble = if rollout.paused {
-        format!(", and paused; see `paddock rollout resume {source}`")
-    } else if lock_queue.is_empty() {
+        let reason = rollout.terms.pause_reason.as_ref().map(|why| format!(", as {why}"));
+        format!(", and paused{}; see `paddock rollout resume {source}`", reason.unwrap_or_default())
+    } else if !store::is_locked(&store.client, store.set()).await? {
         format!(", with no driver; run `paddock rollout resume {source}`")
+    } else if rollout.terms.awaits_approval.is_some() {
+        format!(", and waits for approval; run `paddock rollout approve {source}`")
     } else {
         ".".into()
     };
-    Ok(Some(format!("r{} is {stage}{trouble}", rollout.revision)))
-}
-
-pub async fn hosts(client: &Client, json: bool) -> Result<()> {
-    let hosts: BTreeMap<String, Host> = read_all(client, HOSTS).await?;
-    if json {
-        let line = |(name, host): (&String, &Host)| {
-            let Host { labels, version, mirrors, .. } = host;
-            json!({ "host": name, "labels": labels, "version": version, "mirrors": mirrors })
-        };
-        return output::json(&hosts.iter().map(line).collect::<Vec<_>>());
-    }
-    let row = |(name, host): (String, Host)| {
-        let labels: Vec<_> =
-            host.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        [name, host.version, labels.join(","), host.mirrors.join(",")]
-    };
-    output::lines(output::table(["HOST", "AGENT", "LABELS", "MIRRORS"], hosts.into_iter().map(row)))
+    let mut lines = vec![format!("r{} is {stage}{trouble}", rollout.revision)];
+    let progress = progress::read(&store.client, store.set(), rollout.revision).await;
+    lines.extend(progress.iter().flat_map(|progress| &progress.gates).map(|gate| format!("  {gate}")));
+    Ok(lines)
 }

@@ -2,8 +2,9 @@
 //!
 //! It takes the same lock as a push, so it never runs a rollout that a live push is running.
 
+use super::gates::{GateFlags, Gates, Reach};
 use super::runner::Runner;
-use super::store::{SetStore, garbage, revisions};
+use super::store::{self, SetStore, garbage, revisions};
 use crate::options::Options;
 use crate::output::note;
 use crate::signals::StopSignals;
@@ -31,10 +32,13 @@ pub struct Steward {
     /// [default: every path that has been pushed to or is mirrored]
     #[arg(value_name = "PATH")]
     paths: Vec<Set>,
+    #[command(flatten)]
+    gates: GateFlags,
 }
 
 impl Steward {
     pub async fn run(self, options: &Options) -> Result<()> {
+        let gates = Gates::new(&self.gates, Reach::ListedUrls)?;
         let mut stops = StopSignals::listen()?;
         let _ = notify(false, &[NotifyState::Ready]);
         loop {
@@ -50,7 +54,7 @@ impl Steward {
                 }
                 Err(error) => return Err(error),
                 Ok(client) => tokio::select! {
-                    Err(error) = self.serve(&client) => error,
+                    Err(error) = self.serve(&client, &gates) => error,
                     _ = stops.next() => {
                         paddock_client::close(client).await;
                         return Ok(());
@@ -65,7 +69,7 @@ impl Steward {
     }
 
     /// Watches every set until the session ends.
-    async fn serve(&self, client: &Client) -> Result<()> {
+    async fn serve(&self, client: &Client, gates: &Gates) -> Result<()> {
         let mut watched = BTreeSet::new();
         let mut work = FuturesUnordered::new();
         let mut scans = interval(SCAN_INTERVAL);
@@ -79,7 +83,7 @@ impl Steward {
                     let sets =
                         if self.paths.is_empty() { found.collect() } else { self.paths.clone() };
                     let new = sets.into_iter().filter(|set| watched.insert(set.clone()));
-                    work.extend(new.map(|set| watch_set(client, set)));
+                    work.extend(new.map(|set| watch_set(client, set, gates)));
                     let status = format!("Watching {} sets", watched.len());
                     let _ = notify(false, &[NotifyState::Status(&status), NotifyState::Watchdog]);
                 }
@@ -89,12 +93,12 @@ impl Steward {
 }
 
 /// Returns only after an error. It gives the set back, so that the next scan watches it again.
-async fn watch_set(client: &Client, set: Set) -> Set {
+async fn watch_set(client: &Client, set: Set, gates: &Gates) -> Set {
     let watch = async {
         let mut store = SetStore::open(client, set.clone()).await?;
         loop {
             if runnable_rollout(&store).is_some() || has_edits_to_record(&store) {
-                let done = reconcile(&mut store).await;
+                let done = reconcile(&mut store, gates).await;
                 store.unlock().await;
                 done?;
             }
@@ -121,14 +125,23 @@ fn has_edits_to_record(store: &SetStore) -> bool {
 }
 
 /// Takes the lock, and does whatever is still needed once it is held.
-async fn reconcile(store: &mut SetStore) -> Result<()> {
+async fn reconcile(store: &mut SetStore, gates: &Gates) -> Result<()> {
     let source = store.set().source().to_owned();
-    store.prepare().await?;
+    store::prepare(store).await?;
     store.lock(None).await?;
     if let Some(rollout) = runnable_rollout(store) {
         note!("{source}: taking over r{}", rollout.revision);
+        // A rollout that is being promoted, or that a hand edit has overtaken, needs no gates.
+        let is_judged = matches!(store.head().phase, Phase::Trial(_)) && store.view.tree.manifest().digest() == rollout.base;
         let span = info_span!("push", paddock.path = source);
-        let run = async { Runner::new(store, rollout).run(|_| Ok(())).await };
+        let run = async { 
+            let missing = gates.missing_for(&rollout).filter(|_| is_judged);
+            let mut runner = Runner::new(store, rollout, gates);
+            match missing {
+                Some(reason) => runner.pause(&reason).await.map(|()| runner.paused_outcome(&reason)),
+                None => runner.run(|_| Ok(())).await,
+            }
+        };
         let outcome = run.instrument(span).await?;
         note!("{source}: r{} {} {}", outcome.revision, outcome.result.name(), outcome.reason);
     }

@@ -2,7 +2,7 @@
 //! their host, status and registration nodes.
 
 use anyhow::{Result, bail};
-use paddock_client::fleet::{HOSTS, SETS, Set, acl};
+use paddock_client::fleet::{DRAINS, HOSTS, SETS, Set, acl};
 use paddock_client::zk::{self, Acl, Acls, AuthId, CreateMode, Permission};
 use paddock_client::{AtPath, Client, make_path, optional, path};
 use std::collections::BTreeMap;
@@ -46,6 +46,9 @@ impl Layout {
             (SETS.to_owned(), &config),
         ]);
         wanted.extend(registries.iter().map(|path| (path.clone(), &registry)));
+        if client.check_stat(DRAINS).await.at(DRAINS)?.is_some() {
+            wanted.extend(subtree(client, DRAINS).await?.into_iter().map(|path| (path, &config)));
+        }
         for set in sets {
             let subtrees =
                 [(set.source(), &config), (set.base(), &config), (&set.statuses(), &status)];

@@ -77,7 +77,12 @@ impl Set {
     }
 
     /// The lock that whoever runs a rollout or collects garbage must hold.
-    pub fn controller_lock(&self) -> String {
+    pub fn lock(&self) -> String {
+        path::join(&self.base, "controller")
+    }
+
+    /// The same lock of release 0.1. Later releases take both.
+    pub fn old_lock(&self) -> String {
         path::join(&self.base, "driver")
     }
 

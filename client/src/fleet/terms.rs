@@ -49,12 +49,15 @@ impl Terms {
 
 /// A query whose every value must stay within bounds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Gate {
     pub name: String,
     /// The base URL of the server to ask.
     pub prometheus: String,
     /// PromQL, in which `$hosts` and `$others` stand for regular expressions of host names.
     pub query: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
 }

@@ -59,16 +59,23 @@ struct WantedBlob<'a> {
 }
 
 /// Stores the bodies that are missing and the manifest's table, and returns the table's hash.
+///
+/// `deleted` has the files of a tree that was deleted. Their blobs still have their ACLs, which
+/// files of the same names get again.
 pub async fn upload_files(
     store: &SetStore,
     manifest: &Manifest,
     origin: Origin<'_>,
+    deleted: &Manifest,
 ) -> Result<Hash> {
     let set = store.set();
     let stored = list(store).await?;
     let files: Vec<_> = manifest.iter().collect();
     let mut wanted = BTreeMap::new();
+    let earlier: Vec<_> = deleted.iter().collect();
+    let mut earlier: BTreeMap<_, _> = deleted.keys().zip(blob_acls(store, &earlier).await?).collect();
     for (&(name, entry), acl) in files.iter().zip(acls_of(store, &files).await?) {
+        let acl = earlier.remove(name).unwrap_or(acl);
         // Files with the same body share a blob. If one of them is public, so is the blob.
         if acl::allows_anyone(&acl, Permission::READ) || !wanted.contains_key(&entry.hash) {
             wanted.insert(entry.hash, WantedBlob { name, entry, acl });
@@ -108,6 +115,13 @@ pub async fn acls_of(store: &SetStore, files: &[(&String, &Entry)]) -> Result<Ve
         copyable(node, optional(reply).at(node)?.ok_or_else(|| store.too_many_conflicts())?.0)
     });
     checked.collect()
+}
+
+/// The ACL of each file's blob.
+pub async fn blob_acls(store: &SetStore, files: &[(&String, &Entry)]) -> Result<Vec<Vec<Acl>>> {
+    let nodes: Vec<_> = files.iter().map(|(_, entry)| store.set().blob(entry.hash)).collect();
+    let replies = pipelined(&nodes, |node| store.client.get_acl(node)).await;
+    nodes.iter().zip(replies).map(|(node, reply)| copyable(node, reply.at(node)?.0)).collect()
 }
 
 pub async fn upload_table<V: Serialize>(

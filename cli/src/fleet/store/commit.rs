@@ -1,15 +1,19 @@
 //! Writes one of the controller's commits as a single multi: head, the tree and the log together.
 
 use super::blobs::{self, Origin};
-use super::set::SetStore;
+use super::set::{SetStore, trace_context};
 use anyhow::Result;
+use paddock_client::fleet::{Manifest, Rollout, unix_ms};
 use paddock_client::path;
 use paddock_client::zk::{self, Acls, CreateMode, MultiWriter};
-use paddock_fleet::{Batch, Commit, NewFile, ZnodeWrite, znode_writes};
+use paddock_fleet::{Batch, Commit, Ending, NewFile, Outcome, ZnodeWrite, znode_writes};
 use std::collections::BTreeMap;
 
 /// Returns false if another writer came first, in which case nothing was written.
-pub async fn write(store: &mut SetStore, commit: Commit) -> Result<bool> {
+pub async fn write(store: &mut SetStore, mut commit: Commit) -> Result<bool> {
+    if let Some((plan, rollout)) = commit.plan.as_ref().zip(commit.head.phase.rollout_mut()) {
+        rollout.plan = blobs::upload_table(store, &plan.0).await?;
+    }
     let tree_writes = match &commit.batch {
         Some(batch) => znode_writes(&store.view.tree, batch, new_files(store, batch).await?)?,
         None => Vec::new(),
@@ -26,14 +30,25 @@ pub async fn write(store: &mut SetStore, commit: Commit) -> Result<bool> {
     store.commit(commit.head, add_all).await
 }
 
+/// The log entry for a rollout that an operator has ended.
+pub fn aborted(rollout: &Rollout, reason: String) -> Outcome {
+    let outcome = Outcome::new(rollout, trace_context().trace_id().to_string());
+    outcome.ended(Ending::Aborted, reason, unix_ms())
+}
+
 /// The body and the ACL of each file that the batch adds or changes.
 async fn new_files(store: &SetStore, batch: &Batch) -> Result<BTreeMap<String, NewFile>> {
     let changes = batch.changes.iter();
     let entries: Vec<_> =
         changes.filter_map(|(name, change)| Some((name, change.new.as_ref()?))).collect();
     let bodies = blobs::read(store, Origin::Blobs, &entries).await?;
-    let acls = blobs::acls_of(store, &entries).await?;
-    let files = bodies.into_iter().zip(acls).map(|(body, acl)| NewFile { data: body.bytes, acl });
+    let inherited = blobs::acls_of(store, &entries).await?;
+    // In a tree that is being made anew, the blobs have the ACLs that the files once had.
+    let empty = Manifest::default().digest();
+    let is_new_tree = store.head().phase.rollout().is_some_and(|rollout| rollout.base == empty);
+    let own = if is_new_tree { blobs::blob_acls(store, &entries).await? } else { inherited.clone() };
+    let files = bodies.into_iter().zip(own).zip(inherited);
+    let files = files.map(|((body, acl), directory_acl)| NewFile { data: body.bytes, acl, directory_acl });
     Ok(entries.iter().map(|(name, _)| (*name).clone()).zip(files).collect())
 }
 

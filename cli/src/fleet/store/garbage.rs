@@ -19,7 +19,7 @@ pub async fn collect(store: &SetStore) -> Result<()> {
     let mut unused_blobs = blobs::list(store).await?;
     let mut kept = revisions::list(store).await?;
     let mut garbage = Vec::new();
-    for number in revision::expired(&kept, store.head()) {
+    for number in revision::expired(&kept, store.head(), &store.view.controls.in_force(unix_ms())) {
         kept.remove(&number);
         garbage.extend([set.outcome(number), set.revision(number)]);
     }

@@ -3,10 +3,18 @@
 pub mod blobs;
 pub mod children;
 pub mod commit;
+pub mod compat;
+pub mod drains;
 pub mod garbage;
 mod hosts;
+pub mod identity;
+pub mod permission;
+pub mod policy;
+mod prepare;
+pub mod progress;
 pub mod revisions;
 mod set;
 
 pub use hosts::HostWatcher;
-pub use set::{RETRY_DELAY, SetStore, author, is_transient, trace_context};
+pub use prepare::{all_sets, prepare};
+pub use set::{RETRY_DELAY, SetStore, is_locked, is_transient, trace_context};

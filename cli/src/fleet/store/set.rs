@@ -3,13 +3,15 @@
 //! Every write of head is a compare-and-set against the version last read. While the lock is taken,
 //! the same multi checks that it is still held, so a process that has lost it cannot write.
 
+use super::compat;
+use super::identity::author;
 use crate::fleet::exit::Exit;
 use crate::lock::queue;
 use anyhow::{Result, bail, ensure};
 use opentelemetry::trace::{SpanContext, TraceContextExt};
-use paddock_client::fleet::{Bodies, Body, Head, SETS, Set, View, acl, to_json};
+use paddock_client::fleet::{Bodies, Body, Controls, Head, Set, View, acl, to_json, unix_ms};
 use paddock_client::zk::{self, Acl, Acls, CreateMode, MultiWriteError, MultiWriter};
-use paddock_client::{AtPath, Client, Error, Watches, make_path, optional, path, retry};
+use paddock_client::{AtPath, Client, Error, Stat, Watches, make_path, optional, retry};
 use paddock_fleet::MAX_CONFLICTS;
 use serde::Serialize;
 use std::time::Duration;
@@ -19,14 +21,21 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 pub const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// A znode that is never set keeps this version, so checking for it checks that the znode exists.
 const INITIAL_VERSION: i32 = 0;
+/// How long an abort waits for a running push to notice it and give up the lock.
+const LOCK_AFTER_ABORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A wait for the lock lasts two session timeouts and this margin, which is long enough for the
+/// session of a push that has died to expire.
+const LOCK_TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 pub struct SetStore {
     pub client: Client,
     pub view: View,
     /// `None` after the connection was lost.
     watches: Option<Watches>,
-    /// The path of this process's node in the lock's queue.
-    lock: Option<String>,
+    /// The view's head, without the placeholders that `compat` puts in it.
+    head: Head,
+    /// The paths of this process's nodes in the queues of the set's two locks.
+    locks: Vec<String>,
 }
 
 /// Bodies are fetched again where they are needed, so a tree need not fit in memory.
@@ -57,15 +66,18 @@ pub fn copyable(path: &str, found: Vec<Acl>) -> Result<Vec<Acl>> {
 impl SetStore {
     pub async fn open(client: &Client, set: Set) -> Result<Self> {
         let view = View::new(set);
-        let mut store = Self { client: client.clone(), view, watches: None, lock: None };
+        let mut store = Self { client: client.clone(), view, watches: None, head: Head::default(), locks: Vec::new() };
         store.read().await?;
         Ok(store)
     }
 
-    /// Like `open`, but a missing source is an error, since it is probably a mistyped path.
+    /// Like `open`, but a missing source with no history is an error: it is probably mistyped.
     pub async fn open_existing(client: &Client, set: Set) -> Result<Self> {
         let store = Self::open(client, set).await?;
-        if store.view.tree.root_stat().is_none() {
+        let revisions = store.set().revisions();
+        if store.view.tree.root_stat().is_none()
+            && client.check_stat(&revisions).await.at(&revisions)?.is_none()
+        {
             Err(zk::Error::NoNode).at(store.set().source())?;
         }
         Ok(store)
@@ -76,7 +88,7 @@ impl SetStore {
     }
 
     pub fn head(&self) -> &Head {
-        &self.view.head
+        &self.head
     }
 
     /// Brings the view up to date, waiting out a lost connection.
@@ -96,7 +108,15 @@ impl SetStore {
             Some(watches) => watches,
             None => self.view.watch(self.client.clone()).await?,
         };
-        self.view.read(&mut watches, &mut DiscardBodies).await?;
+        self.head = loop {
+            self.view.read(&mut watches, &mut DiscardBodies).await?;
+            let View { set, head, head_stat, .. } = &self.view;
+            let real = compat::without_placeholders(&self.client, set, head.clone(), *head_stat);
+            match real.await? {
+                Some(head) => break head,
+                None => watches.mark_all_stale(),
+            }
+        };
         self.watches = Some(watches);
         Ok(())
     }
@@ -108,57 +128,68 @@ impl SetStore {
         }
     }
 
-    /// Makes the source and the set's own znodes, with the source's ACL.
-    pub async fn prepare(&mut self) -> Result<()> {
-        let client = &self.client;
-        let set = self.set();
-        let sets = optional(client.list_children(SETS).await).at(SETS)?.unwrap_or_default();
-        for other in sets.iter().filter_map(|name| Set::from_name(name)) {
-            if other != *set && set.overlaps(other.source()) {
-                let own = set.source();
-                let other = other.source();
-                bail!("{own} overlaps the set {other}, and sets do not nest; push to {other}");
-            }
-        }
-        let own_acl = self.acl_for(set.source()).await?;
-        make_path(client, set.source(), Acls::new(&own_acl)).await?;
-        make_path(client, SETS, Acls::anyone_all()).await?;
-        let base = set.base().to_owned();
-        let own = [base, set.blobs(), set.revisions(), set.log(), set.controller_lock()];
-        let nodes = own.map(|node| (node, own_acl.clone()));
-        for (node, acl) in nodes.into_iter().chain([(set.statuses(), acl::for_status(&own_acl))]) {
-            make_path(client, &node, Acls::new(&acl)).await?;
-            if client.get_acl(&node).await.at(&node)?.0 != acl {
-                client.set_acl(&node, &acl, None).await.at(&node)?;
-            }
-        }
-        self.read().await
+    /// Takes the set's lock, for as long as a push that has died could still hold it.
+    pub async fn lock_for_push(&mut self, session_timeout: Duration) -> Result<()> {
+        self.lock(Some(2 * session_timeout + LOCK_TIMEOUT_MARGIN)).await
     }
 
-    /// The ACL of `node`, or of its nearest ancestor if it does not exist.
-    async fn acl_for(&self, node: &str) -> Result<Vec<Acl>> {
-        match optional(self.client.get_acl(node).await).at(node)? {
-            Some((found, _)) => copyable(node, found),
-            None => Box::pin(self.acl_for(path::parent(node).unwrap_or("/"))).await,
-        }
-    }
-
-    /// Takes the controller's lock. With no `timeout` it waits for ever.
+    /// Takes the set's lock, and that of release 0.1 unless it is closed. With no `timeout` it
+    /// waits for ever.
     pub async fn lock(&mut self, timeout: Option<Duration>) -> Result<()> {
-        let node = queue::join(&self.client, &self.set().controller_lock(), &author()).await?;
-        let node = self.lock.insert(node);
-        if !queue::acquire(&self.client, node, timeout).await? {
-            let source = self.set().source();
-            bail!(Exit::Conflict(format!(
-                "another push is at work; see `paddock status {source}`"
-            )));
+        if self.locks.is_empty() {
+            // A set that only release 0.1 has pushed to lacks this lock.
+            make_path(&self.client, &self.set().lock(), Acls::new(&self.view.source_acl)).await?;
+            self.join(self.set().lock(), timeout).await?;
+            if self.open_old_lock().await? {
+                self.join(self.set().old_lock(), timeout).await?;
+            }
         }
         self.read().await
+    }
+
+    async fn join(&mut self, lock: String, timeout: Option<Duration>) -> Result<()> {
+        let node = queue::join(&self.client, &lock, &author()).await?;
+        self.locks.push(node.clone());
+        if !queue::acquire(&self.client, &node, timeout).await? {
+            self.leave_queues().await;
+            let source = self.set().source();
+            bail!(Exit::Conflict(format!("another push is at work; see `paddock status {source}`")));
+        }
+        Ok(())
+    }
+
+    /// Opens the old lock if the rollout that it was closed for is over. Returns whether it is open.
+    async fn open_old_lock(&mut self) -> Result<bool> {
+        if !compat::is_old_lock_closed(&self.client, self.set()).await? {
+            return Ok(true);
+        }
+        self.read().await?;
+        if compat::guarded_rollout(&self.head).is_some() {
+            return Ok(false);
+        }
+        compat::reopen_old_lock(&self.client, self.set(), &self.view.source_acl).await?;
+        Ok(true)
     }
 
     pub async fn unlock(&mut self) {
-        if let Some(node) = self.lock.take() {
+        if !self.locks.is_empty() {
+            // If this fails, the next process to take the lock does it.
+            let _ = self.open_old_lock().await;
+            self.leave_queues().await;
+        }
+    }
+
+    async fn leave_queues(&mut self) {
+        while let Some(node) = self.locks.pop() {
             let _ = retry(|| self.client.delete(&node, None)).await;
+        }
+    }
+
+    /// Opens the old lock, in case the aborted rollout had closed it and has no process to do that.
+    pub async fn tidy_after_abort(&mut self) {
+        if compat::is_old_lock_closed(&self.client, self.set()).await.unwrap_or(false) {
+            let _ = self.lock(Some(LOCK_AFTER_ABORT_TIMEOUT)).await;
+            self.unlock().await;
         }
     }
 
@@ -166,12 +197,21 @@ impl SetStore {
     /// Returns false if another writer came first. Either way the view is then current.
     pub async fn commit(
         &mut self,
+        head: Head,
+        also: impl FnOnce(&mut MultiWriter) -> Result<(), zk::Error>,
+    ) -> Result<bool> {
+        self.commit_with_controls(head, None, also).await
+    }
+
+    /// Like `commit`, and replaces the set's controls too if any are given.
+    pub async fn commit_with_controls(
+        &mut self,
         mut head: Head,
+        controls: Option<Controls>,
         also: impl FnOnce(&mut MultiWriter) -> Result<(), zk::Error>,
     ) -> Result<bool> {
         let view = &self.view;
         let client = &self.client;
-        let node = view.set.head();
         let source = view.set.source();
         let context = trace_context();
         head.traceparent = if context.is_valid() {
@@ -179,25 +219,12 @@ impl SetStore {
         } else {
             None
         };
-        let data = to_json(&head);
         let mut multi = client.new_multi_writer();
-        if let Some(lock) = &self.lock {
+        for lock in &self.locks {
             multi.add_check_version(lock, INITIAL_VERSION).at(lock)?;
         }
-        match view.head_stat {
-            Some(stat) if view.ignored_head_reason.is_none() => {
-                multi.add_set_data(&node, &data, Some(stat.version)).at(&node)?;
-            }
-            // There is no head, or one that agents ignore. A new znode gets the right ACL.
-            untrusted => {
-                let own_acl = copyable(source, view.source_acl.clone())?;
-                let options = CreateMode::Persistent.with_acls(Acls::new(&own_acl));
-                if let Some(stat) = untrusted {
-                    multi.add_delete(&node, Some(stat.version)).at(&node)?;
-                }
-                multi.add_create(&node, &data, &options).at(&node)?;
-            }
-        }
+        self.add_head(&mut multi, &head, controls.as_ref())?;
+        self.add_terms(&mut multi, &head).await?;
         if acl::must_write_with_source(&view.source_acl) {
             let (same, stat) = client.get_data(source).await.at(source)?;
             multi.add_set_data(source, &same, Some(stat.version)).at(source)?;
@@ -206,7 +233,7 @@ impl SetStore {
 
         use zk::Error::{BadVersion, NoNode, NodeExists, NotEmpty};
         let written = match multi.commit().await {
-            Err(MultiWriteError::OperationFailed { index: 0, .. }) if self.lock.is_some() => {
+            Err(MultiWriteError::OperationFailed { index, .. }) if index < self.locks.len() => {
                 bail!(Exit::Conflict("this push's lock was deleted, so it has stopped".into()))
             }
             Err(MultiWriteError::OperationFailed {
@@ -217,6 +244,78 @@ impl SetStore {
         };
         self.read().await?;
         Ok(written)
+    }
+
+    fn add_head(&self, multi: &mut MultiWriter, head: &Head, controls: Option<&Controls>) -> Result<()> {
+        let view = &self.view;
+        let keeps_head = view.ignored_head_reason.is_none();
+        let keeps_controls = view.ignored_controls_reason.is_none();
+        // Where not everyone may write, agents trust controls that were created together with head.
+        let czxid = |stat: Option<Stat>| stat.map(|stat| stat.czxid);
+        let is_paired = keeps_head && keeps_controls && czxid(view.head_stat) == czxid(view.controls_stat);
+        let renews_both = controls.is_some() && acl::must_write_with_source(&view.source_acl) && !is_paired;
+
+        let data = to_json(&compat::with_placeholders(head));
+        self.add_write(multi, &view.set.head(), &data, view.head_stat, keeps_head && !renews_both)?;
+        if let Some(controls) = controls {
+            let node = view.set.controls();
+            self.add_write(multi, &node, &to_json(controls), view.controls_stat, keeps_controls && !renews_both)?;
+        }
+        Ok(())
+    }
+
+    /// Sets `node` if it still has the version in `stat`. Unless it `is_kept`, it is made anew, so
+    /// that it gets the right ACL.
+    fn add_write(
+        &self,
+        multi: &mut MultiWriter,
+        node: &str,
+        data: &[u8],
+        stat: Option<Stat>,
+        is_kept: bool,
+    ) -> Result<()> {
+        let version = stat.map(|stat| stat.version);
+        if version.is_some() && is_kept {
+            return Ok(multi.add_set_data(node, data, version).at(node)?);
+        }
+        let own_acl = copyable(self.set().source(), self.view.source_acl.clone())?;
+        if version.is_some() {
+            multi.add_delete(node, version).at(node)?;
+        }
+        multi.add_create(node, data, &CreateMode::Persistent.with_acls(Acls::new(&own_acl))).at(node)?;
+        if version == Some(INITIAL_VERSION) {
+            // Otherwise a writer that had read the deleted znode would still match its version.
+            multi.add_set_data(node, data, None).at(node)?;
+        }
+        Ok(())
+    }
+
+    /// Stores the real values of a rollout whose head has placeholders, or removes them after it.
+    async fn add_terms(&self, multi: &mut MultiWriter<'_>, head: &Head) -> Result<()> {
+        let guarded = compat::guarded_rollout(head);
+        if guarded.is_none() && compat::guarded_rollout(&self.head).is_none() {
+            return Ok(());
+        }
+        let node = self.set().terms();
+        if self.client.check_stat(&node).await.at(&node)?.is_some() {
+            multi.add_delete(&node, None).at(&node)?;
+        }
+        if let Some(rollout) = guarded {
+            self.create_json(node.clone(), rollout)(multi).at(&node)?;
+        }
+        Ok(())
+    }
+
+    /// Like `update_head`, for the controls. Those that have expired are dropped.
+    pub async fn update_controls(&mut self, change: impl Fn(&mut Controls) -> Result<()>) -> Result<()> {
+        for _ in 0..MAX_CONFLICTS {
+            let mut controls = self.view.controls.in_force(unix_ms());
+            change(&mut controls)?;
+            if self.commit_with_controls(self.head.clone(), Some(controls), |_| Ok(())).await? {
+                return Ok(());
+            }
+        }
+        Err(self.too_many_conflicts())
     }
 
     /// An argument for `commit` that creates a JSON znode with the source's ACL.
@@ -253,10 +352,12 @@ impl SetStore {
     }
 }
 
-/// `user@host`, as this machine reports them.
-pub fn author() -> String {
-    let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
-    let user = std::env::var("SUDO_USER").ok().or(user.map(|user| user.name));
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    format!("{}@{}", user.unwrap_or_default(), host.to_string_lossy())
+/// Whether a push, a resume or the steward holds either of the set's locks.
+pub async fn is_locked(client: &Client, set: &Set) -> Result<bool> {
+    for lock in [set.lock(), set.old_lock()] {
+        if optional(client.list_children(&lock).await).at(&lock)?.is_some_and(|queue| !queue.is_empty()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -2,21 +2,25 @@
 
 mod clients;
 mod finding;
+mod fleet;
 mod servers;
 
 pub use finding::Finding;
 
 use super::snapshot::Snapshot;
 use crate::api::Api;
+use crate::fleet::overview;
 use crate::options::Options;
 use crate::output::{self, count};
 use anyhow::Result;
 use finding::{Severity, problem};
 use paddock_core::view::ClusterView;
 use std::process::ExitCode;
+use std::time::Duration;
 
 const LISTING_LIMIT: usize = 1000;
 const MAX_SHOWN: usize = 25;
+const FLEET_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Everything that is wrong, with the problems before the warnings.
 pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
@@ -28,10 +32,19 @@ pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
 
 pub async fn run(options: &Options) -> Result<ExitCode> {
     let snapshot = async { Snapshot::take(&Api::find(options).await?, LISTING_LIMIT).await }.await;
-    let findings = snapshot.as_ref().map(examine).unwrap_or_else(|error| {
+    let mut findings = snapshot.as_ref().map(examine).unwrap_or_else(|error| {
         let fix = "Check --server, and on the server's host `systemctl status paddock-server`.";
         vec![problem(format!("Cannot examine the cluster: {error:#}."), fix)]
     });
+    if let Ok(snapshot) = &snapshot
+        && snapshot.cluster.members.iter().any(|member| member.status.as_ref().is_some_and(|status| status.serving))
+    {
+        match tokio::time::timeout(FLEET_TIMEOUT, examine_fleet(options)).await {
+            Ok(Ok(of_fleet)) => findings.extend(of_fleet),
+            Ok(Err(error)) => output::note!("The fleet was not examined: {error:#}"),
+            Err(_) => output::note!("The fleet was not examined: {} is slow to answer", options.server),
+        }
+    }
     match &snapshot {
         _ if options.json => output::json(&findings)?,
         Ok(snapshot) if findings.is_empty() => {
@@ -41,6 +54,18 @@ pub async fn run(options: &Options) -> Result<ExitCode> {
     }
     let has_problem = findings.iter().any(|finding| finding.severity == Severity::Problem);
     Ok(ExitCode::from(u8::from(has_problem)))
+}
+
+/// The fleet's state is in znodes, so this needs a session, and sees what its ACLs allow.
+async fn examine_fleet(options: &Options) -> Result<Vec<Finding>> {
+    let client = options.connect().await?;
+    let sets = overview::read(&client).await;
+    paddock_client::close(client).await;
+    let sets = sets?;
+    for (set, error) in sets.iter().filter_map(|set| Some((set, set.error.as_ref()?))) {
+        output::note!("{} was not examined: {error}", set.path);
+    }
+    Ok(sets.iter().flat_map(fleet::examine).collect())
 }
 
 pub fn totals(cluster: &ClusterView) -> String {

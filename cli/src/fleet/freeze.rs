@@ -1,0 +1,132 @@
+//! `paddock freeze` and `paddock unfreeze`. While a set is frozen, pushes are refused and hosts run
+//! the frozen revision, whatever is in the tree.
+
+use super::exit::Exit;
+use super::note::{self, NoteFlags};
+use super::proposal::Proposal;
+use super::report;
+use super::store::{self, HostWatcher, SetStore, commit, revisions};
+use crate::options::Options;
+use crate::output::{self, note};
+use anyhow::{Context, Result, bail};
+use paddock_client::Client;
+use paddock_client::fleet::{self, Controls, Phase, Set, unix_ms};
+use paddock_fleet::{MAX_CONFLICTS, head};
+
+#[derive(clap::Args)]
+pub struct Freeze {
+    path: Set,
+    #[command(flatten)]
+    note: NoteFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Unfreeze {
+    path: Set,
+    /// Let the hand edits made during the freeze go to every host
+    #[arg(long)]
+    accept: bool,
+    /// Put the frozen files back in the tree. The edits stay in the history
+    #[arg(long, conflicts_with = "accept")]
+    discard: bool,
+}
+
+impl Freeze {
+    pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
+        let note = self.note.note(client).await;
+        let mut store = SetStore::open_existing(client, self.path).await?;
+        store::prepare(&mut store).await?;
+        for _ in 0..MAX_CONFLICTS {
+            let mut controls = store.view.controls.in_force(unix_ms());
+            let content = match &controls.freeze {
+                Some(earlier) => earlier.frozen(store.head()),
+                None => tree_revision(&mut store, options).await?,
+            };
+            controls.freeze = Some(fleet::Freeze { content, rollback: None, note: note.clone() });
+            // One write ends any trial and freezes, so that no other push can come between.
+            let mut head = store.head().clone();
+            let mut outcome = None;
+            if head.phase != Phase::Idle {
+                let rollout = head::abort(&mut head).map_err(Exit::from_rule)?;
+                outcome = Some(commit::aborted(&rollout, format!("{} froze the set", note.by)));
+            }
+            let log_entry = outcome.as_ref().map(|outcome| {
+                store.create_json(store.set().outcome(outcome.revision), outcome)
+            });
+            let also = |multi: &mut _| log_entry.map_or(Ok(()), |create| create(multi));
+            if !store.commit_with_controls(head, Some(controls), also).await? {
+                continue;
+            }
+            if let Some(outcome) = outcome {
+                note!("The rollout of r{} is aborted.", outcome.revision);
+                store.tidy_after_abort().await;
+            }
+            let hosts = HostWatcher::open(client, store.set()).await?.hosts;
+            note::warn_of_old_agents(&hosts, "the freeze", |_| true);
+            let source = store.set().source();
+            let text = format!("{source} is frozen at r{}, {}.", content.revision, note::describe(&note));
+            return output::confirm(options.json, "frozen", &text);
+        }
+        Err(store.too_many_conflicts())
+    }
+}
+
+async fn tree_revision(store: &mut SetStore, options: &Options) -> Result<fleet::Content> {
+    if store.view.tree.files().next().is_none() {
+        bail!("{} has no files to freeze; see `paddock rollback`", store.set().source());
+    }
+    revisions::lock_and_record_edits(store, options.session_timeout).await?;
+    let current = store.head().current.context("the tree is no revision yet; try again")?;
+    revisions::content(store, current.revision).await
+}
+
+impl Unfreeze {
+    pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
+        let mut store = SetStore::open_existing(client, self.path).await?;
+        let source = store.set().source().to_owned();
+        let Some(freeze) = store.view.controls.in_force(unix_ms()).freeze else {
+            return output::confirm(options.json, "unchanged", &format!("{source} is not frozen."));
+        };
+        super::proposal::ensure_no_rollout(&store)?;
+        let number = freeze.frozen(store.head()).revision;
+        let frozen = revisions::manifest(&store, number).await?;
+        let edits = frozen.changes_to(&store.view.tree.manifest());
+        let is_edited = !edits.0.is_empty();
+        let verbs = report::verbs(&edits);
+        if is_edited && !self.accept && !self.discard {
+            if options.json {
+                output::json(&serde_json::json!({ "result": "edited", "changes": verbs }))?;
+            } else {
+                output::lines(verbs.iter().map(|(name, verb)| format!("{verb:8} {name}")))?;
+            }
+            bail!(Exit::Conflict(format!(
+                "{source} was edited by hand during the freeze, which is still in force. To see how, \
+                 run `paddock pull {source} DIR` and `paddock diff DIR {source} --revision r{number}`. \
+                 Then give --accept or --discard"
+            )));
+        }
+        store::prepare(&mut store).await?;
+        if is_edited && self.discard {
+            Proposal::restore_tree(&mut store, &frozen, number, options).await?;
+        } else if is_edited {
+            revisions::lock_and_record_edits(&mut store, options.session_timeout).await?;
+            // Otherwise hosts would hold if the edits removed most files.
+            let accept = |view: &fleet::View, head: &mut fleet::Head| {
+                head::accept(head, view.tree.manifest().digest(), view.tree.zxid(), unix_ms());
+                Ok(())
+            };
+            store.update_head(accept).await?;
+        }
+        let lift = |controls: &mut Controls| {
+            controls.freeze = None;
+            Ok(())
+        };
+        store.update_controls(lift).await?;
+        let edits = match (is_edited, self.accept) {
+            (false, _) => String::new(),
+            (true, true) => format!(" The edits go to every host: {}.", report::changed_files(&edits)),
+            (true, false) => format!(" The edits are undone: {}.", report::changed_files(&edits)),
+        };
+        output::confirm(options.json, "unfrozen", &format!("{source} is no longer frozen.{edits}"))
+    }
+}

@@ -1,0 +1,63 @@
+//! The flags that every control takes, and how a control is described.
+
+use super::store::identity;
+use crate::output::{self, note};
+use paddock_client::Client;
+use paddock_client::fleet::{Feature, Note, unix_ms};
+use paddock_fleet::Hosts;
+use std::time::Duration;
+
+const MAX_REASON_CHARACTERS: usize = 200;
+const MAX_HOST_LIST_CHARACTERS: usize = 300;
+
+#[derive(clap::Args)]
+pub struct NoteFlags {
+    /// Why, for `paddock status`
+    #[arg(short, long, default_value = "", hide_default_value = true, value_name = "WHY")]
+    message: String,
+    /// End it after this long [default: never]
+    #[arg(long = "for", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    duration: Option<Duration>,
+}
+
+impl NoteFlags {
+    pub async fn note(&self, client: &Client) -> Note {
+        let since_ms = unix_ms();
+        let end = |duration: Duration| {
+            since_ms.saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX))
+        };
+        Note {
+            by: identity::who(client).await,
+            why: output::shorten(&self.message, MAX_REASON_CHARACTERS),
+            since_ms,
+            until_ms: self.duration.map(end),
+        }
+    }
+}
+
+/// Such as `by ana@ops1 until 2026-01-02T03:04:05Z: disk repair`.
+pub fn describe(note: &Note) -> String {
+    let mut text = format!("by {}", note.by);
+    if let Some(until_ms) = note.until_ms {
+        text += &format!(" until {}", output::timestamp(until_ms));
+    }
+    if !note.why.is_empty() {
+        text += &format!(": {}", note.why);
+    }
+    text
+}
+
+pub fn describe_drain(host: &str, drain: &Note) -> String {
+    format!("{host} is drained, {}.", describe(drain))
+}
+
+/// Names those live hosts, among the ones that `is_meant`, whose agents cannot obey `control`.
+pub fn warn_of_old_agents(hosts: &Hosts, control: &str, is_meant: impl Fn(&str) -> bool) {
+    let mut old = hosts.lacking(Feature::Controls);
+    old.retain(|host| is_meant(host));
+    if !old.is_empty() {
+        let names = output::shorten(&old.join(", "), MAX_HOST_LIST_CHARACTERS);
+        let count = output::count(old.len(), "old agent");
+        note!("warning: {count} cannot obey {control}, until upgraded: {names}");
+    }
+}

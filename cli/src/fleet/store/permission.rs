@@ -1,0 +1,92 @@
+//! Asks the server whether it would allow some writes, without making them.
+//!
+//! The writes go in a multi whose last operation always fails. The server checks them in order, so
+//! its error says whether it got that far.
+
+use super::set::SetStore;
+use anyhow::{Result, bail};
+use paddock_client::fleet::{Changes, Kind, directories};
+use paddock_client::zk::{self, Acls, CreateMode, MultiWriteError};
+use paddock_client::{AtPath, Client, path};
+use std::collections::BTreeSet;
+
+/// No znode has this version.
+const IMPOSSIBLE_VERSION: i32 = -2;
+/// Keeps a multi far below a server's limit.
+const MAX_PATH_BYTES_AT_ONCE: usize = 128 << 10;
+const OPERATION_OVERHEAD_BYTES: usize = 64;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Probe {
+    Write(String),
+    Delete(String),
+    CreateChild(String),
+}
+
+impl Probe {
+    fn describe(&self) -> (&str, &str) {
+        match self {
+            Self::Write(node) => (node, "write it"),
+            Self::Delete(node) => (node, "delete it"),
+            Self::CreateChild(node) => (node, "create znodes in it"),
+        }
+    }
+}
+
+/// Fails if the ACLs would refuse any of the changes to the tree.
+pub async fn ensure_may_change(store: &SetStore, changes: &Changes) -> Result<()> {
+    let source = store.set().source();
+    let nodes = store.view.tree.nodes();
+    let mut probes = BTreeSet::new();
+    for (name, change) in &changes.0 {
+        let node = path::join(source, name);
+        let is_file = nodes.get(name).is_some_and(|node| matches!(node.kind, Kind::File(_)));
+        if is_file {
+            probes.insert(if change.new.is_some() { Probe::Write(node) } else { Probe::Delete(node) });
+        } else if let Some(above) = directories(name).rev().chain([""]).find(|d| nodes.contains_key(*d)) {
+            probes.insert(Probe::CreateChild(path::join(source, above)));
+        }
+    }
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    for probe in probes {
+        bytes += probe.describe().0.len() + OPERATION_OVERHEAD_BYTES;
+        batch.push(probe);
+        if bytes > MAX_PATH_BYTES_AT_ONCE {
+            ensure_allowed(&store.client, &std::mem::take(&mut batch)).await?;
+            bytes = 0;
+        }
+    }
+    ensure_allowed(&store.client, &batch).await
+}
+
+pub async fn ensure_allowed(client: &Client, probes: &[Probe]) -> Result<()> {
+    if probes.is_empty() {
+        return Ok(());
+    }
+    let mut multi = client.new_multi_writer();
+    let sequential = CreateMode::PersistentSequential.with_acls(Acls::anyone_all());
+    for probe in probes {
+        let added = match probe {
+            Probe::Write(node) => multi.add_set_data(node, b"", None),
+            Probe::Delete(node) => multi.add_delete(node, None),
+            Probe::CreateChild(node) => multi.add_create(&path::join(node, "probe"), b"", &sequential),
+        };
+        added.at(probe.describe().0)?;
+    }
+    multi.add_check_version("/", IMPOSSIBLE_VERSION).at("/")?;
+    match multi.commit().await {
+        Err(MultiWriteError::OperationFailed { index, source: zk::Error::NoAuth })
+            if index < probes.len() =>
+        {
+            let (node, action) = probes[index].describe();
+            bail!(
+                "{node}: its ACL does not allow you to {action}, so nothing was changed; see \
+                 `paddock acl {node}`, and give --auth or a certificate"
+            )
+        }
+        // Any other error comes from a hand edit made just now, which the push meets later.
+        Ok(_) | Err(MultiWriteError::OperationFailed { .. }) => Ok(()),
+        Err(MultiWriteError::RequestFailed { source }) => Ok(Err(source).at("/")?),
+    }
+}
