@@ -42,10 +42,18 @@ impl GateRequest {
         let highest = numbers().reduce(f64::max);
         let lowest = numbers().reduce(f64::min);
         if let Some((value, max)) = highest.zip(gate.max).filter(|(value, max)| value > max) {
-            return reading(GateState::Breached, highest, format!("{value} is above the max of {max}"));
+            return reading(
+                GateState::Breached,
+                highest,
+                format!("{value} is above the max of {max}"),
+            );
         }
         if let Some((value, min)) = lowest.zip(gate.min).filter(|(value, min)| value < min) {
-            return reading(GateState::Breached, lowest, format!("{value} is below the min of {min}"));
+            return reading(
+                GateState::Breached,
+                lowest,
+                format!("{value} is below the min of {min}"),
+            );
         }
         if !values.is_empty() && numbers().count() == values.len() {
             let nearest = if gate.max.is_some() { highest } else { lowest };
@@ -55,7 +63,8 @@ impl GateRequest {
         if self.others.is_empty() && self.wave > 1 && gate.query.contains("$others") {
             return reading(GateState::Ok, None, "no other hosts are left to compare with".into());
         }
-        let detail = if values.is_empty() { "the query returned no data" } else { "the value is NaN" };
+        let detail =
+            if values.is_empty() { "the query returned no data" } else { "the value is NaN" };
         reading(GateState::Unknown, None, detail.into())
     }
 }

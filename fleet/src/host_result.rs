@@ -50,13 +50,20 @@ impl HostJudge {
         }
     }
 
-    pub fn judge(&mut self, host: &str, rollout: &Rollout, hosts: &Hosts, now: Instant) -> HostResult {
+    pub fn judge(
+        &mut self,
+        host: &str,
+        rollout: &Rollout,
+        hosts: &Hosts,
+        now: Instant,
+    ) -> HostResult {
         let status = hosts.status_for(host, rollout.revision);
         let earlier_trouble = status.and_then(|status| status.unhealthy_before.as_ref());
         let already_unhealthy = earlier_trouble
             .map(|why| HostResult::AlreadyUnhealthy(format!("it was unhealthy before: {why}")));
         if let Some(status) = status {
-            let has_failed = matches!(status.state, State::Rejected | State::Reverted | State::Unhealthy);
+            let has_failed =
+                matches!(status.state, State::Rejected | State::Reverted | State::Unhealthy);
             let is_stuck = matches!(status.state, State::Failed | State::Held);
             if has_failed || (is_stuck && already_unhealthy.is_some()) {
                 let error = status.error.clone().unwrap_or_default();
@@ -67,7 +74,8 @@ impl HostJudge {
             return HostResult::Absent("it is pinned");
         }
         if !hosts.is_live(host) {
-            return already_unhealthy.unwrap_or_else(|| self.judge_offline(host, rollout, hosts, now));
+            return already_unhealthy
+                .unwrap_or_else(|| self.judge_offline(host, rollout, hosts, now));
         }
         self.offline_since.remove(host);
         if self.skipped.remove(host) {
@@ -86,10 +94,17 @@ impl HostJudge {
         let error = hosts.statuses.get(host).and_then(|status| status.error.as_ref());
         let why = error.map(|error| format!(": {error}")).unwrap_or_default();
         let timeout = humantime::format_duration(timeout);
-        already_unhealthy.unwrap_or(HostResult::Unresponsive(format!("not done after {timeout}{why}")))
+        already_unhealthy
+            .unwrap_or(HostResult::Unresponsive(format!("not done after {timeout}{why}")))
     }
 
-    fn judge_offline(&mut self, host: &str, rollout: &Rollout, hosts: &Hosts, now: Instant) -> HostResult {
+    fn judge_offline(
+        &mut self,
+        host: &str,
+        rollout: &Rollout,
+        hosts: &Hosts,
+        now: Instant,
+    ) -> HostResult {
         let has_revision = hosts.status_for(host, rollout.revision).is_some();
         if self.skipped.contains(host) && !has_revision {
             return HostResult::Absent("it was offline before its wave");

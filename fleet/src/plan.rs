@@ -89,7 +89,9 @@ impl Plan {
         for size in sizes {
             let total = match size {
                 WaveSize::Hosts(total) => *total,
-                WaveSize::Percent(percent) => (order.len() as f64 * percent / 100.0).ceil() as usize,
+                WaveSize::Percent(percent) => {
+                    (order.len() as f64 * percent / 100.0).ceil() as usize
+                }
                 WaveSize::Label(label) => {
                     if !order.is_empty() && !order.iter().any(|host| host.matches(label)) {
                         return Err(Error::UnknownLabel(label.clone()));
@@ -169,7 +171,12 @@ mod tests {
         let racks =
             ["1", "1", "2", "2", "3", "3"].map(|rack| [("rack".into(), rack.into())].into());
         let hosts = ["a", "b", "c", "d", "e", "f"].into_iter().zip(&racks);
-        let hosts = hosts.map(|(name, labels)| Candidate { name, labels, is_healthy: name != "a", change: Some(Hash::default()) });
+        let hosts = hosts.map(|(name, labels)| Candidate {
+            name,
+            labels,
+            is_healthy: name != "a",
+            change: Some(Hash::default()),
+        });
         let sizes: Vec<_> = sizes.split(',').map(|size| size.parse().unwrap()).collect();
         let canaries: Vec<_> = canaries.iter().map(ToString::to_string).collect();
         let plan = Plan::new(&hosts.collect::<Vec<_>>(), &sizes, &canaries)?;

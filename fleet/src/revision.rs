@@ -101,7 +101,8 @@ impl History {
     /// The default for `paddock rollback`: the newest revision up to `newest` that was once in the
     /// tree, and that differs from what the hosts run.
     pub fn rollback_target(&self, running: Hash, newest: u64) -> Option<u64> {
-        let is_target = |(number, revision): &(u64, &Revision)| *number <= newest && revision.digest != running;
+        let is_target =
+            |(number, revision): &(u64, &Revision)| *number <= newest && revision.digest != running;
         self.once_in_tree().rfind(is_target).map(|(number, _)| number)
     }
 }

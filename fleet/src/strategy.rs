@@ -2,8 +2,8 @@
 
 use crate::error::Error;
 use crate::hosts::Hosts;
-use crate::policy::Policy;
 use crate::plan::{Candidate, Plan, WaveSize};
+use crate::policy::Policy;
 use paddock_client::fleet::{Hash, Rollout, State, Terms};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -153,7 +153,10 @@ impl WaveMonitor {
             baked: if bake.is_zero() { None } else { Some(baked) },
             gates: self.gates.readings.clone(),
             waiting_for,
-            is_final: matches!(verdict, Verdict::Passed | Verdict::Failed { .. } | Verdict::Stuck(_)),
+            is_final: matches!(
+                verdict,
+                Verdict::Passed | Verdict::Failed { .. } | Verdict::Stuck(_)
+            ),
         };
         if matches!(verdict, Verdict::ReadGates(_)) {
             self.gates.note_request(now);
@@ -205,7 +208,13 @@ impl WaveMonitor {
         Some(Verdict::Failed { reason, is_inconclusive })
     }
 
-    fn verdict_on_bake(&self, tally: &Tally, rollout: &Rollout, plan: &Plan, now: Instant) -> Verdict {
+    fn verdict_on_bake(
+        &self,
+        tally: &Tally,
+        rollout: &Rollout,
+        plan: &Plan,
+        now: Instant,
+    ) -> Verdict {
         let terms = &rollout.terms;
         let bake = Duration::from_millis(rollout.bake_ms);
         let bake_ends = self.bake_started.unwrap_or(now) + bake;

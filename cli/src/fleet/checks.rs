@@ -16,11 +16,14 @@ pub async fn confirm_unmirrored_path(client: &Client, hosts: &Hosts, may_ask: bo
         return Ok(());
     }
     let source = &hosts.source;
-    let mut known: Vec<String> = hosts.agents.values().flat_map(|agent| agent.mirrors.clone()).collect();
+    let mut known: Vec<String> =
+        hosts.agents.values().flat_map(|agent| agent.mirrors.clone()).collect();
     known.extend(store::all_sets(client).await?.iter().map(|set| set.source().to_owned()));
     known.retain(|path| path != source);
     match known.iter().min_by_key(|path| strsim::damerau_levenshtein(path, source)) {
-        Some(nearest) => note!("warning: no host has ever mirrored {source}. Did you mean {nearest}?"),
+        Some(nearest) => {
+            note!("warning: no host has ever mirrored {source}. Did you mean {nearest}?")
+        }
         None => note!("warning: no host has ever mirrored {source}"),
     }
     if !may_ask || !stdin().is_terminal() || !stderr().is_terminal() {

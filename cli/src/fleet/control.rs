@@ -50,7 +50,10 @@ pub struct Accept {
 
 impl RolloutCommand {
     pub async fn run(self, client: &Client, options: &Options) -> Result<()> {
-        let (Self::Pause { path } | Self::Resume { path, .. } | Self::Approve { path } | Self::Abort { path }) = &self;
+        let (Self::Pause { path }
+        | Self::Resume { path, .. }
+        | Self::Approve { path }
+        | Self::Abort { path }) = &self;
         let mut store = SetStore::open_existing(client, path.clone()).await?;
         let rollout = store.head().phase.rollout().ok_or(Error::NoRollout)?.clone();
         let revision = rollout.revision;
@@ -64,7 +67,10 @@ impl RolloutCommand {
                 let approve = |_: &View, head: &mut Head| {
                     // This must not approve a wave that the operator has not seen.
                     let now = head.phase.rollout().map(|now| (now.revision, now.admitted));
-                    ensure!(now == Some((revision, rollout.admitted)), "the rollout has just moved on");
+                    ensure!(
+                        now == Some((revision, rollout.admitted)),
+                        "the rollout has just moved on"
+                    );
                     Ok(head::approve(head, &by).map(drop)?)
                 };
                 store.update_head(approve).await?;

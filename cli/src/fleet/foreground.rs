@@ -35,11 +35,13 @@ pub async fn run(store: &mut SetStore, rollout: Rollout, gates: &Gates, json: bo
     }
     let Outcome { revision, reason, .. } = &outcome;
     match outcome.result {
-        Ending::Done if is_rollback && outcome.failure_count > 0 => bail!(Exit::RolledBack(format!(
-            "{source} is back, as r{revision}, but {} did not recover: {}. See `paddock status {source}`",
-            count(outcome.failure_count, "host"),
-            report::file_list(&outcome.failures.keys().map(String::as_str).collect::<Vec<_>>()),
-        ))),
+        Ending::Done if is_rollback && outcome.failure_count > 0 => {
+            bail!(Exit::RolledBack(format!(
+                "{source} is back, as r{revision}, but {} did not recover: {}. See `paddock status {source}`",
+                count(outcome.failure_count, "host"),
+                report::file_list(&outcome.failures.keys().map(String::as_str).collect::<Vec<_>>()),
+            )))
+        }
         Ending::Done if json => Ok(()),
         Ending::Done => {
             say!("Done: {source} is r{revision}, after {}.", output::seconds(outcome.seconds()))
@@ -74,7 +76,8 @@ async fn run_until_stopped(
     let announced = RefCell::new(None);
     let show = |progress: &Progress| {
         if let Some(what) = &progress.waiting_for
-            && announced.replace(Some((progress.wave, what.clone()))) != Some((progress.wave, what.clone()))
+            && announced.replace(Some((progress.wave, what.clone())))
+                != Some((progress.wave, what.clone()))
         {
             announce_wait(progress.wave, what, source)?;
         }

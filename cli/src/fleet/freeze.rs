@@ -11,6 +11,7 @@ use crate::output::{self, note};
 use anyhow::{Context, Result, bail};
 use paddock_client::Client;
 use paddock_client::fleet::{self, Controls, Phase, Set, unix_ms};
+use paddock_client::zk::MultiWriter;
 use paddock_fleet::{MAX_CONFLICTS, head};
 
 #[derive(clap::Args)]
@@ -50,10 +51,10 @@ impl Freeze {
                 let rollout = head::abort(&mut head).map_err(Exit::from_rule)?;
                 outcome = Some(commit::aborted(&rollout, format!("{} froze the set", note.by)));
             }
-            let log_entry = outcome.as_ref().map(|outcome| {
-                store.create_json(store.set().outcome(outcome.revision), outcome)
-            });
-            let also = |multi: &mut _| log_entry.map_or(Ok(()), |create| create(multi));
+            let log_entry = outcome
+                .as_ref()
+                .map(|outcome| store.create_json(store.set().outcome(outcome.revision), outcome));
+            let also = |multi: &mut MultiWriter| log_entry.map_or(Ok(()), |create| create(multi));
             if !store.commit_with_controls(head, Some(controls), also).await? {
                 continue;
             }
@@ -64,7 +65,8 @@ impl Freeze {
             let hosts = HostWatcher::open(client, store.set()).await?.hosts;
             note::warn_of_old_agents(&hosts, "the freeze", |_| true);
             let source = store.set().source();
-            let text = format!("{source} is frozen at r{}, {}.", content.revision, note::describe(&note));
+            let text =
+                format!("{source} is frozen at r{}, {}.", content.revision, note::describe(&note));
             return output::confirm(options.json, "frozen", &text);
         }
         Err(store.too_many_conflicts())
@@ -124,7 +126,9 @@ impl Unfreeze {
         store.update_controls(lift).await?;
         let edits = match (is_edited, self.accept) {
             (false, _) => String::new(),
-            (true, true) => format!(" The edits go to every host: {}.", report::changed_files(&edits)),
+            (true, true) => {
+                format!(" The edits go to every host: {}.", report::changed_files(&edits))
+            }
             (true, false) => format!(" The edits are undone: {}.", report::changed_files(&edits)),
         };
         output::confirm(options.json, "unfrozen", &format!("{source} is no longer frozen.{edits}"))

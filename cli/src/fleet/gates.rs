@@ -104,13 +104,19 @@ impl Gates {
         self.reach == Reach::AnyUrl || self.is_listed(gate)
     }
 
-    pub async fn read(&self, source: &str, rollout: &Rollout, request: &GateRequest) -> Vec<Reading> {
+    pub async fn read(
+        &self,
+        source: &str,
+        rollout: &Rollout,
+        request: &GateRequest,
+    ) -> Vec<Reading> {
         if let Some(detail) = self.missing_for(rollout) {
             return vec![reading("--gate", GateState::Unavailable, detail)];
         }
         let queries = rollout.terms.gates.iter().map(|gate| self.query(gate, request));
         let commands = self.commands.iter().enumerate();
-        let needed = commands.filter(|(_, one)| rollout.terms.command_gates.contains(&fingerprint(one)));
+        let needed =
+            commands.filter(|(_, one)| rollout.terms.command_gates.contains(&fingerprint(one)));
         let runs = needed.map(|(index, command)| async move {
             let name = format!("--gate {}", index + 1);
             let (state, detail) = run(command, source, rollout, request).await;
@@ -152,8 +158,14 @@ impl Drop for ProcessGroup {
 }
 
 /// The hosts' names go to its standard input, so that no shell ever reads them as code.
-async fn run(command: &str, source: &str, rollout: &Rollout, request: &GateRequest) -> (GateState, String) {
-    let longest = Duration::from_millis(rollout.deadline_ms).clamp(MIN_COMMAND_TIMEOUT, MAX_COMMAND_TIMEOUT);
+async fn run(
+    command: &str,
+    source: &str,
+    rollout: &Rollout,
+    request: &GateRequest,
+) -> (GateState, String) {
+    let longest =
+        Duration::from_millis(rollout.deadline_ms).clamp(MIN_COMMAND_TIMEOUT, MAX_COMMAND_TIMEOUT);
     let work = async {
         // A file never blocks the command, however much it prints and whatever it leaves running.
         let printed = tempfile::NamedTempFile::new()?;
@@ -180,7 +192,9 @@ async fn run(command: &str, source: &str, rollout: &Rollout, request: &GateReque
         std::io::Result::Ok((status, String::from_utf8_lossy(&start).trim().to_owned()))
     };
     match timeout(longest, work).await {
-        Err(_) => (GateState::Unknown, format!("not done after {}", humantime::format_duration(longest))),
+        Err(_) => {
+            (GateState::Unknown, format!("not done after {}", humantime::format_duration(longest)))
+        }
         Ok(Err(error)) => (GateState::Unknown, format!("cannot run it: {error}")),
         Ok(Ok((status, _))) if status.success() => (GateState::Ok, "passed".into()),
         Ok(Ok((status, printed))) => {

@@ -6,9 +6,9 @@ use crate::output::{self, say};
 use anyhow::{Context, Result};
 use paddock_client::Client;
 use paddock_client::fleet::Set;
-use paddock_fleet::{GateState, Reading};
 use paddock_fleet::head::has_unrecorded_edits;
 use paddock_fleet::revision::{self, Kind, Revision};
+use paddock_fleet::{GateState, Reading};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -80,7 +80,8 @@ impl History {
         });
         let gate_reasons: Vec<_> = gate_reasons.collect();
         let row = |Line { revision, current, result, about, .. }: Line| {
-            let identity = about.identity.map(|identity| format!(" ({identity})")).unwrap_or_default();
+            let identity =
+                about.identity.map(|identity| format!(" ({identity})")).unwrap_or_default();
             let commit = about.commit.as_deref().map(short_commit).unwrap_or_default();
             [
                 format!("r{revision}{}", if current { " *" } else { "" }),

@@ -69,13 +69,14 @@ impl Hosts {
             return forget(client, host, json).await;
         }
         let mut hosts: BTreeMap<String, Host> = read_all(client, HOSTS).await?;
-        hosts.retain(|_, host| self.label.iter().all(|(key, value)| host.labels.get(key) == Some(value)));
+        hosts.retain(|_, host| {
+            self.label.iter().all(|(key, value)| host.labels.get(key) == Some(value))
+        });
         let drains = drains::in_force(client).await?;
         if json {
             let line = |(name, host): (&String, &Host)| {
                 let Host { labels, version, mirrors, .. } = host;
-                let mut line =
-                    json!({ "host": name, "labels": labels, "version": version, "mirrors": mirrors });
+                let mut line = json!({ "host": name, "labels": labels, "version": version, "mirrors": mirrors });
                 if let Some(drain) = drains.get(name) {
                     line["drain"] = json!(drain);
                 }
@@ -84,11 +85,16 @@ impl Hosts {
             return output::json(&hosts.iter().map(line).collect::<Vec<_>>());
         }
         let row = |(name, host): (&String, &Host)| {
-            let labels: Vec<_> = host.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let labels: Vec<_> =
+                host.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
             [name.clone(), host.version.clone(), labels.join(","), host.mirrors.join(",")]
         };
-        output::lines(output::table(["HOST", "AGENT", "LABELS", "MIRRORS"], hosts.iter().map(row)))?;
-        let listed = drains.iter().filter(|(name, _)| self.label.is_empty() || hosts.contains_key(*name));
+        output::lines(output::table(
+            ["HOST", "AGENT", "LABELS", "MIRRORS"],
+            hosts.iter().map(row),
+        ))?;
+        let listed =
+            drains.iter().filter(|(name, _)| self.label.is_empty() || hosts.contains_key(*name));
         output::lines(listed.map(|(host, drain)| note::describe_drain(host, drain)))
     }
 }
@@ -124,9 +130,13 @@ impl Drain {
         let note = self.note.note(client).await;
         drains::set(client, host, &note).await?;
         match agent {
-            None => note!("warning: no agent named {host} is running. The drain applies when one starts"),
+            None => note!(
+                "warning: no agent named {host} is running. The drain applies when one starts"
+            ),
             Some(agent) if !agent.has(Feature::Controls) => {
-                note!("warning: {host} has an old agent, which cannot obey the drain until upgraded");
+                note!(
+                    "warning: {host} has an old agent, which cannot obey the drain until upgraded"
+                );
             }
             Some(_) => {}
         }

@@ -37,7 +37,8 @@ pub struct SetHealth {
 
 pub async fn read(client: &Client) -> Result<Vec<SetHealth>> {
     let agents: BTreeMap<String, Host> = read_all(client, HOSTS).await?;
-    let mirrored = agents.values().flat_map(|agent| &agent.mirrors).filter_map(|path| Set::new(path).ok());
+    let mirrored =
+        agents.values().flat_map(|agent| &agent.mirrors).filter_map(|path| Set::new(path).ok());
     let mut sets: BTreeSet<Set> = mirrored.collect();
     sets.extend(store::all_sets(client).await?);
     let mut hosts = Hosts { agents, ..Hosts::default() };
@@ -57,13 +58,15 @@ async fn read_set(client: &Client, set: &Set, hosts: &mut Hosts) -> Result<SetHe
     let head = loop {
         let found = optional(client.get_data(&set.head()).await).at(&set.head())?;
         let stat = found.as_ref().map(|(_, stat)| *stat);
-        let stored: Head = found.and_then(|(data, _)| serde_json::from_slice(&data).ok()).unwrap_or_default();
+        let stored: Head =
+            found.and_then(|(data, _)| serde_json::from_slice(&data).ok()).unwrap_or_default();
         if let Some(head) = compat::without_placeholders(client, set, stored, stat).await? {
             break head;
         }
     };
     let controls = optional(client.get_data(&set.controls()).await).at(&set.controls())?;
-    let controls: Option<Controls> = controls.and_then(|(data, _)| serde_json::from_slice(&data).ok());
+    let controls: Option<Controls> =
+        controls.and_then(|(data, _)| serde_json::from_slice(&data).ok());
     let mut controls = controls.unwrap_or_default().in_force(unix_ms());
     if let Some(freeze) = &mut controls.freeze {
         freeze.content = freeze.frozen(&head);
@@ -80,12 +83,14 @@ async fn read_set(client: &Client, set: &Set, hosts: &mut Hosts) -> Result<SetHe
         let state = hosts.statuses.get(host).map(|status| status.state).unwrap_or_default();
         let name = if hosts.is_live(host) { state.name() } else { OFFLINE };
         *health.hosts.entry(name).or_default() += 1;
-        let is_fine = matches!(state, State::Ok | State::Applying | State::Stopped | State::Waiting);
+        let is_fine =
+            matches!(state, State::Ok | State::Applying | State::Stopped | State::Waiting);
         if name == OFFLINE || !is_fine {
             health.troubled.entry(name).or_default().push(host.clone());
         }
     }
-    let is_stuck = health.rollout.as_ref().is_some_and(|rollout| rollout.paused || !health.has_controller);
+    let is_stuck =
+        health.rollout.as_ref().is_some_and(|rollout| rollout.paused || !health.has_controller);
     health.healthy = health.troubled.is_empty() && !is_stuck;
     Ok(health)
 }
@@ -109,7 +114,11 @@ impl SetHealth {
             remarks.push(format!("{} pinned", count(self.controls.pins.len(), "host")));
         }
         if let Some(freeze) = &self.controls.freeze {
-            remarks.push(format!("frozen at r{} {}", freeze.content.revision, note::describe(&freeze.note)));
+            remarks.push(format!(
+                "frozen at r{} {}",
+                freeze.content.revision,
+                note::describe(&freeze.note)
+            ));
         }
         remarks
     }
@@ -121,7 +130,8 @@ pub async fn print(client: &Client, json: bool) -> Result<()> {
         return output::json(&sets);
     }
     let row = |set: &SetHealth| {
-        let groups: Vec<_> = set.hosts.iter().map(|(state, hosts)| format!("{hosts} {state}")).collect();
+        let groups: Vec<_> =
+            set.hosts.iter().map(|(state, hosts)| format!("{hosts} {state}")).collect();
         let health = match set {
             SetHealth { error: Some(_), .. } => "unknown",
             SetHealth { healthy: true, .. } => "healthy",
@@ -138,7 +148,10 @@ pub async fn print(client: &Client, json: bool) -> Result<()> {
     if sets.is_empty() {
         say!("No path has been pushed to or is mirrored.")?;
     } else {
-        output::lines(output::table(["PATH", "REV", "HEALTH", "HOSTS", "NOTES"], sets.iter().map(row)))?;
+        output::lines(output::table(
+            ["PATH", "REV", "HEALTH", "HOSTS", "NOTES"],
+            sets.iter().map(row),
+        ))?;
     }
     let drains = drains::in_force(client).await?;
     output::lines(drains.iter().map(|(host, drain)| note::describe_drain(host, drain)))

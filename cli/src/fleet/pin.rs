@@ -42,7 +42,10 @@ impl Pin {
         let pin = fleet::Pin { content: revisions::content(&store, number).await?, note };
         let add = |controls: &mut fleet::Controls| {
             controls.pins.insert(host.clone(), pin.clone());
-            ensure!(controls.pins.len() <= MAX_PINS, "{MAX_PINS} hosts are pinned; unpin some, or freeze");
+            ensure!(
+                controls.pins.len() <= MAX_PINS,
+                "{MAX_PINS} hosts are pinned; unpin some, or freeze"
+            );
             Ok(())
         };
         store.update_controls(add).await?;
@@ -84,6 +87,10 @@ impl Unpin {
             Ok(())
         };
         store.update_controls(remove).await?;
-        output::confirm(json, "unpinned", &format!("{host} follows {} again.", store.set().source()))
+        output::confirm(
+            json,
+            "unpinned",
+            &format!("{host} follows {} again.", store.set().source()),
+        )
     }
 }

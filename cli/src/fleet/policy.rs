@@ -48,7 +48,11 @@ impl PolicyCommand {
                 let mut store = SetStore::open_existing(client, path).await?;
                 store::prepare(&mut store).await?;
                 store::policy::write(&mut store, None).await?;
-                output::confirm(json, "cleared", &format!("{} has no policy.", store.set().source()))
+                output::confirm(
+                    json,
+                    "cleared",
+                    &format!("{} has no policy.", store.set().source()),
+                )
             }
         }
     }

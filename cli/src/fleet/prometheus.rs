@@ -54,7 +54,9 @@ impl Prometheus {
         let response = asked.map_err(|_| anyhow!("it does not answer"))??;
         let points = match serde_json::from_slice(response.body()) {
             Ok(Answer::Success { data: Data::Scalar(point) }) => vec![point],
-            Ok(Answer::Success { data: Data::Vector(all) }) => all.into_iter().map(|s| s.value).collect(),
+            Ok(Answer::Success { data: Data::Vector(all) }) => {
+                all.into_iter().map(|s| s.value).collect()
+            }
             Ok(Answer::Error { error }) => bail!(error),
             Err(_) if response.status().is_success() => {
                 bail!("the answer is no instant vector or scalar; check the URL and the query")
@@ -71,7 +73,8 @@ impl Prometheus {
         let authority = uri.authority().context("the URL has no host")?;
         let address = format!("{}:{port}", authority.host());
         // A form has room for the names of thousands of hosts, and a URL does not.
-        let form = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
+        let form =
+            form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
         let mut request = Request::post(uri.path())
             .header(HOST, authority.as_str())
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
@@ -92,9 +95,11 @@ async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<String>,
 ) -> Result<Response<Vec<u8>>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+    let body =
+        Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
     Ok(Response::from_parts(head, body.to_bytes().into()))
 }

@@ -51,7 +51,12 @@ enum Attempt {
 
 impl Proposal<'_> {
     /// Writes the files of revision `number` into the tree, without trying them on any host.
-    pub async fn restore_tree(store: &mut SetStore, manifest: &Manifest, number: u64, options: &Options) -> Result<()> {
+    pub async fn restore_tree(
+        store: &mut SetStore,
+        manifest: &Manifest,
+        number: u64,
+        options: &Options,
+    ) -> Result<()> {
         let proposal = Proposal {
             kind: Kind::Rollback,
             manifest,
@@ -88,7 +93,9 @@ impl Proposal<'_> {
         {
             let source = store.set().source();
             let note = note::describe(&freeze.note);
-            bail!(Exit::Conflict(format!("{source} is frozen, {note}. See `paddock unfreeze {source}`")));
+            bail!(Exit::Conflict(format!(
+                "{source} is frozen, {note}. See `paddock unfreeze {source}`"
+            )));
         }
         // Nobody means to keep the deletion of a whole tree and push to it as well.
         if self.overwrites_edits || store.view.tree.files().next().is_none() {
@@ -187,7 +194,11 @@ impl Proposal<'_> {
         let mut new_controls: Option<Controls> = None;
         if let Some((freeze, frozen)) = controls.freeze.as_mut().zip(frozen) {
             freeze.content = frozen;
-            freeze.rollback = Some(Content { revision: number, manifest: revision.manifest, digest: revision.digest });
+            freeze.rollback = Some(Content {
+                revision: number,
+                manifest: revision.manifest,
+                digest: revision.digest,
+            });
             new_controls = Some(controls);
         }
         if compat::guarded_rollout(&head).is_some() {

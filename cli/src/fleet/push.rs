@@ -33,7 +33,9 @@ pub struct Push {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Unless --waves, --canary or --bake is given, all hosts go back at once. Exits 3 if some do not recover.")]
+#[command(
+    after_help = "Unless --waves, --canary or --bake is given, all hosts go back at once. Exits 3 if some do not recover."
+)]
 pub struct Rollback {
     path: Set,
     /// [default: the one that the tree held before]
@@ -90,11 +92,19 @@ impl RolloutFlags {
     }
 
     /// Adds the set's policy, if it `applies`, and then the policy and the gates of these flags.
-    async fn add_policy(&self, strategy: Strategy, store: &SetStore, applies: bool, gates: &Gates) -> Result<Strategy> {
+    async fn add_policy(
+        &self,
+        strategy: Strategy,
+        store: &SetStore,
+        applies: bool,
+        gates: &Gates,
+    ) -> Result<Strategy> {
         let stored = if applies { store::policy::read(store).await? } else { None };
         let own = self.policy.as_deref().map(policy::read_file).transpose()?;
         let policy = stored.unwrap_or_default().with(own.unwrap_or_default());
-        let mut strategy = strategy.with_policy(policy).map_err(|why| anyhow!("{}: {why}", store.set().policy()))?;
+        let mut strategy = strategy
+            .with_policy(policy)
+            .map_err(|why| anyhow!("{}: {why}", store.set().policy()))?;
         strategy.terms.command_gates = gates.fingerprints();
         if self.now && !strategy.all_at_once {
             note!("warning: --now has no effect, because the policy has gates or approvals");
@@ -137,7 +147,8 @@ impl Rollback {
             }
             None => history.rollback_target(store.view.tree.manifest().digest(), u64::MAX),
         };
-        let number = self.revision.or(previous).context("there is no earlier revision to go back to")?;
+        let number =
+            self.revision.or(previous).context("there is no earlier revision to go back to")?;
         let manifest = revisions::manifest(&store, number).await?;
         ensure!(!manifest.is_empty(), "r{number} has no files; see `paddock history`");
         let digest = manifest.digest();
@@ -146,9 +157,12 @@ impl Rollback {
         if history.once_in_tree().any(|(_, revision)| revision.digest == digest) {
             strategy.terms.is_rollback = true;
         } else {
-            note!("warning: the fleet never ran r{number}, so it is tried like a push, and undone if it fails");
+            note!(
+                "warning: the fleet never ran r{number}, so it is tried like a push, and undone if it fails"
+            );
         }
-        let strategy = self.flags.add_policy(strategy.for_rollback(), &store, !has_passed, &gates).await?;
+        let strategy =
+            self.flags.add_policy(strategy.for_rollback(), &store, !has_passed, &gates).await?;
         let message = self.flags.message;
         let proposal = Proposal {
             kind: Kind::Rollback,
@@ -218,22 +232,21 @@ fn print_dry_run(
     plan_lines: &[String],
     json: bool,
 ) -> Result<()> {
-        let tree = store.view.tree.manifest();
-        let changes = tree.changes_to(proposal.manifest);
-        let changes = report::verbs(&changes);
-        if json {
-            let waves: Vec<Vec<_>> =
-                (1..=plan.waves()).map(|wave| plan.hosts_of(wave).collect()).collect();
-            let bake_seconds = proposal.strategy.bake().as_secs_f64();
-            return output::json(&json!({
-                "result": "dry_run",
-                "changes": changes,
-                "waves": waves,
-                "bake_seconds": bake_seconds,
-            }));
-        }
-        output::lines(changes.iter().map(|(name, verb)| format!("{verb:8} {name}")))?;
-        output::lines(plan_lines)?;
-        say!("Dry run: {}. Nothing was written.", revision::summarize(&tree, proposal.manifest))
+    let tree = store.view.tree.manifest();
+    let changes = tree.changes_to(proposal.manifest);
+    let changes = report::verbs(&changes);
+    if json {
+        let waves: Vec<Vec<_>> =
+            (1..=plan.waves()).map(|wave| plan.hosts_of(wave).collect()).collect();
+        let bake_seconds = proposal.strategy.bake().as_secs_f64();
+        return output::json(&json!({
+            "result": "dry_run",
+            "changes": changes,
+            "waves": waves,
+            "bake_seconds": bake_seconds,
+        }));
     }
-
+    output::lines(changes.iter().map(|(name, verb)| format!("{verb:8} {name}")))?;
+    output::lines(plan_lines)?;
+    say!("Dry run: {}. Nothing was written.", revision::summarize(&tree, proposal.manifest))
+}

@@ -2,7 +2,9 @@
 
 use crate::output::{self, count, seconds};
 use paddock_client::fleet::{Changes, Step};
-use paddock_fleet::{GateState, Hosts, Outcome, Plan, Progress, StepTimes, Strategy, WaveResult, revision};
+use paddock_fleet::{
+    GateState, Hosts, Outcome, Plan, Progress, StepTimes, Strategy, WaveResult, revision,
+};
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,15 +30,22 @@ pub fn changed_files(changes: &Changes) -> String {
 
 pub fn plan(plan: &Plan, hosts: &Hosts, strategy: &Strategy) -> Vec<String> {
     let mut lines = vec![waves(plan, hosts, strategy)];
-    let pinned: Vec<_> = hosts.statuses.keys().filter(|host| hosts.is_pinned(host)).map(String::as_str).collect();
+    let pinned: Vec<_> =
+        hosts.statuses.keys().filter(|host| hosts.is_pinned(host)).map(String::as_str).collect();
     if !pinned.is_empty() {
-        lines.push(format!("Passing by {}: {}.", count(pinned.len(), "pinned host"), file_list(&pinned)));
+        lines.push(format!(
+            "Passing by {}: {}.",
+            count(pinned.len(), "pinned host"),
+            file_list(&pinned)
+        ));
     }
     let terms = strategy.rollout(plan, 0).terms;
     if plan.waves() > 0 && terms.gate_count() > 0 {
         lines.push(format!("Each wave must pass {}.", count(terms.gate_count(), "gate")));
     }
-    lines.extend(terms.approve_after.iter().map(|wave| format!("Wave {wave} will wait for approval.")));
+    lines.extend(
+        terms.approve_after.iter().map(|wave| format!("Wave {wave} will wait for approval.")),
+    );
     lines
 }
 
@@ -108,8 +117,10 @@ pub fn step_lines(outcome: &Outcome) -> Vec<String> {
 }
 
 pub fn failure_lines(outcome: &Outcome) -> impl Iterator<Item = String> {
-    let mut lines: Vec<_> = outcome.failures.iter().map(|(host, why)| format!("  {host}: {why}")).collect();
-    lines.extend(outcome.excused.iter().map(|(host, why)| format!("  {host} did not count: {why}")));
+    let mut lines: Vec<_> =
+        outcome.failures.iter().map(|(host, why)| format!("  {host}: {why}")).collect();
+    lines
+        .extend(outcome.excused.iter().map(|(host, why)| format!("  {host} did not count: {why}")));
     let unlisted = (outcome.failure_count + outcome.excused_count).saturating_sub(lines.len());
     if unlisted > 0 {
         lines.push(format!("  and {unlisted} more; see `paddock status`"));

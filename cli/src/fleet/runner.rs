@@ -137,7 +137,8 @@ impl<'a> Runner<'a> {
         let source = self.store.set().source();
         let readings = self.gates.read(source, self.controller.rollout(), request).await;
         for breach in readings.iter().filter(|reading| reading.state == GateState::Breached) {
-            let span = info_span!("gate", name = breach.name, query = breach.query, value = breach.value);
+            let span =
+                info_span!("gate", name = breach.name, query = breach.query, value = breach.value);
             span.set_status(Status::error(breach.to_string()));
         }
         self.controller.handle_gates(readings);

@@ -5,8 +5,8 @@ use super::store::{self, HostWatcher, SetStore, drains, progress};
 use super::{note, overview};
 use crate::output::{self, count, say};
 use anyhow::Result;
-use paddock_client::fleet::{self, ContentId, Controls, Note, Phase, Set, unix_ms};
 use paddock_client::Client;
+use paddock_client::fleet::{self, ContentId, Controls, Note, Phase, Set, unix_ms};
 use serde::Serialize;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -90,7 +90,11 @@ impl Status {
                     if is_revision { "" } else { ", not yet a revision" }
                 )?;
                 output::lines(
-                    describe_rollout(store).await?.iter().chain(&store.view.ignored_head_reason).chain(&store.view.ignored_controls_reason),
+                    describe_rollout(store)
+                        .await?
+                        .iter()
+                        .chain(&store.view.ignored_head_reason)
+                        .chain(&store.view.ignored_controls_reason),
                 )?;
             }
         }
@@ -167,6 +171,8 @@ async fn describe_rollout(store: &SetStore) -> Result<Vec<String>> {
     };
     let mut lines = vec![format!("r{} is {stage}{trouble}", rollout.revision)];
     let progress = progress::read(&store.client, store.set(), rollout.revision).await;
-    lines.extend(progress.iter().flat_map(|progress| &progress.gates).map(|gate| format!("  {gate}")));
+    lines.extend(
+        progress.iter().flat_map(|progress| &progress.gates).map(|gate| format!("  {gate}")),
+    );
     Ok(lines)
 }

@@ -132,13 +132,16 @@ async fn reconcile(store: &mut SetStore, gates: &Gates) -> Result<()> {
     if let Some(rollout) = runnable_rollout(store) {
         note!("{source}: taking over r{}", rollout.revision);
         // A rollout that is being promoted, or that a hand edit has overtaken, needs no gates.
-        let is_judged = matches!(store.head().phase, Phase::Trial(_)) && store.view.tree.manifest().digest() == rollout.base;
+        let is_judged = matches!(store.head().phase, Phase::Trial(_))
+            && store.view.tree.manifest().digest() == rollout.base;
         let span = info_span!("push", paddock.path = source);
-        let run = async { 
+        let run = async {
             let missing = gates.missing_for(&rollout).filter(|_| is_judged);
             let mut runner = Runner::new(store, rollout, gates);
             match missing {
-                Some(reason) => runner.pause(&reason).await.map(|()| runner.paused_outcome(&reason)),
+                Some(reason) => {
+                    runner.pause(&reason).await.map(|()| runner.paused_outcome(&reason))
+                }
                 None => runner.run(|_| Ok(())).await,
             }
         };

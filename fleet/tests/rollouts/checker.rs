@@ -6,7 +6,8 @@
 use crate::host::Host;
 use crate::scenario::HOST_TIMEOUT_MS;
 use paddock_client::fleet::{Manifest, Phase, Rollout, State};
-use paddock_fleet::{Commit, Ending, Plan};
+use paddock_fleet::{Commit, Ending, Plan, Strategy};
+use std::ops::Range;
 
 /// The most that a host's view of time can lag the controller's, by the delays of the simulation.
 const LAG_MS: u64 = 1_000;
@@ -17,12 +18,24 @@ pub struct Truth {
     pub hosts: Vec<Host>,
     pub was_edited_by_hand: bool,
     pub was_disconnected: bool,
+    /// The last time that this controller asked Prometheus.
+    pub last_reading: Option<GateTruth>,
+    pub no_data_ms: Range<u64>,
+    pub approved_waves: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct GateTruth {
+    pub wave: usize,
+    pub at_ms: u64,
+    pub has_data: bool,
 }
 
 pub struct Checker {
     pub plan: Plan,
-    pub budget_percent: usize,
-    pub bake_ms: u64,
+    pub strategy: Strategy,
+    /// As it was first planned.
+    pub has_one_wave: bool,
     /// What the tree must hold when the rollout is done, and when it ends in any other way. Both
     /// include the hand edits.
     pub new_tree: Manifest,
@@ -41,7 +54,19 @@ impl Checker {
         match (before, after, ending) {
             (Phase::Trial(old), Phase::Trial(new), _) if new.paused => {
                 assert_eq!(new.admitted, old.admitted, "a pause admitted hosts");
-                assert!(truth.was_disconnected, "only a controller that was cut off may pause");
+                let is_without_data = truth.last_reading.is_some_and(|last| !last.has_data)
+                    && truth.now_ms > truth.no_data_ms.start + HOST_TIMEOUT_MS;
+                assert!(truth.was_disconnected || is_without_data, "it paused for no reason");
+            }
+            (Phase::Trial(old), Phase::Trial(new), _) if new.admitted == old.admitted => {
+                match &commit.plan {
+                    Some(plan) => self.check_new_canary(plan, old, truth),
+                    None => assert_eq!(
+                        new.terms.awaits_approval,
+                        Some(old.admitted),
+                        "a needless write"
+                    ),
+                }
             }
             (Phase::Trial(old), Phase::Trial(new), _) => {
                 assert_eq!(new.admitted, old.admitted + 1, "waves are admitted one by one");
@@ -75,42 +100,95 @@ impl Checker {
         if wave == 0 {
             return;
         }
+        let approvals = self.strategy.terms.approve_after.iter();
+        if approvals.map(|&after| after.min(self.plan.waves())).any(|after| after == wave) {
+            assert!(
+                truth.approved_waves.contains(&wave),
+                "wave {wave} passed without its approval"
+            );
+        }
+        if self.strategy.terms.is_rollback {
+            return;
+        }
         let admitted = self.hosts_in(1..=wave, truth);
+        let counted: Vec<_> = admitted.iter().filter(|host| !host.is_excused()).collect();
         let has_revision = |host: &Host| {
             host.is_online
                 && host.admitted_ms.is_some()
                 && matches!(host.state, State::Ok | State::Stopped)
         };
-        let bad = admitted.iter().filter(|h| !has_revision(h) && !h.was_offline_before_admission);
-        let bad = bad.count();
-        assert!(
-            bad <= self.budget(wave, admitted.len()),
-            "wave {wave} passed with {bad} bad hosts"
-        );
+        let is_passed_by = |host: &Host| !host.is_online && host.was_offline_before_admission;
+        let bad = counted.iter().filter(|host| !has_revision(host) && !is_passed_by(host)).count();
+        assert!(bad <= self.budget(wave, counted.len()), "wave {wave} passed with {bad} bad hosts");
+        let is_running = counted.iter().any(|host| has_revision(host) && host.state == State::Ok);
+        assert!(is_running, "wave {wave} passed with no running host");
 
         let latest = self.hosts_in(wave..=wave, truth);
-        let is_running = latest.iter().any(|host| has_revision(host) && host.state == State::Ok);
-        assert!(is_running, "wave {wave} passed with no running host");
-        let since_ms = latest.iter().filter_map(|host| host.running_since_ms).min().unwrap();
-        assert!(truth.now_ms >= since_ms + self.bake_ms, "wave {wave} passed without its bake");
+        let Some(since_ms) = latest.iter().filter_map(|host| host.running_since_ms).min() else {
+            return;
+        };
+        // A host that comes back during the bake does not start it again.
+        if latest.iter().any(|host| host.was_offline_before_admission) {
+            return;
+        }
+        let bake_ends_ms = since_ms + self.strategy.bake().as_millis() as u64;
+        assert!(truth.now_ms >= bake_ends_ms, "wave {wave} passed without its bake");
+        if !self.strategy.terms.gates.is_empty() {
+            let last = truth.last_reading.filter(|last| last.wave == wave && last.has_data);
+            let last =
+                last.unwrap_or_else(|| panic!("wave {wave} passed with no value for its gate"));
+            assert!(
+                last.at_ms >= bake_ends_ms,
+                "wave {wave} passed on a reading from during its bake"
+            );
+            let is_bad = |host: &&&Host| has_revision(host) && host.serves_errors(last.at_ms);
+            assert!(!counted.iter().any(is_bad), "wave {wave} passed with its gate breached");
+        }
+    }
+
+    fn check_new_canary(&self, plan: &Plan, rollout: &Rollout, truth: &Truth) {
+        assert!(
+            rollout.admitted == 1 && self.strategy.canaries.is_empty(),
+            "the plan may not change"
+        );
+        assert_eq!(plan.hosts_of(1).count(), self.plan.hosts_of(1).count() + 1);
+        for canary in self.hosts_in(1..=1, truth) {
+            let says_nothing =
+                canary.is_excused() || !canary.is_online || canary.state == State::Stopped;
+            assert!(
+                says_nothing,
+                "{} was replaced, although it had judged the revision",
+                canary.name
+            );
+        }
     }
 
     fn check_wave_failed(&self, rollout: &Rollout, truth: &Truth) {
+        assert!(!self.strategy.terms.is_rollback, "a rollback undid itself");
         let wave = rollout.admitted;
+        let admitted = self.hosts_in(1..=wave, truth);
+        let has_gate = !self.strategy.terms.gates.is_empty();
+        if has_gate && admitted.iter().any(|host| host.serves_errors(truth.now_ms)) {
+            return;
+        }
         let is_suspect = |host: &Host| {
             let is_slow = host.apply_ms + LAG_MS > HOST_TIMEOUT_MS;
-            host.has_reported_failure() || host.was_ever_offline || is_slow
+            !host.is_excused() && (host.has_reported_failure() || host.was_ever_offline || is_slow)
         };
-        let admitted = self.hosts_in(1..=wave, truth);
-        let counted = admitted.iter().filter(|host| !host.was_offline_before_admission).count();
-        let budget = self.budget(wave, counted);
+        let is_counted = |host: &&&Host| !host.is_excused() && !host.was_offline_before_admission;
+        let budget = self.budget(wave, admitted.iter().filter(is_counted).count());
         let latest = self.hosts_in(wave..=wave, truth);
-        if latest.iter().all(|host| is_suspect(host) || host.state == State::Stopped) {
+        let shows_nothing =
+            |host: &&Host| is_suspect(host) || host.is_excused() || host.state == State::Stopped;
+        let has_only_failures = latest.iter().any(|host| is_suspect(host))
+            && latest.iter().all(|host| is_suspect(host) || host.is_excused());
+        if has_only_failures || admitted.iter().all(shows_nothing) {
             // No host of the wave can show that the revision works.
             if !truth.was_disconnected {
                 return;
             }
-            let is_only_lost = |host: &&Host| !host.is_online && host.admitted_ms.is_some();
+            let is_only_lost =
+                |host: &&Host| !host.is_online && host.admitted_ms.is_some() && !host.is_excused();
             let has_reported = admitted.iter().any(|host| host.has_reported_failure());
             assert!(has_reported || !latest.iter().all(is_only_lost), "cut off, it must pause");
             return;
@@ -124,7 +202,9 @@ impl Checker {
     }
 
     fn budget(&self, wave: usize, admitted: usize) -> usize {
-        if wave == 1 { 0 } else { admitted * self.budget_percent / 100 }
+        let given = self.strategy.budget_percent;
+        let is_canary_wave = wave == 1 && !(self.has_one_wave && given.is_some());
+        if is_canary_wave { 0 } else { admitted * usize::from(given.unwrap_or(1)) / 100 }
     }
 
     fn hosts_in<'a>(

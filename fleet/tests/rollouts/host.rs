@@ -12,6 +12,12 @@ pub enum Behaviour {
     Rejects,
     /// Runs the revision, and fails its probe this long afterwards.
     BreaksAfterMs(u64),
+    /// Fails its probe with any files, and did so before the rollout.
+    AlreadyUnhealthy,
+    /// Passes its probe, but this long after it starts to run the revision it serves errors.
+    ServesErrorsAfterMs(u64),
+    /// Is pinned at this time, and from then on ignores the rollout.
+    PinnedAtMs(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -23,8 +29,11 @@ pub struct Host {
     pub apply_ms: u64,
     /// When its agent is down.
     pub offline_ms: Range<u64>,
+    /// Its agent is stopped, and does not crash.
+    pub stops_cleanly: bool,
 
     pub is_online: bool,
+    pub is_pinned: bool,
     pub state: State,
     /// When it learnt that it is to run the revision.
     pub admitted_ms: Option<u64>,
@@ -43,6 +52,8 @@ impl Host {
             behaviour: Behaviour::Healthy,
             apply_ms: 300,
             offline_ms: 0..0,
+            stops_cleanly: false,
+            is_pinned: false,
             is_online: true,
             state: State::Ok,
             admitted_ms: None,
@@ -61,7 +72,8 @@ impl Host {
             return;
         }
         let normal = if self.behaviour == Behaviour::Stopped { State::Stopped } else { State::Ok };
-        if !is_admitted {
+        self.is_pinned = matches!(self.behaviour, Behaviour::PinnedAtMs(at_ms) if now_ms >= at_ms);
+        if !is_admitted || self.is_pinned {
             self.admitted_ms = None;
             self.state = normal;
             return;
@@ -70,6 +82,7 @@ impl Host {
         self.state = match self.behaviour {
             _ if now_ms < applied_ms => State::Applying,
             Behaviour::Rejects => State::Rejected,
+            Behaviour::AlreadyUnhealthy => State::Unhealthy,
             Behaviour::BreaksAfterMs(delay) if now_ms >= applied_ms + delay => State::Unhealthy,
             _ => normal,
         };
@@ -79,7 +92,20 @@ impl Host {
     }
 
     pub fn has_reported_failure(&self) -> bool {
-        matches!(self.state, State::Rejected | State::Unhealthy)
+        matches!(self.state, State::Rejected | State::Unhealthy) && !self.is_excused()
+    }
+
+    /// Whether the manual says that it counts neither for the revision nor against it.
+    pub fn is_excused(&self) -> bool {
+        let has_failed = matches!(self.state, State::Rejected | State::Unhealthy);
+        self.behaviour == Behaviour::AlreadyUnhealthy
+            || self.is_pinned
+            || (!self.is_online && self.stops_cleanly && !has_failed)
+    }
+
+    pub fn serves_errors(&self, now_ms: u64) -> bool {
+        let Behaviour::ServesErrorsAfterMs(delay_ms) = self.behaviour else { return false };
+        self.running_since_ms.is_some_and(|since_ms| now_ms >= since_ms + delay_ms)
     }
 
     /// What its agent writes to its status znode.
@@ -87,10 +113,13 @@ impl Host {
         let is_admitted = self.admitted_ms.is_some();
         let is_installed = is_admitted && !matches!(self.state, State::Applying | State::Rejected);
         let digest = if is_installed { rollout.digest } else { rollout.base };
+        let was_unhealthy = is_admitted && self.behaviour == Behaviour::AlreadyUnhealthy;
         Status {
             state: self.state,
             on_disk: Some(ContentId { revision: None, digest }),
             trial: if is_admitted { Some(rollout.revision) } else { None },
+            unhealthy_before: was_unhealthy.then(|| "sick".to_owned()),
+            pinned: self.is_pinned,
             ..Status::default()
         }
     }

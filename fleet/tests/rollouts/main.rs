@@ -133,3 +133,113 @@ fn a_canary_whose_service_is_stopped_proves_nothing() {
     scenario.strategy.canaries = vec!["host-03".to_owned()];
     assert_eq!(run(&scenario).outcome.reason, "no host of wave 1 is running the service");
 }
+
+#[test]
+fn a_rollback_ends_in_the_tree_and_lists_the_hosts_that_did_not_recover() {
+    let mut scenario = Scenario::calm();
+    scenario.strategy.terms.is_rollback = true;
+    scenario.hosts[0].behaviour = Behaviour::AlreadyUnhealthy;
+    scenario.hosts[1].behaviour = Behaviour::Rejects;
+    interrupt_at_every_step(scenario.clone(), |summary| {
+        assert_eq!(summary.outcome.result, Ending::Done)
+    });
+    let failures = run(&scenario).outcome.failures;
+    assert_eq!(failures.keys().collect::<Vec<_>>(), ["host-00", "host-01"]);
+}
+
+#[test]
+fn a_canary_that_says_nothing_is_replaced_by_one_other_host() {
+    let troubles: [fn(&mut host::Host); 3] = [
+        |host| host.behaviour = Behaviour::AlreadyUnhealthy,
+        |host| host.behaviour = Behaviour::PinnedAtMs(200),
+        |host| (host.stops_cleanly, host.offline_ms) = (true, 400..u64::MAX),
+    ];
+    for trouble in troubles {
+        let mut scenario = Scenario::calm();
+        scenario.strategy.budget_percent = Some(0);
+        trouble(&mut scenario.hosts[0]);
+        let outcome = run(&scenario).outcome;
+        assert_eq!(outcome.result, Ending::Done);
+        assert_eq!(outcome.excused.keys().collect::<Vec<_>>(), ["host-00"]);
+
+        for host in &mut scenario.hosts[1..] {
+            host.behaviour = Behaviour::BreaksAfterMs(500);
+        }
+        let summary = run(&scenario);
+        assert_eq!((summary.outcome.result, summary.exposed_hosts), (Ending::RolledBack, 1));
+    }
+}
+
+#[test]
+fn a_host_that_the_revision_broke_counts_although_its_agent_is_then_stopped() {
+    let mut scenario = Scenario::calm();
+    scenario.strategy.budget_percent = Some(0);
+    scenario.hosts[0].behaviour = Behaviour::BreaksAfterMs(1_200);
+    scenario.hosts[0].stops_cleanly = true;
+    scenario.hosts[0].offline_ms = 2_000..u64::MAX;
+    assert_eq!(run(&scenario).outcome.result, Ending::RolledBack);
+}
+
+#[test]
+fn a_host_that_comes_back_during_its_wave_is_judged() {
+    let mut scenario = Scenario::calm();
+    scenario.strategy.budget_percent = Some(0);
+    scenario.hosts[9].behaviour = Behaviour::Rejects;
+    let ends_ms = run(&Scenario::calm())
+        .outcome
+        .waves
+        .iter()
+        .map(|wave| wave.seconds + wave.baked_seconds)
+        .sum::<f64>()
+        * 1e3;
+    scenario.hosts[9].offline_ms = 100..ends_ms as u64 - 300;
+    assert_eq!(run(&scenario).outcome.failures.keys().collect::<Vec<_>>(), ["host-09"]);
+}
+
+#[test]
+fn one_wave_has_a_budget_only_if_one_is_given() {
+    for (budget, ending) in
+        [(Some(20), Ending::Done), (Some(10), Ending::RolledBack), (None, Ending::RolledBack)]
+    {
+        let mut scenario = Scenario::calm();
+        scenario.strategy.waves = vec![paddock_fleet::WaveSize::Percent(100.0)];
+        scenario.strategy.budget_percent = budget;
+        scenario.hosts[3].behaviour = Behaviour::Rejects;
+        scenario.hosts[4].behaviour = Behaviour::Rejects;
+        assert_eq!(run(&scenario).outcome.result, ending, "{budget:?}");
+    }
+}
+
+#[test]
+fn a_gate_stops_errors_at_the_canary_wherever_its_controller_is_interrupted() {
+    let mut scenario = Scenario::calm().with_gate();
+    for host in &mut scenario.hosts {
+        host.behaviour = Behaviour::ServesErrorsAfterMs(900);
+    }
+    interrupt_at_every_step(scenario, |summary| {
+        assert_eq!(
+            summary.outcome.reason,
+            r#"gate "errors": 1 is above the max of 0, for errors{$hosts}"#
+        );
+        assert_eq!(summary.exposed_hosts, 1);
+    });
+}
+
+#[test]
+fn a_gate_without_data_waits_and_then_pauses() {
+    for (lasts_ms, pauses) in [(HOST_TIMEOUT_MS / 2, 0), (HOST_TIMEOUT_MS * 3 / 2, 1)] {
+        let summary = run(&Scenario { no_data_ms: 0..lasts_ms, ..Scenario::calm().with_gate() });
+        assert_eq!((summary.outcome.result, summary.pauses_by_controller), (Ending::Done, pauses));
+    }
+}
+
+#[test]
+fn an_approval_is_waited_for_and_the_gates_are_read_meanwhile() {
+    let mut scenario =
+        Scenario { approval_delay_ms: 3 * HOST_TIMEOUT_MS, ..Scenario::calm().with_gate() };
+    scenario.strategy.terms.approve_after = vec![1];
+    assert_eq!(run(&scenario).outcome.approved["1"], "operator");
+    scenario.hosts[0].behaviour = Behaviour::ServesErrorsAfterMs(2 * HOST_TIMEOUT_MS);
+    let summary = run(&scenario);
+    assert_eq!((summary.outcome.result, summary.exposed_hosts), (Ending::RolledBack, 1));
+}

@@ -2,7 +2,9 @@
 
 use crate::host::{Behaviour, Host};
 use fastrand::Rng;
+use paddock_client::fleet::{Gate, Terms};
 use paddock_fleet::{Strategy, WaveSize};
+use std::ops::Range;
 use std::time::Duration;
 
 pub const HOST_TIMEOUT_MS: u64 = 5_000;
@@ -34,6 +36,10 @@ pub struct Scenario {
     /// Whether the lock refuses the writes of all but the newest controller. The rules must hold
     /// without it too, on compare-and-set alone.
     pub is_fenced: bool,
+    /// When Prometheus has no data for the gate, if there is one.
+    pub no_data_ms: Range<u64>,
+    /// How long the operator takes to approve a wave.
+    pub approval_delay_ms: u64,
 }
 
 impl Scenario {
@@ -45,10 +51,31 @@ impl Scenario {
             bake: Some(Duration::from_secs(1)),
             all_at_once: false,
             host_timeout: Duration::from_millis(HOST_TIMEOUT_MS),
-            budget_percent: 20,
+            budget_percent: Some(20),
+            terms: Terms::default(),
         };
         let hosts = (0..10).map(Host::healthy).collect();
-        Self { seed: 0, hosts, strategy, faults: Vec::new(), is_fenced: true }
+        Self {
+            seed: 0,
+            hosts,
+            strategy,
+            faults: Vec::new(),
+            is_fenced: true,
+            no_data_ms: 0..0,
+            approval_delay_ms: 1_000,
+        }
+    }
+
+    /// Adds a gate on how many admitted hosts serve errors, of which there may be none.
+    pub fn with_gate(mut self) -> Self {
+        self.strategy.terms.gates = vec![Gate {
+            name: "errors".into(),
+            prometheus: "http://prometheus".into(),
+            query: "errors{$hosts}".into(),
+            min: None,
+            max: Some(0.0),
+        }];
+        self
     }
 
     pub fn random(seed: u64) -> Self {
@@ -65,10 +92,22 @@ impl Scenario {
         }
         let strategy = &mut scenario.strategy;
         strategy.bake = Some(Duration::from_millis(pick(rng, &[0, 500, 2_000])));
-        strategy.budget_percent = pick(rng, &[0, 10, 25, 50, 100]);
+        strategy.budget_percent =
+            pick(rng, &[None, Some(0), Some(10), Some(25), Some(50), Some(100)]);
         strategy.waves = vec![WaveSize::Hosts(rng.usize(1..4)), WaveSize::Percent(60.0)];
         if rng.u8(0..5) == 0 {
             strategy.canaries = vec!["rack=0".to_owned()];
+        }
+        match rng.u8(0..8) {
+            0 => strategy.terms.is_rollback = true,
+            1 => strategy.terms.approve_after = vec![rng.usize(1..5)],
+            2 if strategy.canaries.is_empty() => strategy.waves = vec![WaveSize::Percent(100.0)],
+            _ => {}
+        }
+        if rng.u8(0..3) == 0 && !strategy.terms.is_rollback {
+            scenario = scenario.with_gate();
+            let start_ms = rng.u64(0..6_000);
+            scenario.no_data_ms = start_ms..start_ms + pick(rng, &[0, 2_000, 3 * HOST_TIMEOUT_MS]);
         }
         let common = [Crash, Disconnect, SecondController, Pause, Retry];
         for _ in 0..rng.usize(0..6) {
@@ -81,7 +120,11 @@ impl Scenario {
 
 fn give_trouble(host: &mut Host, rng: &mut Rng) {
     let start_ms = rng.u64(1..8_000);
-    match rng.u8(0..7) {
+    host.stops_cleanly = rng.bool();
+    match rng.u8(0..10) {
+        7 => host.behaviour = Behaviour::AlreadyUnhealthy,
+        8 => host.behaviour = Behaviour::ServesErrorsAfterMs(rng.u64(0..3_000)),
+        9 => host.behaviour = Behaviour::PinnedAtMs(start_ms),
         0 => host.behaviour = Behaviour::Stopped,
         1 => host.behaviour = Behaviour::Rejects,
         2 => host.behaviour = Behaviour::BreaksAfterMs(rng.u64(0..4_000)),

@@ -3,14 +3,16 @@
 //! A controller takes one step a tick at most. Deciding on a write and applying it are two steps,
 //! so any fault, and any other controller, can come between them.
 
-use crate::checker::{Checker, Truth};
+use crate::checker::{Checker, GateTruth, Truth};
 use crate::host::Host;
 use crate::scenario::{FAULTS_END_MS, Fault, Scenario};
 use fastrand::Rng;
 use paddock_client::fleet::{self, Changes, Entry, Hash, Head, Manifest, Phase, Rollout};
+use paddock_fleet::GateRequest;
 use paddock_fleet::{
     Action, Commit, Controller, Ending, Hosts, Now, Outcome, Plan, Snapshot, head,
 };
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const SOURCE: &str = "/config/app";
@@ -30,6 +32,7 @@ struct Process {
     controller: Controller,
     wake_ms: u64,
     was_disconnected: bool,
+    last_reading: Option<GateTruth>,
     in_flight: Option<Write>,
 }
 
@@ -63,6 +66,8 @@ pub struct World {
     hosts: Vec<Host>,
     processes: Vec<Process>,
     takeover_ms: Option<u64>,
+    approval_ms: Option<u64>,
+    approved_waves: Vec<usize>,
     was_edited_by_hand: bool,
     steps: usize,
     pauses_by_controller: usize,
@@ -88,6 +93,9 @@ fn manifest(names: &[&str], content: &str) -> Manifest {
 fn publish(host: &Host, rollout: &Rollout, reports: &mut Hosts) {
     if !host.is_online {
         reports.agents.remove(&host.name);
+        if let Some(status) = reports.statuses.get_mut(&host.name) {
+            status.stopped_cleanly = host.stops_cleanly;
+        }
         return;
     }
     reports.statuses.insert(host.name.clone(), host.status(rollout));
@@ -127,7 +135,7 @@ impl World {
             publish(host, &Rollout::default(), &mut reports);
         }
         let strategy = &scenario.strategy;
-        let plan = strategy.plan(&reports).unwrap();
+        let plan = strategy.plan(&reports, &BTreeMap::new()).unwrap();
         let rollout = Rollout {
             revision: 2,
             digest: new_tree.digest(),
@@ -151,13 +159,15 @@ impl World {
             hosts,
             processes: Vec::new(),
             takeover_ms: Some(0),
+            approval_ms: None,
+            approved_waves: Vec::new(),
             was_edited_by_hand: false,
             steps: 0,
             pauses_by_controller: 0,
             checker: Checker {
+                has_one_wave: plan.waves() == 1,
                 plan,
-                budget_percent: strategy.budget_percent.into(),
-                bake_ms: strategy.bake().as_millis() as u64,
+                strategy: strategy.clone(),
                 new_tree,
                 old_tree,
             },
@@ -172,6 +182,7 @@ impl World {
             host.tick(self.now_ms, self.head.phase.rollout_for(self.tree_digest, wave).is_some());
             publish(host, &self.rollout, &mut self.reports);
         }
+        self.approve_if_asked();
         self.take_over_if_needed();
         let mut processes = std::mem::take(&mut self.processes);
         self.rng.shuffle(&mut processes);
@@ -180,6 +191,30 @@ impl World {
                 self.processes.push(process);
             }
         }
+    }
+
+    fn approve_if_asked(&mut self) {
+        let is_asked =
+            self.head.phase.rollout().is_some_and(|one| one.terms.awaits_approval.is_some());
+        if is_asked
+            && *self.approval_ms.get_or_insert(self.now_ms + self.scenario.approval_delay_ms)
+                <= self.now_ms
+        {
+            self.approval_ms = None;
+            self.approved_waves.push(head::approve(&mut self.head, "operator").unwrap());
+            self.head_version += 1;
+        }
+    }
+
+    /// Plays Prometheus.
+    fn read_gates(&self, request: &GateRequest, process: &mut Process) {
+        let asked = self.hosts.iter().filter(|host| request.hosts.contains(&host.name));
+        let errors = asked.filter(|host| host.serves_errors(self.now_ms)).count();
+        let has_data = !self.scenario.no_data_ms.contains(&self.now_ms);
+        let values = if has_data { vec![errors as f64] } else { Vec::new() };
+        let gates = self.rollout.terms.gates.iter();
+        process.controller.handle_gates(gates.map(|gate| request.judge(gate, &values)).collect());
+        process.last_reading = Some(GateTruth { wave: request.wave, at_ms: self.now_ms, has_data });
     }
 
     /// Some time after the last controller has gone, the operator runs `paddock rollout resume`.
@@ -200,9 +235,13 @@ impl World {
         self.lock_holder += 1;
         self.processes.push(Process {
             id: self.lock_holder,
-            controller: Controller::new(self.rollout.clone(), String::new()),
+            controller: Controller::new(
+                self.head.phase.rollout().unwrap_or(&self.rollout).clone(),
+                String::new(),
+            ),
             wake_ms: 0,
             was_disconnected: false,
+            last_reading: None,
             in_flight: None,
         });
     }
@@ -280,12 +319,16 @@ impl World {
         match process.controller.poll(Now { monotonic, unix_ms: self.now_ms }, snapshot) {
             Action::LoadPlan(_) => process.controller.handle_plan(self.plan.clone()),
             Action::LoadChanges(_) => process.controller.handle_changes(self.changes.clone()),
+            Action::ReadGates(request) => self.read_gates(&request, process),
             Action::Commit(commit) => {
                 let truth = Truth {
                     now_ms: self.now_ms,
                     hosts: self.hosts.clone(),
                     was_edited_by_hand: self.was_edited_by_hand,
                     was_disconnected: process.was_disconnected,
+                    last_reading: process.last_reading,
+                    no_data_ms: self.scenario.no_data_ms.clone(),
+                    approved_waves: self.approved_waves.clone(),
                 };
                 process.in_flight =
                     Some(Write { commit: *commit, head_version: self.head_version, truth });
@@ -325,6 +368,11 @@ impl World {
         }
         self.tree_digest = self.tree.digest();
         self.head = commit.head;
+        if let Some((plan, rollout)) = commit.plan.zip(self.head.phase.rollout_mut()) {
+            rollout.plan = Hash::of(format!("{plan:?}").as_bytes());
+            self.checker.plan = plan.clone();
+            self.plan = plan;
+        }
         self.head_version += 1;
         if self.head.phase.rollout().is_some_and(|rollout| rollout.paused) {
             self.pauses_by_controller += 1;

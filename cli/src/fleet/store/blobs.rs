@@ -73,7 +73,8 @@ pub async fn upload_files(
     let files: Vec<_> = manifest.iter().collect();
     let mut wanted = BTreeMap::new();
     let earlier: Vec<_> = deleted.iter().collect();
-    let mut earlier: BTreeMap<_, _> = deleted.keys().zip(blob_acls(store, &earlier).await?).collect();
+    let mut earlier: BTreeMap<_, _> =
+        deleted.keys().zip(blob_acls(store, &earlier).await?).collect();
     for (&(name, entry), acl) in files.iter().zip(acls_of(store, &files).await?) {
         let acl = earlier.remove(name).unwrap_or(acl);
         // Files with the same body share a blob. If one of them is public, so is the blob.

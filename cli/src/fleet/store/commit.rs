@@ -46,9 +46,11 @@ async fn new_files(store: &SetStore, batch: &Batch) -> Result<BTreeMap<String, N
     // In a tree that is being made anew, the blobs have the ACLs that the files once had.
     let empty = Manifest::default().digest();
     let is_new_tree = store.head().phase.rollout().is_some_and(|rollout| rollout.base == empty);
-    let own = if is_new_tree { blobs::blob_acls(store, &entries).await? } else { inherited.clone() };
+    let own =
+        if is_new_tree { blobs::blob_acls(store, &entries).await? } else { inherited.clone() };
     let files = bodies.into_iter().zip(own).zip(inherited);
-    let files = files.map(|((body, acl), directory_acl)| NewFile { data: body.bytes, acl, directory_acl });
+    let files =
+        files.map(|((body, acl), directory_acl)| NewFile { data: body.bytes, acl, directory_acl });
     Ok(entries.iter().map(|(name, _)| (*name).clone()).zip(files).collect())
 }
 

@@ -49,7 +49,8 @@ pub async fn without_placeholders(
     if head_now.map(|stat| stat.mzxid) != Some(head_stat.mzxid) {
         return Ok(None);
     }
-    let real = found.and_then(|(data, stat)| Some((from_json::<Rollout>(&node, &data).ok()?, stat)));
+    let real =
+        found.and_then(|(data, stat)| Some((from_json::<Rollout>(&node, &data).ok()?, stat)));
     match real {
         Some((real, stat)) if real.revision == rollout.revision => {
             rollout.bake_ms = real.bake_ms;

@@ -42,8 +42,14 @@ pub async fn ensure_may_change(store: &SetStore, changes: &Changes) -> Result<()
         let node = path::join(source, name);
         let is_file = nodes.get(name).is_some_and(|node| matches!(node.kind, Kind::File(_)));
         if is_file {
-            probes.insert(if change.new.is_some() { Probe::Write(node) } else { Probe::Delete(node) });
-        } else if let Some(above) = directories(name).rev().chain([""]).find(|d| nodes.contains_key(*d)) {
+            probes.insert(if change.new.is_some() {
+                Probe::Write(node)
+            } else {
+                Probe::Delete(node)
+            });
+        } else if let Some(above) =
+            directories(name).rev().chain([""]).find(|d| nodes.contains_key(*d))
+        {
             probes.insert(Probe::CreateChild(path::join(source, above)));
         }
     }
@@ -70,7 +76,9 @@ pub async fn ensure_allowed(client: &Client, probes: &[Probe]) -> Result<()> {
         let added = match probe {
             Probe::Write(node) => multi.add_set_data(node, b"", None),
             Probe::Delete(node) => multi.add_delete(node, None),
-            Probe::CreateChild(node) => multi.add_create(&path::join(node, "probe"), b"", &sequential),
+            Probe::CreateChild(node) => {
+                multi.add_create(&path::join(node, "probe"), b"", &sequential)
+            }
         };
         added.at(probe.describe().0)?;
     }
@@ -82,7 +90,7 @@ pub async fn ensure_allowed(client: &Client, probes: &[Probe]) -> Result<()> {
             let (node, action) = probes[index].describe();
             bail!(
                 "{node}: its ACL does not allow you to {action}, so nothing was changed; see \
-                 `paddock acl {node}`, and give --auth or a certificate"
+                 `paddock acl {node}`, and give --auth-file or a certificate"
             )
         }
         // Any other error comes from a hand edit made just now, which the push meets later.

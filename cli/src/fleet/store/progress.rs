@@ -3,9 +3,9 @@
 //! Nothing is decided from it, so a write that fails is ignored.
 
 use super::set::SetStore;
+use paddock_client::Client;
 use paddock_client::fleet::{Rollout, Set, to_json, unix_ms};
 use paddock_client::zk::{self, Acls, CreateMode};
-use paddock_client::Client;
 use paddock_fleet::{Progress, Reading};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};

@@ -71,7 +71,8 @@ pub async fn manifest(store: &SetStore, number: u64) -> Result<Manifest> {
 /// Like `record_edits`, for a caller without the lock. It does nothing during a rollout.
 pub async fn lock_and_record_edits(store: &mut SetStore, session_timeout: Duration) -> Result<()> {
     let is_due = |store: &SetStore| {
-        store.head().phase == Phase::Idle && has_unrecorded_edits(store.head(), &store.view.tree.manifest())
+        store.head().phase == Phase::Idle
+            && has_unrecorded_edits(store.head(), &store.view.tree.manifest())
     };
     if is_due(store) {
         store.lock_for_push(session_timeout).await?;

@@ -66,7 +66,13 @@ pub fn copyable(path: &str, found: Vec<Acl>) -> Result<Vec<Acl>> {
 impl SetStore {
     pub async fn open(client: &Client, set: Set) -> Result<Self> {
         let view = View::new(set);
-        let mut store = Self { client: client.clone(), view, watches: None, head: Head::default(), locks: Vec::new() };
+        let mut store = Self {
+            client: client.clone(),
+            view,
+            watches: None,
+            head: Head::default(),
+            locks: Vec::new(),
+        };
         store.read().await?;
         Ok(store)
     }
@@ -153,7 +159,9 @@ impl SetStore {
         if !queue::acquire(&self.client, &node, timeout).await? {
             self.leave_queues().await;
             let source = self.set().source();
-            bail!(Exit::Conflict(format!("another push is at work; see `paddock status {source}`")));
+            bail!(Exit::Conflict(format!(
+                "another push is at work; see `paddock status {source}`"
+            )));
         }
         Ok(())
     }
@@ -246,20 +254,33 @@ impl SetStore {
         Ok(written)
     }
 
-    fn add_head(&self, multi: &mut MultiWriter, head: &Head, controls: Option<&Controls>) -> Result<()> {
+    fn add_head(
+        &self,
+        multi: &mut MultiWriter,
+        head: &Head,
+        controls: Option<&Controls>,
+    ) -> Result<()> {
         let view = &self.view;
         let keeps_head = view.ignored_head_reason.is_none();
         let keeps_controls = view.ignored_controls_reason.is_none();
         // Where not everyone may write, agents trust controls that were created together with head.
         let czxid = |stat: Option<Stat>| stat.map(|stat| stat.czxid);
-        let is_paired = keeps_head && keeps_controls && czxid(view.head_stat) == czxid(view.controls_stat);
-        let renews_both = controls.is_some() && acl::must_write_with_source(&view.source_acl) && !is_paired;
+        let is_paired =
+            keeps_head && keeps_controls && czxid(view.head_stat) == czxid(view.controls_stat);
+        let renews_both =
+            controls.is_some() && acl::must_write_with_source(&view.source_acl) && !is_paired;
 
         let data = to_json(&compat::with_placeholders(head));
         self.add_write(multi, &view.set.head(), &data, view.head_stat, keeps_head && !renews_both)?;
         if let Some(controls) = controls {
             let node = view.set.controls();
-            self.add_write(multi, &node, &to_json(controls), view.controls_stat, keeps_controls && !renews_both)?;
+            self.add_write(
+                multi,
+                &node,
+                &to_json(controls),
+                view.controls_stat,
+                keeps_controls && !renews_both,
+            )?;
         }
         Ok(())
     }
@@ -282,7 +303,9 @@ impl SetStore {
         if version.is_some() {
             multi.add_delete(node, version).at(node)?;
         }
-        multi.add_create(node, data, &CreateMode::Persistent.with_acls(Acls::new(&own_acl))).at(node)?;
+        multi
+            .add_create(node, data, &CreateMode::Persistent.with_acls(Acls::new(&own_acl)))
+            .at(node)?;
         if version == Some(INITIAL_VERSION) {
             // Otherwise a writer that had read the deleted znode would still match its version.
             multi.add_set_data(node, data, None).at(node)?;
@@ -307,7 +330,10 @@ impl SetStore {
     }
 
     /// Like `update_head`, for the controls. Those that have expired are dropped.
-    pub async fn update_controls(&mut self, change: impl Fn(&mut Controls) -> Result<()>) -> Result<()> {
+    pub async fn update_controls(
+        &mut self,
+        change: impl Fn(&mut Controls) -> Result<()>,
+    ) -> Result<()> {
         for _ in 0..MAX_CONFLICTS {
             let mut controls = self.view.controls.in_force(unix_ms());
             change(&mut controls)?;
@@ -355,7 +381,10 @@ impl SetStore {
 /// Whether a push, a resume or the steward holds either of the set's locks.
 pub async fn is_locked(client: &Client, set: &Set) -> Result<bool> {
     for lock in [set.lock(), set.old_lock()] {
-        if optional(client.list_children(&lock).await).at(&lock)?.is_some_and(|queue| !queue.is_empty()) {
+        if optional(client.list_children(&lock).await)
+            .at(&lock)?
+            .is_some_and(|queue| !queue.is_empty())
+        {
             return Ok(true);
         }
     }

@@ -12,7 +12,8 @@ pub fn examine(set: &SetHealth) -> Vec<Finding> {
     let path = &set.path;
     let mut findings = Vec::new();
     if let Some(rollout) = &set.rollout {
-        let resume = format!("Run `paddock rollout resume {path}` or `paddock rollout abort {path}`.");
+        let resume =
+            format!("Run `paddock rollout resume {path}` or `paddock rollout abort {path}`.");
         let subject = format!("The rollout of r{} to {path}", rollout.revision);
         if rollout.paused {
             let reason = rollout.terms.pause_reason.as_deref().unwrap_or("someone asked");
@@ -35,7 +36,10 @@ pub fn examine(set: &SetHealth) -> Vec<Finding> {
             _ => format!("`paddock status {path}` says why."),
         };
         let verb = if hosts.len() == 1 { "is" } else { "are" };
-        findings.push(warning(format!("{} of {path} {verb} {state}: {names}.", count(hosts.len(), "host")), fix));
+        findings.push(warning(
+            format!("{} of {path} {verb} {state}: {names}.", count(hosts.len(), "host")),
+            fix,
+        ));
     }
     findings
 }

@@ -14,6 +14,7 @@ use crate::options::Options;
 use crate::output::{self, count};
 use anyhow::Result;
 use finding::{Severity, problem};
+use paddock_client::DEFAULT_SERVER;
 use paddock_core::view::ClusterView;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -36,13 +37,21 @@ pub async fn run(options: &Options) -> Result<ExitCode> {
         let fix = "Check --server, and on the server's host `systemctl status paddock-server`.";
         vec![problem(format!("Cannot examine the cluster: {error:#}."), fix)]
     });
-    if let Ok(snapshot) = &snapshot
-        && snapshot.cluster.members.iter().any(|member| member.status.as_ref().is_some_and(|status| status.serving))
-    {
-        match tokio::time::timeout(FLEET_TIMEOUT, examine_fleet(options)).await {
+    let members = snapshot.iter().flat_map(|snapshot| &snapshot.cluster.members);
+    let mut serving =
+        members.filter(|member| member.status.as_ref().is_some_and(|status| status.serving));
+    if let Some(member) = serving.next() {
+        let mut options = options.clone();
+        if options.http.is_some() && options.server == DEFAULT_SERVER {
+            // The default server may be of another cluster than the one that --http names.
+            options.server = member.client_address.clone();
+        }
+        match tokio::time::timeout(FLEET_TIMEOUT, examine_fleet(&options)).await {
             Ok(Ok(of_fleet)) => findings.extend(of_fleet),
             Ok(Err(error)) => output::note!("The fleet was not examined: {error:#}"),
-            Err(_) => output::note!("The fleet was not examined: {} is slow to answer", options.server),
+            Err(_) => {
+                output::note!("The fleet was not examined: {} is slow to answer", options.server)
+            }
         }
     }
     match &snapshot {

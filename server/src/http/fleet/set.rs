@@ -100,7 +100,7 @@ impl SetReader<'_> {
             Znode(set.controls()),
             Znode(set.terms()),
             Znode(set.progress()),
-            ChildrenOf(set.controller_lock()),
+            ChildrenOf(set.old_lock()),
         ];
         let [head, controls, terms, progress, lock] = self.znodes.copy(targets).await?;
         let head_exists = head.is_hidden || !head.znodes.is_empty();
