@@ -3,6 +3,7 @@
 use super::gates::{GateFlags, Gates, Reach};
 use super::local::Local;
 use super::proposal::{self, Proposal};
+use super::render::{self, Preflight};
 use super::store::blobs::Origin;
 use super::store::{self, HostWatcher, SetStore, garbage, revisions};
 use super::{checks, foreground, note, policy, report};
@@ -190,7 +191,19 @@ async fn roll_out(
     if proposal.kind == Kind::Push {
         checks::confirm_unmirrored_path(&store.client, &hosts, !is_dry_run).await?;
     }
-    let changes = BTreeMap::new();
+    let changes = match render::preflight(&store, proposal.manifest, proposal.origin, &hosts).await
+    {
+        Ok(Preflight { changes, warnings }) => {
+            warnings.iter().for_each(|warning| note!("{warning}"));
+            changes
+        }
+        // One host that cannot render the old files must not keep all the others on the bad ones.
+        Err(error) if proposal.strategy.terms.is_rollback => {
+            note!("warning: {error:#}");
+            BTreeMap::new()
+        }
+        Err(error) => return Err(error),
+    };
     let plan = proposal.strategy.plan(&hosts, &changes)?;
     let plan_lines = report::plan(&plan, &hosts, &proposal.strategy);
     if is_dry_run {
