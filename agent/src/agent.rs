@@ -246,13 +246,16 @@ impl Agent {
 fn describe_host(config: &Config) -> Host {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let sets = config.jobs.iter().filter_map(|job| job.set());
+    let renders = config.jobs.iter().filter_map(|job| {
+        Some((job.set()?.source().to_owned(), job.render.as_ref()?.settings.clone()))
+    });
     Host {
         labels: config.labels.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         boot_id: boot_id.trim().to_owned(),
         mirrors: sets.map(|set| set.source().to_owned()).collect(),
         features: Feature::all_names(),
-        renders: BTreeMap::new(),
+        renders: renders.collect(),
     }
 }
 

@@ -21,7 +21,6 @@
 mod blocking;
 mod delay;
 mod fault;
-mod jinja;
 mod mode;
 
 // What every task is given.

@@ -65,6 +65,9 @@ pub struct Job {
     pub source: Option<Source>,
     pub install: Option<Install>,
     pub allow: Option<Vec<String>>,
+    #[serde(default)]
+    pub render: Vec<String>,
+    pub reads: Option<Vec<Znode>>,
     pub file: Option<PathBuf>,
     pub allow_empty: Option<bool>,
     pub dest: PathBuf,

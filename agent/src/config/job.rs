@@ -4,8 +4,8 @@
 
 use super::access::Permissions;
 use super::file::{self, Action, Argv, Health, Install};
+use super::render::Render;
 use crate::glob::Glob;
-use crate::jinja;
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::fleet::Set;
 use std::path::{Path, PathBuf};
@@ -28,6 +28,8 @@ pub struct JobConfig {
     /// The `mirror` label: a mirror's source, or a template's dest.
     pub name: String,
     pub origin: Origin,
+    /// Only a mirror can have this.
+    pub render: Option<Render>,
     /// The directory that names are relative to; for a template, the one that holds its file.
     pub dest: PathBuf,
     pub install: Install,
@@ -65,13 +67,14 @@ impl JobConfig {
         let place = format!("[[mirror]] with dest {:?}", entry.dest);
         let checked = (|| {
             let set = entry.source.take().context("source is missing")?.0;
-            let template_keys = entry.file.is_some() || entry.allow_empty.is_some();
-            ensure!(!template_keys, "file and allow_empty belong in a [[template]]");
+            ensure!(entry.file.is_none(), "file belongs in a [[template]]");
+            let render = Render::of(&entry)?;
             let allow =
                 entry.allow.take().map(|all| all.iter().map(|one| Glob::new(one)).collect());
             let name = set.source().to_owned();
             let dest = directory.join(&entry.dest);
-            Self::new(name, Origin::Mirror { set, allow: allow.transpose()? }, dest, entry)
+            let origin = Origin::Mirror { set, allow: allow.transpose()? };
+            anyhow::Ok(Self { render, ..Self::new(name, origin, dest, entry)? })
         })();
         checked.context(place)
     }
@@ -83,7 +86,11 @@ impl JobConfig {
             let mirror_keys =
                 entry.source.is_some() || entry.install.is_some() || entry.allow.is_some();
             ensure!(!mirror_keys, "source, install and allow belong in a [[mirror]]");
-            jinja::compile(&file)?;
+            let render_keys = !entry.render.is_empty() || entry.reads.is_some();
+            ensure!(!render_keys, "render and reads belong in a [[mirror]]");
+            let name = file.display().to_string();
+            let bytes = std::fs::read(&file).with_context(|| format!("cannot read {name}"))?;
+            paddock_render::check_syntax(&name, &bytes)?;
             let path = directory.join(&entry.dest);
             let (dest, output) = path.parent().zip(path.file_name()).context("dest is no file")?;
             let output = output.to_string_lossy().into_owned();
@@ -118,6 +125,7 @@ impl JobConfig {
         Ok(Self {
             name,
             origin,
+            render: None,
             dest: dest.components().collect(),
             install: entry.install.unwrap_or_default(),
             permissions: Permissions::new(entry.owner, entry.mode, &entry.modes)?,

@@ -7,6 +7,7 @@ mod access;
 mod file;
 mod job;
 mod overlap;
+mod render;
 
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ pub use access::Access;
 pub use file::{Action, Argv, Health, Install};
 pub use job::{JobConfig, Origin, Target};
 pub use overlap::{Overlap, resolve};
+pub use render::Render;
 
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Digest, path};

@@ -10,6 +10,7 @@
 
 use super::attributes::Attributes;
 use super::dir::Dir;
+use super::rendering::Rendering;
 use anyhow::{Context, Result};
 use paddock_client::fleet::{ContentId, Entry, Hash, Manifest, directories, to_json};
 use serde::de::DeserializeOwned;
@@ -40,6 +41,16 @@ pub struct Generation {
     pub accept_ms: u64,
     /// Files that hand edits removed recently, and when, in Unix milliseconds.
     pub lost: BTreeMap<String, u64>,
+    /// `None` if the job has no templates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendering: Option<Arc<Rendering>>,
+}
+
+impl Generation {
+    /// What [`BadContent`] knows this by.
+    pub fn digest(&self) -> Hash {
+        self.rendering.as_ref().map_or(self.label.digest, |rendering| rendering.digest)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,7 +110,9 @@ pub struct BadContent {
 pub enum Hold {
     /// The source's zxid was seen below the good generation's.
     Rewound,
-    /// Hand edits removed too many files.
+    /// The same, for a znode that a template reads.
+    ReadsRewound,
+    /// Hand edits removed too many files, or too many of the znodes that a template reads.
     Loss,
 }
 

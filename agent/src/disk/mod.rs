@@ -11,6 +11,7 @@ mod mounts;
 mod dir;
 
 mod journal;
+mod rendering;
 mod store;
 
 mod remembered;
@@ -27,5 +28,6 @@ pub use handle::{Disk, WORK_PREFIX};
 pub use journal::{BadContent, Generation, Hold, JournalState, Record, Trial, Undo};
 pub use plan::Plan;
 pub use preflight::{check_dest, check_state_dir};
+pub use rendering::{Reads, Rendering, SeenData, SeenList, Version};
 pub use stage::Staged;
 pub use store::Store;

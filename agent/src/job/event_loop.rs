@@ -58,6 +58,11 @@ pub fn start(
     metrics: JobMetrics,
 ) -> (impl Future<Output = ()> + use<>, watch::Receiver<JobStatus>) {
     let (reporter, statuses) = StatusReporter::new(config.name.clone(), metrics.clone());
+    reporter.update(|status| {
+        let settings = config.render.as_ref().map(|render| render.settings.clone());
+        status.labels = agent.labels.clone();
+        status.set_render_settings(settings.unwrap_or_default());
+    });
     let source = Source::new(agent, &config);
     let state_dir = agent.state_dir.clone();
     let host = agent.host.clone();
@@ -149,10 +154,10 @@ impl Job {
             Duration::from_millis(self.expires_ms.unwrap_or(0).saturating_sub(unix_ms()));
         let from_server = async {
             match &mut self.watches {
-                Some(watches) => {
-                    watches.changed().await;
-                    Event::SourceChanged
-                }
+                Some(watches) => tokio::select! {
+                    () = watches.changed() => Event::SourceChanged,
+                    () = self.source.changed() => Event::SourceChanged,
+                },
                 None => Event::Connected(self.session.connected().await),
             }
         };

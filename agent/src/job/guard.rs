@@ -5,13 +5,8 @@
 //! that accept is itself part of an old state that a restore has brought back.
 
 use crate::disk::{Generation, Hold, JournalState};
-use crate::source::Provenance;
+use crate::source::{LOSS_WINDOW_MS, MIN_LOSS, Provenance};
 use std::collections::BTreeMap;
-
-/// Removals within this time add up, so that a slow recursive delete is caught too.
-const LOSS_WINDOW_MS: u64 = 10 * 60 * 1000;
-/// Removing fewer files than this is allowed, even if they are most of a small tree.
-const MIN_LOST_FILES: usize = 3;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -60,7 +55,7 @@ pub fn evaluate(
     let before = lost.len();
     lost.retain(|name, _| !wanted.files.contains_key(*name));
     let lost_most = 2 * lost.len() > before;
-    if !unchanged && lost.len() >= MIN_LOST_FILES && lost_most {
+    if !unchanged && lost.len() >= MIN_LOSS && lost_most {
         let gone = lost.len();
         let reason = format!("hand edits removed {gone} of {before} files; see paddock accept");
         return Verdict::Hold(Some(Hold::Loss), reason);

@@ -101,7 +101,7 @@ impl Installer {
     fn unfinished_revert(&self) -> Option<(Arc<Record>, String)> {
         let next = self.journal.next.as_ref()?;
         let reverted = self.journal.reverted.as_ref()?;
-        if next.generation.label.digest != reverted.digest {
+        if next.generation.digest() != reverted.digest {
             return None;
         }
         Some((next.clone(), reverted.error.clone()))
@@ -230,7 +230,7 @@ impl Installer {
                 self.record_as_good(next, true).await.and(Err(Fault::StillUnhealthy(error)))
             }
             Err(Fault::ServiceFailed(error)) if !known_good => {
-                let digest = next.generation.label.digest;
+                let digest = next.generation.digest();
                 let retry = request.retry;
                 self.set_reverted(Some(BadContent { digest, retry, error: error.clone() })).await?;
                 Err(self.revert(&next, error, trace).await)

@@ -8,10 +8,10 @@ use super::installer::ApplyRequest;
 use super::state::Job;
 use super::trace::ApplyTrace;
 use crate::delay::sleep_unless_zero;
-use crate::disk::{BadContent, Generation};
+use crate::disk::{BadContent, Generation, Hold};
 use crate::fault::Fault;
 use crate::service::{Activity, PendingInstall, probe};
-use crate::source::{CountingStore, Provenance, Wanted};
+use crate::source::{CountingStore, Provenance, Refusal, Wanted};
 use paddock_client::fleet::{State, unix_ms};
 use std::time::SystemTime;
 
@@ -63,7 +63,7 @@ impl Job {
         let watches = self.watches.as_mut().ok_or(Fault::Offline)?;
         let store =
             CountingStore { store: self.installer.disk.store.clone(), metrics: &self.metrics };
-        let wanted = self.source.read(watches, store).await;
+        let wanted = self.source.read(watches, store, &self.installer.journal).await;
         if !matches!(wanted, Err(Fault::Offline))
             && let Some(view) = self.source.view()
         {
@@ -95,7 +95,16 @@ impl Job {
         self.expires_ms = wanted.expires_ms;
         self.warning = wanted.warning.take();
         self.metrics.rollout_revision.set(wanted.rollout.unwrap_or(0) as i64);
-        match guard::evaluate(generation, wanted.provenance, &self.installer.journal, unix_ms()) {
+        let journal = &self.installer.journal;
+        let verdict = guard::evaluate(generation, wanted.provenance, journal, unix_ms());
+        // Of the guard's verdicts, only a rewind does not depend on files that failed to render.
+        if let Some(Refusal { fault, hold }) = wanted.refusal.take()
+            && !matches!(verdict, Verdict::Hold(Some(Hold::Rewound), _))
+        {
+            self.installer.set_hold(hold.or(journal.hold)).await?;
+            return Err(fault);
+        }
+        match verdict {
             Verdict::Allow(lost) => wanted.generation.lost = lost,
             Verdict::Hold(hold, reason) => {
                 self.installer.set_hold(hold).await?;
@@ -104,7 +113,7 @@ impl Job {
         }
         self.installer.set_hold(None).await?;
 
-        let digest = wanted.generation.label.digest;
+        let digest = wanted.generation.digest();
         let still_applies = |bad: &BadContent| bad.digest == digest && wanted.retry <= bad.retry;
         if let Some(rejected) = &self.rejected
             && still_applies(rejected)
@@ -152,7 +161,7 @@ impl Job {
                 trace.set_commit_time(cause, notified_at);
             }
         }
-        let digest = generation.label.digest;
+        let digest = generation.digest();
         let never_reverts = self.is_no_worse_than_before(&generation).await;
         let request =
             ApplyRequest { retry, never_reverts, pending_install, ..ApplyRequest::new(generation) };
@@ -223,6 +232,7 @@ impl Job {
         let result = tokio::select! {
             result = work => result,
             never = drain_events => match never {},
+            never = self.source.drain_events() => match never {},
         };
         trace.end(&result);
         self.metrics.count_apply(&result);

@@ -80,7 +80,7 @@ impl Mirror {
             trial,
             zxid,
             accept_ms: self.accept_ms(),
-            lost: [].into(),
+            ..Generation::default()
         };
         let retry_includes_host =
             head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
@@ -96,6 +96,7 @@ impl Mirror {
             warning: ignored.cloned().or(skipped),
             is_pinned: pin.is_some(),
             expires_ms: note.and_then(|note| note.until_ms),
+            refusal: None,
         })
     }
 

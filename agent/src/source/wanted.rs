@@ -1,6 +1,7 @@
 //! What every source produces: a description of the wanted content, and bodies in the store.
 
-use crate::disk::{Generation, Store};
+use crate::disk::{Generation, Hold, Store};
+use crate::fault::Fault;
 use crate::metrics::JobMetrics;
 use paddock_client::fleet::{Bodies, Body, Write};
 
@@ -19,6 +20,15 @@ pub struct Wanted {
     pub is_pinned: bool,
     /// When a pin or a freeze ends, in Unix milliseconds. No watch fires for that.
     pub expires_ms: Option<u64>,
+    pub refusal: Option<Refusal>,
+}
+
+/// Why content whose label is known must not be installed: its templates failed, or the znodes that
+/// they read look wrong.
+pub struct Refusal {
+    pub fault: Fault,
+    /// What to write in the journal.
+    pub hold: Option<Hold>,
 }
 
 /// How the content got into the source. It decides which safety checks apply.

@@ -175,7 +175,7 @@ fn refusal(failed: &[(&Target, Failure)], hosts: &Hosts) -> String {
         let name = &host.name;
         text += &format!(". {name} is offline; if it is gone, run `paddock hosts forget {name}`");
     }
-    text + ". Nothing was pushed"
+    text
 }
 
 /// The new or changed files of values that apply to no host. Their names may be mistyped.

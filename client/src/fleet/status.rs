@@ -184,6 +184,12 @@ impl Status {
         })
     }
 
+    pub fn set_render_settings(&mut self, settings: RenderSettings) {
+        self.render = settings.render;
+        self.allow = settings.allow;
+        self.allow_empty = settings.allow_empty;
+    }
+
     pub fn in_sync(&self) -> bool {
         matches!(self.state, State::Ok | State::Stopped)
     }
