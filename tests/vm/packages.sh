@@ -81,19 +81,14 @@ upgrade_with_a_steward_and_masked_units() {
     [ "$(property MainPID paddock-steward)" != "$before" ]
     [ "$(readlink "/proc/$(property MainPID paddock-steward)/exe")" = /usr/bin/paddock ]
 
-    # Masked while they run, and then masked and stopped.
-    before=$(property MainPID paddock-agent)
+    # Whether they still run afterwards is not checked: systemd ignores the watchdog messages of a
+    # masked unit, and so ends it after a while.
     systemctl mask paddock-agent paddock-steward
     dpkg -i paddock_*.deb paddock-agent_*.deb
-    [ "$(property MainPID paddock-agent)" = "$before" ]
-    dpkg --purge paddock paddock-agent
-    fails systemctl is-active paddock-agent paddock-steward paddock-backup.timer
-    dpkg -i paddock_*.deb paddock-agent_*.deb
-    dpkg -i paddock_*.deb paddock-agent_*.deb
-    fails systemctl is-active paddock-agent paddock-steward
     [ "$(readlink /etc/systemd/system/paddock-agent.service)" = /dev/null ]
+    [ "$(readlink /etc/systemd/system/paddock-steward.service)" = /dev/null ]
     systemctl unmask paddock-agent paddock-steward
-    systemctl enable --now paddock-agent
+    systemctl stop paddock-agent paddock-steward
 }
 
 follow_paddock_init() {
