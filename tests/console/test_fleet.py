@@ -60,6 +60,44 @@ def test_a_push_is_followed_from_its_canary_to_the_history(rig, server, page):
     expect(page.locator(".panel")).to_contain_text("check: invalid by hand")
 
 
+def test_gates_approvals_and_controls_of_a_real_rollout_are_shown(rig, server, page):
+    deployment = Deployment(rig, server)
+    _, drained, pinned = deployment.hosts(3)
+    prometheus = rig.prometheus(server)
+
+    def push_flags(query):
+        policy = rig.new_directory("policy") / "policy.toml"
+        policy.write_text(
+            'waves = "1,100%"\nbake = "1s"\napprove_after = [1]\n'
+            f'[[gate]]\nname = "errors"\nprometheus = "{prometheus.url}"\n'
+            f'query = "{query}"\nmax = 5\n'
+        )
+        return ["--policy", policy]
+
+    deployment.cli("pin", "/config/app", pinned.host, "-m", "a leak", "--for", "2h")
+    deployment.cli("drain", drained.host, "-m", "new disk")
+    page.goto("/#/fleet")
+    expect(card(page, "Controls").locator("li")).to_contain_text(["a leak", "new disk"])
+
+    folder = deployment.folder(V2)
+    push = deployment.spawn("push", folder, "/config/app", *push_flags("vector(2.5)"))
+    rollout = card(page, "Rollout r2")
+    expect(rollout).to_contain_text("paddock rollout approve /config/app")
+    expect(rollout.locator(".gates")).to_contain_text(re.compile(r"ok.*2\.5.*max 5.*vector"))
+    # Head says `paused`, for the sake of release 0.1.
+    expect(rollout).not_to_contain_text(re.compile("paused|no driver"))
+    deployment.cli("rollout", "approve", "/config/app")
+    assert push.wait() == 0
+    expect(card(page, "Last rollout: r2")).to_contain_text(re.compile("done.*approved by"))
+    expect(page.locator(".host", has_text=pinned.host)).to_contain_text("r1, pinned")
+
+    deployment.push({"app.conf": b"3"}, *push_flags("vector(30)"), exits=3)
+    breach = card(page, "Last rollout: r3").locator(".gates")
+    expect(breach).to_contain_text(re.compile(r"breached.*30.*vector\(30\)"))
+    deployment.cli("freeze", "/config/app", "-m", "the sale")
+    expect(card(page, "Controls")).to_contain_text(re.compile("frozen.*r2.*the sale"))
+
+
 def test_one_error_among_five_thousand_hosts_is_seen_at_once(znodes, page):
     znodes.large_fleet()
     page.goto("/#/fleet")

@@ -55,24 +55,32 @@ export function outcomeCard({ path, revisions }, chosen) {
   const about = h("p", { class: "line" }, byline(revision));
   if (!outcome) return card(title, close, about, empty("No rollout of it has ended."));
   const took = duration(Math.max(outcome.ended_ms - outcome.started_ms, 0) / 1000);
-  const wave = (one) => `wave ${one.number}: ${number(one.ok)} of ${count(one.hosts, "host")} ok`;
+  const wave = (one) => {
+    const approver = outcome.approved[one.number];
+    const figures = `wave ${one.number}: ${number(one.ok)} of ${count(one.hosts, "host")} ok`;
+    return approver ? `${figures}, approved by ${approver}` : figures;
+  };
+  const failed = revision.kind === "rollback" ? "did not recover" : "failed";
   return card(
     h("span", { class: "names" }, title, resultBadge(outcome)),
     [`${clock(outcome.ended_ms)}, after ${took}`, close],
     about,
     (outcome.reason || outcome.waves.length > 0) &&
       h("p", { class: "line" }, outcome.reason, h("small", {}, outcome.waves.map(wave).join("; "))),
-    gateList(outcome.gates ?? []),
-    hostList(path, outcome.failures, "failed", "bad"),
-    hostList(path, outcome.excused ?? {}, "excused"),
+    gateList(outcome.gates),
+    hostList(path, outcome.failures, outcome.failure_count, failed, "bad"),
+    hostList(path, outcome.excused, outcome.excused_count, "excused"),
   );
 }
 
-function hostList(path, reasons, word, tone) {
+/** An outcome names only the first few of `total` hosts. */
+function hostList(path, reasons, total, word, tone) {
   const groups = [...Map.groupBy(Object.entries(reasons), ([, why]) => why)];
   const item = ([why, hosts]) => {
     const names = hosts.map(([host]) => hostLink(path, host));
     return h("li", {}, h("div", { class: "names" }, badge(word, tone), names), h("pre", {}, why));
   };
-  return groups.length > 0 && h("ul", { class: "entries" }, groups.map(item));
+  const unnamed = total - Object.keys(reasons).length;
+  const rest = unnamed > 0 && h("li", {}, muted(`And ${count(unnamed, "more host")}.`));
+  return groups.length > 0 && h("ul", { class: "entries" }, groups.map(item), rest);
 }

@@ -9,9 +9,10 @@ import { count, duration, number, shellWord } from "../../format.js";
 import { badge, card, code, meter, muted } from "../basics.js";
 import { KINDS, shareBar } from "./states.js";
 
-/** A driver writes its progress about once a second, but only while that changes. */
+/** A driver writes its progress about once a second, but not while it waits for a slow gate. */
 const OLD_PROGRESS_SECONDS = 10;
-const GATE_TONES = { ok: "good", breached: "bad", unknown: "warn" };
+const RESULTS = ["ok", "failed", "excused", "offline", "pending"];
+const GATE_TONES = { ok: "good", breached: "bad", unknown: "warn", unavailable: "warn" };
 
 /** A badge, if the rollout will not go on by itself. */
 export function standing(rollout) {
@@ -26,7 +27,7 @@ export function rolloutCard({ path, rollout, revisions }, hosts) {
   const isRollback = rollout.terms?.is_rollback || revision?.kind === "rollback";
   const progress = rollout.progress?.wave === rollout.admitted ? rollout.progress : null;
   const isStopped = rollout.paused || rollout.has_driver === false;
-  const age = progress && (now() - rollout.progress_ms) / 1000;
+  const age = progress && (now() - progress.modified_ms) / 1000;
   const isOld = progress && (isStopped || age > OLD_PROGRESS_SECONDS);
   const pauseReason = rollout.terms?.pause_reason;
   const byWave = Map.groupBy(hosts, (host) => host.wave);
@@ -42,8 +43,8 @@ export function rolloutCard({ path, rollout, revisions }, hosts) {
     h("div", { class: "waves" }, waves),
     rollout.is_promoting
       ? h("p", { class: "line" }, "Every wave has passed. It is being written into the tree.")
-      : h("div", { class: isStopped ? "stale" : null }, judging(rollout, progress)),
-    isOld && h("p", { class: "advice" }, staleness(isStopped, Math.max(age, 0))),
+      : h("div", { class: isOld ? "stale" : null }, judging(rollout, progress)),
+    isOld && h("p", { class: "advice" }, staleness(Math.max(age, 0))),
     rollout.paused && pauseReason && h("p", { class: "line waiting" }, "Paused: ", pauseReason),
     rollout.terms?.awaits_approval && advice("To approve: ", "approve", path),
     isStopped && advice("To go on: ", "resume", path),
@@ -58,32 +59,39 @@ export const byline = ({ message, author, summary }) => [
 const advice = (purpose, verb, path) =>
   h("p", { class: "advice" }, purpose, code(`paddock rollout ${verb} ${shellWord(path)}`));
 
-function staleness(isStopped, seconds) {
-  const ago = `${duration(seconds)} ago`;
-  if (isStopped) return `The bake and the gates are stale: they were last judged ${ago}.`;
-  return `The bake and the gates may be stale: the driver last reported a change ${ago}.`;
+const staleness = (seconds) =>
+  `The bake and the gates are stale: they were last judged ${duration(seconds)} ago.`;
+
+/** What an admitted host says about the revision. */
+function result(host, revision) {
+  if (host.pin) return "excused";
+  if (host.state === "offline") return "offline";
+  if (host.trial !== revision) return "pending";
+  if (host.state === "ok" || host.state === "stopped") return "ok";
+  if (KINDS.get(host.kind)?.tone !== "bad") return "pending";
+  return host.unhealthy_before ? "excused" : "failed";
 }
 
 function waveRow(wave, hosts, { revision, admitted, terms, is_promoting: isPromoting }) {
   const isAdmitted = wave <= admitted;
-  const tried = hosts.filter((host) => host.trial === revision);
-  const ok = tried.filter((host) => host.state === "ok" || host.state === "stopped").length;
-  const failed = tried.filter((host) => KINDS.get(host.kind)?.tone === "bad").length;
-  const offline = isAdmitted ? hosts.filter((host) => host.state === "offline").length : 0;
-  const pending = hosts.length - ok - failed - offline;
+  const results = Map.groupBy(hosts, (host) => (isAdmitted ? result(host, revision) : "pending"));
+  const [ok, failed, excused, offline, pending] = RESULTS.map(
+    (name) => results.get(name)?.length ?? 0,
+  );
   const shares = [
     ["trial", ok],
     ["failed", failed],
-    ["offline", offline],
+    ["stopped", excused + offline],
     ["waiting", pending],
   ];
-  const approver = terms?.approved?.[wave];
+  const approver = terms?.approved[wave];
   const approval = approver ? badge(`approved by ${approver}`, "good") : badge("then approval");
   const figures = [
     isAdmitted ? `${number(ok)} of ${number(hosts.length)} ok` : muted(count(hosts.length, "host")),
     failed > 0 && badge(`${number(failed)} failed`, "bad"),
+    excused > 0 && badge(`${number(excused)} excused`),
     offline > 0 && badge(`${number(offline)} offline`),
-    terms?.approve_after?.includes(wave) && approval,
+    terms?.approve_after.includes(wave) && approval,
   ];
   const isCurrent = wave === admitted && !isPromoting;
   return h(
@@ -96,15 +104,19 @@ function waveRow(wave, hosts, { revision, admitted, terms, is_promoting: isPromo
 }
 
 function judging(rollout, progress) {
-  const judged = new Map(progress?.gates?.map((gate) => [gate.name, gate]));
-  const defined = new Map(rollout.terms?.gates?.map((gate) => [gate.name, gate]));
+  const judged = new Map(progress?.gates.map((gate) => [gate.name, gate]));
+  const defined = new Map(rollout.terms?.gates.map((gate) => [gate.name, gate]));
   const names = new Set([...defined.keys(), ...judged.keys()]);
   const gates = [...names].map((name) => ({ ...defined.get(name), ...judged.get(name) }));
+  // A command has a name only in the driver's readings.
+  const commands = judged.size ? 0 : (rollout.terms?.command_gates.length ?? 0);
   return [
     progress && h("p", { class: "line" }, bake(progress)),
     progress?.waiting_for &&
       h("p", { class: "line waiting" }, "Waiting for ", progress.waiting_for),
     gateList(gates),
+    commands > 0 &&
+      h("p", { class: "advice" }, `The driver needs ${count(commands, "--gate command")}.`),
   ];
 }
 
@@ -121,7 +133,7 @@ export function gateList(gates) {
   const item = ({ name, query, value, state, detail, min, max }) => {
     const limits = [isGiven(min) && `min ${min}`, isGiven(max) && `max ${max}`].filter(Boolean);
     const title = [
-      badge(state ?? "not judged yet", GATE_TONES[state]),
+      badge(state ?? "no reading", GATE_TONES[state]),
       h("bdi", {}, `Gate ${name}`),
       isGiven(value) && h("strong", {}, String(Number(value.toPrecision(6)))),
       muted(limits.join(", ")),

@@ -5,6 +5,7 @@
 //!
 //! Invariant: the statuses of only one set are in memory at a time.
 
+mod head;
 mod hosts;
 mod set;
 mod znodes;

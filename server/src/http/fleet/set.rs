@@ -1,10 +1,11 @@
 //! Reads one set: its head, its controls, its hosts and its history.
 
+use super::head::{self, HeadView};
 use super::hosts::{self, HostView};
 use super::znodes::{Parsed, Znodes};
 use crate::status::offload;
 use anyhow::Result;
-use paddock_client::fleet::{Controls, Hash, Head, Host, Phase, Rollout, Set, unix_ms};
+use paddock_client::fleet::{Controls, Hash, Host, Set, unix_ms};
 use paddock_core::observe::views::Copies;
 use paddock_core::observe::views::Target::{ChildrenOf, Znode};
 use paddock_fleet::Outcome;
@@ -20,31 +21,12 @@ const MAX_PLAN_PARTS: usize = 1024;
 #[derive(Serialize)]
 pub(super) struct Summary {
     path: String,
-    /// The revision that the tree last equalled.
-    revision: Option<u64>,
-    /// The revision last pushed or adopted.
-    baseline: Option<u64>,
-    /// Whether head exists but could not be read, so that `revision` and `rollout` say nothing.
-    is_head_unknown: bool,
-    rollout: Option<RolloutView>,
+    #[serde(flatten)]
+    head: HeadView,
     /// The pins and the freeze that are in force.
     controls: Controls,
     /// The number of hosts in each state.
     states: BTreeMap<&'static str, usize>,
-}
-
-#[derive(Serialize)]
-struct RolloutView {
-    #[serde(flatten)]
-    rollout: Rollout,
-    /// Whether it has passed, and is being written into the tree.
-    is_promoting: bool,
-    /// Whether a push or a steward holds the set's lock. Absent if that could not be read.
-    has_driver: Option<bool>,
-    /// What the driver last saw, if that is about this revision.
-    progress: Option<serde_json::Value>,
-    /// When `progress` was written, by the servers' clock.
-    progress_ms: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -80,7 +62,7 @@ impl SetReader<'_> {
     /// `None` if nothing was ever pushed to the path, and no host has mirrored it.
     pub async fn detail(mut self) -> Result<Option<Detail>> {
         let summary = self.without_hosts().await?;
-        let plan = match &summary.rollout {
+        let plan = match &summary.head.rollout {
             Some(view) => self.plan(view.rollout.plan).await?,
             None => BTreeMap::new(),
         };
@@ -94,58 +76,15 @@ impl SetReader<'_> {
     }
 
     async fn without_hosts(&mut self) -> Result<Summary> {
-        let set = self.set;
-        let targets = [
-            Znode(set.head()),
-            Znode(set.controls()),
-            Znode(set.terms()),
-            Znode(set.progress()),
-            ChildrenOf(set.old_lock()),
-        ];
-        let [head, controls, terms, progress, lock] = self.znodes.copy(targets).await?;
-        let head_exists = head.is_hidden || !head.znodes.is_empty();
-        let head: Option<Head> = self.znodes.parse_one(head).await?;
-        let is_head_unknown = head_exists && head.is_none();
-        let head = head.unwrap_or_default();
+        let [controls] = self.znodes.copy([Znode(self.set.controls())]).await?;
         let controls: Controls = self.znodes.parse_one(controls).await?.unwrap_or_default();
+        let head = head::read(self.znodes, self.set).await?;
         Ok(Summary {
-            path: set.source().to_owned(),
-            revision: head.current.map(|current| current.revision),
-            baseline: head.baseline,
-            is_head_unknown,
-            rollout: self.rollout(head.phase, terms, progress, &lock).await?,
+            path: self.set.source().to_owned(),
+            head,
             controls: controls.in_force(unix_ms()),
             states: BTreeMap::new(),
         })
-    }
-
-    async fn rollout(
-        &mut self,
-        phase: Phase,
-        terms: Copies,
-        progress: Copies,
-        lock: &Copies,
-    ) -> Result<Option<RolloutView>> {
-        let is_promoting = matches!(phase, Phase::Promoting(_));
-        let rollout = match phase {
-            Phase::Idle => return Ok(None),
-            Phase::Promoting(rollout) => rollout,
-            // Head may hold placeholders that stop release 0.1. The real values are then in terms.
-            Phase::Trial(in_head) => {
-                let terms: Option<Rollout> = self.znodes.parse_one(terms).await?;
-                terms.filter(|terms| terms.revision == in_head.revision).unwrap_or(in_head)
-            }
-        };
-        let modified_ms = progress.znodes.first().map(|znode| znode.modified_ms);
-        let progress: Option<serde_json::Value> = self.znodes.parse_one(progress).await?;
-        let progress = progress.filter(|progress| progress["revision"] == rollout.revision);
-        Ok(Some(RolloutView {
-            rollout,
-            is_promoting,
-            has_driver: if lock.is_hidden { None } else { Some(!lock.znodes.is_empty()) },
-            progress_ms: progress.as_ref().and(modified_ms),
-            progress,
-        }))
     }
 
     /// Each host's wave, from the table whose index is the blob `index`.

@@ -42,6 +42,7 @@ pub struct ZnodeCopy {
     pub name: String,
     /// `None` if the reader may not read it.
     pub data: Option<Vec<u8>>,
+    pub mzxid: i64,
     pub modified_ms: i64,
 }
 
@@ -128,6 +129,11 @@ impl DataScan {
         let bytes = name.len() + data.as_ref().map_or(0, Vec::len);
         self.bytes += bytes;
         budget.spend_bytes(bytes);
-        self.current.znodes.push(ZnodeCopy { name, data, modified_ms: node.mtime_ms });
+        self.current.znodes.push(ZnodeCopy {
+            name,
+            data,
+            mzxid: node.mzxid.0,
+            modified_ms: node.mtime_ms,
+        });
     }
 }

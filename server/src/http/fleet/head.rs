@@ -1,0 +1,108 @@
+//! Reads a set's head, and joins it with the other znodes that describe its rollout.
+//!
+//! Invariant: `terms` and `progress` are used only if they are about the revision in head.
+
+use super::znodes::Znodes;
+use anyhow::Result;
+use paddock_client::fleet::{Head, Phase, Rollout, Set};
+use paddock_core::observe::views::Copies;
+use paddock_core::observe::views::Target::{ChildrenOf, Znode};
+use paddock_fleet::Reading;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize)]
+pub(super) struct HeadView {
+    /// The revision that the tree last equalled.
+    revision: Option<u64>,
+    /// The revision last pushed or adopted.
+    baseline: Option<u64>,
+    /// Whether head exists but could not be read, so that the other fields say nothing.
+    is_head_unknown: bool,
+    pub rollout: Option<RolloutView>,
+}
+
+#[derive(Serialize)]
+pub(super) struct RolloutView {
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    /// Whether it has passed, and is being written into the tree.
+    is_promoting: bool,
+    /// Whether a push or a steward holds the set's lock. Null if that could not be read.
+    has_driver: Option<bool>,
+    progress: Option<Progress>,
+}
+
+/// What the driver last saw, apart from what the hosts' own statuses say too.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Progress {
+    revision: u64,
+    wave: usize,
+    failed: usize,
+    budget: usize,
+    baked_seconds: f64,
+    bake_seconds: f64,
+    waiting_for: Option<String>,
+    gates: Vec<Reading>,
+    /// When the znode was written, by the servers' clock. The driver's may differ.
+    #[serde(skip_deserializing)]
+    modified_ms: i64,
+}
+
+pub(super) async fn read(znodes: &mut Znodes, set: &Set) -> Result<HeadView> {
+    // Head and terms are written together, so they are copied first and in the same step.
+    let targets = [
+        Znode(set.head()),
+        Znode(set.terms()),
+        Znode(set.progress()),
+        ChildrenOf(set.lock()),
+        ChildrenOf(set.old_lock()),
+    ];
+    let [head, terms, progress, lock, old_lock] = znodes.copy(targets).await?;
+    let is_head_unknown = head.is_hidden || !head.znodes.is_empty();
+    let is_head_newer = mzxid(&head) != mzxid(&terms);
+    let Some(head) = znodes.parse_one::<Head>(head).await? else {
+        return Ok(HeadView { is_head_unknown, ..HeadView::default() });
+    };
+    let view = HeadView {
+        revision: head.current.map(|current| current.revision),
+        baseline: head.baseline,
+        ..HeadView::default()
+    };
+    let is_promoting = matches!(head.phase, Phase::Promoting(_));
+    let Some(mut rollout) = head.phase.rollout().cloned() else { return Ok(view) };
+
+    // Head may hold placeholders that stop release 0.1. The real values are then in terms.
+    if !is_promoting
+        && let Some(real) = znodes.parse_one::<Rollout>(terms).await?
+        && real.revision == rollout.revision
+    {
+        // Only that release writes head without terms, and a driver takes that for a pause.
+        rollout = Rollout { paused: real.paused || is_head_newer, ..real };
+    }
+    let progress = read_progress(znodes, progress).await?;
+    let rollout = RolloutView {
+        progress: progress.filter(|progress| progress.revision == rollout.revision),
+        rollout,
+        is_promoting,
+        has_driver: is_any_held(&[lock, old_lock]),
+    };
+    Ok(HeadView { rollout: Some(rollout), ..view })
+}
+
+async fn read_progress(znodes: &mut Znodes, copies: Copies) -> Result<Option<Progress>> {
+    let modified_ms = copies.znodes.first().map_or(0, |znode| znode.modified_ms);
+    let progress = znodes.parse_one::<Progress>(copies).await?;
+    Ok(progress.map(|progress| Progress { modified_ms, ..progress }))
+}
+
+fn mzxid(copies: &Copies) -> Option<i64> {
+    copies.znodes.first().map(|znode| znode.mzxid)
+}
+
+fn is_any_held(locks: &[Copies]) -> Option<bool> {
+    if locks.iter().any(|lock| !lock.znodes.is_empty()) {
+        return Some(true);
+    }
+    if locks.iter().any(|lock| lock.is_hidden) { None } else { Some(false) }
+}
