@@ -55,10 +55,11 @@ def test_the_fleets_opening_message_leads_to_a_good_push_and_a_bad_one(rig):
     dev.wait_for_log("history /config/shop")
     export, *commands = re.findall(r"^  ((?:export|\S*/paddock) .*)", dev.log, re.MULTILINE)
     # They run in another directory than `dev`, and at once.
-    status, good, bad, history = (
+    status, diff, good, bad, history = (
         rig.run("sh", "-c", f"{export}; {command}", check=False) for command in commands
     )
     assert "12 ok on r1" in status.stdout
+    assert "-workers = 4\n+workers = 8\n" in diff.stdout, diff
     assert good.returncode == 0 and "12 hosts live" in good.stdout, good
     assert bad.returncode == 3 and "the shop has no workers" in bad.stdout, bad
     assert re.search(r"r3 .*rolled back.*\nr2 \* .*done", history.stdout), history
@@ -72,6 +73,8 @@ def test_the_fleets_opening_message_leads_to_a_good_push_and_a_bad_one(rig):
         return [file.read_text().split("\n")[0] for file in home.glob("hosts/*/loaded.conf")]
 
     wait_for(lambda: loaded() == ["workers = 8"] * 12)
+    in_frankfurt = "workers = 8\nlanguage = de\nname = shop-04.fra\n"
+    assert (home / "hosts/shop-04/etc/shop.conf").read_text() == in_frankfurt
     assert dev.stop() == 0
     dev.launch()
     wait_for(lambda: dev.log.count("history /config/shop") == 2)

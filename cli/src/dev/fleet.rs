@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use paddock_agent::Config;
 use paddock_client::fleet::{HOSTS, Set, State, Status, from_json};
 use paddock_client::{AtPath, Client, optional, path};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -32,6 +32,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The sample folders, each with its number of workers. The first is pushed at the first start.
 const FOLDERS: [(&str, u32); 3] = [("first", 4), ("good", 8), ("bad", 0)];
+const TEMPLATE: &str = "workers = {{ values.workers }}\nlanguage = {{ values.language }}\n\
+    name = {{ host }}.{{ labels.dc }}\n";
 const PUSH_FLAGS: &str = "--waves 1,25%,100% --bake 3s";
 
 /// The pretend service loads its config by copying it. `$0` is the host's directory.
@@ -97,11 +99,8 @@ impl Fleet<'_> {
             program = std::path::absolute(program)?.display().to_string();
         }
         let paddock = shlex::try_quote(&program)?;
-        let push = |name, message| -> Result<String> {
-            let folder = self.folder(name);
-            let folder = shlex::try_quote(&folder)?;
-            Ok(format!("  {paddock} push {folder} {SOURCE} -m '{message}' {PUSH_FLAGS}"))
-        };
+        let good = shlex::try_quote(&self.folder("good"))?.into_owned();
+        let bad = shlex::try_quote(&self.folder("bad"))?.into_owned();
         let ensemble = self.layout.ensemble();
         let hosts = crate::output::count(self.size.into(), "host");
         Ok(vec![
@@ -110,7 +109,7 @@ impl Fleet<'_> {
             format!("  Clients  {ensemble}"),
             format!("  Console  http://{}/#/fleet", self.layout.http[0]),
             format!("  Fleet    {hosts} of a pretend shop, with dc and rack labels"),
-            format!("  Files    {SOURCE} is mirrored into {}", self.layout.path("hosts/HOST/etc")),
+            format!("  Files    {SOURCE} is rendered into {}", self.layout.path("hosts/HOST/etc")),
             String::new(),
             "Try, in another terminal, with the console open:".to_owned(),
             String::new(),
@@ -119,11 +118,12 @@ impl Fleet<'_> {
             String::new(),
             "A good push reaches every host, wave by wave:".to_owned(),
             String::new(),
-            push("good", "more workers")?,
+            format!("  {paddock} diff {good} {SOURCE} --host {}", host_name(0)),
+            format!("  {paddock} push {good} {SOURCE} -m 'more workers' {PUSH_FLAGS}"),
             String::new(),
             "A bad push breaks one host, and is rolled back with exit status 3:".to_owned(),
             String::new(),
-            push("bad", "no workers")?,
+            format!("  {paddock} push {bad} {SOURCE} -m 'no workers' {PUSH_FLAGS}"),
             format!("  {paddock} history {SOURCE}"),
         ])
     }
@@ -145,6 +145,7 @@ impl Fleet<'_> {
             [[mirror]]
             source = SOURCE
             dest = (format!("{home}/etc"))
+            render = ["*.j2"]
             command = ["sh", "-c", RELOAD, (home.as_str())]
 
             [mirror.health]
@@ -160,12 +161,10 @@ impl Fleet<'_> {
 
     fn write_folders(&self) -> Result<()> {
         for (name, workers) in FOLDERS {
-            let folder = self.folder(name);
-            let file = Path::new(&folder).join("shop.conf");
-            if !file.exists() {
-                std::fs::create_dir_all(&folder)
-                    .and_then(|()| std::fs::write(&file, format!("workers = {workers}\n")))
-                    .with_context(|| format!("cannot write {}", file.display()))?;
+            let folder = PathBuf::from(self.folder(name));
+            if !folder.exists() {
+                write_folder(&folder, workers)
+                    .with_context(|| format!("cannot write {}", folder.display()))?;
             }
         }
         Ok(())
@@ -207,6 +206,14 @@ impl Fleet<'_> {
         paddock_client::close(client).await;
         Ok(())
     }
+}
+
+fn write_folder(folder: &Path, workers: u32) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder.join("_values/dc"))?;
+    std::fs::write(folder.join("shop.conf.j2"), TEMPLATE)?;
+    let defaults = format!("workers = {workers}\nlanguage = \"nl\"\n");
+    std::fs::write(folder.join("_values/default.toml"), defaults)?;
+    std::fs::write(folder.join("_values/dc/fra.toml"), "language = \"de\"\n")
 }
 
 fn host_name(index: u16) -> String {
