@@ -2,11 +2,14 @@
 
 import json
 
+from kazoo.security import make_acl, make_digest_acl
+
 from harness import SOURCE, Tree, program, wait_for
 
 V1 = {"app.conf": b"1", "conf.d/site.conf": b"1"}
 V2 = {"app.conf": b"2", "conf.d/site.conf": b"2"}
 QUICK = ["--waves", "1,100%", "--bake", "0s"]
+BASE = "/paddock/v1/sets/%2Fconfig%2Fapp"
 
 
 class Deployment:
@@ -69,3 +72,20 @@ class Deployment:
     def wait_for_all(self, files):
         for agent in self.agents:
             agent.wait_for_files(files)
+
+    def status_of(self, agent):
+        return next(line for line in self.json("status")["hosts"] if line["host"] == agent.host)
+
+    def policy(self, text):
+        file = self.rig.new_directory("policy") / "policy.toml"
+        file.write_text(text)
+        return file
+
+    def restrict(self):
+        """Makes the source, which only `ops` may write. Returns its ACL."""
+        acl = [make_digest_acl("ops", "secret", all=True), make_acl("world", "anyone", read=True)]
+        self.zk.add_auth("digest", "ops:secret")
+        self.zk.ensure_path("/config")
+        self.zk.create(SOURCE, acl=acl)
+        self.env = {"PADDOCK_AUTH": "ops:secret"}
+        return acl

@@ -1,0 +1,197 @@
+"""Pins, freezes and drains, and the commands that show a fleet's health."""
+
+import json
+
+import pytest
+
+from fleet.deployment import BASE, V1, V2
+from harness import SOURCE, holds_for, wait_for
+
+EDITED = V1 | {"app.conf": b"by hand"}
+
+
+@pytest.mark.parametrize("is_restricted", [False, True])
+def test_a_pinned_host_is_passed_by_until_it_is_unpinned(either_deployment, is_restricted):
+    deployment = either_deployment
+    if is_restricted:
+        deployment.restrict()
+    pinned, other = deployment.hosts(2)
+    deployment.cli("pin", SOURCE, pinned.host, "-m", "for a test")
+    assert f"Passing by 1 pinned host: {pinned.host}" in deployment.push(V2)
+    deployment.tree["app.conf"] = b"by hand"
+    other.wait_for_files(V2 | {"app.conf": b"by hand"})
+    pinned.stop()
+    pinned.start()
+    assert pinned.reloads == [V1]
+    assert f"{pinned.host} is pinned to r1, by " in deployment.cli("status", SOURCE)
+    assert deployment.json("status")["pins"][pinned.host]["why"] == "for a test"
+
+    deployment.cli("pin", SOURCE, pinned.host, "r2")
+    pinned.wait_for_files(V2)
+    deployment.cli("unpin", SOURCE, pinned.host)
+    pinned.wait_for_files(other.files)
+
+
+def test_a_pin_needs_a_known_host_and_revision_and_ends_in_time(deployment):
+    [agent] = deployment.hosts(1)
+    deployment.push(V2)
+    deployment.cli("pin", SOURCE, "nobody", exits=1)
+    assert "no revision r9" in deployment.cli("pin", SOURCE, agent.host, "r9", exits=1)
+    deployment.cli("pin", SOURCE, agent.host, "r1", "--for", "3s")
+    wait_for(lambda: agent.reloads == [V1, V2, V1, V2])
+    assert not deployment.json("status")["pins"]
+
+
+def test_a_pinned_revision_is_never_pruned(deployment):
+    [agent] = deployment.hosts(1)
+    deployment.cli("pin", SOURCE, agent.host)
+    agent.stop()
+    for number in range(52):
+        deployment.push({"app.conf": b"%d" % number}, "--now")
+    revisions = [line["revision"] for line in deployment.json("history")]
+    assert 1 in revisions and 2 not in revisions
+    fresh = deployment.rig.agent(deployment.server)
+    fresh.settings["host"] = agent.host
+    fresh.start().wait_for_files(V1)
+
+
+def test_controls_are_no_way_round_the_trees_acl(deployment):
+    acl = deployment.restrict()
+    [agent] = deployment.hosts(1)
+    deployment.push(V2)
+    deployment.cli("pin", SOURCE, agent.host, "r1")
+    agent.wait_for_files(V1)
+    # The same content, in a znode that anyone with the right to create it could have made.
+    controls, _ = deployment.zk.get(f"{BASE}/controls")
+    deployment.zk.delete(f"{BASE}/controls")
+    deployment.zk.create(f"{BASE}/controls", controls, acl)
+    deployment.cli("retry", SOURCE)
+    agent.wait_for_files(V2)
+    assert "could have created it" in deployment.cli("status", SOURCE)
+    deployment.env = {}
+    deployment.cli("pin", SOURCE, agent.host, "r1", exits=1)
+    deployment.cli("freeze", SOURCE, exits=1)
+
+
+@pytest.mark.parametrize(("choice", "result"), [("--accept", EDITED), ("--discard", V1)])
+def test_a_freeze_keeps_every_host_whatever_is_edited(either_deployment, choice, result):
+    deployment = either_deployment
+    [agent] = deployment.hosts(1)
+    deployment.cli("freeze", SOURCE, "-m", "an outage")
+    assert "an outage" in deployment.push(V2, exits=4)
+    deployment.tree["app.conf"] = b"by hand"
+    late = deployment.rig.agent(deployment.server).start()
+    late.wait_for_files(V1)
+    assert "frozen at r1" in deployment.cli("status", SOURCE)
+
+    assert "changed  app.conf" in deployment.cli("unfreeze", SOURCE, exits=4)
+    assert agent.reloads == [V1]
+    deployment.cli("unfreeze", SOURCE, choice)
+    assert deployment.tree.leaves() == result
+    for host in (agent, late):
+        host.wait_for_files(result)
+    assert agent.reloads[1:] == ([] if result == V1 else [result])
+    assert "edit" in [line["kind"] for line in deployment.json("history")]
+
+
+def test_a_freeze_outlasts_the_deletion_of_the_tree(deployment):
+    [agent] = deployment.hosts(1)
+    deployment.cli("freeze", SOURCE)
+    deployment.cli("rm", "-r", SOURCE)
+    deployment.rig.agent(deployment.server).start().wait_for_files(V1)
+    deployment.cli("unfreeze", SOURCE, "--discard")
+    assert deployment.tree.leaves() == V1
+    deployment.push(V2)
+    agent.wait_for_files(V2)
+
+
+def test_a_freeze_aborts_a_trial_and_only_a_rollback_that_once_passed_gets_through(deployment):
+    deployment.hosts(2)
+    deployment.push(V2)
+    push = deployment.begin_push(V2 | {"new": b""})
+    deployment.cli("freeze", SOURCE)
+    assert push.wait() == 3 and "froze" in push.log
+    deployment.wait_for_all(V2)
+    deployment.cli("rollback", SOURCE, "r3", exits=4)
+    deployment.tree["extra"] = b"by hand"
+    deployment.cli("rollback", SOURCE)
+    deployment.wait_for_all(V1)
+    deployment.tree["app.conf"] = b"by hand"
+    holds_for(lambda: deployment.agents[0].files == V1, 0.5)
+    deployment.push(V2, exits=4)
+
+
+def test_a_freeze_ends_in_time(deployment):
+    [agent] = deployment.hosts(1)
+    deployment.cli("freeze", SOURCE, "--for", "1s")
+    deployment.tree["app.conf"] = b"by hand"
+    agent.wait_for_files(EDITED)
+    deployment.push(V2, "--now", "--overwrite-edits")
+
+
+def test_a_drain_withdraws_the_registrations_across_restarts(either_deployment):
+    deployment, zk = either_deployment, either_deployment.zk
+    agent = deployment.rig.agent(deployment.server)
+    agent.settings |= {"mirror": [], "register": [{"path": "/services/web"}]}
+    agent.start()
+    node = f"/services/web/{agent.host}"
+    wait_for(lambda: zk.exists(node))
+    deployment.cli("drain", agent.host, "-m", "disk repair")
+    wait_for(lambda: not zk.exists(node))
+    assert "disk repair" in deployment.cli("status") and "disk repair" in deployment.cli("hosts")
+
+    changes = zk.exists("/services/web").cversion
+    agent.stop()
+    agent.start()
+    wait_for(lambda: zk.exists(f"/paddock/v1/hosts/{agent.host}"))
+    holds_for(lambda: zk.exists("/services/web").cversion == changes, 0.5)
+    deployment.cli("undrain", agent.host)
+    wait_for(lambda: zk.exists(node))
+
+    changes = zk.exists("/services/web").cversion
+    deployment.cli("drain", agent.host, "--for", "3s")
+    wait_for(lambda: zk.exists("/services/web").cversion == changes + 2)
+    deployment.cli("drain", "a/b", exits=2)
+
+
+def test_hosts_are_selected_by_label_and_forgotten(deployment):
+    gone, other = deployment.hosts(2)
+    gone.stop()
+    gone.settings["labels"] = {"dc": "ams", "rack": "r1"}
+    gone.start()
+    deployment.wait_until_live()
+
+    def selected(*labels):
+        flags = [word for label in labels for word in ("--label", label)]
+        return [line["host"] for line in json.loads(deployment.cli("hosts", *flags, "--json"))]
+
+    assert selected("dc=ams") == [gone.host] and selected("dc=ams", "rack=r2") == []
+    deployment.cli("pin", SOURCE, gone.host)
+    assert "stop it first" in deployment.cli("hosts", "forget", gone.host, exits=1)
+    gone.stop()
+    deployment.cli("hosts", "forget", gone.host)
+    status = deployment.json("status")
+    assert [line["host"] for line in status["hosts"]] == [other.host] and not status["pins"]
+    deployment.cli("hosts", "forget", gone.host, exits=1)
+
+
+def test_status_and_doctor_show_what_needs_attention(deployment):
+    canary, offline = deployment.hosts(2)
+    deployment.cli("push", deployment.folder(V1), "/config/other")
+    sets = json.loads(deployment.cli("status", "--json"))
+    assert [(one["path"], one["healthy"]) for one in sets] == [(SOURCE, True), ("/config/other", True)]
+
+    push = deployment.begin_push(V2)
+    deployment.cli("rollout", "pause", SOURCE)
+    assert push.wait() == 5
+    offline.stop()
+    said = deployment.cli("doctor")
+    assert f"r2 to {SOURCE} is paused" in said and f"is offline: {offline.host}" in said
+    assert "degraded" in deployment.cli("status") and "r2 is paused" in deployment.cli("status")
+
+    deployment.cli("rollout", "abort", SOURCE)
+    canary.wait_for_files(V1)
+    deployment.tree["app.conf"] = b"crash"
+    wait_for(lambda: f"is reverted: {canary.host}" in deployment.cli("doctor"))
+    deployment.cli("rm", "-r", SOURCE)
+    wait_for(lambda: f"is held: {canary.host}" in deployment.cli("doctor"))
