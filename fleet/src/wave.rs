@@ -92,6 +92,7 @@ pub(crate) struct WaveMonitor {
     pub wave: usize,
     started: Instant,
     bake_started: Option<Instant>,
+    has_installed_host: bool,
     judge: HostJudge,
     pub gates: GateMonitor,
 }
@@ -103,6 +104,7 @@ impl WaveMonitor {
             wave: rollout.admitted,
             started: now,
             bake_started: None,
+            has_installed_host: false,
             judge: HostJudge::new(rollout, plan, hosts, now),
             gates: GateMonitor::default(),
         }
@@ -116,6 +118,10 @@ impl WaveMonitor {
         now: Instant,
     ) -> Assessment {
         let tally = self.tally(rollout, plan, hosts, now);
+        if tally.ok > 0 && !std::mem::replace(&mut self.has_installed_host, true) {
+            // All hosts of this wave may have been away so far, and the first one needs its bake.
+            self.bake_started = None;
+        }
         if tally.running == 0 && !rollout.terms.is_rollback {
             // Time in which no host runs the revision shows nothing about it.
             self.bake_started = None;
