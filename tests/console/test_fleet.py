@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from console.pages import MARKUP, card
 from console.znodes import BASE, DRAINS, HOSTS, SOURCE, Znodes, content, note, now_ms, status
-from fleet.deployment import V2, Deployment
+from fleet.deployment import V1, V2, Deployment
 from harness import http, wait_for
 from harness.wire import delete, sync
 
@@ -43,6 +43,7 @@ def test_a_push_is_followed_from_its_canary_to_the_history(rig, server, page):
     expect(card(page, "Rollout r2")).to_contain_text("paddock rollout resume /config/app")
     push.wait()
     deployment.cli("rollout", "abort", "/config/app")
+    deployment.wait_for_all(V1)
     deployment.wait_until_live()
 
     deployment.push({"app.conf": b"invalid"}, exits=3)
@@ -60,6 +61,7 @@ def test_a_push_is_followed_from_its_canary_to_the_history(rig, server, page):
     expect(page.locator(".panel")).to_contain_text("check: invalid by hand")
 
 
+@pytest.mark.slow
 def test_gates_approvals_and_controls_of_a_real_rollout_are_shown(rig, server, page):
     deployment = Deployment(rig, server)
     _, drained, pinned = deployment.hosts(3)
