@@ -112,6 +112,9 @@ def test_a_file_keeps_its_attributes_through_edits_repairs_and_reverts(
     key = agent.dest / "d/key"
     key.parent.mkdir(parents=True)
     before = make_secret(key, b"1")
+    os.setxattr(key.parent, DEFAULT_ACL, acl(5))
+    agent.dest.chmod(0o710)
+    directories = [attributes(agent.dest), attributes(key.parent)]
     agent.start()
     tree["d/key"] = b"2"
     agent.wait_for_files({"a": b"1", "d/key": b"2"})
@@ -119,9 +122,11 @@ def test_a_file_keeps_its_attributes_through_edits_repairs_and_reverts(
 
     for replacement in [None, b"local"]:
         agent.stop()
-        key.unlink()
         if replacement:
+            key.unlink()
             key.write_bytes(replacement)
+        else:
+            shutil.rmtree(agent.dest)
         agent.start().wait_for_files({"a": b"1", "d/key": b"2"})
         assert attributes(key) == before
 
@@ -131,6 +136,7 @@ def test_a_file_keeps_its_attributes_through_edits_repairs_and_reverts(
     removal.commit()
     agent.wait_for_state("reverted")
     assert attributes(key) == before
+    assert [attributes(agent.dest), attributes(key.parent)] == directories
 
 
 def test_a_later_chmod_is_kept_but_never_setuid_and_the_config_wins(rig, server, tree):

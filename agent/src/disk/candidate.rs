@@ -7,6 +7,7 @@ use super::attributes::{Attributes, SETGID};
 use super::dir::{Dir, PRIVATE_MODE};
 use super::journal::Record;
 use super::plan::{Plan, Write, walk};
+use super::remembered::Remembered;
 use crate::config::{Install, JobConfig};
 use anyhow::{Result, bail};
 use paddock_client::fleet::directories;
@@ -17,6 +18,7 @@ use tracing::warn;
 
 pub struct Candidate<'a> {
     pub config: &'a JobConfig,
+    pub remembered: &'a Remembered,
     pub dest: Dir,
     pub root: Dir,
     /// The path of `root`.
@@ -54,7 +56,8 @@ impl Candidate<'_> {
                 self.root.make_private(name)?;
                 self.copy_attributes(name)?;
             } else {
-                self.root.make(name, self.config.permissions.directory())?;
+                let made = self.root.make(name, self.config.permissions.directory())?;
+                self.remembered.restore_directory(&made, name)?;
             }
         }
         Ok(())

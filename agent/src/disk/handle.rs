@@ -75,7 +75,10 @@ impl Disk {
                 let mut builder = DirBuilder::new();
                 builder.recursive(true).mode(PARENT_MODE);
                 let leaf = dest.file_name().unwrap_or_default().to_string_lossy();
-                builder.create(parent).and_then(|()| Dir::open(parent)?.make(&leaf, access))
+                builder.create(parent).and_then(|()| {
+                    let made = Dir::open(parent)?.make(&leaf, access)?;
+                    self.remembered().restore_directory(&made, ".").map(|()| made)
+                })
             }
             (opened, _) => opened,
         };

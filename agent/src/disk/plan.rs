@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use paddock_client::fleet::{Body, Entry, Manifest, directories};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -122,6 +123,10 @@ impl Disk {
             plan.writes.insert(name.clone(), write);
         }
         let mut remembered = self.remembered();
+        let parents: BTreeSet<&str> = names.iter().flat_map(|name| directories(name)).collect();
+        for name in parents.into_iter().chain(["."]) {
+            remembered.note_directory(&dest, name);
+        }
         remembered.prune(good, &goal.generation.files);
         remembered.save(&self.journal)?;
         self.plan_directories(&dest, goal, &mut plan)?;
@@ -262,7 +267,9 @@ pub(super) fn walk(root: &Path) -> std::io::Result<Vec<(PathBuf, bool)>> {
     let mut to_visit = vec![PathBuf::new()];
     while let Some(directory) = to_visit.pop() {
         let entries = match std::fs::read_dir(root.join(&directory)) {
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => continue,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => continue,
+            // Others may use dest too, and remove a directory meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
             entries => entries?,
         };
         for entry in entries {

@@ -1,9 +1,10 @@
-//! Remembers the attributes of the files that a job manages, in `attributes.json`.
+//! Remembers the attributes of a job's files and directories, in `attributes.json`.
 //!
 //! Without this, a 0600 file that is deleted on the host, or removed by a push that is then
-//! reverted, would come back readable by everyone.
+//! reverted, would come back readable by everyone. A directory's key ends with a slash.
 
 use super::attributes::Attributes;
+use super::dir::Dir;
 use super::journal::Journal;
 use anyhow::Result;
 use paddock_client::fleet::Manifest;
@@ -34,12 +35,31 @@ impl Remembered {
         }
     }
 
-    /// Once there are too many, forgets the files that are in neither generation.
-    pub fn prune(&mut self, old: &Manifest, new: &Manifest) {
-        if self.files.len() > old.len() + new.len() + MAX_REMOVED_FILES {
-            self.files.retain(|name, _| old.contains_key(name) || new.contains_key(name));
-            self.is_saved = false;
+    /// Notes the attributes of the directory `name` in `dest`, if it exists.
+    pub fn note_directory(&mut self, dest: &Dir, name: &str) {
+        if let Ok(attributes) = dest.open_subdir(name).and_then(|found| found.attributes()) {
+            self.set(&format!("{name}/"), &attributes);
         }
+    }
+
+    /// Gives a directory that was just made what the last one of that name had.
+    pub fn restore_directory(&self, made: &Dir, name: &str) -> std::io::Result<()> {
+        let before = self.get(&format!("{name}/"));
+        before.map_or(Ok(()), |attributes| made.set_attributes(attributes).map(drop))
+    }
+
+    /// Once there are too many, forgets the names that are in neither generation.
+    pub fn prune(&mut self, old: &Manifest, new: &Manifest) {
+        let count = self.files.len();
+        if count <= old.len() + new.len() + MAX_REMOVED_FILES {
+            return;
+        }
+        let has = |files: &Manifest, key: &String| {
+            let next = files.range(key.clone()..).next().map(|(name, _)| name);
+            next.is_some_and(|name| name == key || (key.ends_with('/') && name.starts_with(key)))
+        };
+        self.files.retain(|key, _| key == "./" || has(old, key) || has(new, key));
+        self.is_saved &= self.files.len() == count;
     }
 
     pub fn save(&mut self, journal: &Journal) -> Result<()> {

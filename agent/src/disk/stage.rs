@@ -61,7 +61,9 @@ impl Disk {
         };
         let root = root.with_context(|| format!("cannot stage in {}", staged.work.display()))?;
         let dest = self.open_dest()?;
-        let candidate = Candidate { config: &self.config, dest, root, path: &staged.candidate };
+        let remembered = &self.remembered();
+        let candidate =
+            Candidate { config: &self.config, remembered, dest, root, path: &staged.candidate };
         candidate.copy_attributes(".").with_context(|| self.cannot("stage a copy of", ""))?;
 
         let swap = self.config.install == Install::Swap;
@@ -121,6 +123,7 @@ impl Disk {
             remembered.set(name, attributes);
         }
         remembered.save(&self.journal)?;
+        drop(remembered);
         match self.config.install {
             Install::Files => self.install_files(plan, &staged),
             Install::Swap => self.swap(&staged).with_context(|| self.cannot("exchange", "")),
@@ -154,7 +157,8 @@ impl Disk {
         }
         for name in &plan.new_dirs {
             let made = dest.make(name, self.config.permissions.directory());
-            made.with_context(|| self.cannot("make", name))?;
+            let restored = made.and_then(|made| self.remembered().restore_directory(&made, name));
+            restored.with_context(|| self.cannot("make", name))?;
         }
         for name in plan.writes.keys() {
             let renamed = candidate.parent(name).and_then(|(from, leaf)| {
