@@ -101,11 +101,24 @@ fn is_agent(address: &str) -> bool {
     answer.contains("paddock_agent_connected")
 }
 
+fn check_template(config: &Config, file: &Path) -> Result<()> {
+    let name = file.display().to_string();
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    Ok(paddock_render::dry_run(&name, text, &config.host, &config.labels)?)
+}
+
 impl Findings {
     fn check_job(&mut self, config: &Config, job: &JobConfig) {
         let name = &job.name;
         if let Err(error) = disk::check_dest(job, &config.state_dir) {
             self.errors.push(format!("{name}: dest {:?}: {error:#}", job.dest));
+        }
+        if let Origin::Template { file, output, .. } = &job.origin {
+            if resolve(file) == resolve(&job.dest).join(output) {
+                self.errors.push(format!("{name}: dest is the template itself; choose another"));
+            }
+            self.errors
+                .extend(check_template(config, file).err().map(|error| format!("{error:#}")));
         }
         if job.timeout.is_zero() {
             self.errors.push(format!("{name}: no command can end in 0s; raise timeout"));
@@ -137,8 +150,12 @@ impl Findings {
             let reason = "{staged} is replaced only in the arguments of check; write the path";
             return self.errors.push(format!("{table}: {key}: {reason}"));
         }
-        let Err(reason) = check_executable(&argv.program) else { return };
         let program = Path::new(&argv.program);
+        if program.is_relative() && argv.program.contains('/') {
+            let reason = "is relative to the agent's working directory; give its full path";
+            self.warnings.push(format!("{table}: {key}: {program:?} {reason}"));
+        }
+        let Err(reason) = check_executable(&argv.program) else { return };
         let may_be_installed = |job: &JobConfig| {
             let name = resolve(program).strip_prefix(resolve(&job.dest)).map(Path::to_owned);
             name.is_ok_and(|name| job.permissions.is_executable(&name.to_string_lossy()))

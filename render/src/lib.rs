@@ -23,12 +23,15 @@ mod filters;
 
 mod engine;
 
+mod dry_run;
+
 // The two processes.
 mod scope;
 pub mod worker;
 
 mod renderer;
 
+pub use dry_run::dry_run;
 pub use engine::check_syntax;
 pub use failure::{Cause, Failure};
 pub use layout::{Layout, Rules};

@@ -59,6 +59,7 @@ def check(rig):
             "share",
         ),
         (TEMPLATE + 'dest = "out/a"\n' + TEMPLATE + 'dest = "link/a"', "write the same path"),
+        (TEMPLATE + 'dest = "plain.j2"', "the template itself"),
         (TEMPLATE + 'dest = "out"', "is not a regular file"),
         (SECOND + 'dest = "crlf"', "is not a directory"),
         (SECOND + 'dest = "crlf/below"', "is not a directory"),
@@ -103,6 +104,25 @@ def test_what_may_well_work_is_valid(check, config, warning):
     done = check(config)
     assert done.returncode == 0 and done.stdout.endswith("is valid\n")
     assert warning in done.stderr and bool(warning) == bool(done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("{% if %}", "plain.j2:1"),
+        ("\n{{ hots }}", "plain.j2:2"),
+        ("{% for c in children('/s') %}{{ c.data | uper }}{% endfor %}", "uper"),
+        ("{{ get('/a') }}{{ gte('/b') }}", "gte"),
+        ("{{ get('/a') }}{{ labels.dc }}", "labels.dc"),
+        ("{{ get('no-slash') }}", "it must start with /"),
+        ("\ufeff{{ (get('/a') | fromjson).port }}\r\n", ""),
+        ("{{ labels.dc | default('none') }}{{ (get('/a') | split(':'))[1] }}", ""),
+    ],
+)
+def test_a_template_is_tried_without_its_znodes(check, text, complaint):
+    (check.home / "plain.j2").write_text(text)
+    done = check(TEMPLATE + 'dest = "out/a"')
+    assert done.returncode == bool(complaint) and complaint in done.stderr
 
 
 def test_every_mistake_is_listed(check):
