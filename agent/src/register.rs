@@ -71,7 +71,12 @@ async fn check(registration: &Registration, systemd: &Systemd) -> Condition {
     if let Some(unit) = &registration.unit {
         match systemd.state(unit).await {
             Ok(state) if state.is_up() => {}
-            Ok(state) => return Condition::Down(format!("{unit} is {}", state.active)),
+            Ok(state) => {
+                let load_error = state.load_error.map(|error| error.describe(unit));
+                return Condition::Down(
+                    load_error.unwrap_or(format!("{unit} is {}", state.active)),
+                );
+            }
             Err(fault) => return Condition::ProbeFailed(fault.reason().to_owned()),
         }
     }

@@ -162,7 +162,10 @@ def test_a_unit_that_is_starting_is_reloaded_once_it_has_started(agent, systemd,
 
 def test_a_mistyped_unit_is_an_error(rig, agent, systemd):
     agent.mirror["unit"] = "ap"
-    agent.start().wait_for_log("failed: the unit ap.service was not found")
+    agent.settings["register"] = [{"path": "/services/web", "unit": "ap"}]
+    agent.start()
+    agent.wait_for_log(f"not registering /services/web/{agent.host}: the unit ap.service was not")
+    agent.wait_for_log("failed: the unit ap.service was not found")
     assert (agent.state, agent.metrics()("paddock_agent_in_sync")) == ("failed", 0)
     agent.stop()
     for argv in [["--once", "--timeout", "3s"], ["check"]]:
