@@ -183,11 +183,8 @@ class Systemd:
                 self.calls.append("Reload")
                 self.unit.load()
                 return Message.new_method_return(call)
-            case ["StartTransientUnit", name, "fail", properties, []]:
-                self.scopes.append(dict(properties)["PIDs"].value)
-                job_id = next(self._job_ids)
-                self._loop.call_later(JOB_SECONDS, self._send_job_removed, job_id, name, "done")
-                return Message.new_method_return(call, "o", [_job_path(job_id)])
+            case ["StartTransientUnit", _, "fail", _, []]:
+                return self._start_scope(call)
             case ["LoadUnit", name]:
                 path = UNIT_PATH if name == UNIT else MISSING_UNIT_PATH
                 return Message.new_method_return(call, "o", [path])
@@ -232,6 +229,13 @@ class Systemd:
         if self.unit.active_state == "failed":
             self.unit.active_state = "inactive"
         return Message.new_method_return(call)
+
+    def _start_scope(self, call: Message) -> Message:
+        name, _, properties, _ = call.body
+        self.scopes.append(dict(properties)["PIDs"].value)
+        job_id = next(self._job_ids)
+        self._loop.call_later(JOB_SECONDS, self._send_job_removed, job_id, name, "done")
+        return Message.new_method_return(call, "o", [_job_path(job_id)])
 
     def _queue_job(self, call: Message, kind: str) -> Message:
         self.calls.append(str(call.member))
