@@ -107,9 +107,9 @@ impl Disk {
                 if is_directory && !same_bytes {
                     obstacles.push(name.clone());
                 }
-                let was_made =
-                    goal.made_dirs.contains(name) || self.config.install == Install::Swap;
-                if !is_ours && !(is_directory && was_made) {
+                let is_our_directory = is_directory
+                    && (goal.made_dirs.contains(name) || self.config.install == Install::Swap);
+                if !is_ours && !is_our_directory {
                     plan.displaced.insert(name.clone(), (entry, attributes));
                 }
                 if is_met || (is_directory && same_bytes) {
