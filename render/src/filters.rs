@@ -5,7 +5,8 @@
 use crate::formats::{self, check_defined, invalid};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use minijinja::{Environment, Error, State, Value};
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, Error, State, Value, filters};
 use sha2::Digest;
 
 pub fn add_to(environment: &mut Environment<'static>) {
@@ -26,6 +27,33 @@ pub fn add_to(environment: &mut Environment<'static>) {
     add!(of_text(hex_digest::<sha2::Sha512>), "sha512", "sha512sum");
     add!(of_text(basename), "basename", "base");
     add!(of_text(dirname), "dirname", "dir");
+
+    add!(strict(Value::from_function(filters::escape)), "escape", "e");
+    add!(strict(Value::from_function(filters::indent)), "indent");
+    add!(strict(Value::from_function(filters::join)), "join");
+    add!(strict(Value::from_function(filters::max)), "max");
+    add!(strict(Value::from_function(filters::min)), "min");
+    add!(strict(Value::from_function(filters::pprint)), "pprint");
+    add!(strict(Value::from_function(filters::split)), "split");
+    add!(strict(Value::from_function(filters::string)), "string");
+    add!(strict(Value::from_function(filters::sum)), "sum");
+}
+
+/// For those of MiniJinja's filters that would pass over an undefined argument or item in silence.
+fn strict(filter: Value) -> impl Fn(&mut State, Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    move |state, arguments| {
+        let arguments = arguments.into_values();
+        let is_list = |value: &&Value| matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
+        let items = arguments.first().filter(is_list).map(Value::try_iter).transpose()?;
+        for value in arguments.iter().cloned().chain(items.into_iter().flatten()) {
+            state.consume_fuel(1)?;
+            if value.is_undefined() {
+                // It names the expression, and accepts the empty result of `x if false`.
+                filters::string(state, &value)?;
+            }
+        }
+        filter.call(state, &arguments)
+    }
 }
 
 /// Makes a filter of a function of text. A number is taken as its digits.

@@ -170,7 +170,7 @@ def test_a_restore_holds_only_the_templates_whose_znodes_went_back(rig):
     rewound.wait_for("later")
 
 
-@pytest.mark.parametrize("templates", [1, 20])
+@pytest.mark.parametrize("templates", [pytest.param(1, marks=pytest.mark.slow), 20])
 def test_the_session_survives_a_reconnect_with_thousands_of_gets(rig, server, zk, templates):
     each, parent = 4000 // templates, "/settings/of-a-service-with-a-long-name"
     zk.ensure_path(parent)

@@ -37,10 +37,10 @@ def rendered(agent, workers):
 
 def error_of(deployment, state):
     def error():
-        return next(h["error"] for h in deployment.json("status")["hosts"] if h["state"] == state)
+        hosts = deployment.json("status")["hosts"]
+        return next((host["error"] for host in hosts if host["state"] == state), None)
 
-    wait_for(lambda: state in [h["state"] for h in deployment.json("status")["hosts"]], state)
-    return error()
+    return wait_for(error, f"a host to be {state}")
 
 
 def test_each_host_gets_its_values_and_only_changed_hosts_reload(either_deployment):
@@ -143,6 +143,19 @@ def test_includes_allow_and_a_host_that_does_not_render(deployment):
     assert warning in deployment.push(files | {"b.conf": b""}, "--dry-run")
 
 
+def test_deleting_most_of_the_values_by_hand_is_held(deployment):
+    others = {f"_values/dc/{dc}.toml": b"" for dc in ["ams", "lon"]}
+    (agent,) = start(deployment, "fra", files=FILES | others)
+    deletion = deployment.zk.transaction()
+    for name in [*others, "_values/dc/fra.toml"]:
+        deletion.delete(f"{SOURCE}/{name}")
+    deletion.commit()
+    assert "removed 3 of 4 files of values" in error_of(deployment, "held")
+    assert agent.files == rendered(agent, 2)
+    deployment.cli("accept", SOURCE)
+    agent.wait_for_files(rendered(agent, 1))
+
+
 def test_a_template_follows_its_znodes_and_tries_again_when_they_change(deployment):
     zk = deployment.zk
     zk.create("/services/web/a", b"1", makepath=True)
@@ -195,11 +208,10 @@ def test_a_pushed_template_reads_no_more_than_its_author_unless_the_host_says_so
 
 def test_no_template_can_stop_the_agent_or_read_the_host(deployment):
     (agent,) = start(deployment, "ams")
-    doubled = "{% set n = namespace(a=[]) %}{% for _ in range(60) %}{% set n.a = [n.a, n.a] %}"
     cases = [
         ('{{ "x" * 20000000 }}', "the result has over"),
         ('{% for _ in range(99) %}{{ "x" * 90000000 }}{% endfor %}', "steps"),
-        (doubled + "{% endfor %}{{ [[1]] | tojson(indent=10**10) }}", "MiB of memory"),
+        ("{{ [[1]] | tojson(indent=10**10) }}", "MiB of memory"),
         ("{% set n = namespace() %}{% set n.n = n %}{{ n | string }}", "the template"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
         (f'{{% include "{agent.config_file}" %}}', "non-existing template"),
@@ -224,6 +236,7 @@ def test_a_template_that_never_ends_is_stopped(deployment):
     assert "the template takes over" in deployment.push({"a.j2": endless}, exits=1)
 
 
+@pytest.mark.slow
 def test_a_push_renders_for_five_thousand_hosts(deployment):
     deployment.push(FILES)
     statuses = "/paddock/v1/sets/%2Fconfig%2Fapp/status"

@@ -4,12 +4,14 @@
 
 use paddock_client::fleet::Hash;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rendering {
     /// Of the label and the files together. One label can give different files at different times.
     pub digest: Hash,
+    /// The names of the pushed files in `_values`, so that their removal can be seen.
+    pub values: BTreeSet<String>,
     pub reads: Reads,
     /// When `reads` last changed, in Unix milliseconds.
     pub changed_ms: u64,

@@ -6,7 +6,8 @@
 
 use crate::disk::{Generation, Hold, JournalState};
 use crate::source::{LOSS_WINDOW_MS, MIN_LOSS, Provenance};
-use std::collections::BTreeMap;
+use paddock_render::is_in_values;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -50,17 +51,30 @@ pub fn evaluate(
         |at_ms: u64| journal.hold.is_some() || now_ms.saturating_sub(at_ms) < LOSS_WINDOW_MS;
     let earlier =
         good.lost.iter().map(|(name, at_ms)| (name, *at_ms)).filter(|(_, at)| is_recent(*at));
-    let mut lost: BTreeMap<&String, u64> =
-        earlier.chain(had.into_iter().map(|n| (n, now_ms))).collect();
-    let before = lost.len();
-    lost.retain(|name, _| !wanted.files.contains_key(*name));
-    let lost_most = 2 * lost.len() > before;
-    if !unchanged && lost.len() >= MIN_LOSS && lost_most {
-        let gone = lost.len();
-        let reason = format!("hand edits removed {gone} of {before} files; see paddock accept");
-        return Verdict::Hold(Some(Hold::Loss), reason);
+    let had_values = values(good).into_iter().flatten().filter(|name| !on_trial(name));
+    let before: BTreeMap<&String, u64> =
+        earlier.chain(had.into_iter().chain(had_values).map(|n| (n, now_ms))).collect();
+    let mut lost = before.clone();
+    lost.retain(|name, _| {
+        !wanted.files.contains_key(*name) && !values(wanted).is_some_and(|all| all.contains(*name))
+    });
+    // Values are counted apart. There may be one file for each host, and those would hide the rest.
+    for (counts_values, noun) in [(false, "files"), (true, "files of values")] {
+        let is_counted =
+            |name: &&&String| counts_values == (good.rendering.is_some() && is_in_values(name));
+        let gone = lost.keys().filter(is_counted).count();
+        let before = before.keys().filter(is_counted).count();
+        if !unchanged && gone >= MIN_LOSS && 2 * gone > before {
+            let reason =
+                format!("hand edits removed {gone} of {before} {noun}; see paddock accept");
+            return Verdict::Hold(Some(Hold::Loss), reason);
+        }
     }
     Verdict::Allow(lost.into_iter().map(|(name, at_ms)| (name.clone(), at_ms)).collect())
+}
+
+fn values(generation: &Generation) -> Option<&BTreeSet<String>> {
+    generation.rendering.as_ref().map(|rendering| &rendering.values)
 }
 
 #[cfg(test)]

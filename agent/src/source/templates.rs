@@ -12,8 +12,8 @@ use crate::fault::Fault;
 use paddock_client::fleet::{Bodies, Body, Hash, Manifest, Set, Write, to_json, unix_ms};
 use paddock_client::lookups::Lookups;
 use paddock_client::{Client, Error, Watches};
-use paddock_render::{Cause, Failure, Files, Job, Layers, Renderer, Scope};
-use std::collections::BTreeMap;
+use paddock_render::{Cause, Failure, Files, Job, Layers, Renderer, Scope, is_in_values};
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -48,6 +48,7 @@ pub struct Inputs {
 pub struct Rendered {
     /// The bodies are in the store.
     pub files: Manifest,
+    values: BTreeSet<String>,
     reads: Reads,
 }
 
@@ -90,12 +91,12 @@ impl Templates {
         Ok(())
     }
 
-    /// `values` holds the files of values. The outer error is a failed read or write.
+    /// `pushed` is where to look for values. The outer error is a failed read or write.
     pub async fn render(
         &mut self,
         client: &Client,
         inputs: Inputs,
-        values: &Manifest,
+        pushed: &Manifest,
         files: impl Files + Clone,
         store: &mut Store,
     ) -> Result<Result<Rendered, Failure>, Fault> {
@@ -108,7 +109,7 @@ impl Templates {
         let job = Job {
             host: self.host.clone(),
             labels: self.labels.clone(),
-            layers: Layers::find(values, &self.host, &self.labels),
+            layers: Layers::find(pushed, &self.host, &self.labels),
             templates: inputs.templates.values().cloned().collect(),
             allow_empty: self.allow_empty,
             wants_text: true,
@@ -142,7 +143,8 @@ impl Templates {
                 let bodies =
                     outputs.into_iter().map(|o| Body { entry: o.entry, bytes: o.text.into() });
                 store.save(bodies.collect()).await.map_err(Error::Save)?;
-                Ok(Rendered { files, reads: seen::reads(lookups).await? })
+                let values = pushed.keys().filter(|name| is_in_values(name)).cloned().collect();
+                Ok(Rendered { files, values, reads: seen::reads(lookups).await? })
             }
             Err(failure) => Err(failure),
         };
@@ -176,6 +178,7 @@ impl Templates {
         }
         generation.rendering = Some(Arc::new(Rendering {
             digest: Hash::of(&to_json(&(generation.label.digest, generation.files.digest()))),
+            values: rendered.values,
             changed_ms: if reads == before.reads { before.changed_ms } else { now_ms },
             reads,
         }));

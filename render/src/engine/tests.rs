@@ -42,6 +42,7 @@ fn functions_and_filters_give_what_the_manual_says() {
         ("'/a/b' | basename ~ '/a/b' | dirname", "b/a"),
         ("values.gone | default(3)", "3"),
         ("'x' if false", ""),
+        ("['x' if false, 'y'] | join(',') | indent(width=1, first=true)", " ,y"),
     ];
     for (expression, expected) in cases {
         assert_eq!(render(&format!("{{{{ {expression} }}}}")).as_deref(), Ok(expected));
@@ -58,6 +59,9 @@ fn an_undefined_value_is_an_error_wherever_it_is() {
         "values.gone | sha256",
         "[values.gone]",
         "[1, values.gone] | join(',')",
+        "[{'a': 1}] | map(attribute='b') | sum",
+        "'a b' | split(values.gone)",
+        "values.gone | e",
         "{'a': values.gone} | toyaml",
         "get('/gone', values.gone)",
     ];
