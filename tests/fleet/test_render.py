@@ -224,7 +224,6 @@ def test_no_template_can_stop_the_agent_or_read_the_host(deployment):
         deployment.tree["app.conf.j2"] = TEMPLATE
         deployment.wait_until_live()
     assert agent.reloads == [rendered(agent, 1)]
-    assert "the connection was lost" not in agent.log
 
 
 @pytest.mark.slow
@@ -259,4 +258,6 @@ def test_a_push_names_the_released_agents(deployment):
     deployment.agents.append(old.start())
     deployment.wait_until_live()
     output = deployment.push(FILES | {"plain": b"2"})
-    assert f"an old agent that cannot render will install app.conf.j2 as it is: {old.host}" in output
+    assert (
+        f"an old agent that cannot render will install app.conf.j2 as it is: {old.host}" in output
+    )

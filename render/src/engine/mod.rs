@@ -196,12 +196,15 @@ fn describe(template: &str, error: &Error) -> Failure {
     cause.failure(format!("{file}:{}: {what}", placed.line().unwrap_or(1)))
 }
 
+/// `None` is a missing znode.
+type Read = Result<Option<Value>, Failure>;
+
 /// The functions `get` and `children`.
 struct Znodes {
     ask: Ask,
     allow_empty: AtomicBool,
-    /// By whether it is a list of children, and the path. `None` is a missing znode.
-    answers: Mutex<HashMap<(bool, String), Result<Option<Value>, Failure>>>,
+    /// By whether it is a list of children, and the path.
+    answers: Mutex<HashMap<(bool, String), Read>>,
 }
 
 impl Znodes {
@@ -238,7 +241,7 @@ impl Znodes {
     }
 }
 
-fn to_value(answer: Answer) -> Result<Option<Value>, Failure> {
+fn to_value(answer: Answer) -> Read {
     // Data that could not be read is an error only for a template that uses it.
     let child = |(name, answer)| {
         let data = to_value(answer).unwrap_or_else(|failure| Some(Error::from(failure).into()));
