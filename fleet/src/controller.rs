@@ -9,7 +9,7 @@
 //! - Every write is one [`Commit`], which applies only to the head that it was decided from. So a
 //!   pause, an abort or another controller's write is never overwritten.
 //! - A wave is admitted only after the one before it has passed, and the tree is written only after
-//!   the last wave has passed.
+//!   the last wave has passed. The one exception is a rollback that a hand edit overtakes.
 
 use crate::gate::{GateRequest, Reading};
 use crate::hosts::Hosts;
@@ -236,6 +236,11 @@ impl Controller {
         }
         if snapshot.tree_digest != self.rollout.base {
             self.state = State::Starting;
+            if self.rollout.terms.is_rollback && !self.rollout.terms.is_gated() {
+                // Cancelling would bring the bad config back. The promotion keeps the edit.
+                let rollout = Rollout { paused: false, ..self.rollout.clone() };
+                return commit_phase(snapshot, Phase::Promoting(rollout), None);
+            }
             let reason = "the tree was edited by hand, and every host now runs that";
             return commit_phase(
                 snapshot,
@@ -332,6 +337,7 @@ impl Controller {
     fn add_canary(&mut self, host: &str, snapshot: Snapshot) -> Action {
         let plan = self.plan.with_canary(host);
         let mut rollout = Rollout { waves: plan.waves(), ..self.rollout.clone() };
+        rollout.terms.added_canaries += 1;
         limit_approvals(&mut rollout.terms, &plan);
         self.state = State::Starting;
         let head = Head { phase: Phase::Trial(rollout), ..snapshot.head.clone() };

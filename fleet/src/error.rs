@@ -6,6 +6,10 @@ pub enum Error {
     UnknownCanary(String),
     #[error("no live host has the label {0} of that wave; see `paddock hosts`")]
     UnknownLabel(String),
+    #[error("r{0} is a rollback, which a freeze would undo; let it finish first")]
+    RollingBack(u64),
+    #[error("the policy of this path allows {0}; see `paddock policy show`")]
+    FasterThanPolicy(String),
     #[error("wave {0} needs no approval; see `paddock status`")]
     NoApprovalNeeded(usize),
     #[error("every host that mirrors this is offline, so none can try it; --now writes it untried")]

@@ -28,6 +28,13 @@ impl GateRequest {
         gate.query.replace("$hosts", &any_of(&self.hosts)).replace("$others", &any_of(&self.others))
     }
 
+    /// In the last wave there are no other hosts, so a query that compares with them has no data.
+    /// It is then asked again with this request, which compares the admitted hosts with themselves.
+    pub fn without_comparison(&self, gate: &Gate) -> Option<Self> {
+        let lacks_others = self.others.is_empty() && gate.query.contains("$others");
+        lacks_others.then(|| Self { others: self.hosts.clone(), ..self.clone() })
+    }
+
     /// Compares each of the values that the query returned with the gate's bounds.
     pub fn judge(&self, gate: &Gate, values: &[f64]) -> Reading {
         let reading = |state, value: Option<f64>, detail: String| Reading {
@@ -58,10 +65,6 @@ impl GateRequest {
         if !values.is_empty() && numbers().count() == values.len() {
             let nearest = if gate.max.is_some() { highest } else { lowest };
             return reading(GateState::Ok, nearest, String::new());
-        }
-        // Earlier waves have passed this comparison, and the last has nothing to be compared with.
-        if self.others.is_empty() && self.wave > 1 && gate.query.contains("$others") {
-            return reading(GateState::Ok, None, "no other hosts are left to compare with".into());
         }
         let detail =
             if values.is_empty() { "the query returned no data" } else { "the value is NaN" };

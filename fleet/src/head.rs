@@ -5,6 +5,7 @@
 
 use crate::error::Error;
 use paddock_client::fleet::{Accept, Hash, Head, Manifest, Phase, Retry, Rollout};
+use paddock_client::fleet::{Content, Controls, Freeze, Note};
 
 /// Stops the admission of further waves. Admitted hosts keep the revision.
 pub fn pause(head: &mut Head) -> Result<(), Error> {
@@ -45,6 +46,24 @@ pub fn abort(head: &mut Head) -> Result<Rollout, Error> {
     let rollout = stoppable_rollout(head)?.clone();
     head.phase = Phase::Idle;
     Ok(rollout)
+}
+
+/// Freezes the set at `content`. Returns the trial that this aborts, if there is one.
+pub fn freeze(
+    head: &mut Head,
+    controls: &mut Controls,
+    content: Content,
+    note: Note,
+) -> Result<Option<Rollout>, Error> {
+    let aborted = match head.phase.rollout() {
+        None => None,
+        Some(rollout) if rollout.terms.is_rollback => {
+            return Err(Error::RollingBack(rollout.revision));
+        }
+        Some(_) => Some(abort(head)?),
+    };
+    controls.freeze = Some(Freeze { content, rollback: None, note });
+    Ok(aborted)
 }
 
 /// Once promotion has begun the tree may be half written, so the rollout can only go forward.

@@ -109,6 +109,9 @@ impl HostJudge {
         if self.skipped.contains(host) && !has_revision {
             return HostResult::Absent("it was offline before its wave");
         }
+        if !hosts.statuses.contains_key(host) {
+            return HostResult::Absent("it was forgotten");
+        }
         let since = *self.offline_since.entry(host.to_owned()).or_insert(now);
         if now - since <= OFFLINE_GRACE {
             HostResult::Pending

@@ -37,6 +37,10 @@ impl Policy {
         self.bake.as_ref().map(parse).transpose()
     }
 
+    pub fn is_gated(&self) -> bool {
+        !self.gates.is_empty() || !self.approve_after.is_empty()
+    }
+
     /// Returns the first mistake, with what to write instead.
     pub fn check(&self) -> Result<(), String> {
         self.waves()?;

@@ -99,11 +99,20 @@ impl History {
     }
 
     /// The default for `paddock rollback`: the newest revision up to `newest` that was once in the
-    /// tree, and that differs from what the hosts run.
+    /// tree, and that differs from what the hosts run. Files that a later rollback has left are
+    /// passed by, so that a second rollback does not bring the bad config back.
     pub fn rollback_target(&self, running: Hash, newest: u64) -> Option<u64> {
-        let is_target =
-            |(number, revision): &(u64, &Revision)| *number <= newest && revision.digest != running;
-        self.once_in_tree().rfind(is_target).map(|(number, _)| number)
+        let mut unwanted = vec![running];
+        for (number, revision) in self.once_in_tree().rev() {
+            if number <= newest && !unwanted.contains(&revision.digest) {
+                return Some(number);
+            }
+            if revision.kind == Kind::Rollback {
+                let left = revision.parent.and_then(|parent| self.revisions.get(&parent));
+                unwanted.extend(left.map(|left| left.digest));
+            }
+        }
+        None
     }
 }
 

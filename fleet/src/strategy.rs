@@ -30,6 +30,8 @@ pub struct Strategy {
     /// The percentage of admitted hosts that may fail. `None` for the default.
     pub budget_percent: Option<u8>,
     pub terms: Terms,
+    /// The pace of the set's own policy, if that has gates or approvals. No flag may exceed it.
+    pub fastest: Option<Box<Strategy>>,
 }
 
 impl Strategy {
@@ -46,7 +48,7 @@ impl Strategy {
     pub fn with_policy(mut self, policy: Policy) -> Result<Self, String> {
         policy.check()?;
         // A gate or an approval would come too late if every host had the revision already.
-        if !policy.gates.is_empty() || !policy.approve_after.is_empty() {
+        if policy.is_gated() {
             self.all_at_once = false;
         }
         if !self.all_at_once {
@@ -90,6 +92,19 @@ impl Strategy {
         if candidates.is_empty() && !hosts.statuses.is_empty() && !self.all_at_once {
             let is_any_live = hosts.live().next().is_some();
             return Err(if is_any_live { Error::AllHostsPinned } else { Error::AllHostsOffline });
+        }
+        if let Some(fastest) = &self.fastest {
+            let most = fastest.plan(hosts, changes)?.hosts_of(1).count();
+            if plan.hosts_of(1).count() > most {
+                return Err(Error::FasterThanPolicy(format!(
+                    "no more than {most} in the first wave"
+                )));
+            }
+            let shortest = fastest.bake.filter(|_| !fastest.terms.gates.is_empty());
+            if let Some(shortest) = shortest.filter(|shortest| self.bake() < *shortest) {
+                let shortest = humantime::format_duration(shortest);
+                return Err(Error::FasterThanPolicy(format!("no bake shorter than {shortest}")));
+            }
         }
         Ok(plan)
     }

@@ -16,6 +16,9 @@ use paddock_client::fleet::{Rollout, State};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+/// If the canaries say nothing, other hosts are tried, but not the whole fleet one by one.
+const MAX_ADDED_CANARIES: usize = 3;
+
 /// The state of a wave at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -196,7 +199,9 @@ impl WaveMonitor {
             return Some(Verdict::Failed { reason, is_inconclusive });
         }
         if tally.pending > 0 {
-            return Some(Verdict::Undecided { bake_left: None });
+            // A host that is late does not interrupt the gates of a bake that has begun.
+            let is_baking = self.bake_started.is_some();
+            return if is_baking { None } else { Some(Verdict::Undecided { bake_left: None }) };
         }
         // A wave in which every host that tried has failed does not pass, whatever the budget.
         let has_only_failures = tally.failed > 0 && tally.ok == 0;
@@ -206,6 +211,7 @@ impl WaveMonitor {
         if self.wave == 1
             && failures == 0
             && !rollout.terms.has_named_canaries
+            && rollout.terms.added_canaries < MAX_ADDED_CANARIES
             && let Some(host) = next_canary(plan, hosts)
         {
             return Some(Verdict::NeedsCanary(host.clone()));
@@ -224,7 +230,9 @@ impl WaveMonitor {
         let terms = &rollout.terms;
         let bake = Duration::from_millis(rollout.bake_ms);
         let bake_ends = self.bake_started.unwrap_or(now) + bake;
-        let undecided = Verdict::Undecided { bake_left: bake_ends.checked_duration_since(now) };
+        let undecided = Verdict::Undecided {
+            bake_left: bake_ends.checked_duration_since(now).filter(|left| !left.is_zero()),
+        };
         let needs_approval = terms.needs_approval(self.wave);
         if terms.gate_count() > 0 {
             let timeout = Duration::from_millis(rollout.deadline_ms);
@@ -237,16 +245,17 @@ impl WaveMonitor {
                 GateVerdict::Breached(reason) | GateVerdict::Stuck(reason) => {
                     return Verdict::Stuck(reason);
                 }
-                // The gates are still read while the wave waits for its approval.
+                // The gates are still read while the wave waits for a host or for its approval.
                 GateVerdict::Passed
-                    if terms.awaits_approval == Some(self.wave) && self.gates.is_stale(now) =>
+                    if self.gates.is_stale(now)
+                        && (tally.pending > 0 || terms.awaits_approval == Some(self.wave)) =>
                 {
                     return Verdict::ReadGates(self.gate_request(tally, plan));
                 }
                 GateVerdict::Passed => {}
             }
         }
-        if now < bake_ends {
+        if now < bake_ends || tally.pending > 0 {
             undecided
         } else if needs_approval {
             Verdict::AwaitsApproval
@@ -303,8 +312,26 @@ impl WaveMonitor {
                 tally.failures.insert(host.clone(), why);
             }
         }
+        if rollout.terms.is_rollback {
+            for host in hosts.offline().filter(|host| is_stranded(host, rollout, hosts)) {
+                tally.excused.remove(host);
+                tally
+                    .failures
+                    .entry(host.clone())
+                    .or_insert_with(|| "its agent is down, so it has not gone back".into());
+            }
+        }
         tally
     }
+}
+
+/// Whether an offline host was last seen with the files that a rollback is leaving, and nobody meant
+/// it to stay on them.
+fn is_stranded(host: &str, rollout: &Rollout, hosts: &Hosts) -> bool {
+    hosts.statuses.get(host).is_some_and(|status| {
+        let has_old_files = status.on_disk.is_some_and(|files| files.digest == rollout.base);
+        has_old_files && !status.stopped_cleanly && !status.pinned
+    })
 }
 
 /// The first healthy host that is not admitted yet.

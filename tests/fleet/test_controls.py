@@ -37,7 +37,7 @@ def test_a_pin_needs_a_known_host_and_revision_and_ends_in_time(deployment):
     deployment.push(V2)
     deployment.cli("pin", SOURCE, "nobody", exits=1)
     assert "no revision r9" in deployment.cli("pin", SOURCE, agent.host, "r9", exits=1)
-    deployment.cli("pin", SOURCE, agent.host, "r1", "--for", "3s")
+    deployment.cli("pin", SOURCE, agent.host, "r1", "--for", "6s")
     wait_for(lambda: agent.reloads == [V1, V2, V1, V2])
     assert not deployment.json("status")["pins"]
 
@@ -66,8 +66,10 @@ def test_controls_are_no_way_round_the_trees_acl(deployment):
     deployment.zk.delete(f"{BASE}/controls")
     deployment.zk.create(f"{BASE}/controls", controls, acl)
     deployment.cli("retry", SOURCE)
-    agent.wait_for_files(V2)
+    agent.wait_for_state("held")
     assert "could have created it" in deployment.cli("status", SOURCE)
+    deployment.cli("unpin", SOURCE, agent.host)
+    agent.wait_for_files(V2)
     deployment.env = {}
     deployment.cli("pin", SOURCE, agent.host, "r1", exits=1)
     deployment.cli("freeze", SOURCE, exits=1)
@@ -121,6 +123,29 @@ def test_a_freeze_aborts_a_trial_and_only_a_rollback_that_once_passed_gets_throu
     deployment.push(V2, exits=4)
 
 
+def test_a_rollback_during_a_freeze_stays_when_the_tree_is_then_deleted(deployment):
+    deployment.hosts(1)
+    deployment.push(V2)
+    deployment.cli("freeze", SOURCE)
+    deployment.cli("rollback", SOURCE)
+    deployment.cli("rm", "-r", SOURCE)
+    deployment.rig.agent(deployment.server).start().wait_for_files(V1)
+
+
+def test_a_freeze_that_can_no_longer_be_verified_still_keeps_edits_and_pushes_out(deployment):
+    deployment.restrict()
+    [agent] = deployment.hosts(1)
+    deployment.cli("freeze", SOURCE)
+    # After this write, nothing shows who wrote head.
+    deployment.zk.set(SOURCE, b"")
+    deployment.tree["app.conf"] = b"by hand"
+    agent.wait_for_state("held")
+    assert "cannot verify" in deployment.push(V2, exits=4)
+    deployment.cli("freeze", SOURCE)
+    agent.wait_for_files(V1)
+    assert agent.reloads == [V1]
+
+
 def test_a_freeze_ends_in_time(deployment):
     [agent] = deployment.hosts(1)
     deployment.cli("freeze", SOURCE, "--for", "1s")
@@ -149,7 +174,7 @@ def test_a_drain_withdraws_the_registrations_across_restarts(either_deployment):
     wait_for(lambda: zk.exists(node))
 
     changes = zk.exists("/services/web").cversion
-    deployment.cli("drain", agent.host, "--for", "3s")
+    deployment.cli("drain", agent.host, "--for", "6s")
     wait_for(lambda: zk.exists("/services/web").cversion == changes + 2)
     deployment.cli("drain", "a/b", exits=2)
 

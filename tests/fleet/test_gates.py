@@ -1,5 +1,6 @@
 """Rollouts that a real Prometheus, a command or a person must let through."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,6 +11,8 @@ from harness import SOURCE, free_port, holds_for, wait_for
 from harness.metrics import Prometheus
 
 QUERY = 'max(errors{host=~"$hosts"})'
+# It is also the time that a host may take, so it is not shorter.
+TIMEOUT = ["--timeout", "8s"]
 BAD = V2 | {"app.conf": b"30"}
 
 
@@ -77,6 +80,10 @@ def test_a_breach_during_the_bake_rolls_back_and_is_recorded(deployment, prometh
     assert span.failed and (span.attributes["query"], span.attributes["value"]) == (QUERY, 30)
 
     prometheus.wait_for_value("max(errors)", 1)
+    assert "no bake shorter than 1m" in deployment.push(V2, "--bake", "1s", exits=1)
+    assert "no more than 1 in the first wave" in deployment.push(V2, "--waves", "100%", exits=1)
+    deployment.cli("pin", SOURCE, deployment.agents[0].host, "r2", exits=4)
+    deployment.cli("policy", "set", SOURCE, deployment.policy(gate(prometheus.url)))
     assert "errors " in deployment.push(V2, "--bake", "1s")
     deployment.wait_for_all(V2)
 
@@ -97,20 +104,26 @@ def test_a_gate_without_a_value_never_passes(deployment, prometheus):
         (prometheus.url, "sum(", "parse error"),
         (f"http://127.0.0.1:{free_port()}", "1", "refused"),
     ]
-    for url, query, reason in cases:
-        push = begin(deployment, V2, gate(url, query), *QUICK, "--timeout", "3s")
-        assert push.wait() == 5 and reason in push.log
-        assert reason in deployment.cli("status", SOURCE)
-        assert deployment.agents[1].reloads == [V1]
-        deployment.cli("rollout", "abort", SOURCE)
+    policy = "".join(gate(url, query) for url, query, _ in cases)
+    push = begin(deployment, V2, policy, *QUICK, *TIMEOUT, "--json")
+    assert push.wait() == 5
+    outcome, _ = json.JSONDecoder().raw_decode(push.log, push.log.index('{\n'))
+    for reading, (_, _, reason) in zip(outcome["gates"], cases, strict=True):
+        assert reading["state"] == "unknown" and reason in reading["detail"]
+    assert "no data" in deployment.cli("status", SOURCE)
+    assert deployment.agents[1].reloads == [V1]
 
 
 def test_resume_obeys_the_gate_and_goes_on_once_prometheus_is_back(deployment, prometheus):
     prometheus.stop()
-    assert begin(deployment, V2, gate(prometheus.url), *QUICK, "--timeout", "3s").wait() == 5
-    deployment.cli("rollout", "resume", SOURCE, exits=5)
+    push = begin(deployment, V2, gate(prometheus.url), *QUICK)
+    push.wait_for_log("waits for a value")
+    push.stop()
+    resumed = deployment.spawn("rollout", "resume", SOURCE)
+    resumed.wait_for_log("waits for a value")
+    assert deployment.agents[1].reloads == [V1]
     prometheus.start()
-    deployment.cli("rollout", "resume", SOURCE)
+    assert resumed.wait() == 0
     deployment.wait_for_all(V2)
 
 
@@ -150,7 +163,7 @@ def test_a_command_gate_is_never_stored_and_must_be_given_again(deployment):
     assert "it broke" in deployment.push(V2, *QUICK, "--gate", "echo it broke; exit 1", exits=3)
 
     command = f"cat >{seen}.$PADDOCK_WAVE; test -e {decided} || exit 127"
-    deployment.push(V2, *QUICK, "--gate", command, "--timeout", "3s", exits=5)
+    deployment.push(V2, *QUICK, "--gate", command, *TIMEOUT, exits=5)
     assert seen.with_suffix(".1").read_text() == f"{canary.host}\n"
     for name in ("head", "terms"):
         assert b"decided" not in deployment.zk.get(f"{BASE}/{name}")[0]
@@ -160,6 +173,9 @@ def test_a_command_gate_is_never_stored_and_must_be_given_again(deployment):
     assert other.reloads == [V1]
     deployment.cli("rollout", "resume", SOURCE, "--gate", command)
     assert other.files == V2
+
+    deployment.begin_push(V1).stop()
+    deployment.cli("rollout", "resume", SOURCE, "--gate", "false", exits=3)
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

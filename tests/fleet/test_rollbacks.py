@@ -36,6 +36,16 @@ def test_a_rollback_goes_back_on_every_host_and_names_the_sick_one(either_deploy
     assert sick.state == "unhealthy"
     (sick.home / "sick").unlink()
     sick.wait_for_files(V1)
+    assert "no earlier revision" in deployment.cli("rollback", SOURCE, exits=1)
+
+
+def test_a_rollback_names_a_host_whose_agent_has_crashed(deployment):
+    crashed, stopped, _ = deployment.hosts(3)
+    deployment.push(V2)
+    stopped.stop()
+    crashed.kill()
+    wait_for(lambda: not deployment.status_of(crashed)["live"])
+    assert f"1 host did not recover: {crashed.host}" in deployment.cli("rollback", SOURCE, exits=3)
 
 
 def test_a_host_that_was_sick_is_reported_and_is_no_canary(deployment):

@@ -10,7 +10,7 @@ use crate::blocking::blocking;
 use crate::disk::{Generation, Trial, WORK_PREFIX};
 use crate::fault::Fault;
 use crate::glob::Glob;
-use paddock_client::fleet::{Bodies, Changes, Content, ContentId, Controls, Entry, Hash};
+use paddock_client::fleet::{Bodies, Changes, Content, ContentId, Entry, Hash};
 use paddock_client::fleet::{Kind, Manifest, Phase, Rollout, Set, Table, View};
 use paddock_client::fleet::{chunks_by_size, unix_ms};
 use paddock_client::{AtPath, Client, Error, Watches, path};
@@ -60,8 +60,21 @@ impl Mirror {
         if phase.rollout().is_none() {
             self.changes = None;
         }
-        let choice = match self.fixed_content(&controls, wave) {
-            Some((content, trial)) => self.read_fixed(client, content, trial, &mut store).await?,
+        let note = controls.note_for(&self.host);
+        if note.is_some_and(|note| note.is_unverified) {
+            let reason =
+                "its pin or the freeze cannot be verified; give that command again, or end it";
+            return Err(Fault::Held(reason.into()));
+        }
+        let is_pinned = controls.pins.contains_key(&self.host);
+        let choice = match controls.content_for(&self.host, &self.view.head, wave) {
+            Some(content) => {
+                let revision = content.revision;
+                let is_on_trial = !is_pinned
+                    && matches!(&phase, Phase::Trial(rollout) if rollout.revision == revision);
+                let trial = is_on_trial.then(|| Trial { revision, added: BTreeSet::new() });
+                self.read_fixed(client, content, trial, &mut store).await?
+            }
             None => self.read_tree(client, &phase, wave, &mut store).await?,
         };
         let Choice { files, label, provenance, trial, follows_tree } = choice;
@@ -84,9 +97,7 @@ impl Mirror {
         };
         let retry_includes_host =
             head.retry.hosts.is_empty() || head.retry.hosts.contains(&self.host);
-        let pin = controls.pins.get(&self.host);
-        let note = pin.map(|pin| &pin.note).or(controls.freeze.as_ref().map(|freeze| &freeze.note));
-        let ignored = view.ignored_controls_reason.as_ref().or(view.ignored_head_reason.as_ref());
+        let ignored = view.controls_warning.as_ref().or(view.ignored_head_reason.as_ref());
         Ok(Wanted {
             generation,
             provenance,
@@ -94,36 +105,10 @@ impl Mirror {
             retry: if retry_includes_host { head.retry.asked_ms } else { 0 },
             rollout: phase.rollout().map(|rollout| rollout.revision),
             warning: ignored.cloned().or(skipped),
-            is_pinned: pin.is_some(),
+            is_pinned,
             expires_ms: note.and_then(|note| note.until_ms),
             refusal: None,
         })
-    }
-
-    /// The revision that a pin or a freeze keeps this host on, and the trial that it is part of.
-    fn fixed_content(
-        &self,
-        controls: &Controls,
-        wave: Option<usize>,
-    ) -> Option<(Content, Option<Trial>)> {
-        if let Some(pin) = controls.pins.get(&self.host) {
-            return Some((pin.content, None));
-        }
-        let freeze = controls.freeze.as_ref()?;
-        let head = &self.view.head;
-        if let Some(rollback) = freeze.rollback
-            && let Some(rollout) = head.phase.rollout()
-            && rollout.revision == rollback.revision
-        {
-            if matches!(head.phase, Phase::Promoting(_)) {
-                return Some((rollback, None));
-            }
-            if wave.is_some_and(|wave| wave <= rollout.admitted) {
-                let trial = Trial { revision: rollout.revision, added: BTreeSet::new() };
-                return Some((rollback, Some(trial)));
-            }
-        }
-        Some((freeze.frozen(head), None))
     }
 
     async fn read_fixed(

@@ -102,12 +102,24 @@ async fn resume(store: &mut SetStore, rollout: Rollout, gates: &Gates, json: boo
         bail!(Exit::Paused(format!("r{} cannot go on, as {reason}", rollout.revision)));
     }
     store.lock(Some(RESUME_LOCK_TIMEOUT)).await?;
-    if store.head().phase.rollout().is_some_and(|rollout| rollout.paused) {
-        let unpause = |_: &View, head: &mut Head| {
-            head::set_paused(head, false);
+    let go_on = |head: &mut Head| {
+        head::set_paused(head, false);
+        if let Phase::Trial(rollout) = &mut head.phase {
+            // A command that is given only now is a further gate.
+            let commands = &mut rollout.terms.command_gates;
+            let new: Vec<_> =
+                gates.fingerprints().into_iter().filter(|one| !commands.contains(one)).collect();
+            commands.extend(new);
+        }
+    };
+    let mut resumed = store.head().clone();
+    go_on(&mut resumed);
+    if resumed != *store.head() {
+        let change = |_: &View, head: &mut Head| {
+            go_on(head);
             Ok(())
         };
-        store.update_head(unpause).await?;
+        store.update_head(change).await?;
     }
     foreground::run(store, rollout, gates, json).await
 }

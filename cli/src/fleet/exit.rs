@@ -1,5 +1,7 @@
 //! The errors that have an exit status of their own, so that scripts can tell them apart.
 
+use paddock_fleet::Error;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Exit {
     #[error("{0}")]
@@ -12,9 +14,11 @@ pub enum Exit {
 
 impl Exit {
     /// A rollout that is past stopping is a conflict, which has its own exit status.
-    pub fn from_rule(error: paddock_fleet::Error) -> anyhow::Error {
+    pub fn from_rule(error: Error) -> anyhow::Error {
         match error {
-            paddock_fleet::Error::AlreadyPromoting(_) => Self::Conflict(error.to_string()).into(),
+            Error::AlreadyPromoting(_) | Error::RollingBack(_) => {
+                Self::Conflict(error.to_string()).into()
+            }
             other => other.into(),
         }
     }

@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::output::{self, note};
 use anyhow::{Context, Result, bail};
 use paddock_client::Client;
-use paddock_client::fleet::{self, Controls, Phase, Set, unix_ms};
+use paddock_client::fleet::{self, Controls, Set, unix_ms};
 use paddock_client::zk::MultiWriter;
 use paddock_fleet::{MAX_CONFLICTS, head};
 
@@ -40,17 +40,15 @@ impl Freeze {
         for _ in 0..MAX_CONFLICTS {
             let mut controls = store.view.controls.in_force(unix_ms());
             let content = match &controls.freeze {
-                Some(earlier) => earlier.frozen(store.head()),
+                Some(earlier) => earlier.content,
                 None => tree_revision(&mut store, options).await?,
             };
-            controls.freeze = Some(fleet::Freeze { content, rollback: None, note: note.clone() });
             // One write ends any trial and freezes, so that no other push can come between.
             let mut head = store.head().clone();
-            let mut outcome = None;
-            if head.phase != Phase::Idle {
-                let rollout = head::abort(&mut head).map_err(Exit::from_rule)?;
-                outcome = Some(commit::aborted(&rollout, format!("{} froze the set", note.by)));
-            }
+            let aborted = head::freeze(&mut head, &mut controls, content, note.clone());
+            let aborted = aborted.map_err(Exit::from_rule)?;
+            let outcome = aborted
+                .map(|rollout| commit::aborted(&rollout, format!("{} froze the set", note.by)));
             let log_entry = outcome
                 .as_ref()
                 .map(|outcome| store.create_json(store.set().outcome(outcome.revision), outcome));
@@ -90,7 +88,7 @@ impl Unfreeze {
             return output::confirm(options.json, "unchanged", &format!("{source} is not frozen."));
         };
         super::proposal::ensure_no_rollout(&store)?;
-        let number = freeze.frozen(store.head()).revision;
+        let number = freeze.content.revision;
         let frozen = revisions::manifest(&store, number).await?;
         let edits = frozen.changes_to(&store.view.tree.manifest());
         let is_edited = !edits.0.is_empty();

@@ -130,7 +130,13 @@ impl Gates {
     async fn query(&self, gate: &Gate, request: &GateRequest) -> Reading {
         let token = self.token.as_deref().filter(|_| self.is_listed(gate));
         let url = normal_url(&gate.prometheus);
-        match self.prometheus.query(url, &request.expand(gate), token).await {
+        let mut values = self.prometheus.query(url, &request.expand(gate), token).await;
+        if values.as_ref().is_ok_and(Vec::is_empty)
+            && let Some(request) = request.without_comparison(gate)
+        {
+            values = self.prometheus.query(url, &request.expand(gate), token).await;
+        }
+        match values {
             Ok(values) => request.judge(gate, &values),
             Err(error) => Reading {
                 query: gate.query.clone(),

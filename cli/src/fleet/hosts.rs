@@ -105,16 +105,18 @@ async fn forget(client: &Client, host: &str, json: bool) -> Result<()> {
     let mut was_known = drains::remove(client, host).await?;
     for set in store::all_sets(client).await? {
         let status = set.status(host);
-        if optional(client.delete(&status, None).await).at(&status)?.is_none() {
+        was_known |= optional(client.delete(&status, None).await).at(&status)?.is_some();
+        let controls = set.controls();
+        if client.check_stat(&controls).await.at(&controls)?.is_none() {
             continue;
         }
-        was_known = true;
         let mut store = SetStore::open(client, set).await?;
         if store.view.controls.pins.contains_key(host) {
             let unpin = |controls: &mut fleet::Controls| {
                 controls.pins.remove(host);
                 Ok(())
             };
+            was_known = true;
             store::prepare(&mut store).await?;
             store.update_controls(unpin).await?;
         }

@@ -31,6 +31,7 @@ impl NoteFlags {
             why: output::shorten(&self.message, MAX_REASON_CHARACTERS),
             since_ms,
             until_ms: self.duration.map(end),
+            is_unverified: false,
         }
     }
 }
@@ -43,6 +44,9 @@ pub fn describe(note: &Note) -> String {
     }
     if !note.why.is_empty() {
         text += &format!(": {}", note.why);
+    }
+    if note.is_unverified {
+        text += " (hosts cannot verify it, and hold until it is given again)";
     }
     text
 }

@@ -67,10 +67,7 @@ async fn read_set(client: &Client, set: &Set, hosts: &mut Hosts) -> Result<SetHe
     let controls = optional(client.get_data(&set.controls()).await).at(&set.controls())?;
     let controls: Option<Controls> =
         controls.and_then(|(data, _)| serde_json::from_slice(&data).ok());
-    let mut controls = controls.unwrap_or_default().in_force(unix_ms());
-    if let Some(freeze) = &mut controls.freeze {
-        freeze.content = freeze.frozen(&head);
-    }
+    let controls = controls.unwrap_or_default().in_force(unix_ms());
     hosts.statuses = read_all(client, &set.statuses()).await?;
     let mut health = SetHealth {
         revision: head.current.map(|current| current.revision),

@@ -1,12 +1,13 @@
 //! `paddock pin` and `paddock unpin`, which keep one host on one revision.
 
+use super::exit::Exit;
 use super::note::{self, NoteFlags};
 use super::store::{self, HostWatcher, SetStore, revisions};
 use crate::options::Options;
 use crate::output;
 use anyhow::{Context, Result, ensure};
 use paddock_client::Client;
-use paddock_client::fleet::{self, MAX_PINS, Set, unix_ms};
+use paddock_client::fleet::{self, Content, MAX_PINS, Set, unix_ms};
 use paddock_fleet::{Hosts, revision};
 
 #[derive(clap::Args)]
@@ -40,6 +41,7 @@ impl Pin {
             None => running_revision(&mut store, &hosts, host, options).await?,
         };
         let pin = fleet::Pin { content: revisions::content(&store, number).await?, note };
+        ensure_allowed(&store, &hosts, host, pin.content).await?;
         let add = |controls: &mut fleet::Controls| {
             controls.pins.insert(host.clone(), pin.clone());
             ensure!(
@@ -53,6 +55,30 @@ impl Pin {
         let text = format!("{host} is pinned to r{number}, {}.", note::describe(&pin.note));
         output::confirm(options.json, "pinned", &text)
     }
+}
+
+/// A pin must be no way to give a host what a freeze or a policy would keep from it.
+async fn ensure_allowed(
+    store: &SetStore,
+    hosts: &Hosts,
+    host: &str,
+    content: Content,
+) -> Result<()> {
+    let is_frozen = store.view.controls.in_force(unix_ms()).freeze.is_some();
+    let is_gated = store::policy::read(store).await?.is_some_and(|policy| policy.is_gated());
+    let on_disk = hosts.statuses.get(host).and_then(|status| status.on_disk);
+    if (!is_frozen && !is_gated) || on_disk.is_some_and(|files| files.digest == content.digest) {
+        return Ok(());
+    }
+    let rule = if is_frozen { "is frozen" } else { "has gates or approvals" };
+    ensure!(
+        revisions::history(store).await?.has_passed(content.digest),
+        Exit::Conflict(format!(
+            "r{} never passed a rollout, and this path {rule}; choose another",
+            content.revision
+        ))
+    );
+    Ok(())
 }
 
 /// A host may run a hand edit, which must first become a revision.

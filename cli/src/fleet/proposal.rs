@@ -89,7 +89,8 @@ impl Proposal<'_> {
     pub async fn ensure_no_conflict(&self, store: &SetStore) -> Result<()> {
         ensure_no_rollout(store)?;
         if let Some(freeze) = store.view.controls.in_force(unix_ms()).freeze
-            && !self.has_passed
+            // Hosts that cannot verify the freeze would not follow a rollback either.
+            && (!self.has_passed || (freeze.note.is_unverified && self.strategy.terms.is_rollback))
         {
             let source = store.set().source();
             let note = note::describe(&freeze.note);
@@ -157,7 +158,7 @@ impl Proposal<'_> {
         let changes = tree.changes_to(self.manifest);
         let parent = head.current.map(|current| current.revision);
         let mut controls = store.view.controls.in_force(unix_ms());
-        let frozen = controls.freeze.as_ref().map(|freeze| freeze.frozen(&head));
+        let frozen = controls.freeze.as_ref().map(|freeze| freeze.content);
         if changes.0.is_empty() && frozen.is_none_or(|frozen| frozen.digest == tree.digest()) {
             // Pushing what the tree holds adopts its hand edits, so later pushes may change them.
             if head.baseline != parent {
@@ -192,8 +193,7 @@ impl Proposal<'_> {
             ..self.strategy.rollout(plan, started_ms)
         });
         let mut new_controls: Option<Controls> = None;
-        if let Some((freeze, frozen)) = controls.freeze.as_mut().zip(frozen) {
-            freeze.content = frozen;
+        if let Some(freeze) = &mut controls.freeze {
             freeze.rollback = Some(Content {
                 revision: number,
                 manifest: revision.manifest,

@@ -12,9 +12,9 @@ use crate::output::{self, note, say};
 use anyhow::{Context, Result, anyhow, ensure};
 use humantime::parse_duration;
 use paddock_client::Client;
-use paddock_client::fleet::{Feature, Set, Terms, unix_ms};
+use paddock_client::fleet::{Feature, Set, unix_ms};
 use paddock_fleet::revision::{self, Kind};
-use paddock_fleet::{Hosts, Plan, Strategy, WaveSize};
+use paddock_fleet::{Hosts, Plan, Policy, Strategy, WaveSize};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -88,7 +88,7 @@ impl RolloutFlags {
             all_at_once: self.now,
             host_timeout: self.timeout,
             budget_percent: self.budget,
-            terms: Terms::default(),
+            ..Strategy::default()
         }
     }
 
@@ -102,10 +102,14 @@ impl RolloutFlags {
     ) -> Result<Strategy> {
         let stored = if applies { store::policy::read(store).await? } else { None };
         let own = self.policy.as_deref().map(policy::read_file).transpose()?;
-        let policy = stored.unwrap_or_default().with(own.unwrap_or_default());
+        let policy = stored.clone().unwrap_or_default().with(own.unwrap_or_default());
         let mut strategy = strategy
             .with_policy(policy)
             .map_err(|why| anyhow!("{}: {why}", store.set().policy()))?;
+        if let Some(stored) = stored.filter(Policy::is_gated) {
+            let fastest = Strategy::default().with_policy(stored).map_err(anyhow::Error::msg)?;
+            strategy.fastest = Some(Box::new(fastest));
+        }
         strategy.terms.command_gates = gates.fingerprints();
         if self.now && !strategy.all_at_once {
             note!("warning: --now has no effect, because the policy has gates or approvals");
@@ -142,10 +146,7 @@ impl Rollback {
         proposal::ensure_no_rollout(&store)?;
         let history = revisions::history(&store).await?;
         let previous = match store.view.controls.in_force(unix_ms()).freeze {
-            Some(freeze) => {
-                let frozen = freeze.frozen(store.head());
-                history.rollback_target(frozen.digest, frozen.revision)
-            }
+            Some(freeze) => history.rollback_target(freeze.content.digest, freeze.content.revision),
             None => history.rollback_target(store.view.tree.manifest().digest(), u64::MAX),
         };
         let number =

@@ -39,6 +39,10 @@ pub fn plan(plan: &Plan, hosts: &Hosts, strategy: &Strategy) -> Vec<String> {
             file_list(&pinned)
         ));
     }
+    let offline: Vec<_> = hosts.offline().map(String::as_str).collect();
+    if !offline.is_empty() {
+        lines.push(format!("Offline, so not counted: {}.", file_list(&offline)));
+    }
     let terms = strategy.rollout(plan, 0).terms;
     if plan.waves() > 0 && terms.gate_count() > 0 {
         lines.push(format!("Each wave must pass {}.", count(terms.gate_count(), "gate")));

@@ -59,10 +59,7 @@ impl Status {
             store => store,
         };
         let controls = store.as_ref().map(|store| store.view.controls.in_force(unix_ms()));
-        let mut controls = controls.unwrap_or_default();
-        if let Some((freeze, store)) = controls.freeze.as_mut().zip(store.as_ref().ok()) {
-            freeze.content = freeze.frozen(store.head());
-        }
+        let controls = controls.unwrap_or_default();
         let mut drains = drains::in_force(client).await.unwrap_or_default();
         drains.retain(|host, _| hosts.statuses.contains_key(host) || hosts.is_live(host));
         let existing = store.as_ref().ok().filter(|store| store.view.tree.root_stat().is_some());
@@ -94,7 +91,7 @@ impl Status {
                         .await?
                         .iter()
                         .chain(&store.view.ignored_head_reason)
-                        .chain(&store.view.ignored_controls_reason),
+                        .chain(&store.view.controls_warning),
                 )?;
             }
         }

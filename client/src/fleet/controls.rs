@@ -4,7 +4,7 @@
 //! head. But a set's controls are always written in one multi with its head, so the watch on head
 //! tells agents of them, and its compare-and-set orders them against every rollout.
 
-use super::head::Head;
+use super::head::{Head, Phase};
 use super::manifest::Hash;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -21,6 +21,10 @@ pub struct Note {
     pub since_ms: u64,
     /// When the control ends by itself. Each reader compares this with its own clock.
     pub until_ms: Option<u64>,
+    /// Nothing proves any more that a writer of the source set it. A host then changes nothing,
+    /// since neither following the control nor ignoring it would be safe.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unverified: bool,
 }
 
 impl Note {
@@ -50,21 +54,11 @@ pub struct Pin {
 pub struct Freeze {
     #[serde(flatten)]
     pub content: Content,
-    /// The last rollback that was started during the freeze. Admitted hosts run it, and once it has
-    /// passed it takes the place of `content`.
+    /// The last rollback that was started during the freeze. Admitted hosts run it. The write that
+    /// begins its promotion makes it the `content`.
     pub rollback: Option<Content>,
     #[serde(flatten)]
     pub note: Note,
-}
-
-impl Freeze {
-    /// What the hosts run, apart from those that are admitted to a rollback.
-    pub fn frozen(&self, head: &Head) -> Content {
-        match self.rollback {
-            Some(rollback) if head.baseline == Some(rollback.revision) => rollback,
-            _ => self.content,
-        }
-    }
 }
 
 /// The content of a set's `controls` znode.
@@ -83,6 +77,44 @@ impl Controls {
         controls.pins.retain(|_, pin| pin.note.is_in_force(now_ms));
         controls.freeze.take_if(|freeze| !freeze.note.is_in_force(now_ms));
         controls
+    }
+
+    /// The note of the control that decides what `host` runs, if there is one.
+    pub fn note_for(&self, host: &str) -> Option<&Note> {
+        let of_freeze = self.freeze.as_ref().map(|freeze| &freeze.note);
+        self.pins.get(host).map(|pin| &pin.note).or(of_freeze)
+    }
+
+    /// What a pin or a freeze makes `host` run, which is in `wave` of the rollout in `head`.
+    pub fn content_for(&self, host: &str, head: &Head, wave: Option<usize>) -> Option<Content> {
+        if let Some(pin) = self.pins.get(host) {
+            return Some(pin.content);
+        }
+        let freeze = self.freeze.as_ref()?;
+        if let (Some(rollback), Phase::Trial(rollout)) = (freeze.rollback, &head.phase)
+            && rollout.revision == rollback.revision
+            && wave.is_some_and(|wave| wave <= rollout.admitted)
+        {
+            return Some(rollback);
+        }
+        Some(freeze.content)
+    }
+
+    /// The controls to write together with `head`, if that begins to promote a rollback.
+    pub fn after_promotion(&self, head: &Head) -> Option<Self> {
+        let Phase::Promoting(rollout) = &head.phase else { return None };
+        let mut controls = self.clone();
+        let freeze = controls.freeze.as_mut()?;
+        freeze.content =
+            freeze.rollback.take_if(|rollback| rollback.revision == rollout.revision)?;
+        Some(controls)
+    }
+
+    pub(super) fn mark_unverified(&mut self) {
+        let of_pins = self.pins.values_mut().map(|pin| &mut pin.note);
+        for note in of_pins.chain(self.freeze.as_mut().map(|freeze| &mut freeze.note)) {
+            note.is_unverified = true;
+        }
     }
 
     /// The revisions that must not be deleted.

@@ -15,6 +15,8 @@ pub struct Terms {
     pub first_wave_has_budget: bool,
     /// The operator chose the first wave, so no other host may be moved into it.
     pub has_named_canaries: bool,
+    /// How many hosts have been moved into the first wave, since its canaries said nothing.
+    pub added_canaries: usize,
     pub gates: Vec<Gate>,
     /// For each `--gate` command, a hash of its text. The rollout goes on only with all of them.
     pub command_gates: Vec<String>,

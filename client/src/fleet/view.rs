@@ -25,10 +25,11 @@ pub struct View {
     pub head_stat: Option<Stat>,
     /// Why the head znode is ignored.
     pub ignored_head_reason: Option<String>,
-    /// As stored, so some may have expired. The default if the znode is absent or ignored.
+    /// As stored, so some may have expired. The default if the znode is absent or malformed.
     pub controls: Controls,
     pub controls_stat: Option<Stat>,
-    pub ignored_controls_reason: Option<String>,
+    /// Why the controls znode is not trusted.
+    pub controls_warning: Option<String>,
     /// Empty if the source is missing.
     pub source_acl: Vec<Acl>,
     /// The newest write seen since the caller last took this value.
@@ -48,7 +49,7 @@ impl View {
             ignored_head_reason: None,
             controls: Controls::default(),
             controls_stat: None,
-            ignored_controls_reason: None,
+            controls_warning: None,
             source_acl: Vec::new(),
             newest: None,
             validated_with: None,
@@ -158,15 +159,16 @@ impl View {
     ) -> Result<(), Error> {
         let path = self.set.controls();
         self.controls_stat = found.as_ref().map(|(_, stat)| *stat);
-        let controls = match found {
-            None => Ok(Controls::default()),
-            Some((data, stat)) => match self.reason_to_ignore_controls(client, &stat).await? {
-                Some(reason) => Err(Error::invalid(&path, reason)),
-                None => from_json(&path, &data),
-            },
-        };
-        self.ignored_controls_reason = controls.as_ref().err().map(|why| format!("ignoring {why}"));
-        self.controls = controls.unwrap_or_default();
+        let parsed = found.map(|(data, _)| from_json(&path, &data)).transpose();
+        self.controls_warning = parsed.as_ref().err().map(|error| format!("ignoring {error}"));
+        let mut controls: Controls = parsed.ok().flatten().unwrap_or_default();
+        if let Some(stat) = self.controls_stat
+            && let Some(reason) = self.reason_to_doubt_controls(client, &stat).await?
+        {
+            controls.mark_unverified();
+            self.controls_warning = Some(format!("cannot verify {path}: {reason}"));
+        }
+        self.controls = controls;
         Ok(())
     }
 
@@ -174,7 +176,7 @@ impl View {
     ///
     /// The ACL of the controls says who may change them, but not who created them. That is known
     /// if they were created together with a trusted head, or if only such writers could create them.
-    async fn reason_to_ignore_controls(
+    async fn reason_to_doubt_controls(
         &self,
         client: &Client,
         stat: &Stat,
@@ -206,9 +208,7 @@ impl View {
         for parent in [self.set.base(), SETS] {
             let parent_acl = read_acl(parent).await?.unwrap_or_default();
             if let Some(intruder) = acl::outsider((&parent_acl, Permission::CREATE), source) {
-                return Ok(Some(format!(
-                    "{intruder} could have created it; set the controls again"
-                )));
+                return Ok(Some(format!("{intruder} could have created it")));
             }
         }
         Ok(None)

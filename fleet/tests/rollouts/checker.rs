@@ -72,6 +72,9 @@ impl Checker {
                 assert_eq!(new.admitted, old.admitted + 1, "waves are admitted one by one");
                 self.check_wave_passed(old, truth);
             }
+            (Phase::Trial(_), Phase::Promoting(_), _) if truth.was_edited_by_hand => {
+                assert!(self.strategy.terms.is_rollback, "the rollout went on after a hand edit");
+            }
             (Phase::Trial(old), Phase::Promoting(_), _) => {
                 assert_eq!(old.admitted, self.plan.waves(), "promoted before the last wave");
                 self.check_wave_passed(old, truth);
@@ -79,6 +82,7 @@ impl Checker {
             (Phase::Trial(old), _, Some(Ending::RolledBack)) => self.check_wave_failed(old, truth),
             (Phase::Trial(_), _, Some(Ending::Cancelled)) => {
                 assert!(truth.was_edited_by_hand, "cancelled with no hand edit");
+                assert!(!self.strategy.terms.is_rollback, "a hand edit undid a rollback");
             }
             (Phase::Promoting(old), Phase::Promoting(new), _) => {
                 assert!(new.cursor > old.cursor, "the promotion did not move");

@@ -243,3 +243,25 @@ fn an_approval_is_waited_for_and_the_gates_are_read_meanwhile() {
     let summary = run(&scenario);
     assert_eq!((summary.outcome.result, summary.exposed_hosts), (Ending::RolledBack, 1));
 }
+
+#[test]
+fn a_fleet_that_is_sick_everywhere_is_not_tried_host_by_host() {
+    let mut scenario = Scenario::calm();
+    for host in &mut scenario.hosts {
+        host.behaviour = Behaviour::AlreadyUnhealthy;
+    }
+    let outcome = run(&scenario).outcome;
+    assert_eq!((outcome.result, outcome.excused_count), (Ending::RolledBack, 4));
+}
+
+#[test]
+fn neither_a_hand_edit_nor_a_freeze_at_any_step_undoes_a_rollback() {
+    let mut scenario = Scenario::calm();
+    scenario.strategy.terms.is_rollback = true;
+    for step in 0..run(&scenario).steps {
+        for fault in [Fault::HandEdit, Fault::Freeze] {
+            let interrupted = Scenario { faults: vec![(step, fault)], ..scenario.clone() };
+            assert_eq!(run(&interrupted).outcome.result, Ending::Done);
+        }
+    }
+}

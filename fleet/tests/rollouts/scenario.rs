@@ -2,7 +2,7 @@
 
 use crate::host::{Behaviour, Host};
 use fastrand::Rng;
-use paddock_client::fleet::{Gate, Terms};
+use paddock_client::fleet::Gate;
 use paddock_fleet::{Strategy, WaveSize};
 use std::ops::Range;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub enum Fault {
     /// `paddock retry`, which changes head without changing the rollout.
     Retry,
     HandEdit,
+    /// The operator runs `paddock freeze`.
+    Freeze,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +54,7 @@ impl Scenario {
             all_at_once: false,
             host_timeout: Duration::from_millis(HOST_TIMEOUT_MS),
             budget_percent: Some(20),
-            terms: Terms::default(),
+            ..Strategy::default()
         };
         let hosts = (0..10).map(Host::healthy).collect();
         Self {
@@ -111,7 +113,8 @@ impl Scenario {
         }
         let common = [Crash, Disconnect, SecondController, Pause, Retry];
         for _ in 0..rng.usize(0..6) {
-            let kinds: &[Fault] = if rng.u8(0..8) == 0 { &[Abort, HandEdit] } else { &common };
+            let kinds: &[Fault] =
+                if rng.u8(0..8) == 0 { &[Abort, HandEdit, Freeze] } else { &common };
             scenario.faults.push((rng.usize(0..60), pick(rng, kinds)));
         }
         scenario

@@ -8,6 +8,7 @@ use crate::host::Host;
 use crate::scenario::{FAULTS_END_MS, Fault, Scenario};
 use fastrand::Rng;
 use paddock_client::fleet::{self, Changes, Entry, Hash, Head, Manifest, Phase, Rollout};
+use paddock_client::fleet::{Content, Controls, Note};
 use paddock_fleet::GateRequest;
 use paddock_fleet::{
     Action, Commit, Controller, Ending, Hosts, Now, Outcome, Plan, Snapshot, head,
@@ -52,6 +53,7 @@ pub struct World {
     // What the servers hold.
     head: Head,
     head_version: u64,
+    controls: Controls,
     tree: Manifest,
     tree_digest: Hash,
     plan: Plan,
@@ -148,6 +150,7 @@ impl World {
             now_ms: 0,
             head: Head { phase: Phase::Trial(rollout.clone()), ..Head::default() },
             head_version: 0,
+            controls: Controls::default(),
             tree: old_tree.clone(),
             tree_digest: old_tree.digest(),
             plan: plan.clone(),
@@ -180,6 +183,10 @@ impl World {
         for host in &mut self.hosts {
             let wave = self.plan.0.get(&host.name).copied();
             host.tick(self.now_ms, self.head.phase.rollout_for(self.tree_digest, wave).is_some());
+            if self.controls.freeze.is_some() {
+                let runs = self.controls.content_for(&host.name, &self.head, wave);
+                assert_eq!(runs.map(|content| content.revision), Some(1), "a host left the freeze");
+            }
             publish(host, &self.rollout, &mut self.reports);
         }
         self.approve_if_asked();
@@ -289,6 +296,20 @@ impl World {
                     self.head_version += 1;
                     let outcome = Outcome::new(&rollout, String::new());
                     self.append_to_log(outcome.ended(Ending::Aborted, "", self.now_ms));
+                }
+            }
+            Fault::Freeze if self.head.phase == Phase::Idle => {}
+            Fault::Freeze => {
+                let content =
+                    Content { revision: 1, manifest: Hash::default(), digest: self.rollout.base };
+                match head::freeze(&mut self.head, &mut self.controls, content, Note::default()) {
+                    Ok(aborted) => {
+                        assert!(!self.rollout.terms.is_rollback, "a freeze undid a rollback");
+                        self.head_version += 1;
+                        let outcome = Outcome::new(&aborted.unwrap(), String::new());
+                        self.append_to_log(outcome.ended(Ending::Aborted, "", self.now_ms));
+                    }
+                    Err(_) => assert_eq!(self.controls.freeze, None),
                 }
             }
             Fault::Retry => {

@@ -227,6 +227,11 @@ impl SetStore {
         } else {
             None
         };
+        if let Some((accept, stat)) = head.accept.as_mut().zip(view.head_stat) {
+            // Agents date an accept of release 0.1 by head's time, which this write would renew.
+            accept.given_ms.get_or_insert(stat.mtime as u64);
+        }
+        let controls = controls.or_else(|| view.controls.after_promotion(&head));
         let mut multi = client.new_multi_writer();
         for lock in &self.locks {
             multi.add_check_version(lock, INITIAL_VERSION).at(lock)?;
@@ -262,7 +267,7 @@ impl SetStore {
     ) -> Result<()> {
         let view = &self.view;
         let keeps_head = view.ignored_head_reason.is_none();
-        let keeps_controls = view.ignored_controls_reason.is_none();
+        let keeps_controls = view.controls_warning.is_none();
         // Where not everyone may write, agents trust controls that were created together with head.
         let czxid = |stat: Option<Stat>| stat.map(|stat| stat.czxid);
         let is_paired =
