@@ -1,6 +1,6 @@
 //! Patterns that select files by their relative names. `*` stops at a slash, and `**` does not.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug)]
 pub struct Glob(String);
@@ -8,10 +8,11 @@ pub struct Glob(String);
 impl Glob {
     pub fn new(pattern: &str) -> Result<Self> {
         let pattern = pattern.trim();
-        // The library reads a leading `!` as "not", which would turn an `allow` list inside out.
-        let escape = if pattern.starts_with('!') { "\\" } else { "" };
-        fast_glob::validate(pattern).with_context(|| format!("error parsing glob '{pattern}'"))?;
-        Ok(Self(format!("{escape}{pattern}")))
+        let checked = translate(pattern).and_then(|translated| {
+            fast_glob::validate(&translated)?;
+            Ok(Self(translated))
+        });
+        checked.with_context(|| format!("error parsing glob '{pattern}'"))
     }
 
     pub fn is_match(&self, name: &str) -> bool {
@@ -42,6 +43,57 @@ impl Glob {
     }
 }
 
+/// Rewrites the patterns that the library would read differently from release 0.1. They choose the
+/// modes of secret files, so none may match more than before, and a typo must stay an error.
+fn translate(pattern: &str) -> Result<String> {
+    let mut out = String::new();
+    // For each open brace, where its current alternative starts in `out`.
+    let mut alternatives = Vec::new();
+    let mut rest = pattern.chars();
+    while let Some(character) = rest.next() {
+        let is_in_empty_alternative = alternatives.last() == Some(&out.len());
+        match character {
+            '!' if out.is_empty() => out += "\\!",
+            '\\' => match rest.next() {
+                Some(letter) if letter.is_alphabetic() => out.push(letter),
+                escaped => out.extend([Some('\\'), escaped].into_iter().flatten()),
+            },
+            '[' => out += &translate_class(&mut rest)?,
+            ',' if is_in_empty_alternative => {}
+            '{' | ',' => {
+                out.push(character);
+                if character == '{' || alternatives.pop().is_some() {
+                    alternatives.push(out.len());
+                }
+            }
+            '}' => {
+                ensure!(alternatives.pop().is_some(), "it has a }} without a {{");
+                if is_in_empty_alternative && out.ends_with(',') {
+                    out.pop();
+                }
+                out.push('}');
+            }
+            _ => out.push(character),
+        }
+    }
+    Ok(out)
+}
+
+/// Reads a class such as `[!a-z]`, after its `[`. A backslash in it is an ordinary character.
+fn translate_class(rest: &mut std::str::Chars) -> Result<String> {
+    let mut class = Vec::new();
+    loop {
+        match rest.next() {
+            None => bail!("it has a [ without a ]"),
+            Some(']') if !matches!(class[..], [] | ['!' | '^']) => break,
+            Some(character) => class.push(character),
+        }
+    }
+    let is_reversed = |three: &[char]| matches!(three, [low, '-', high] if low > high);
+    ensure!(!class.windows(3).any(is_reversed), "a range in it runs backwards");
+    Ok(format!("[{}]", String::from_iter(class).replace('\\', "\\\\")))
+}
+
 #[test]
 fn patterns_match_as_the_manual_says() {
     let cases = [
@@ -55,9 +107,15 @@ fn patterns_match_as_the_manual_says() {
         (" {a,b}.[ch] ", "b.h", true),
         ("!a", "b", false),
         ("!a", "!a", true),
+        ("key{,.pub}", "key", false),
+        ("key{.pub,}", "key.pub", true),
+        ("a,b", "a,b", true),
+        (r"\n[\]", r"n\", true),
     ];
     for (pattern, name, expected) in cases {
         assert_eq!(Glob::new(pattern).unwrap().is_match(name), expected, "{pattern} {name}");
     }
-    assert!(Glob::new("[a").is_err());
+    for typo in ["[a", "*.{key,pem}}", "{a", "[z-a]"] {
+        assert!(Glob::new(typo).is_err(), "{typo}");
+    }
 }

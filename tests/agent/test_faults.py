@@ -126,7 +126,8 @@ def test_dest_on_a_disk_of_its_own_that_fills_up(rig, server, tree, install):
     filler.write_bytes(bytes(1_900_000))
     tree.update(new)
     agent.wait_for_log("No space left")
-    # Each retry stages its files inside dest for a moment.
+    # Each retry stages its files inside dest for a moment, so only the old names are looked at.
+    holds_for(lambda: all((agent.dest / name).read_bytes() == old[name] for name in old), 1)
     wait_for(lambda: agent.files == old)
     filler.unlink()
     agent.wait_for_files(new)

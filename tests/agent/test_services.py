@@ -86,6 +86,7 @@ def test_reloads_never_overlap_and_end_on_the_last_value(rig, server, tree):
     script = 'echo begin >>"$0"; sleep 0.2; echo "end $(cat "$1/a")" >>"$0"'
     agent.mirror["command"] = ["sh", "-c", script, log, agent.dest]
     agent.start()
+    started = time.monotonic()
     for n in range(100):
         tree["a"] = b"%d" % n
         time.sleep(0.02)
@@ -95,6 +96,7 @@ def test_reloads_never_overlap_and_end_on_the_last_value(rig, server, tree):
     assert set(lines[::2]) == {"begin"} and lines[-1] == "end 99" and len(lines) > 4
     # Edits do not queue: there is at most the apply that was under way, and one for the rest.
     assert lines.count("begin") <= begun + 2
+    assert lines.count("begin") <= 2 + (time.monotonic() - started) / 0.2
 
 
 def test_two_mirrors_of_one_service_share_a_reload(rig, server, zk, tree):

@@ -1,4 +1,4 @@
-//! Queues the replica's disk work, so that the driver itself never waits for the disk.
+//! Queues the replica's disk work, so that the `Driver` is never locked while the disk is busy.
 //!
 //! Invariants:
 //! - Tasks run one at a time, in the order in which they were queued. `poll_job` moves the `Log`

@@ -1,11 +1,11 @@
 //! The two threads that run the driver, one at a time.
 //!
-//! Waking a thread costs about as much as syncing a fast disk. So the main thread syncs the log
-//! itself, and input that arrives meanwhile waits. A standby thread takes over when that wait would
+//! Waking a thread costs about as much as syncing a fast disk. So the thread named `driver` syncs
+//! the log itself, and input that arrives meanwhile waits. `standby` takes over when that wait would
 //! matter: when there is other work already, or when the disk is slow. A slow disk therefore delays
 //! no read or heartbeat.
 //!
-//! Invariants: only the main thread runs disk jobs, and it releases the driver's lock while it
+//! Invariants: only the `driver` thread runs disk jobs, and it releases the `Driver` while it
 //! does, except during shutdown. The standby tries to take the lock only while a disk job is
 //! running.
 

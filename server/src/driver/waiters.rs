@@ -36,15 +36,15 @@ impl Waiters {
 }
 
 impl Driver {
-    /// Proposes the command that `control` builds from a new ticket, and returns a receiver for its
+    /// Submits the command that `control` builds from a new ticket, and returns a receiver for its
     /// result. Returns `None` if this server is not serving.
-    pub fn propose_admin(
+    pub fn submit_admin(
         &mut self,
         control: impl FnOnce(u64) -> Control,
     ) -> Option<Receiver<CommandResult>> {
         let waiters = &mut self.waiters;
         waiters.last_ticket += 1;
-        if !self.replica.propose_admin(control(waiters.last_ticket)) {
+        if !self.replica.submit_admin(control(waiters.last_ticket)) {
             return None;
         }
         let (waiter, receiver) = oneshot::channel();

@@ -54,12 +54,12 @@ impl Routes {
         Ok(text(StatusCode::OK, "done"))
     }
 
-    /// Proposes the command that `control` builds from a ticket, and waits until it is applied.
+    /// Submits the command that `control` builds from a ticket, and waits until it is applied.
     pub(super) async fn apply(
         &self,
         control: impl FnOnce(u64) -> Control + Send + 'static,
     ) -> Result<(), HttpError> {
-        let asked = self.handle.ask(|driver| driver.propose_admin(control)).await?;
+        let asked = self.handle.ask(|driver| driver.submit_admin(control)).await?;
         let Some(receiver) = asked else { return Err(HttpError::not_serving()) };
         let result = timeout(ADMIN_TIMEOUT, receiver).await.ok().and_then(Result::ok);
         let result = result.context("the cluster has not answered; the change may yet be made")?;

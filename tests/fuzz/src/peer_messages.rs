@@ -206,7 +206,7 @@ fn honest_seeds(version: ClusterVersion, id: ServerId, tag: u8) -> Vec<Vec<u8>> 
         seed(&|cluster| {
             let replica = &mut cluster.servers[third].replica;
             let finalize = replica.finalize(ClusterVersion::NEWEST, (0..SIZE).collect());
-            assert!(replica.propose_admin(Control::Finalize(finalize)));
+            assert!(replica.submit_admin(Control::Finalize(finalize)));
         }),
     ];
     for requests in requests().chunks(REQUESTS_PER_SEED) {

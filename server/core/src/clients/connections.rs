@@ -6,9 +6,9 @@
 
 use super::budget::Budget;
 use super::connection::{CloseReason, Connection, Phase};
-use super::event_log::{EventLog, EventMask};
 use super::request_queue::RequestQueue;
 use super::send_buffer::SpareBuffers;
+use super::shared_events::{EventMask, SharedEvents};
 use super::table::Table;
 use crate::ids::{MILLISECOND_US, SECOND_US};
 use crate::limits::LARGE_BYTES;
@@ -17,12 +17,12 @@ use crate::limits::LARGE_BYTES;
 const STALL_US: u64 = 500 * MILLISECOND_US;
 /// One with shared events is stalled if it takes nothing in this long. The driver writes to
 /// thousands of watchers one after another, so each may wait a while through no fault of its own.
-const BACKLOG_STALL_US: u64 = 2 * SECOND_US;
+const EVENTS_STALL_US: u64 = 2 * SECOND_US;
 
 pub(super) struct Connections {
     pub(crate) table: Table,
     pub(crate) budget: Budget,
-    pub(crate) event_log: EventLog,
+    pub(crate) shared_events: SharedEvents,
     pub(crate) spare: SpareBuffers,
 }
 
@@ -31,7 +31,7 @@ impl Connections {
         Self {
             table: Table::default(),
             budget: Budget::new(budget_bytes),
-            event_log: EventLog::default(),
+            shared_events: SharedEvents::default(),
             spare: SpareBuffers::default(),
         }
     }
@@ -47,10 +47,10 @@ impl Connections {
         };
         connection.input = Vec::new();
         connection.queue = RequestQueue::default();
-        connection.output.discard(&mut self.event_log);
+        connection.output.discard(&mut self.shared_events);
         connection.pause = None;
         self.budget.charge(&mut connection.charged_bytes, 0);
-        self.budget.charge_shared(self.event_log.held_bytes());
+        self.budget.charge_shared(self.shared_events.held_bytes());
         self.table.mark_dirty(slot);
     }
 
@@ -82,19 +82,19 @@ impl Connections {
     pub(crate) fn handle_sent(&mut self, slot: usize, bytes: usize, now_us: u64) {
         let connection = &mut self.table[slot];
         connection.note_moved(bytes, now_us);
-        let had_backlog = connection.output.backlog().is_some();
-        connection.output.advance(bytes, &mut self.event_log, &mut self.spare, now_us);
+        let had_pending_events = connection.output.pending_events().is_some();
+        connection.output.advance(bytes, &mut self.shared_events, &mut self.spare, now_us);
         let held_bytes = connection.held_bytes();
         self.budget.charge(&mut connection.charged_bytes, held_bytes);
-        self.budget.charge_shared(self.event_log.held_bytes());
+        self.budget.charge_shared(self.shared_events.held_bytes());
         // The driver was given only the first piece, so it must come back for the others.
-        if had_backlog && !connection.output.is_empty() {
+        if had_pending_events && !connection.output.is_empty() {
             self.table.mark_dirty(slot);
         }
     }
 
     /// Queues events of the open block. They are copied if at most `copy_up_to` bytes are unsent,
-    /// and shared otherwise.
+    /// and shared otherwise. `None` means that the events alone are too large to copy.
     pub(crate) fn queue_events(
         &mut self,
         slot: usize,
@@ -105,13 +105,13 @@ impl Connections {
         let connection = &mut self.table[slot];
         let output = &mut connection.output;
         let is_short = copy_up_to.is_some_and(|most| output.unsent().len() <= most);
-        if is_short && output.backlog().is_none() {
+        if is_short && output.pending_events().is_none() {
             let writer = output.writer(&mut self.spare);
-            for run in self.event_log.runs(self.event_log.open_block(), events) {
+            for run in self.shared_events.runs(self.shared_events.open_block(), events) {
                 writer.extend_from_slice(run);
             }
         } else {
-            output.share(events, &mut self.event_log, now_us);
+            output.share(events, &mut self.shared_events, now_us);
         }
         connection.replied += u64::from(events.count_ones());
         self.buffers_changed(slot, now_us);
@@ -119,8 +119,8 @@ impl Connections {
 
     /// Called once every event in the open block has been queued on all who get it.
     pub(crate) fn finish_events(&mut self) {
-        self.event_log.make_room();
-        self.budget.charge_shared(self.event_log.held_bytes());
+        self.shared_events.make_room();
+        self.budget.charge_shared(self.shared_events.held_bytes());
     }
 
     fn close_largest(&mut self) {
@@ -143,8 +143,8 @@ impl Connections {
 
     fn is_stalled(&self, connection: &Connection, now_us: u64) -> bool {
         let output = &connection.output;
-        if let Some(backlog) = output.backlog()
-            && now_us.saturating_sub(backlog.progressed_us) > BACKLOG_STALL_US
+        if let Some(pending_events) = output.pending_events()
+            && now_us.saturating_sub(pending_events.progressed_us) > EVENTS_STALL_US
             && self.pinned_bytes(connection) > LARGE_BYTES
         {
             return true;
@@ -157,6 +157,9 @@ impl Connections {
 
     /// The shared events that cannot be freed because of this connection.
     fn pinned_bytes(&self, connection: &Connection) -> usize {
-        connection.output.backlog().map_or(0, |backlog| backlog.pinned_bytes(&self.event_log))
+        connection
+            .output
+            .pending_events()
+            .map_or(0, |pending_events| pending_events.pinned_bytes(&self.shared_events))
     }
 }

@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 
 /// The most that is read from one socket at once.
 const READ_BYTES: usize = 64 << 10;
-/// The same while the budget is tight. It then also bounds a connection's unsent replies.
+/// While the budget is tight, this bounds one read from a socket, and a connection's unsent replies.
 const TIGHT_READ_BYTES: usize = 2 << 10;
 
 /// How many bytes the driver may read for this connection now.
@@ -59,12 +59,12 @@ impl FlowControl {
         self.listed_bytes >= LISTED_BYTES_PER_ITERATION
     }
 
-    pub(crate) fn admits_large_frame(&self, budget: &Budget) -> bool {
+    pub(crate) fn has_room_for_large_frame(&self, budget: &Budget) -> bool {
         !budget.is_tight() || self.is_budget_waived
     }
 
     /// Whether the request may be answered now, or else what it must wait for.
-    pub(crate) fn admit_reply(
+    pub(crate) fn room_to_reply(
         &self,
         request: &Request,
         connection: &Connection,

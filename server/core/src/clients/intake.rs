@@ -93,7 +93,7 @@ impl Intake<'_> {
             .first_chunk()
             .map_or(0, |&length| LENGTH_BYTES + u32::from_be_bytes(length) as usize);
         if self.connection().pause.is_none() && frame_bytes > input.capacity().max(LARGE_BYTES) {
-            if self.responder.flow.admits_large_frame(&self.responder.connections.budget) {
+            if self.responder.flow.has_room_for_large_frame(&self.responder.connections.budget) {
                 input.reserve_exact(frame_bytes - input.len());
             } else {
                 self.responder.pause(Pause::Memory);
@@ -160,7 +160,7 @@ impl Intake<'_> {
         let is_first_in_line = connection.queue.is_empty();
         let is_read_only = connection.phase == Phase::ReadOnly;
         if is_first_in_line {
-            self.responder.admit_reply(&request)?;
+            self.responder.room_to_reply(&request)?;
         }
         let responder = &mut self.responder;
         let is_logged_in = self.settings.auth.admits(responder.connection().login.identities());
@@ -237,7 +237,7 @@ impl Intake<'_> {
     fn start_write(&mut self, request: &Request) -> Result<(), Pause> {
         let is_tight = self.responder.connections.budget.is_tight();
         let max_large_read_bytes = if is_tight { 0 } else { MAX_REPLY_BYTES_AHEAD_OF_WRITE };
-        if !self.connection().queue.admits_write(max_large_read_bytes) {
+        if !self.connection().queue.has_room_for_write(max_large_read_bytes) {
             return Err(Pause::Queue);
         }
         if self.outbox.is_full() {

@@ -12,11 +12,11 @@ mod sasl;
 mod settings;
 
 // One connection.
-mod backlog;
 mod connection;
-mod event_log;
+mod pending_events;
 mod request_queue;
 mod send_buffer;
+mod shared_events;
 
 // State that the connections share.
 pub mod activity;
@@ -56,7 +56,7 @@ use connection::{Pause, Phase};
 use connections::Connections;
 use flow::FlowControl;
 use intake::Intake;
-use notifier::{Notifier, Transaction};
+use notifier::{AppliedChanges, Notifier};
 use responder::Responder;
 use std::net::SocketAddr;
 use touches::Touches;
@@ -145,7 +145,7 @@ impl Clients {
     pub fn output(&self, id: ConnectionId) -> &[u8] {
         match self.connections.table.get(id) {
             Some(connection) if connection.may_send() => {
-                connection.output.next(&self.connections.event_log)
+                connection.output.next(&self.connections.shared_events)
             }
             _ => &[],
         }
@@ -155,7 +155,7 @@ impl Clients {
     pub fn gather_output<'a>(&'a self, id: ConnectionId, buffer: &'a mut [u8]) -> &'a [u8] {
         match self.connections.table.get(id) {
             Some(connection) if connection.may_send() => {
-                connection.output.gather(&self.connections.event_log, buffer)
+                connection.output.gather(&self.connections.shared_events, buffer)
             }
             _ => &[],
         }
@@ -240,8 +240,8 @@ impl Clients {
         context: Context,
     ) {
         let Self { notifier, watches, connections, activity, .. } = self;
-        let transaction = Transaction::new(effects, stamped_us, is_origin, context);
-        notifier.notify(transaction, watches, connections, activity);
+        let applied = AppliedChanges::new(effects, stamped_us, is_origin, context);
+        notifier.notify(applied, watches, connections, activity);
     }
 
     /// Answers the connection whose command has just been applied.
@@ -332,7 +332,7 @@ impl Clients {
     }
 
     /// Closes the connections that have stalled, or that the lease no longer covers.
-    pub(crate) fn sweep(&mut self, context: Context) {
+    pub(crate) fn close_stale(&mut self, context: Context) {
         self.connections
             .close_where(|_, connection| handshake::reason_to_close(connection, context));
         for connection in self.connections.table.iter_mut() {
@@ -352,7 +352,7 @@ impl Clients {
         self.touches.take()
     }
 
-    /// Lends the parts to the work for one connection, unless it has been closed.
+    /// Builds an `Intake` for this connection, unless it has been closed.
     fn intake<'a>(&'a mut self, id: ConnectionId, context: Context<'a>) -> Option<Intake<'a>> {
         Some(Intake {
             responder: Responder {

@@ -7,7 +7,7 @@
 use super::activity::{Activity, Commit, WatchEnd, WatchEnded};
 use super::connections::Connections;
 use super::context::Context;
-use super::event_log::EventMask;
+use super::shared_events::EventMask;
 use super::table::Table;
 use super::watches::WatchKind::{self, Child, Data, Persistent, Recursive};
 use super::watches::{Audience, Watch, Watches};
@@ -20,13 +20,13 @@ use std::sync::Arc;
 /// Events are copied into an output buffer if it then stays below this size. For so few bytes,
 /// sharing would save nothing.
 const MAX_COPIED_BYTES: usize = 512;
-/// The same for events that go to one connection only.
+/// Events for one connection only are copied up to this size, since nobody could share them.
 const MAX_UNSHARED_BYTES: usize = 64 << 10;
 /// The list of fired watches keeps room for this many between transactions.
 const KEPT_CAPACITY: usize = 1024;
 
 /// The transaction whose events are going out.
-pub(super) struct Transaction<'a> {
+pub(super) struct AppliedChanges<'a> {
     effects: &'a Effects,
     stamped_us: u64,
     is_origin: bool,
@@ -35,7 +35,7 @@ pub(super) struct Transaction<'a> {
     commit: Option<Arc<Commit>>,
 }
 
-impl<'a> Transaction<'a> {
+impl<'a> AppliedChanges<'a> {
     pub(crate) fn new(
         effects: &'a Effects,
         stamped_us: u64,
@@ -63,7 +63,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// Which connections get which events of the event log's open block.
+/// Which connections get which events of the open block.
 #[derive(Default)]
 struct Recipients {
     /// The events for each slot. As a set, it sends an event once although several watches match.
@@ -101,16 +101,16 @@ pub(super) struct Notifier {
 impl Notifier {
     pub(crate) fn notify(
         &mut self,
-        mut transaction: Transaction,
+        mut applied: AppliedChanges,
         watches: &mut Watches,
         connections: &mut Connections,
         activity: &mut Activity,
     ) {
-        if transaction.is_origin && transaction.effects.traceparent.is_some() {
-            transaction.record_span(activity);
+        if applied.is_origin && applied.effects.traceparent.is_some() {
+            applied.record_span(activity);
         }
         if !watches.is_empty() {
-            Fanout { lists: self, transaction, watches, connections, activity }.run();
+            Fanout { lists: self, applied, watches, connections, activity }.run();
         }
     }
 }
@@ -118,7 +118,7 @@ impl Notifier {
 /// The work for one transaction.
 struct Fanout<'a, 't> {
     lists: &'a mut Notifier,
-    transaction: Transaction<'t>,
+    applied: AppliedChanges<'t>,
     watches: &'a mut Watches,
     connections: &'a mut Connections,
     activity: &'a mut Activity,
@@ -126,11 +126,11 @@ struct Fanout<'a, 't> {
 
 impl Fanout<'_, '_> {
     fn run(&mut self) {
-        for change in self.transaction.effects.changes() {
+        for change in self.applied.effects.changes() {
             let events = self.match_change(&change);
             if events != 0 {
                 self.lists.changes.push((events, 0));
-                if self.connections.event_log.is_full() {
+                if self.connections.shared_events.is_full() {
                     self.deliver();
                 }
             }
@@ -168,8 +168,8 @@ impl Fanout<'_, '_> {
         if fired.is_empty() && audiences.is_empty() {
             return 0;
         }
-        let context = self.transaction.context;
-        let bit = self.connections.event_log.push(event, context.store.state.last_zxid, path);
+        let context = self.applied.context;
+        let bit = self.connections.shared_events.push(event, context.store.state.last_zxid, path);
         for watch in fired.iter() {
             self.activity.watches_fired[watch.kind as usize] += 1;
             if may_read(&self.connections.table, watch.slot, acl, context) {
@@ -182,7 +182,7 @@ impl Fanout<'_, '_> {
             self.activity.watches_fired[audience.kind as usize] += u64::from(audience.size);
             broadcasts.push((audience, if is_public { AclId::OPEN } else { acl }, bit));
         }
-        if let Some(commit) = self.transaction.record_span(self.activity) {
+        if let Some(commit) = self.applied.record_span(self.activity) {
             self.record_watch_spans(event, &commit);
         }
         self.lists.fired.clear();
@@ -196,7 +196,7 @@ impl Fanout<'_, '_> {
         self.queue_on_recipients();
         for (_, copies) in self.lists.changes.drain(..) {
             if copies > 0 {
-                self.activity.fanouts.push((copies, self.transaction.stamped_us));
+                self.activity.fanouts.push((copies, self.applied.stamped_us));
             }
         }
         self.connections.finish_events();
@@ -211,7 +211,7 @@ impl Fanout<'_, '_> {
             let (audience, acl, _) = group[0];
             let events = group.iter().fold(0, |events, &(_, _, bit)| events | bit);
             for slot in self.watches.slots_in(audience) {
-                if acl == AclId::OPEN || may_read(table, slot, acl, self.transaction.context) {
+                if acl == AclId::OPEN || may_read(table, slot, acl, self.applied.context) {
                     recipients.add(slot, events);
                 }
             }
@@ -221,14 +221,14 @@ impl Fanout<'_, '_> {
 
     fn queue_on_recipients(&mut self) {
         let Recipients { events_by_slot, slots } = &mut self.lists.recipients;
-        let now_us = self.transaction.context.now.steady_us;
+        let now_us = self.applied.context.now.steady_us;
         let copy_limit = if slots.len() == 1 { MAX_UNSHARED_BYTES } else { MAX_COPIED_BYTES };
         // Neighbours usually get the same events, and are then measured and counted together.
         let mut rest = slots.as_slice();
         while let Some(&first) = rest.first() {
             let events = events_by_slot[first as usize];
-            let log = &self.connections.event_log;
-            let event_bytes = log.runs(log.open_block(), events).map(<[u8]>::len).sum();
+            let shared = &self.connections.shared_events;
+            let event_bytes = shared.runs(shared.open_block(), events).map(<[u8]>::len).sum();
             let copy_up_to = copy_limit.checked_sub(event_bytes);
             let mut connection_count = 0;
             while let Some((&slot, others)) = rest.split_first()
@@ -269,7 +269,7 @@ impl Fanout<'_, '_> {
                 watch,
                 session: connection.session,
                 address: connection.address,
-                ended_us: self.transaction.context.now.unix_us,
+                ended_us: self.applied.context.now.unix_us,
                 end: WatchEnd::Fired { commit: commit.clone(), event, ordinal },
             });
         }

@@ -16,6 +16,7 @@ pub struct Outbox {
     filling: Vec<u8>,
     unapplied: VecDeque<Bytes>,
     unapplied_bytes: usize,
+    /// How many of `unapplied` have been sent to the present leader.
     sent: usize,
 }
 

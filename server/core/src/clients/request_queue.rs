@@ -104,7 +104,7 @@ impl RequestQueue {
     /// Once it has, the reads before it must be answered before it is applied, even if memory is
     /// short by then. So the write waits while those reads are many or large, or while they are
     /// themselves waiting for memory, which is why reads would be queued behind no write.
-    pub(crate) fn admits_write(&self, max_large_read_bytes: usize) -> bool {
+    pub(crate) fn has_room_for_write(&self, max_large_read_bytes: usize) -> bool {
         let read_count = self.requests.len() - self.write_count;
         read_count == 0
             || (self.has_writes()

@@ -41,9 +41,9 @@ impl Responder<'_> {
         self.connections.buffers_changed(self.slot, self.context.now.steady_us);
     }
 
-    pub(crate) fn admit_reply(&self, request: &Request) -> Result<(), Pause> {
+    pub(crate) fn room_to_reply(&self, request: &Request) -> Result<(), Pause> {
         let Connections { table, budget, .. } = &*self.connections;
-        self.flow.admit_reply(request, &table[self.slot], budget, self.context.store)
+        self.flow.room_to_reply(request, &table[self.slot], budget, self.context.store)
     }
 
     /// Answers the write at the front of the queue, which has been applied, and the reads behind it.
@@ -70,7 +70,7 @@ impl Responder<'_> {
                 None | Some(Pending::Logged { .. }) => return,
                 Some(Pending::Read { frame }) if !queue.has_writes() => {
                     if let Ok(request) = Request::parse(frame)
-                        && let Err(pause) = self.admit_reply(&request)
+                        && let Err(pause) = self.room_to_reply(&request)
                     {
                         return self.pause(pause);
                     }

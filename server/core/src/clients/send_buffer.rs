@@ -3,8 +3,8 @@
 //!
 //! An idle connection holds no buffer. Emptied buffers go to a small pool that all share.
 
-use super::backlog::Backlog;
-use super::event_log::{EventLog, EventMask};
+use super::pending_events::PendingEvents;
+use super::shared_events::{EventMask, SharedEvents};
 
 const MAX_SPARE_BUFFERS: usize = 64;
 const MAX_SPARE_BYTES: usize = 32 << 10;
@@ -27,7 +27,7 @@ pub(super) struct SendBuffer {
     /// How much of `own` has gone.
     sent_bytes: usize,
     /// The events that it shares with other connections, while any is unsent.
-    backlog: Option<Box<Backlog>>,
+    pending_events: Option<Box<PendingEvents>>,
 }
 
 impl SendBuffer {
@@ -37,11 +37,11 @@ impl SendBuffer {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.unsent().is_empty() && self.backlog.is_none()
+        self.unsent().is_empty() && self.pending_events.is_none()
     }
 
-    pub(crate) fn backlog(&self) -> Option<&Backlog> {
-        self.backlog.as_deref()
+    pub(crate) fn pending_events(&self) -> Option<&PendingEvents> {
+        self.pending_events.as_deref()
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -49,7 +49,7 @@ impl SendBuffer {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.own.capacity() + self.backlog().map_or(0, Backlog::held_bytes)
+        self.own.capacity() + self.pending_events().map_or(0, PendingEvents::held_bytes)
     }
 
     pub(crate) fn push(&mut self, bytes: &[u8]) {
@@ -64,24 +64,25 @@ impl SendBuffer {
         &mut self.own
     }
 
-    /// Adds events of the log's open block without copying them.
-    pub(crate) fn share(&mut self, events: EventMask, log: &mut EventLog, now_us: u64) {
+    /// Adds events of the open block without copying them.
+    pub(crate) fn share(&mut self, events: EventMask, shared: &mut SharedEvents, now_us: u64) {
         let unsent_bytes = self.unsent().len();
-        let backlog = self.backlog.get_or_insert_with(|| Box::new(Backlog::new(now_us)));
-        backlog.push(events, unsent_bytes, log);
+        let pending_events =
+            self.pending_events.get_or_insert_with(|| Box::new(PendingEvents::new(now_us)));
+        pending_events.push(events, unsent_bytes, shared);
     }
 
     /// The next bytes to send, which is not always all of them.
-    pub(crate) fn next<'a>(&'a self, log: &'a EventLog) -> &'a [u8] {
-        let Some(backlog) = &self.backlog else { return self.unsent() };
-        backlog.slices(self.unsent(), log).next().unwrap_or_default()
+    pub(crate) fn next<'a>(&'a self, shared: &'a SharedEvents) -> &'a [u8] {
+        let Some(pending_events) = &self.pending_events else { return self.unsent() };
+        pending_events.slices(self.unsent(), shared).next().unwrap_or_default()
     }
 
     /// Like `next`, but joins short pieces in `buffer`, so that they take one system call.
-    pub(crate) fn gather<'a>(&'a self, log: &'a EventLog, buffer: &'a mut [u8]) -> &'a [u8] {
-        let Some(backlog) = &self.backlog else { return self.unsent() };
+    pub(crate) fn gather<'a>(&'a self, shared: &'a SharedEvents, buffer: &'a mut [u8]) -> &'a [u8] {
+        let Some(pending_events) = &self.pending_events else { return self.unsent() };
         let mut filled = 0;
-        for slice in backlog.slices(self.unsent(), log) {
+        for slice in pending_events.slices(self.unsent(), shared) {
             if filled == 0 && slice.len() >= buffer.len() {
                 return slice;
             }
@@ -99,14 +100,14 @@ impl SendBuffer {
     pub(crate) fn advance(
         &mut self,
         bytes: usize,
-        log: &mut EventLog,
+        shared: &mut SharedEvents,
         spare: &mut SpareBuffers,
         now_us: u64,
     ) {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.progressed_us = now_us;
-            self.sent_bytes += backlog.advance(bytes, log);
-            self.backlog.take_if(|backlog| backlog.is_empty());
+        if let Some(pending_events) = &mut self.pending_events {
+            pending_events.progressed_us = now_us;
+            self.sent_bytes += pending_events.advance(bytes, shared);
+            self.pending_events.take_if(|pending_events| pending_events.is_empty());
         } else {
             self.sent_bytes += bytes;
         }
@@ -120,9 +121,9 @@ impl SendBuffer {
         }
     }
 
-    pub(crate) fn discard(&mut self, log: &mut EventLog) {
-        if let Some(backlog) = std::mem::take(self).backlog {
-            backlog.discard(log);
+    pub(crate) fn discard(&mut self, shared: &mut SharedEvents) {
+        if let Some(pending_events) = std::mem::take(self).pending_events {
+            pending_events.discard(shared);
         }
     }
 }

@@ -3,9 +3,9 @@
 use super::auth::{AuthFailed, AuthSettings, Login};
 use super::budget::Budget;
 use super::connection::{Connection, Phase};
-use super::event_log::EventLog;
 use super::request_queue::{Pending, RequestQueue};
 use super::send_buffer::{SendBuffer, SpareBuffers};
+use super::shared_events::SharedEvents;
 use super::table::Table;
 use super::touches::Touches;
 use crate::ids::{ConnectionId, SessionId, Zxid};
@@ -25,9 +25,9 @@ fn a_queue_holds_back_a_write_behind_too_many_reads() {
     for _ in 0..MAX_READS_AHEAD_OF_WRITE {
         queue.push_read(b"read", 0, 0);
     }
-    assert!(queue.admits_write(0));
+    assert!(queue.has_room_for_write(0));
     queue.push_read(b"read", 0, 0);
-    assert!(!queue.admits_write(0));
+    assert!(!queue.has_room_for_write(0));
 }
 
 #[test]
@@ -35,15 +35,15 @@ fn a_queue_holds_back_a_write_until_a_large_read_is_answered() {
     let mut queue = RequestQueue::default();
     queue.push(WRITE, 0);
     queue.push_read(b"read", LARGE_BYTES + 1, 0);
-    assert!(queue.admits_write(LARGE_BYTES + 1));
-    assert!(!queue.admits_write(LARGE_BYTES));
+    assert!(queue.has_room_for_write(LARGE_BYTES + 1));
+    assert!(!queue.has_room_for_write(LARGE_BYTES));
 
     queue.pop();
-    assert!(!queue.admits_write(usize::MAX), "a read behind no write is waiting for memory");
+    assert!(!queue.has_room_for_write(usize::MAX), "a read behind no write is waiting for memory");
     queue.pop();
     queue.push(WRITE, 0);
     queue.push_read(b"read", 0, 0);
-    assert!(queue.admits_write(0), "the large read no longer counts");
+    assert!(queue.has_room_for_write(0), "the large read no longer counts");
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn a_shared_event_keeps_its_place_among_replies_however_little_the_socket_takes(
     expected.extend_from_slice(b"after");
 
     for socket_bytes in 1..=expected.len() {
-        let mut log = EventLog::default();
+        let mut log = SharedEvents::default();
         let mut spare = SpareBuffers::default();
         let mut buffer = SendBuffer::default();
         buffer.push(b"before");

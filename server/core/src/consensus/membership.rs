@@ -54,35 +54,35 @@ impl Consensus {
         observers: &[ServerId],
         live: &[ServerId],
     ) -> Option<Step> {
-        let now = self.applied();
-        let is_new = |id: &&ServerId| !now.includes(**id);
+        let current = self.applied();
+        let is_new = |id: &&ServerId| !current.includes(**id);
         let keeps_up = |id: &&ServerId| {
             let progress = self.node.raft.prs().get(raft_id(**id));
             live.contains(id) && progress.is_some_and(|p| p.state == ProgressState::Replicate)
         };
         let has_quorum_without = |leaving: &&ServerId| {
-            let staying = now.voters.iter().filter(|id| id != leaving);
+            let staying = current.voters.iter().filter(|id| id != leaving);
             let ready: Vec<_> = staying.filter(|id| live.contains(id)).collect();
             let wanted = ready.iter().filter(|id| voters.contains(id)).count();
-            ready.len() * 2 > now.voters.len() - 1 && wanted * 2 > voters.len()
+            ready.len() * 2 > current.voters.len() - 1 && wanted * 2 > voters.len()
         };
 
         if let Some(&id) = voters.iter().chain(observers).find(is_new) {
             return Some(Step::Learn(id));
         }
-        if let Some(&id) = now.learners.iter().filter(|id| voters.contains(id)).find(keeps_up) {
+        if let Some(&id) = current.learners.iter().filter(|id| voters.contains(id)).find(keeps_up) {
             return Some(Step::Vote(id));
         }
         if let Some(&id) =
-            now.voters.iter().filter(|id| !voters.contains(id)).find(has_quorum_without)
+            current.voters.iter().filter(|id| !voters.contains(id)).find(has_quorum_without)
         {
             return Some(if observers.contains(&id) { Step::Learn(id) } else { Step::Leave(id) });
         }
         let unwanted = |id: &&ServerId| !voters.contains(id) && !observers.contains(id);
-        now.learners.iter().find(unwanted).map(|&id| Step::Leave(id))
+        current.learners.iter().find(unwanted).map(|&id| Step::Leave(id))
     }
 
-    pub(super) fn apply_step(&mut self, data: &[u8]) {
+    pub(super) fn apply_membership_change(&mut self, data: &[u8]) {
         let (change_type, id) = match format::decode(data).map(Step::from_format) {
             Ok(Step::Learn(id)) => (ConfChangeType::AddLearnerNode, id),
             Ok(Step::Vote(id)) => (ConfChangeType::AddNode, id),
@@ -98,7 +98,7 @@ impl Consensus {
                 ids.sort_unstable();
                 ids
             };
-            let applied = &mut self.node.mut_store().applied;
+            let applied = &mut self.log_mut().applied;
             applied.voters = sorted(state.voters);
             applied.learners = sorted(state.learners);
         }

@@ -120,7 +120,16 @@ impl Consensus {
 
     /// The position that the state has once every entry returned by `poll` is applied.
     pub(crate) fn applied(&self) -> &Position {
-        &self.node.store().applied
+        &self.log().applied
+    }
+
+    /// The Raft crate calls its log a store.
+    fn log(&self) -> &Log {
+        self.node.store()
+    }
+
+    fn log_mut(&mut self) -> &mut Log {
+        self.node.mut_store()
     }
 
     pub(crate) fn is_joining(&self) -> bool {
@@ -202,14 +211,18 @@ impl Consensus {
         let _ = self.node.step(message);
         let pending = self.node.snap().map(|snapshot| snapshot.get_metadata().index);
         if pending != was_pending {
-            self.node.mut_store().restart_at(position.clone());
+            self.log_mut().restart_at(position.clone());
         }
         pending != was_pending
     }
 
     pub(crate) fn handle_synced(&mut self, number: u64) {
-        let durable = self.persistence.handle_synced(number);
-        self.node.on_persist_ready(durable);
+        self.persistence.handle_synced(number);
+        self.advance_to_durable();
+    }
+
+    fn advance_to_durable(&mut self) {
+        self.node.on_persist_ready(self.persistence.durable());
         self.note_applied();
     }
 
@@ -228,7 +241,7 @@ impl Consensus {
     pub(crate) fn has_work(&self) -> bool {
         self.node.has_ready()
             || self.persistence.has_work(self.hard_state())
-            || self.node.store().archive.wants_read()
+            || self.log().archive.wants_read()
     }
 
     fn hard_state(&self) -> HardState {
@@ -247,7 +260,7 @@ impl Consensus {
         let entries = ready.take_entries();
         let installing = !ready.snapshot().is_empty();
         work.write = self.persistence.write(number, self.hard_state(), &entries, installing);
-        self.node.mut_store().append(entries);
+        self.log_mut().append(entries);
 
         let committed = ready.take_committed_entries();
         let messages = [ready.take_messages(), ready.take_persisted_messages()];
@@ -255,17 +268,16 @@ impl Consensus {
         for message in messages.into_iter().flatten() {
             self.route(number, message, &mut work);
         }
-        // No write has the number 0, so this confirms none. It lets Raft advance past a `Ready`
-        // that needed no write.
-        self.handle_synced(0);
+        // This lets Raft advance past a `Ready` that needed no write.
+        self.advance_to_durable();
         work.messages.extend(self.persistence.released());
 
         for entry in committed {
-            self.apply(&entry, &mut work);
+            self.take_committed(&entry, &mut work);
         }
         self.note_applied();
         self.trim();
-        work.read = self.node.mut_store().archive.poll_read();
+        work.read = self.log_mut().archive.poll_read();
         work
     }
 
@@ -294,11 +306,12 @@ impl Consensus {
         }
     }
 
-    fn apply(&mut self, entry: &eraftpb::Entry, work: &mut Work) {
+    /// A change of voters takes effect here. Any other entry is left for the caller to apply.
+    fn take_committed(&mut self, entry: &eraftpb::Entry, work: &mut Work) {
         let entry = Entry::from_raft(entry);
-        self.node.mut_store().applied.advance(entry.index, entry.term);
+        self.log_mut().applied.advance(entry.index, entry.term);
         if entry.changes_voters {
-            self.apply_step(&entry.data);
+            self.apply_membership_change(&entry.data);
         } else if !entry.data.is_empty() {
             work.committed.push(entry);
         }

@@ -58,22 +58,23 @@ impl Persistence {
     /// Schedules a write of the commit index after a tick with no other write. Usually the commit
     /// index is saved as part of other writes. Writing it after the last entry also lets a restart
     /// tell damage in that entry from a torn write.
-    pub(crate) fn tick(&mut self, now: HardState) {
+    pub(crate) fn tick(&mut self, current: HardState) {
         let quiet = !std::mem::take(&mut self.wrote_since_tick) && self.unsynced.is_empty();
-        self.commit_index_due = quiet && now != self.written;
+        self.commit_index_due = quiet && current != self.written;
     }
 
     /// Schedules a write of the commit index without waiting for an idle tick.
-    pub(crate) fn write_commit_index(&mut self, now: HardState) {
-        self.commit_index_due = now != self.written;
+    pub(crate) fn write_commit_index(&mut self, current: HardState) {
+        self.commit_index_due = current != self.written;
     }
 
-    fn must_write(&self, now: HardState) -> bool {
-        self.commit_index_due || HardState { commit: self.written.commit, ..now } != self.written
+    fn must_write(&self, current: HardState) -> bool {
+        self.commit_index_due
+            || HardState { commit: self.written.commit, ..current } != self.written
     }
 
-    pub(crate) fn has_work(&self, now: HardState) -> bool {
-        self.must_write(now) || self.held.front().is_some_and(|held| held.0 <= self.durable())
+    pub(crate) fn has_work(&self, current: HardState) -> bool {
+        self.must_write(current) || self.held.front().is_some_and(|held| held.0 <= self.durable())
     }
 
     pub(crate) fn write(
@@ -100,17 +101,16 @@ impl Persistence {
         })
     }
 
-    /// Marks the writes up to `number` as synced. Returns the highest number up to which no write
-    /// is outstanding.
-    pub(crate) fn handle_synced(&mut self, number: u64) -> u64 {
+    /// Marks the writes up to `number` as synced.
+    pub(crate) fn handle_synced(&mut self, number: u64) {
         while let Some(write) = self.unsynced.pop_front_if(|write| write.number <= number) {
             self.unsynced_bytes -= write.bytes;
             self.synced_term = write.term;
         }
-        self.durable()
     }
 
-    fn durable(&self) -> u64 {
+    /// The highest number up to which no write is outstanding.
+    pub(crate) fn durable(&self) -> u64 {
         self.unsynced.front().map_or(self.last_number, |write| write.number - 1)
     }
 

@@ -75,21 +75,21 @@ impl Consensus {
 
     /// The log holds every entry after this index, in memory or on the disk.
     pub(crate) fn log_start(&self) -> u64 {
-        self.node.store().start()
+        self.log().start()
     }
 
     /// The disk is about to delete the entries up to this index.
     pub(crate) fn release_log(&mut self, index: u64) {
-        self.node.mut_store().archive.release(index);
+        self.log_mut().archive.release(index);
     }
 
     pub(crate) fn handle_snapshot_saved(&mut self, index: u64) {
-        self.node.mut_store().snapshot_index = index;
+        self.log_mut().snapshot_index = index;
     }
 
     pub(crate) fn handle_log_read(&mut self, index: u64, entries: Vec<Entry>) {
-        self.node.mut_store().handle_read(index, entries);
-        let in_memory_after = self.node.store().in_memory_after();
+        self.log_mut().handle_read(index, entries);
+        let in_memory_after = self.log().in_memory_after();
         let waiting = self.followers().filter(|(_, progress)| progress.next_idx <= in_memory_after);
         let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
         // The Raft crate keeps followers in a hash map. Sorting them lets a seeded simulation
@@ -129,7 +129,7 @@ impl Consensus {
 
     /// Frees the entries in memory, and the runs read from the disk, that no follower needs.
     pub(super) fn trim(&mut self) {
-        let log = self.node.store();
+        let log = self.log();
         // A follower that reads from the disk gains nothing from what is kept in memory.
         let needs = self.followers().map(|(_, progress)| needs_after(progress));
         let needed_after = needs.filter(|&index| index >= log.in_memory_after()).min();

@@ -209,7 +209,7 @@ impl Lock {
         self.kind == LockKind::ReadWrite && !self.index.downgrading.is_empty()
     }
 
-    pub(crate) fn share(&self) -> LockCounts {
+    pub(crate) fn counts(&self) -> LockCounts {
         let locks = usize::from(!self.is_unused());
         let held = usize::from(self.index.holding.first().is_some());
         if self.kind == LockKind::Election {

@@ -110,7 +110,7 @@ impl Locks {
     fn load(&mut self, lock: Lock) {
         let key = self.insert(lock);
         let lock = &self.table[key];
-        self.tally.replace_share(key, &lock.group, LockCounts::default(), lock.share());
+        self.tally.replace_share(key, &lock.group, LockCounts::default(), lock.counts());
         for hold in lock.holds() {
             self.tally.begin_hold(hold);
         }
@@ -123,11 +123,11 @@ impl Locks {
         }
     }
 
-    fn party(&mut self, session: SessionId, moment: &CommandContext) -> Party {
+    fn party(&mut self, session: SessionId, context: &CommandContext) -> Party {
         self.last_serial += 1;
-        let address = moment.store.state.sessions.get(session).and_then(|session| session.address);
+        let address = context.store.state.sessions.get(session).and_then(|session| session.address);
         let serial = self.last_serial;
-        let queued_us = moment.time_us;
+        let queued_us = context.time_us;
         Party { serial, session, address, identifier: Arc::default(), token: Zxid(0), queued_us }
     }
 
@@ -136,27 +136,27 @@ impl Locks {
         node: &str,
         ephemeral: bool,
         sequential: bool,
-        moment: &mut CommandContext,
+        context: &mut CommandContext,
     ) {
-        let Some(recipe) = recipes::classify(node, ephemeral, sequential, moment.store) else {
+        let Some(recipe) = recipes::classify(node, ephemeral, sequential, context.store) else {
             return;
         };
-        let mut party = self.party(moment.session, moment);
-        let stored = moment.store.tree.get(node);
-        party.identifier = identifier(stored, moment.store);
-        party.token = stored.map_or(moment.store.state.last_zxid, |node| node.czxid);
+        let mut party = self.party(context.session, context);
+        let stored = context.store.tree.get(node);
+        party.identifier = identifier(stored, context.store);
+        party.token = stored.map_or(context.store.state.last_zxid, |node| node.czxid);
         if recipe.role == ContenderRole::Lease && recipe.library == Library::Curator {
-            self.adopt_gates(&recipe, moment);
+            self.adopt_gates(&recipe, context);
         }
         let Recipe { role, library, .. } = recipe;
         let contender =
             Contender { node: node.into(), party, role, library, state: ContenderState::Waiting };
-        self.add(&recipe, Box::new(contender), moment);
+        self.add(&recipe, Box::new(contender), context);
     }
 
-    fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, moment: &mut CommandContext) {
+    fn add(&mut self, recipe: &Recipe, contender: Box<Contender>, context: &mut CommandContext) {
         let key = self.by_path.get(recipe.lock).copied().unwrap_or_else(|| {
-            let group = self.groups.of(recipe.lock, &moment.store.state.settings.lock_groups);
+            let group = self.groups.of(recipe.lock, &context.store.state.settings.lock_groups);
             self.insert(Lock::new(recipe.lock.into(), recipe.kind, group, recipe.limit))
         });
         // A semaphore's gates and leases have different parents, so their sequence numbers cannot
@@ -167,17 +167,17 @@ impl Locks {
         if contender.role == ContenderRole::Sole {
             self.unindex_nodeless(contender.party.session, key);
         }
-        self.update(key, moment.out, |lock, out| {
+        self.update(key, context.out, |lock, out| {
             if (lock.kind, recipe.kind) == (LockKind::Mutex, LockKind::ReadWrite) {
                 lock.kind = LockKind::ReadWrite;
             }
-            lock.add(rank, contender, moment.time_us, out);
+            lock.add(rank, contender, context.time_us, out);
         });
     }
 
     /// Moves a Curator semaphore's gate nodes to the semaphore. Until its `leases` node existed,
     /// they looked like a mutex of their own.
-    fn adopt_gates(&mut self, semaphore: &Recipe, moment: &mut CommandContext) {
+    fn adopt_gates(&mut self, semaphore: &Recipe, context: &mut CommandContext) {
         let Some(&key) = self.by_path.get(&*path::join(semaphore.lock, "locks")) else { return };
         if self.get(key).is_none_or(|lock| lock.kind != LockKind::Mutex) {
             return;
@@ -186,13 +186,13 @@ impl Locks {
         // node's entry in `by_node`.
         let gate = self.table.remove(key);
         self.by_path.remove(&gate.path);
-        self.tally.replace_share(key, &gate.group, gate.share(), LockCounts::default());
+        self.tally.replace_share(key, &gate.group, gate.counts(), LockCounts::default());
         for hold in gate.holds() {
             self.tally.end_hold(hold);
         }
         for mut contender in gate.into_contenders() {
             contender.role = ContenderRole::Gate;
-            self.add(semaphore, contender, moment);
+            self.add(semaphore, contender, context);
         }
     }
 
@@ -201,14 +201,14 @@ impl Locks {
         &mut self,
         node: &str,
         session_end: Option<HoldEnd>,
-        moment: &mut CommandContext,
+        context: &mut CommandContext,
     ) {
         let Some((key, rank)) = self.by_node.remove(node) else { return };
-        self.update(key, moment.out, |lock, out| {
-            let by_owner = lock.contender(rank).is_some_and(|c| c.party.session == moment.session);
+        self.update(key, context.out, |lock, out| {
+            let by_owner = lock.contender(rank).is_some_and(|c| c.party.session == context.session);
             let end =
                 session_end.unwrap_or(if by_owner { HoldEnd::Released } else { HoldEnd::Broken });
-            lock.remove(rank, end, moment.time_us, out);
+            lock.remove(rank, end, context.time_us, out);
         });
     }
 
@@ -227,9 +227,9 @@ impl Locks {
         change: impl FnOnce(&mut Lock, &mut LockOutput) -> T,
     ) -> Option<T> {
         let lock = self.table.get_mut(key)?;
-        let before = lock.share();
+        let before = lock.counts();
         let result = change(lock, &mut LockOutput { records, tally: &mut self.tally });
-        self.tally.replace_share(key, &lock.group, before, lock.share());
+        self.tally.replace_share(key, &lock.group, before, lock.counts());
         if lock.is_unused() {
             self.by_path.remove(&self.table.remove(key).path);
         }
@@ -248,7 +248,7 @@ impl Locks {
         &mut self,
         node: &str,
         session: SessionId,
-        moment: &mut CommandContext,
+        context: &mut CommandContext,
     ) {
         let Some((key, lock, holder)) = self.contender(node) else { return };
         if holder.role != ContenderRole::Sole || holder.party.session == session {
@@ -256,28 +256,28 @@ impl Locks {
         }
         if lock.nodeless_waiter(session).is_none()
             && (self.nodeless.by_session.len() >= MAX_NODELESS_WAITERS
-                || moment.store.state.sessions.get(session).is_none())
+                || context.store.state.sessions.get(session).is_none())
         {
             return;
         }
-        let party = self.party(session, moment);
+        let party = self.party(session, context);
         let seen =
-            self.update(key, moment.out, |lock, _| lock.touch_nodeless(party, moment.time_us));
+            self.update(key, context.out, |lock, _| lock.touch_nodeless(party, context.time_us));
         if let Some(seen_us) = seen.flatten() {
             self.nodeless.by_seen_us.remove(&(seen_us, session, key));
         }
-        self.nodeless.insert(session, key, moment.time_us);
+        self.nodeless.insert(session, key, context.time_us);
     }
 
     pub(crate) fn handle_watching(
         &mut self,
         node: &str,
         session: SessionId,
-        moment: &mut CommandContext,
+        context: &mut CommandContext,
     ) {
-        self.handle_waiting(node, session, moment);
+        self.handle_waiting(node, session, context);
         if let Some(&(key, _)) = self.by_node.get(node) {
-            self.update(key, moment.out, |lock, out| lock.revert_downgrades(session, out));
+            self.update(key, context.out, |lock, out| lock.revert_downgrades(session, out));
         }
     }
 
@@ -305,15 +305,15 @@ impl Locks {
         self.nodeless.idle(now_us).next().is_some()
     }
 
-    pub(crate) fn forget_idle_waiters(&mut self, moment: &mut CommandContext) {
-        let idle = self.nodeless.idle(moment.time_us).collect();
-        self.forget(idle, None, moment.out);
+    pub(crate) fn forget_idle_waiters(&mut self, context: &mut CommandContext) {
+        let idle = self.nodeless.idle(context.time_us).collect();
+        self.forget(idle, None, context.out);
     }
 
-    pub(crate) fn handle_session_ended(&mut self, moment: &mut CommandContext) {
-        let own = (moment.session, 0)..=(moment.session, LockKey::MAX);
+    pub(crate) fn handle_session_ended(&mut self, context: &mut CommandContext) {
+        let own = (context.session, 0)..=(context.session, LockKey::MAX);
         let own = self.nodeless.by_session.range(own).copied().collect();
-        self.forget(own, Some(moment.time_us), moment.out);
+        self.forget(own, Some(context.time_us), context.out);
     }
 
     /// Ends the waits of these nodeless waiters. If `ended_us` is `None`, each wait ends at the

@@ -61,8 +61,8 @@ impl Monitor {
         let path = store.tree.path(node);
         let time_us = (store.tree[node].ctime_ms as u64).saturating_mul(crate::ids::MILLISECOND_US);
         let sequential = recipes::split_sequence(&path).1.is_some();
-        let mut moment = CommandContext { store, session, time_us, out: &mut Vec::new() };
-        self.locks.handle_created(&path, true, sequential, &mut moment);
+        let mut context = CommandContext { store, session, time_us, out: &mut Vec::new() };
+        self.locks.handle_created(&path, true, sequential, &mut context);
     }
 
     /// Appends the records for one command to `out`, which must be empty. `store` must be as the
@@ -75,13 +75,13 @@ impl Monitor {
         out: &mut Vec<Record>,
     ) {
         let session = effects.session;
-        let mut moment = CommandContext { store, session, time_us, out };
+        let mut context = CommandContext { store, session, time_us, out };
         let ended = match effects.session_change {
             Some(SessionChange::Ended { reason, .. }) => Some(HoldEnd::Session(reason)),
             _ => None,
         };
         if let Some(path) = &effects.contended {
-            self.locks.handle_waiting(path, session, &mut moment);
+            self.locks.handle_waiting(path, session, &mut context);
         }
         for change in effects.changes() {
             match change.kind {
@@ -90,10 +90,10 @@ impl Monitor {
                         change.path,
                         owner.is_some(),
                         sequential,
-                        &mut moment,
+                        &mut context,
                     );
                 }
-                ChangeKind::Deleted => self.locks.handle_deleted(change.path, ended, &mut moment),
+                ChangeKind::Deleted => self.locks.handle_deleted(change.path, ended, &mut context),
                 ChangeKind::AclChanged => self.locks.handle_acl_changed(change.path, store),
                 ChangeKind::Created { .. } | ChangeKind::DataChanged => {}
             }
@@ -106,7 +106,7 @@ impl Monitor {
                 out.push(Record::SessionOpened { session, address, time_us });
             }
             Some(SessionChange::Ended { session: ended, reason, silent_us }) => {
-                self.locks.handle_session_ended(&mut moment);
+                self.locks.handle_session_ended(&mut context);
                 let lost = out.iter().filter_map(|record| match record {
                     Record::HoldEnded { attempt, .. } => Some(attempt.lock.clone()),
                     _ => None,
@@ -144,14 +144,14 @@ impl Monitor {
         time_us: u64,
         out: &mut Vec<Record>,
     ) {
-        let mut moment = CommandContext { store, session: SessionId::NONE, time_us, out };
+        let mut context = CommandContext { store, session: SessionId::NONE, time_us, out };
         match control {
             Control::Watching { path, sessions } => {
                 for &session in sessions {
-                    self.locks.handle_watching(path, session, &mut moment);
+                    self.locks.handle_watching(path, session, &mut context);
                 }
             }
-            Control::ForgetIdleWaiters => self.locks.forget_idle_waiters(&mut moment),
+            Control::ForgetIdleWaiters => self.locks.forget_idle_waiters(&mut context),
             Control::Exported { serial } => self.history.handle_exported(*serial),
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Applies a committed entry to the store, and hands the effects of each command to `observe` and
 //! to the clients.
 //!
-//! Every server applies every command, but only the server that proposed a command replies to it,
+//! Every server applies every command, but only a command's origin, the server that took it, replies to it,
 //! counts it and audits it. A server that cannot read an entry halts, because skipping the entry
 //! would make its state differ from the others'.
 
@@ -40,7 +40,7 @@ impl Replica {
             return Ok(());
         }
         let stamp = Stamp { batch: batch.id, term: entry.term, time_us: batch.time_us };
-        let own = self.is_own(batch.id);
+        let is_origin = self.is_own(batch.id);
         for count in 0.. {
             if count % PREFETCH_COUNT == 0 && entry.data.len() > MIN_PREFETCH_BYTES {
                 self.store.tree.prefetch(batch.upcoming());
@@ -56,14 +56,14 @@ impl Replica {
                 _ => self.last_change_index = entry.index,
             }
             let outcome = self.store.apply(&command, &stamp, &mut self.effects);
-            self.observe(&command, stamp.time_us, own);
-            self.notify_clients(&command, outcome, stamp.time_us, own);
+            self.observe(&command, stamp.time_us, is_origin);
+            self.notify_clients(&command, outcome, stamp.time_us, is_origin);
         }
         self.handle_batch_applied(batch.id);
         Ok(())
     }
 
-    fn observe(&mut self, command: &Command, time_us: u64, own: bool) {
+    fn observe(&mut self, command: &Command, time_us: u64, is_origin: bool) {
         self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
         if let Command::Control(control) = command {
             self.monitor.handle_control(control, &self.store, time_us, &mut self.records);
@@ -71,11 +71,11 @@ impl Replica {
         for record in self.records.drain(..).map(Arc::new) {
             let dropped = self.monitor.history.push(&record, self.settings.exports_spans);
             self.output.spans_dropped += u64::from(dropped && self.consensus.is_leader());
-            if own {
+            if is_origin {
                 self.output.records.push(record);
             }
         }
-        if own {
+        if is_origin {
             self.output
                 .notices
                 .extend(self.effects.over_quota.take().map(|path| Notice::OverQuota { path }));
@@ -85,23 +85,29 @@ impl Replica {
         }
     }
 
-    fn notify_clients(&mut self, command: &Command, outcome: Outcome, time_us: u64, own: bool) {
+    fn notify_clients(
+        &mut self,
+        command: &Command,
+        outcome: Outcome,
+        time_us: u64,
+        is_origin: bool,
+    ) {
         let context = context!(self);
         // Watch events go first. ZooKeeper guarantees that a client sees an event before any reply
         // that reflects the change, even the reply to its own write.
-        self.clients.handle_changes(&self.effects, time_us, own, context);
-        let answered = if own { command.connection() } else { None };
+        self.clients.handle_changes(&self.effects, time_us, is_origin, context);
+        let answered = if is_origin { command.connection() } else { None };
         if let Some(connection) = answered {
             self.clients.handle_outcome(connection, &outcome, &self.effects.reply, context);
         }
-        if own
+        if is_origin
             && let Command::Request(request) = command
             && request.op == Op::Reconfig
             && matches!(outcome, Outcome::Reply(Ok(())))
         {
             self.hold_reconfig_reply(request.connection);
         }
-        if own && let Outcome::Administered { ticket, result } = outcome {
+        if is_origin && let Outcome::Administered { ticket, result } = outcome {
             self.output.notices.push(Notice::Administered { ticket, result });
         }
 

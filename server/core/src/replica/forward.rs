@@ -36,9 +36,9 @@ pub(super) struct Forwarding {
     /// When the resend timeout started: the last time that a batch was applied or resent, or the
     /// outbox was empty.
     progressed_us: u64,
-    /// On the leader: the (boot, sequence) to accept next from each origin. Apply would skip a
+    /// On the leader: the batch to accept next from each origin. Apply would skip a
     /// duplicate anyway, but this keeps it out of the log.
-    expected: BTreeMap<ServerId, (u64, u64)>,
+    expected: BTreeMap<ServerId, BatchId>,
     /// On the leader: batches that are accepted and not yet proposed.
     waiting: VecDeque<Bytes>,
     waiting_bytes: usize,
@@ -62,17 +62,19 @@ impl Forwarding {
         self.waiting_bytes = 0;
     }
 
-    /// Queues the batch if it is the next of its origin.
-    fn take(&mut self, batch: Bytes, first_unapplied: u64) {
+    /// Queues the batch if it is the next of its origin. `first_unapplied` is the oldest batch that
+    /// the origin still has, which tells a new leader where to start.
+    fn enqueue_if_next(&mut self, batch: Bytes, first_unapplied: u64) {
         let Ok(Batch { id, .. }) = Batch::parse(&batch) else { return };
-        let expected = self.expected.get(&id.origin).filter(|expected| expected.0 == id.boot);
-        let next = expected.map_or(0, |expected| expected.1).max(first_unapplied);
+        let expected = self.expected.get(&id.origin).filter(|expected| expected.boot == id.boot);
+        let next = expected.map_or(0, |expected| expected.sequence).max(first_unapplied);
         if id.sequence != next || self.waiting_bytes > MAX_WAITING_BYTES {
             return;
         }
         // Two starts of one server can ask for the same boot, so an Open is never a duplicate.
         if id.sequence > 0 {
-            self.expected.insert(id.origin, (id.boot, id.sequence.saturating_add(1)));
+            self.expected
+                .insert(id.origin, BatchId { sequence: id.sequence.saturating_add(1), ..id });
         }
         self.waiting_bytes += batch.len() + BATCH_OVERHEAD_BYTES;
         self.waiting.push_back(batch);
@@ -157,7 +159,7 @@ impl Replica {
         let first_unapplied = self.clients.outbox.first_unapplied();
         while let Some(batch) = self.clients.outbox.poll_batch() {
             if leader == self.settings.id {
-                self.forwarding.take(batch, first_unapplied);
+                self.forwarding.enqueue_if_next(batch, first_unapplied);
             } else {
                 self.links.send(leader, PeerMessage::Forward { batch, first_unapplied });
             }
@@ -180,7 +182,7 @@ impl Replica {
     pub(super) fn handle_forward(&mut self, from: ServerId, batch: Bytes, first_unapplied: u64) {
         let is_from_origin = Batch::parse(&batch).is_ok_and(|batch| batch.id.origin == from);
         if self.consensus.is_leader() && self.consensus.applied().includes(from) && is_from_origin {
-            self.forwarding.take(batch, first_unapplied);
+            self.forwarding.enqueue_if_next(batch, first_unapplied);
         }
     }
 }

@@ -379,9 +379,9 @@ impl Replica {
         }
     }
 
-    /// Proposes an administrator's control. A `Notice::Administered` with the control's ticket
-    /// later gives the result. Returns false, and proposes nothing, if this server is not serving.
-    pub fn propose_admin(&mut self, control: Control) -> bool {
+    /// Submits an administrator's control. A `Notice::Administered` with the control's ticket
+    /// later gives the result. Returns false, and submits nothing, if this server is not serving.
+    pub fn submit_admin(&mut self, control: Control) -> bool {
         let is_possible = self.is_serving();
         if is_possible {
             self.clients.outbox.control(control);

@@ -1,7 +1,7 @@
 //! The replica's periodic work: Raft's tick, beats, session expiry, and sweeps of containers and
 //! TTL nodes.
 //!
-//! A timer never changes the store directly. It proposes a control, so that every replica makes the
+//! A timer never changes the store directly. It submits a control, so that every replica makes the
 //! same change. A late tick runs once; missed ticks are not made up.
 
 use super::Replica;
@@ -13,7 +13,7 @@ use crate::timing::{EXPIRY_LEASE_AGE_US, TICK_US};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// The period of the less urgent work: checking every connection, and proposing the controls that
+/// The period of the less urgent work: checking every connection, and submitting the controls that
 /// only keep records.
 const SLOW_TICKS: u64 = 5;
 /// A tick this late means that the process was paused or starved of CPU.
@@ -75,7 +75,7 @@ impl Replica {
         let (clients, context) = self.clients_mut();
         clients.uncork(context.now);
         if is_slow_tick || context.lease_age_us.is_none_or(|age_us| age_us > LATE_LEASE_AGE_US) {
-            clients.sweep(context);
+            clients.close_stale(context);
         }
         if self.consensus.is_leader() {
             self.lead(late_us, is_slow_tick);
@@ -95,7 +95,7 @@ impl Replica {
             self.expiry.touch(session, now_us);
         }
         // Until a new leader has applied its own `Open` and an entry of its own term, its state may
-        // lag behind the log. It must not propose anything based on that state.
+        // lag behind the log. It must not submit anything based on that state.
         if !self.forwarding.is_open || self.consensus.applied().term != self.consensus.term() {
             return;
         }
@@ -121,7 +121,7 @@ impl Replica {
         }
     }
 
-    /// On the leader: proposes its own shared settings, if the store has different ones.
+    /// On the leader: submits its own shared settings, if the store has different ones.
     pub(super) fn configure(&mut self) {
         if self.consensus.is_leader() && self.store.state.settings != self.settings.shared {
             self.clients.outbox.control(Control::Configure(self.settings.shared.clone()));
@@ -166,7 +166,7 @@ impl Replica {
         }
     }
 
-    /// Proposes a `Control::Watching` for the lock nodes that this server's clients watch. A client
+    /// Submits a `Control::Watching` for the lock nodes that this server's clients watch. A client
     /// that waits for a single-node lock leaves nothing in the tree, so its watch is the only sign
     /// of it.
     fn report_lock_watchers(&mut self, is_slow_tick: bool) {

@@ -50,6 +50,7 @@ impl Store {
         };
         match op {
             Op::Delete | Op::Sync | Op::CloseSession => Ok(()),
+            // A fast path: it is too small to break the only limit on `setData`.
             Op::SetData if body.len() <= limits::MAX_QUOTA_BYTES => Ok(()),
             Op::Reconfig => Ok(Limit::ReconfigText.check(body.len(), limits::MAX_RECONFIG_BYTES)?),
             Op::Multi => cost().add_multi(body),

@@ -36,7 +36,7 @@ impl Stamp {
     }
 }
 
-/// What the server that proposed a command must do once the command is applied.
+/// What a command's origin must do once the command is applied.
 #[derive(Debug)]
 pub enum Outcome {
     Nothing,

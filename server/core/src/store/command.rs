@@ -1,7 +1,7 @@
 //! The contents of the Raft log. An entry is one server's batch of commands. A command is either a
 //! client's request, as it came off the wire, or a `Control`, which a server issues itself.
 //!
-//! `format::batch` defines the encoding. A control must not be proposed before the cluster version
+//! `format::batch` defines the encoding. A control must not be submitted before the cluster version
 //! has reached `Control::since`, because older servers could not read it.
 
 use super::acl::Identity;

@@ -110,7 +110,7 @@ impl World {
                 self.start(id);
             }
         }
-        self.replica(asked).propose_admin(Control::ChangeMembers { change, ticket: 1 });
+        self.replica(asked).submit_admin(Control::ChangeMembers { change, ticket: 1 });
     }
 
     /// Whether the cluster survives this server losing data: every other voter has all of its own.
@@ -203,7 +203,7 @@ impl World {
 
     /// A write that no client waits for.
     pub fn write_through(&mut self, id: ServerId) {
-        assert!(self.replica(id).propose_admin(Control::Barrier { ticket: 0 }));
+        assert!(self.replica(id).submit_admin(Control::Barrier { ticket: 0 }));
         self.tell(id, 0, Input::Wake);
     }
 
@@ -219,7 +219,7 @@ impl World {
         };
         if is_due && is_ready(&asked) && members.iter().all(is_ready) {
             let finalize = Finalize { ticket: 2, ..self.replica(asked).finalize(version, members) };
-            self.replica(asked).propose_admin(Control::Finalize(finalize));
+            self.replica(asked).submit_admin(Control::Finalize(finalize));
         }
     }
 

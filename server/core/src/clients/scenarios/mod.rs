@@ -121,7 +121,7 @@ impl goldenscript::Runner for Server {
             Command::Lease(age_ms) => self.log.lease_age_us = age_ms * MILLISECOND_US,
             Command::Sweep(after_ms) => {
                 self.log.now.steady_us += after_ms * MILLISECOND_US;
-                self.clients.sweep(self.log.context());
+                self.clients.close_stale(self.log.context());
             }
             Command::Request(ref raw) => {
                 self.client(name?).send_request(&Request::try_from(raw)?);

@@ -187,9 +187,9 @@ pub fn merge_watches(views: Vec<WatchesView>, listing: &Listing) -> WatchesView 
     let mut all = WatchesView { fired, ..WatchesView::default() };
     let mut paths = HashMap::<String, WatchedPath>::new();
     for view in views {
-        let share = view.fired as f64 / fired.max(1) as f64;
-        all.mean_fanout += view.mean_fanout * share;
-        all.mean_delivery_seconds += view.mean_delivery_seconds * share;
+        let counts = view.fired as f64 / fired.max(1) as f64;
+        all.mean_fanout += view.mean_fanout * counts;
+        all.mean_delivery_seconds += view.mean_delivery_seconds * counts;
         all.total += view.total;
         add(&mut all.kinds, view.kinds);
         all.top_sessions.extend(view.top_sessions);

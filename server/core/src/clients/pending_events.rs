@@ -3,17 +3,17 @@
 //! The connection's own bytes stay in its output buffer. What goes on the wire is, for each segment
 //! in order, some own bytes and then the segment's events; and after them the remaining own bytes.
 
-use super::event_log::{BlockId, EventLog, EventMask};
+use super::shared_events::{BlockId, EventMask, SharedEvents};
 use std::collections::VecDeque;
 
-/// Holds its block in the `EventLog`.
+/// Holds its block in the `SharedEvents`.
 struct Segment {
     own_bytes_before: usize,
     block: BlockId,
     events: EventMask,
 }
 
-pub(super) struct Backlog {
+pub(super) struct PendingEvents {
     segments: VecDeque<Segment>,
     /// The sum of `own_bytes_before`.
     own_bytes: usize,
@@ -23,7 +23,7 @@ pub(super) struct Backlog {
     pub(crate) progressed_us: u64,
 }
 
-impl Backlog {
+impl PendingEvents {
     pub(crate) fn new(now_us: u64) -> Self {
         let segments = VecDeque::with_capacity(1);
         Self { segments, own_bytes: 0, sent_bytes: 0, progressed_us: now_us }
@@ -38,20 +38,25 @@ impl Backlog {
     }
 
     /// The size of the blocks that cannot be freed because of this connection.
-    pub(crate) fn pinned_bytes(&self, log: &EventLog) -> usize {
+    pub(crate) fn pinned_bytes(&self, shared: &SharedEvents) -> usize {
         let mut previous = None;
         let blocks = self.segments.iter().map(|segment| segment.block);
-        blocks.filter(|&id| previous.replace(id) != Some(id)).map(|id| log.block_bytes(id)).sum()
+        blocks.filter(|&id| previous.replace(id) != Some(id)).map(|id| shared.block_bytes(id)).sum()
     }
 
     /// Adds events of the open block, after all `unsent_own_bytes` of the output buffer.
-    pub(crate) fn push(&mut self, events: EventMask, unsent_own_bytes: usize, log: &mut EventLog) {
-        let block = log.open_block();
+    pub(crate) fn push(
+        &mut self,
+        events: EventMask,
+        unsent_own_bytes: usize,
+        shared: &mut SharedEvents,
+    ) {
+        let block = shared.open_block();
         let own_bytes_before = unsent_own_bytes - self.own_bytes;
         match self.segments.back_mut() {
             Some(last) if last.block == block && own_bytes_before == 0 => last.events |= events,
             _ => {
-                log.hold(block);
+                shared.hold(block);
                 self.own_bytes = unsent_own_bytes;
                 self.segments.push_back(Segment { own_bytes_before, block, events });
             }
@@ -62,14 +67,14 @@ impl Backlog {
     pub(crate) fn slices<'a>(
         &'a self,
         own: &'a [u8],
-        log: &'a EventLog,
+        shared: &'a SharedEvents,
     ) -> impl Iterator<Item = &'a [u8]> {
         let (mut between, after) = own.split_at(self.own_bytes);
         let mut sent_bytes = self.sent_bytes;
         let segments = self.segments.iter().flat_map(move |segment| {
             let before = between.split_off(..segment.own_bytes_before).unwrap_or_default();
             let mut skipped = std::mem::take(&mut sent_bytes);
-            let events = log.runs(segment.block, segment.events).map(move |run| {
+            let events = shared.runs(segment.block, segment.events).map(move |run| {
                 let (gone, rest) = run.split_at(skipped.min(run.len()));
                 skipped -= gone.len();
                 rest
@@ -80,7 +85,7 @@ impl Backlog {
     }
 
     /// Drops the first `bytes` of `slices`. Returns how many of them were the connection's own.
-    pub(crate) fn advance(&mut self, mut bytes: usize, log: &mut EventLog) -> usize {
+    pub(crate) fn advance(&mut self, mut bytes: usize, shared: &mut SharedEvents) -> usize {
         let mut own_sent = 0;
         while let Some(first) = self.segments.front_mut() {
             let own = bytes.min(first.own_bytes_before);
@@ -89,7 +94,7 @@ impl Backlog {
             own_sent += own;
             bytes -= own;
 
-            let event_bytes: usize = log.runs(first.block, first.events).map(<[u8]>::len).sum();
+            let event_bytes: usize = shared.runs(first.block, first.events).map(<[u8]>::len).sum();
             let left = event_bytes - self.sent_bytes;
             if bytes < left {
                 self.sent_bytes += bytes;
@@ -97,15 +102,15 @@ impl Backlog {
             }
             bytes -= left;
             self.sent_bytes = 0;
-            log.release(first.block);
+            shared.release(first.block);
             self.segments.pop_front();
         }
         own_sent + bytes
     }
 
-    pub(crate) fn discard(self, log: &mut EventLog) {
+    pub(crate) fn discard(self, shared: &mut SharedEvents) {
         for segment in self.segments {
-            log.release(segment.block);
+            shared.release(segment.block);
         }
     }
 }
@@ -120,8 +125,8 @@ mod tests {
     fn any_mix_of_replies_events_and_short_sends_goes_out_in_order() {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut log = EventLog::default();
-            let mut backlog = Backlog::new(0);
+            let mut shared = SharedEvents::default();
+            let mut pending_events = PendingEvents::new(0);
             let mut own = Vec::new();
             let mut expected = Vec::new();
             for step in 0..2000 {
@@ -132,26 +137,27 @@ mod tests {
                         expected.extend(reply);
                     }
                     1 => {
-                        let unsent = backlog.slices(&own, &log).collect::<Vec<_>>().concat();
+                        let unsent =
+                            pending_events.slices(&own, &shared).collect::<Vec<_>>().concat();
                         assert_eq!(unsent, expected, "seed {seed}");
                         let sent = random.usize(..=expected.len());
-                        own.drain(..backlog.advance(sent, &mut log));
+                        own.drain(..pending_events.advance(sent, &mut shared));
                         expected.drain(..sent);
                     }
                     _ => {
                         let path = "/x".repeat(random.usize(1..9));
-                        let bit = log.push(Event::Created, Zxid(step), &path);
+                        let bit = shared.push(Event::Created, Zxid(step), &path);
                         if random.u64(..50) >= seed {
-                            backlog.push(bit, own.len(), &mut log);
+                            pending_events.push(bit, own.len(), &mut shared);
                             Event::Created.put(&mut expected, Zxid(step), &path);
                         }
-                        log.make_room();
+                        shared.make_room();
                     }
                 }
             }
-            assert_eq!(backlog.advance(expected.len(), &mut log), own.len());
-            assert!(backlog.is_empty());
-            assert_eq!(log.held_bytes(), 0);
+            assert_eq!(pending_events.advance(expected.len(), &mut shared), own.len());
+            assert!(pending_events.is_empty());
+            assert_eq!(shared.held_bytes(), 0);
         }
     }
 }

@@ -13,7 +13,7 @@ pub(super) type EventMask = u128;
 
 /// A block takes no further change once it has this much.
 const BLOCK_BYTES: usize = 64 << 10;
-/// One for the node and one for its parent.
+/// A change makes at most one event for its node and one for its parent.
 const EVENTS_PER_CHANGE: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,15 +33,15 @@ impl Block {
     }
 }
 
-pub(super) struct EventLog {
+pub(super) struct SharedEvents {
     blocks: Slab<Block>,
     /// The block that takes new events. It is never freed.
     open: BlockId,
-    /// Of the other blocks.
+    /// The memory that the other blocks hold.
     closed_bytes: usize,
 }
 
-impl Default for EventLog {
+impl Default for SharedEvents {
     fn default() -> Self {
         let mut blocks = Slab::new();
         let open = BlockId(blocks.insert(Block::default()) as u32);
@@ -49,7 +49,7 @@ impl Default for EventLog {
     }
 }
 
-impl EventLog {
+impl SharedEvents {
     pub(crate) fn open_block(&self) -> BlockId {
         self.open
     }
