@@ -204,7 +204,10 @@ def test_status_and_doctor_show_what_needs_attention(deployment):
     canary, offline = deployment.hosts(2)
     deployment.cli("push", deployment.folder(V1), "/config/other")
     sets = json.loads(deployment.cli("status", "--json"))
-    assert [(one["path"], one["healthy"]) for one in sets] == [(SOURCE, True), ("/config/other", True)]
+    assert [(one["path"], one["healthy"]) for one in sets] == [
+        (SOURCE, True),
+        ("/config/other", True),
+    ]
 
     push = deployment.begin_push(V2)
     deployment.cli("rollout", "pause", SOURCE)

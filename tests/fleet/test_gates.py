@@ -75,7 +75,9 @@ def test_a_breach_during_the_bake_rolls_back_and_is_recorded(deployment, prometh
     assert verdict in deployment.cli("push", deployment.folder(BAD), SOURCE, exits=3)
     deployment.wait_for_all(V1)
     assert deployment.agents[1].reloads == [V1]
-    assert verdict in deployment.cli("history", SOURCE) and verdict in deployment.cli("trace", SOURCE)
+    assert verdict in deployment.cli("history", SOURCE) and verdict in deployment.cli(
+        "trace", SOURCE
+    )
     span = wait_for(lambda: next((s for s in collector.spans if s.name == "gate"), None))
     assert span.failed and (span.attributes["query"], span.attributes["value"]) == (QUERY, 30)
 
@@ -107,7 +109,7 @@ def test_a_gate_without_a_value_never_passes(deployment, prometheus):
     policy = "".join(gate(url, query) for url, query, _ in cases)
     push = begin(deployment, V2, policy, *QUICK, *TIMEOUT, "--json")
     assert push.wait() == 5
-    outcome, _ = json.JSONDecoder().raw_decode(push.log, push.log.index('{\n'))
+    outcome, _ = json.JSONDecoder().raw_decode(push.log, push.log.index('{"revision"'))
     for reading, (_, _, reason) in zip(outcome["gates"], cases, strict=True):
         assert reading["state"] == "unknown" and reason in reading["detail"]
     assert "no data" in deployment.cli("status", SOURCE)
@@ -179,7 +181,9 @@ def test_a_command_gate_is_never_stored_and_must_be_given_again(deployment):
 
 
 @pytest.mark.parametrize("is_listed", [False, True])
-def test_the_steward_asks_only_a_listed_url_and_only_it_gets_the_token(deployment, serve, is_listed):
+def test_the_steward_asks_only_a_listed_url_and_only_it_gets_the_token(
+    deployment, serve, is_listed
+):
     deployment.hosts(2)
     tokens = []
 
