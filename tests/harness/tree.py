@@ -14,8 +14,21 @@ class Tree:
         path = f"{self.root}/{name}"
         if self.zk.exists(path):
             self.zk.set(path, data)
-        else:
-            self.zk.create(path, data, makepath=True)
+            return
+        self.zk.ensure_path(self.root)
+        steps = name.split("/")
+        parents = ["/".join([self.root, *steps[:depth]]) for depth in range(1, len(steps))]
+        missing = [parent for parent in parents if not self.zk.exists(parent)]
+        if not missing:
+            self.zk.create(path, data)
+            return
+        # In one step, because an agent would install a parent that has no child yet as a file.
+        transaction = self.zk.transaction()
+        for parent in missing:
+            transaction.create(parent)
+        transaction.create(path, data)
+        results = transaction.commit()
+        assert not any(isinstance(result, Exception) for result in results), results
 
     def __delitem__(self, name: str) -> None:
         self.zk.delete(f"{self.root}/{name}", recursive=True)
