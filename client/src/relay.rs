@@ -9,10 +9,12 @@
 //! Invariants:
 //! - The relay speaks with this process's certificate, so it serves no other process. A connection
 //!   must follow its handshake with an auth request that holds the relay's random secret.
+//! - Idle connections of other processes cannot keep this process's own out.
 //! - The secret never reaches a server.
 //! - One connection is relayed at a time. A new one ends the one before.
 
 use crate::dial::{Dialer, read_handshake_frame};
+use paddock_net::accept_authenticated;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -27,7 +29,7 @@ use tokio::time::timeout;
 pub(crate) const AUTH_SCHEME: &str = "paddock-relay";
 
 const SECRET_BYTES: usize = 32;
-const MAX_CONNECTIONS: usize = 64;
+const MAX_UNAUTHENTICATED: usize = 64;
 const SECRET_TIMEOUT: Duration = Duration::from_secs(2);
 /// Where a request's frame has its xid.
 const XID: std::ops::Range<usize> = 4..8;
@@ -56,8 +58,16 @@ impl Relay {
         let address = listener.local_addr()?;
         let shared = Arc::new(Shared { dialer, secret, superseded: watch::Sender::new(()) });
         let for_sessions = shared.clone();
-        let session = move |near| for_sessions.clone().serve(near);
-        let accepting = tokio::spawn(paddock_net::accept(listener, MAX_CONNECTIONS, session));
+        let authenticate = move |mut near| {
+            let shared = for_sessions.clone();
+            async move {
+                let opening =
+                    timeout(SECRET_TIMEOUT, shared.authenticate(&mut near)).await.ok()??;
+                Some(shared.serve(near, opening))
+            }
+        };
+        let accepting =
+            tokio::spawn(accept_authenticated(listener, MAX_UNAUTHENTICATED, authenticate));
         Ok(Self { address, shared, accepting })
     }
 
@@ -86,10 +96,7 @@ struct Opening {
 }
 
 impl Shared {
-    async fn serve(self: Arc<Self>, mut near: TcpStream) {
-        let Ok(Some(opening)) = timeout(SECRET_TIMEOUT, self.authenticate(&mut near)).await else {
-            return;
-        };
+    async fn serve(self: Arc<Self>, near: TcpStream, opening: Opening) {
         self.superseded.send_replace(());
         let mut superseded = self.superseded.subscribe();
         tokio::select! {

@@ -4,4 +4,4 @@ mod accept;
 pub mod http;
 pub mod tls;
 
-pub use accept::accept;
+pub use accept::{accept, accept_authenticated};
