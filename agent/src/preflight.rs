@@ -8,6 +8,7 @@ use crate::config::{Action, Argv, Config, JobConfig, Origin, Overlap, Target, re
 use crate::disk;
 use crate::service::{Systemd, check_executable, is_unit_directory};
 use anyhow::{Context, Result};
+use paddock_render::{Verdict, dry_run};
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -64,14 +65,14 @@ pub fn check_start(config: &Config) -> Vec<anyhow::Error> {
 pub fn overlaps(config: &Config) -> Findings {
     let mut findings = Findings::default();
     for (index, job) in config.jobs.iter().enumerate() {
-        if job.swaps_away(&config.state_dir) {
+        if job.swaps_away(&config.state_dir) || job.may_write_below(&config.state_dir) {
             let dest = &job.dest;
             findings.errors.push(format!("state_dir is inside {dest:?}; move one of them"));
         }
         for overlap in config.jobs[..index].iter().filter_map(|earlier| job.overlap(earlier)) {
             match overlap {
                 Overlap::Conflict(reason) => findings.errors.push(reason),
-                Overlap::Nested(reason) => findings.warnings.push(reason),
+                Overlap::Possible(reason) => findings.warnings.push(reason),
             }
         }
     }
@@ -101,24 +102,19 @@ fn is_agent(address: &str) -> bool {
     answer.contains("paddock_agent_connected")
 }
 
-fn check_template(config: &Config, file: &Path) -> Result<()> {
-    let name = file.display().to_string();
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
-    Ok(paddock_render::dry_run(&name, text, &config.host, &config.labels)?)
-}
-
 impl Findings {
     fn check_job(&mut self, config: &Config, job: &JobConfig) {
         let name = &job.name;
-        if let Err(error) = disk::check_dest(job, &config.state_dir) {
+        let mut warnings = Vec::new();
+        if let Err(error) = disk::check_dest(job, &config.state_dir, &mut warnings) {
             self.errors.push(format!("{name}: dest {:?}: {error:#}", job.dest));
         }
+        self.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
         if let Origin::Template { file, output, .. } = &job.origin {
             if resolve(file) == resolve(&job.dest).join(output) {
                 self.errors.push(format!("{name}: dest is the template itself; choose another"));
             }
-            self.errors
-                .extend(check_template(config, file).err().map(|error| format!("{error:#}")));
+            self.check_template(config, file);
         }
         if job.timeout.is_zero() {
             self.errors.push(format!("{name}: no command can end in 0s; raise timeout"));
@@ -141,6 +137,21 @@ impl Findings {
             if let Some(argv) = argv {
                 self.check_command(config, name, key, argv);
             }
+        }
+    }
+
+    fn check_template(&mut self, config: &Config, file: &Path) {
+        let name = file.display().to_string();
+        let text = match std::fs::read_to_string(file) {
+            Ok(text) => text,
+            Err(error) => return self.errors.push(format!("cannot read {name}: {error}")),
+        };
+        match dry_run(&name, text, &config.host, &config.labels) {
+            Verdict::Passes => {}
+            Verdict::MayFail(failure) => {
+                self.warnings.push(format!("{failure} (in a trial with empty znodes)"));
+            }
+            Verdict::Fails(failure) => self.errors.push(failure.message),
         }
     }
 

@@ -3,13 +3,14 @@
 //! Each also has the names that it has in confd, consul-template and Ansible.
 
 use crate::formats::{self, check_defined, invalid};
+use crate::protocol::Dialect;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, State, Value, filters};
 use sha2::Digest;
 
-pub fn add_to(environment: &mut Environment<'static>) {
+pub fn add_to(environment: &mut Environment<'static>, dialect: Dialect) {
     macro_rules! add {
         ($filter:expr, $($name:literal),+) => { $(environment.add_filter($name, $filter);)+ };
     }
@@ -27,6 +28,9 @@ pub fn add_to(environment: &mut Environment<'static>) {
     add!(of_text(hex_digest::<sha2::Sha512>), "sha512", "sha512sum");
     add!(of_text(basename), "basename", "base");
     add!(of_text(dirname), "dirname", "dir");
+    if dialect == Dialect::Local {
+        return;
+    }
 
     add!(strict(Value::from_function(filters::escape)), "escape", "e");
     add!(strict(Value::from_function(filters::indent)), "indent");

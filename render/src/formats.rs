@@ -8,6 +8,10 @@ use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
 const MAX_DEPTH: usize = 100;
 const YAML_MERGE_KEY: &str = "<<";
+/// Some parsers know these in any mix of upper and lower case.
+const YAML_KEYWORDS: [&str; 7] = ["true", "false", "yes", "no", "on", "off", "null"];
+/// Besides the control characters.
+const YAML_UNPRINTABLE: [char; 5] = ['\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}'];
 
 pub fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_string())
@@ -15,16 +19,27 @@ pub fn invalid(message: impl ToString) -> Error {
 
 /// Fails if any part of `value` is undefined, or is the data of a znode that could not be read.
 pub fn check_defined(state: &State, value: &Value) -> Result<(), Error> {
-    check_at_depth(state, value, 0)
+    check_at_depth(state, value, 0, false)
 }
 
-fn check_at_depth(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
+/// Fails if any part of `value` is the data of a znode that could not be read.
+pub fn check_readable(state: &State, value: &Value) -> Result<(), Error> {
+    check_at_depth(state, value, 0, true)
+}
+
+fn check_at_depth(
+    state: &State,
+    value: &Value,
+    depth: usize,
+    allows_undefined: bool,
+) -> Result<(), Error> {
     state.consume_fuel(1)?;
     if depth > MAX_DEPTH {
         return Err(invalid(format!("a value is over {MAX_DEPTH} levels deep")));
     }
-    let check = |item: Value| check_at_depth(state, &item, depth + 1);
+    let check = |item: Value| check_at_depth(state, &item, depth + 1, allows_undefined);
     match value.kind() {
+        ValueKind::Undefined if allows_undefined => Ok(()),
         ValueKind::Undefined if depth > 0 => Err(ErrorKind::UndefinedError.into()),
         // The engine's own error names the expression.
         ValueKind::Undefined => value.get_attr("").map(drop),
@@ -105,8 +120,25 @@ fn yaml_node(value: &Value) -> Result<Yaml, Error> {
             let pair = |key: Value| Ok((yaml_node(&key)?, yaml_node(&value.get_item(&key)?)?));
             Yaml::Hash(value.try_iter()?.map(pair).collect::<Result<_, Error>>()?)
         }
-        _ => Yaml::String(value.to_string()),
+        _ => yaml_string(value.to_string()),
     })
+}
+
+/// The emitter leaves unquoted some strings that other parsers read as dates, numbers or line
+/// breaks. So it decides only about those that start like a word or a path.
+fn yaml_string(text: String) -> Yaml {
+    let needs_escape = |c: char| c.is_control() || YAML_UNPRINTABLE.contains(&c);
+    if text.starts_with(|c: char| c.is_alphabetic() || c == '/')
+        && !text.contains(needs_escape)
+        && !YAML_KEYWORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+    {
+        return Yaml::String(text);
+    }
+    // A JSON string is a YAML string too, but JSON escapes fewer characters.
+    let json = serde_json::Value::String(text).to_string();
+    let escape = |c| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    // The emitter writes this text as it is.
+    Yaml::Real(json.chars().map(escape).collect())
 }
 
 pub fn from_yaml(text: &str) -> Result<Value, Error> {

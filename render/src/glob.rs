@@ -24,6 +24,22 @@ impl Glob {
         !self.0.split('/').any(|step| matches!(step, "" | "." | ".."))
     }
 
+    /// False only if no name below `directory` can match.
+    pub fn may_match_below(&self, directory: &str) -> bool {
+        let mut steps = self.0.split('/');
+        for name in directory.split('/').filter(|name| !name.is_empty()) {
+            let Some(step) = steps.next() else { return false };
+            // A step is invalid alone if the slash was inside braces or brackets.
+            if step.contains("**") || fast_glob::validate(step).is_err() {
+                return true;
+            }
+            if !fast_glob::glob_match(step, name) {
+                return false;
+            }
+        }
+        steps.next().is_some()
+    }
+
     /// False only if no name can match both, because their fixed starts or ends differ.
     pub fn may_overlap(&self, other: &Self) -> bool {
         const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];

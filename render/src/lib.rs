@@ -31,11 +31,11 @@ pub mod worker;
 
 mod renderer;
 
-pub use dry_run::dry_run;
+pub use dry_run::{Verdict, dry_run};
 pub use engine::check_syntax;
 pub use failure::{Cause, Failure};
 pub use layout::{Layout, Rules};
-pub use protocol::{Job, Output};
+pub use protocol::{Dialect, Job, Output};
 pub use renderer::{Error, Files, Renderer};
 pub use scope::Scope;
 pub use values::{Layers, VALUES_DIRECTORY, check_values, is_in_values, is_values_file};

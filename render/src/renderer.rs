@@ -3,7 +3,7 @@
 //! Whatever a template does, the worst result is an error here.
 
 use crate::failure::{Cause, Failure};
-use crate::protocol::{Answer, Job, Message, Output, Question};
+use crate::protocol::{Answer, Dialect, Job, Message, Output, Question};
 use crate::scope::Scope;
 use crate::values;
 use crate::worker::{COMMAND, MAX_CPU_SECONDS, MAX_MEMORY_MIB};
@@ -49,6 +49,7 @@ pub trait Files {
 pub struct Renderer<F> {
     files: F,
     scope: Scope,
+    dialect: Dialect,
     /// Started when it is first needed, and again after it has failed.
     worker: Option<Worker>,
 }
@@ -60,8 +61,13 @@ struct Worker {
 }
 
 impl<F: Files> Renderer<F> {
+    /// For pushed templates.
     pub fn new(files: F, scope: Scope) -> Self {
-        Self { files, scope, worker: None }
+        Self::with_dialect(files, scope, Dialect::Pushed)
+    }
+
+    pub fn with_dialect(files: F, scope: Scope, dialect: Dialect) -> Self {
+        Self { files, scope, dialect, worker: None }
     }
 
     /// Returns one output for each of the job's templates, in their order.
@@ -75,7 +81,10 @@ impl<F: Files> Renderer<F> {
         if job.templates.is_empty() {
             return Ok(outputs);
         }
-        let mut worker = self.worker.take().map_or_else(Worker::start, Ok)?;
+        let mut worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => Worker::start(self.dialect).await?,
+        };
         worker.send(job).await;
         let mut total_bytes = 0;
         while let Some(template) = job.templates.get(outputs.len()) {
@@ -157,14 +166,16 @@ impl<F: Files> Renderer<F> {
 }
 
 impl Worker {
-    fn start() -> anyhow::Result<Self> {
+    async fn start(dialect: Dialect) -> anyhow::Result<Self> {
         let mut command = Command::new(OWN_PROGRAM);
         command.arg0("paddock").arg(COMMAND).env_clear().current_dir("/").kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn().context("cannot start the process that renders")?;
         let input = child.stdin.take().context("it has no standard input")?;
         let output = child.stdout.take().context("it has no standard output")?;
-        Ok(Self { child, input, output: BufReader::new(output) })
+        let mut worker = Self { child, input, output: BufReader::new(output) };
+        worker.send(&dialect).await;
+        Ok(worker)
     }
 
     /// If the worker has ended, the next `receive` says why.

@@ -25,7 +25,7 @@ pub fn main() -> Result<()> {
         send(&Message::Question(question));
         receive::<Answer>()
     };
-    let mut engine = Engine::new(Arc::new(ask))?;
+    let mut engine = Engine::new(Arc::new(ask), receive())?;
     loop {
         let job: Job = receive();
         let usage = getrusage(UsageWho::RUSAGE_SELF)?;

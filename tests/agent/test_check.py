@@ -1,5 +1,6 @@
 """`paddock-agent check` finds what would fail at the start or at the first apply."""
 
+import os
 import signal
 
 import pytest
@@ -65,7 +66,10 @@ def check(rig):
         (SECOND + 'dest = "crlf/below"', "is not a directory"),
         (SECOND + 'dest = "dangling"', "leads nowhere"),
         (SECOND + f'dest = "new/{"n" * 300}"', "shorten it"),
-        (MIRROR + 'install = "swap"', "does not own"),
+        (MIRROR + 'allow = ["*.conf"]\n' + TEMPLATE + 'dest = "link/a.conf"', "may both write"),
+        (MIRROR + 'allow = ["d/*"]\n' + TEMPLATE + 'dest = "out/d/a"', "may both write"),
+        ('state_dir = "link/state"\n' + MIRROR, "state_dir is inside"),
+        ('state_dir = "out/state"\n' + MIRROR + 'allow = ["**/*.json"]', "state_dir is inside"),
         (MIRROR + 'check = ["no-such-program"]', "check: cannot run no-such-program"),
         (MIRROR + 'check = ["{staged}/test"]', "only in the arguments of check"),
         (MIRROR + 'command = ["cat", "{staged}"]', "only in the arguments of check"),
@@ -93,7 +97,11 @@ def test_a_mistake_is_named(check, config, complaint):
     [
         (SECOND + 'dest = "new/deep"\ninstall = "swap"\ncheck = ["true", "{staged}"]', ""),
         (MIRROR + 'allow = ["*.a"]\n' + SECOND + 'dest = "out"\nallow = ["*.b", "c"]', ""),
-        (MIRROR + TEMPLATE + 'dest = "out/a"\n' + TEMPLATE + 'dest = "out/b"', ""),
+        (TEMPLATE + 'dest = "out/a"\n' + TEMPLATE + 'dest = "out/b"', ""),
+        (MIRROR + 'allow = ["*.conf"]\n' + TEMPLATE + 'dest = "out/a"', ""),
+        (MIRROR + TEMPLATE + 'dest = "out/a"', "set allow on the mirror"),
+        ('state_dir = "out/state"\n' + MIRROR + 'allow = ["*.conf", "d/**"]', ""),
+        (MIRROR + 'install = "swap"', "unless they are exact copies"),
         (MIRROR + SECOND + 'dest = "out/inner"', "nest"),
         (MIRROR + 'unit = "app"', "app.service is not checked"),
         (MIRROR + 'mode = "0755"\ncommand = ["HOME/out/pushed"]', "cannot run"),
@@ -107,22 +115,25 @@ def test_what_may_well_work_is_valid(check, config, warning):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "status", "complaint"),
     [
-        ("{% if %}", "plain.j2:1"),
-        ("\n{{ hots }}", "plain.j2:2"),
-        ("{% for c in children('/s') %}{{ c.data | uper }}{% endfor %}", "uper"),
-        ("{{ get('/a') }}{{ gte('/b') }}", "gte"),
-        ("{{ get('/a') }}{{ labels.dc }}", "labels.dc"),
-        ("{{ get('no-slash') }}", "it must start with /"),
-        ("\ufeff{{ (get('/a') | fromjson).port }}\r\n", ""),
-        ("{{ labels.dc | default('none') }}{{ (get('/a') | split(':'))[1] }}", ""),
+        ("{% if %}", 1, "plain.j2:1"),
+        ("\n{{ hots }}", 1, "plain.j2:2"),
+        ("{% for c in children('/s') %}{{ c.data | uper }}{% endfor %}", 0, "uper"),
+        ("{{ get('/a') }}{{ gte('/b') }}", 0, "gte"),
+        ("{{ get('/a') }}{{ labels.dc }}", 0, "labels.dc"),
+        ("{% if not get('/dc') %}{{ labels.dc }}{% endif %}", 0, "labels.dc"),
+        ("{{ labels.dc }}{{ get('/a') }}", 1, "labels.dc"),
+        ("{{ get('no-slash') }}", 1, "it must start with /"),
+        ("\ufeff{{ (get('/a') | fromjson).port }}\r\n", 0, ""),
+        ("{{ labels.dc | default('none') }}{{ (get('/a') | split(':'))[1] }}", 0, ""),
     ],
 )
-def test_a_template_is_tried_without_its_znodes(check, text, complaint):
+def test_a_template_is_tried_without_its_znodes(check, text, status, complaint):
     (check.home / "plain.j2").write_text(text)
     done = check(TEMPLATE + 'dest = "out/a"')
-    assert done.returncode == bool(complaint) and complaint in done.stderr
+    assert done.returncode == status
+    assert complaint in done.stderr and bool(complaint) == bool(done.stderr)
 
 
 def test_every_mistake_is_listed(check):
@@ -136,6 +147,35 @@ def test_a_read_only_dest_and_an_owner_that_cannot_be_given(check):
     assert done.returncode == 1 and "Read-only file system" in done.stderr
     done = check(MIRROR + 'owner = "1234"', "unshare", "-r")
     assert done.returncode == 1 and "configured owner" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "status", "complaint"),
+    [
+        (TEMPLATE + 'dest = "link/theirs"', 1, "is a mount point"),
+        (TEMPLATE + 'dest = "crlf"', 0, "keeps the old file"),
+        (MIRROR, 0, "is a mount point"),
+    ],
+)
+def test_a_bind_mounted_file(check, config, status, complaint):
+    bind = 'mount --bind "$0/crlf" "$0/out/theirs" && exec "$@"'
+    done = check(config, "unshare", "-rm", "sh", "-c", bind, check.home)
+    assert done.returncode == status and complaint in done.stderr
+
+
+@pytest.mark.parametrize("name", ["out", "out/inner"])
+def test_a_swap_of_a_directory_that_the_agent_cannot_copy(check, name):
+    directory = check.home / name
+    directory.mkdir(exist_ok=True)
+    # Only root can give a directory away. Anyone can make one that they cannot fill.
+    if os.getuid() == 0:
+        os.chown(directory, 1234, 1234)
+    else:
+        directory.chmod(0o555)
+    powerless = ["unshare", "-r", "setpriv", "--bounding-set=-all"]
+    done = check(MIRROR + 'install = "swap"', *powerless)
+    directory.chmod(0o755)
+    assert done.returncode == 1 and f'{name}", as a swap must' in done.stderr
 
 
 def test_a_chroot_must_exist(check, server, zk):

@@ -155,6 +155,76 @@ def test_a_later_chmod_is_kept_but_never_setuid_and_the_config_wins(rig, server,
     assert modes == {"private": 0o600, "program": 0o755, "configured": 0o444, "link": 0o600}
 
 
+def make_privileged(path):
+    if IS_ROOT:
+        # Revision 2, with CAP_NET_BIND_SERVICE permitted.
+        os.setxattr(path, "security.capability", struct.pack("<5I", 2 << 24, 1 << 10, 0, 0, 0))
+    path.chmod(0o6755)
+    return attributes(path)
+
+
+@MODES
+def test_a_revert_gives_the_old_bytes_their_privileges_back(rig, server, zk, tree, install):
+    files = {"changed": b"1", "removed": b"1"}
+    tree.update(files)
+    agent = rig.agent(server, install=install).start()
+    agent.stop()
+    before = {name: make_privileged(agent.dest / name) for name in files}
+    tree["changed"] = b"crash"
+    del tree["removed"]
+    agent.start().wait_for_state("reverted")
+    assert {name: attributes(agent.dest / name) for name in files} == before
+
+    tree["changed"] = b"2"
+    agent.wait_for_files({"changed": b"2"})
+    assert attributes(agent.dest / "changed") == ("-rwxr-xr-x", os.getuid(), os.getgid(), {})
+
+
+def test_an_aborted_push_gives_the_old_bytes_their_privileges_back(rig, server, tree):
+    tree["a"] = b"1"
+    agent = rig.agent(server).start()
+    before = make_privileged(agent.dest / "a")
+    wait_for(lambda: "1 ok" in rig.cli(server, "status", SOURCE).stdout)
+    wait_for(lambda: agent.host in rig.cli(server, "hosts").stdout)
+    folder = rig.new_directory("config")
+    (folder / "a").write_bytes(b"2")
+    paddock = program("paddock")
+    rig.spawn(paddock, "--server", server.address, "push", folder, SOURCE, "--bake", "10m")
+    agent.wait_for_files({"a": b"2"})
+    assert attributes(agent.dest / "a")[0] == "-rwxr-xr-x"
+    rig.cli(server, "rollout", "abort", SOURCE)
+    agent.wait_for_files({"a": b"1"})
+    assert attributes(agent.dest / "a") == before
+
+
+def test_a_link_does_not_choose_who_may_write_the_file_that_replaces_it(rig, server, tree):
+    link_owners = {"of-root": 0, "of-owner": OTHER_USER, "of-stranger": 1234}
+    tree.update(dict.fromkeys(link_owners, b"1"))
+    agent = rig.agent(server)
+    agent.dest.mkdir()
+    make_secret(agent.home / "target", b"theirs")
+    (agent.home / "target").chmod(0o777)
+    for name, owner in link_owners.items():
+        (agent.dest / name).symlink_to("../target")
+        os.lchown(agent.dest / name, owner if IS_ROOT else -1, -1)
+    agent.start()
+    owners = {"of-root": OTHER_USER, "of-owner": OTHER_USER, "of-stranger": os.getuid()}
+    for name, owner in owners.items():
+        assert attributes(agent.dest / name)[:2] == ("-rwxr-xr-x", owner)
+    assert "may not give" not in agent.log
+
+
+@pytest.mark.parametrize(("state_dir", "name"), [("state", "state/forged"), ("link", "link")])
+def test_nothing_is_installed_in_state_dir(rig, server, tree, state_dir, name):
+    tree[name] = b"1"
+    agent = rig.agent(server)
+    (agent.dest / "state").mkdir(parents=True)
+    (agent.dest / "link").symlink_to("state")
+    agent.settings["state_dir"] = agent.dest / state_dir
+    agent.start().wait_for_log("would change state_dir")
+    assert not (agent.dest / name).is_file()
+
+
 @MODES
 @pytest.mark.parametrize("has_acl", [False, True])
 def test_new_files_inherit_as_usual_and_directories_stay_as_they_are(

@@ -90,10 +90,11 @@ def test_a_list_may_empty_and_a_flag_may_go_but_not_their_trees(rig, server, zk)
     host = Host(rig, server, BACKENDS + FLAG, allow_empty=True).start()
     host.wait_for("off")
     for _ in range(2):
-        create(zk, "/services/web", "abcd")
+        create(zk, "/services/web", "ab")
+        create(zk, "/services/web", "cdef", ephemeral=True)
         zk.create("/flags/web/mode", b"on", makepath=True)
-        host.wait_for("a b c d on")
-        delete_at_once(zk, *(f"/services/web/{name}" for name in "abcd"), "/flags/web/mode")
+        host.wait_for("a b c d e f on")
+        delete_at_once(zk, *(f"/services/web/{name}" for name in "abcdef"), "/flags/web/mode")
         host.wait_for("off")
 
     create(zk, "/services/web", "a")
@@ -123,6 +124,27 @@ def test_deleting_most_of_a_list_is_held_but_backends_may_die(rig, server, zk):
     host.wait_for_hold("has lost 3 of 4 children", "a b c d ")
     rig.cli(server, "accept", "/services/web")
     host.wait_for("d ")
+
+
+def test_a_slow_recursive_delete_is_held_although_the_list_may_be_empty(rig, server, zk):
+    create(zk, "/services/web", "abcdef")
+    host = Host(rig, server, BACKENDS, allow_empty=True).start()
+    host.wait_for("a b c d e f ")
+    for name, rest in {"a": "b c d e f ", "b": "c d e f ", "c": "d e f "}.items():
+        zk.delete(f"/services/web/{name}")
+        host.wait_for(rest)
+    for gone, name in enumerate("def", start=4):
+        zk.delete(f"/services/web/{name}")
+        host.wait_for_hold(f"has lost {gone} of 6 children", "d e f ")
+    zk.delete("/services", recursive=True)
+    host.wait_for_hold("/services/web is missing", "d e f ")
+
+
+def test_a_label_that_a_host_lacks_may_be_joined(rig, server):
+    host = Host(rig, server, '{{ [labels.dc, labels.rack] | join(",") }}')
+    host.agent.settings["labels"] = {"dc": "ams"}
+    host.start().wait_for("ams,")
+    assert rig.run(*host.agent.argv, "check").stderr == ""
 
 
 def test_a_wipe_is_held_across_a_restart_until_the_backends_are_back(rig, server, zk):

@@ -11,8 +11,8 @@ use std::path::{Component, Path, PathBuf};
 pub enum Overlap {
     /// The tables write to the same place.
     Conflict(String),
-    /// One writes below the other, which is fine unless the outer source has those names too.
-    Nested(String),
+    /// One writes in the other's dest, which is fine unless that one's source has those names too.
+    Possible(String),
 }
 
 /// `path` with its links and `..` resolved. Its end need not exist.
@@ -35,6 +35,18 @@ impl JobConfig {
         self.install == Install::Swap && resolve(path).starts_with(resolve(&self.dest))
     }
 
+    /// Whether this is a mirror whose source could name a file in `directory`.
+    pub fn may_write_below(&self, directory: &Path) -> bool {
+        let Origin::Mirror { allow, .. } = &self.origin else { return false };
+        let Some(name) = self.name_in_dest(&resolve(directory)) else { return false };
+        allow.as_ref().is_none_or(|allow| allow.iter().any(|glob| glob.may_match_below(&name)))
+    }
+
+    /// `path` must be resolved.
+    pub fn name_in_dest(&self, path: &Path) -> Option<String> {
+        Some(path.strip_prefix(resolve(&self.dest)).ok()?.to_string_lossy().into_owned())
+    }
+
     pub fn overlap(&self, other: &Self) -> Option<Overlap> {
         let both = format!("{} and {}", other.name, self.name);
         if self.swaps_away(&other.dest) || other.swaps_away(&self.dest) {
@@ -52,11 +64,22 @@ impl JobConfig {
                 let reason = format!("{both} write the same path; give each its own dest");
                 return collide.then_some(Overlap::Conflict(reason));
             }
-            (Origin::Template { output, .. }, Origin::Mirror { .. }) => {
-                let reason = format!("{both} have the same dest; a template's dest is a file");
-                return other_dest
-                    .starts_with(dest.join(output))
-                    .then_some(Overlap::Conflict(reason));
+            (Origin::Template { output, .. }, Origin::Mirror { allow, .. }) => {
+                let path = dest.join(output);
+                if other_dest.starts_with(&path) {
+                    let reason = format!("{both} have the same dest; a template's dest is a file");
+                    return Some(Overlap::Conflict(reason));
+                }
+                let name = other.name_in_dest(&path)?;
+                let Some(allow) = allow else {
+                    return Some(Overlap::Possible(format!(
+                        "{both} would undo each other if the source had a file {name:?}; set allow \
+                         on the mirror, so that it cannot write that file"
+                    )));
+                };
+                let reason = format!("{both} may both write {name:?}; take it out of allow");
+                let collide = allow.iter().any(|glob| glob.is_match(&name));
+                return collide.then_some(Overlap::Conflict(reason));
             }
             (Origin::Mirror { .. }, Origin::Template { .. }) => return other.overlap(self),
         };
@@ -70,7 +93,7 @@ impl JobConfig {
         let is_nested = (is_inside(&dest, &other_dest) && other_allow.is_none())
             || (is_inside(&other_dest, &dest) && allow.is_none());
         is_nested.then(|| {
-            Overlap::Nested(format!(
+            Overlap::Possible(format!(
                 "the dests of {both} nest; set allow on the outer one, so that it cannot write the \
                  other's files"
             ))

@@ -5,19 +5,21 @@
 //! of the journal's format.
 
 use crate::config::Access;
-use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, flistxattr_query};
-use rustix::fs::{fremovexattr, fsetxattr};
-use rustix::io::Errno;
+use nix::unistd::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Result};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use xattr::FileExt;
 
 /// The part of `st_mode` that chmod sets.
 pub const MODE_BITS: u32 = 0o7777;
 pub const SETGID: u32 = 0o2000;
 const SETUID: u32 = 0o4000;
+const GROUP_AND_WORLD_WRITE: u32 = 0o022;
+const ROOT: u32 = 0;
+const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
 /// These grant a privilege to particular bytes, or sign them, so new bytes must not get them.
 const TIED_TO_CONTENT: [&str; 3] = ["security.capability", "security.evm", "security.ima"];
@@ -75,6 +77,25 @@ impl Attributes {
         self
     }
 
+    /// Whether [`Self::for_new_bytes`] would drop something.
+    pub fn is_privileged(&self) -> bool {
+        self.clone().for_new_bytes() != *self
+    }
+
+    /// What a file gets that replaces `link`, whose target has these. Whoever made the link chose
+    /// the target, and must not choose through it who can write the new file.
+    pub fn inherited_through(mut self, link: &Self) -> Self {
+        if link.uid != self.uid && link.uid != ROOT {
+            self.uid = geteuid().as_raw();
+            self.gid = getegid().as_raw();
+        }
+        self.mode &= !GROUP_AND_WORLD_WRITE;
+        if let Some(acl) = self.xattrs.get_mut(ACCESS_ACL) {
+            drop_shared_write(acl);
+        }
+        self
+    }
+
     pub fn has_default_acl(&self) -> bool {
         self.xattrs.contains_key(DEFAULT_ACL)
     }
@@ -93,12 +114,12 @@ impl Attributes {
             if_allowed(fchown(file, Some(self.uid), None))?;
         }
         for name in before.xattrs.keys().filter(|name| !self.xattrs.contains_key(*name)) {
-            if_allowed(fremovexattr(file, name).map_err(Into::into))?;
+            if_allowed(file.remove_xattr(name))?;
         }
         // In reverse, so that `user.*` is set before an ACL takes the write permission away.
         for (name, value) in self.xattrs.iter().rev() {
             if before.xattrs.get(name) != Some(value) {
-                if_allowed(fsetxattr(file, name, value, XattrFlags::empty()).map_err(Into::into))?;
+                if_allowed(file.set_xattr(name, value))?;
             }
         }
         // Last, because a change of owner or ACL changes the mode too.
@@ -121,25 +142,33 @@ impl Attributes {
     }
 }
 
-fn read_xattrs(file: &File) -> Result<BTreeMap<String, Vec<u8>>> {
-    let mut names = match flistxattr_query(file) {
-        Ok(0) | Err(Errno::NOTSUP) => return Ok(BTreeMap::new()),
-        size => vec![0; size?],
-    };
-    let size = flistxattr(file, &mut names[..])?;
-    let names = names[..size].split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
-    let mut xattrs = BTreeMap::new();
-    for name in names.filter(|name| !name.is_empty()) {
-        if OVERLAY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
-            continue;
+/// Changes an ACL as `chmod go-w` would, so that it agrees with the mode.
+fn drop_shared_write(acl: &mut [u8]) {
+    // After a header, each entry has a tag and permissions of two bytes each, and an id.
+    const HEADER_BYTES: usize = 4;
+    const ENTRY_BYTES: usize = 8;
+    const MASK_TAG: u8 = 0x10;
+    const OTHER_TAG: u8 = 0x20;
+    const WRITE: u8 = 2;
+    for entry in acl.get_mut(HEADER_BYTES..).unwrap_or_default().chunks_mut(ENTRY_BYTES) {
+        if let [MASK_TAG | OTHER_TAG, _, permissions, ..] = entry {
+            *permissions &= !WRITE;
         }
-        let mut value = match fgetxattr_query(file, name) {
-            Err(Errno::NODATA) => continue,
-            size => vec![0; size?],
-        };
-        let size = fgetxattr(file, name, &mut value[..])?;
-        value.truncate(size);
-        xattrs.insert(name.to_owned(), value);
+    }
+}
+
+fn read_xattrs(file: &File) -> Result<BTreeMap<String, Vec<u8>>> {
+    let names = match file.list_xattr() {
+        Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(BTreeMap::new()),
+        names => names?,
+    };
+    let mut xattrs = BTreeMap::new();
+    for name in names.filter_map(|name| name.into_string().ok()) {
+        if !OVERLAY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && let Some(value) = file.get_xattr(&name)?
+        {
+            xattrs.insert(name, value);
+        }
     }
     Ok(xattrs)
 }

@@ -90,6 +90,10 @@ pub struct Undo {
     pub touched: BTreeSet<String>,
     /// Files, links and empty directories that were there before the agent first wrote their name.
     pub displaced: BTreeMap<String, (Entry, Attributes)>,
+    /// The agent's own files that had setuid, setgid or capabilities when they were replaced or
+    /// removed. Only these same bytes get them back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub privileged: BTreeMap<String, (Entry, Attributes)>,
     /// Whether the unit ran before the apply. If so and it is down later, nobody stopped it on
     /// purpose, and the agent starts it again.
     pub was_running: bool,

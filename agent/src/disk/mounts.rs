@@ -1,10 +1,10 @@
-//! Finds the mounts that a swap of a directory would break.
+//! Finds the mounts that a swap of a directory, or a rename over a file, would break.
 //!
 //! A mount holds on to a directory, not to its name. After a swap, a bind mount of dest would show
 //! the old, deleted directory, and a mount inside dest would be emptied along with it.
 
 use anyhow::{Result, bail};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
@@ -61,12 +61,21 @@ pub fn check_swappable(dest: &Path) -> Result<()> {
         }
         return refuse(format!("holds the mount point {:?}", mount.mount_point));
     }
+    find_bind_mount(dest).map_or(Ok(()), refuse)
+}
+
+/// The files at or below `dest`, a canonical path, that are mount points. No rename replaces them.
+pub fn mounted_files(dest: &Path) -> BTreeSet<PathBuf> {
+    let points = read_table(Path::new("/proc/self")).into_iter().map(|mount| mount.mount_point);
+    points.filter(|point| point.starts_with(dest) && point.is_file()).collect()
+}
+
+/// Says where `dest`, a canonical path, or a part of it is mounted too.
+pub fn find_bind_mount(dest: &Path) -> Option<String> {
+    let own = read_table(Path::new("/proc/self"));
     // Of several mounts on one point the last is visible, and `max_by_key` returns the last.
     let above = own.iter().filter_map(|mount| Some((mount, mount.locate(dest)?)));
-    let Some((home, location)) = above.max_by_key(|(mount, _)| mount.mount_point.as_os_str().len())
-    else {
-        return Ok(());
-    };
+    let (home, location) = above.max_by_key(|(mount, _)| mount.mount_point.as_os_str().len())?;
     let bound_at = |table: &[Mount]| {
         let mut binds = table.iter().filter(|mount| mount.device == home.device);
         let bind =
@@ -74,14 +83,14 @@ pub fn check_swappable(dest: &Path) -> Result<()> {
         bind.map(|mount| mount.mount_point.clone())
     };
     if let Some(place) = bound_at(&own) {
-        return refuse(format!("has a bind mount at {place:?}"));
+        return Some(format!("has a bind mount at {place:?}"));
     }
     for (pid, process) in one_process_of_each_namespace() {
         if let Some(place) = bound_at(&read_table(&process)) {
-            return refuse(format!("has a bind mount at {place:?} in process {pid}"));
+            return Some(format!("has a bind mount at {place:?} in process {pid}"));
         }
     }
-    Ok(())
+    None
 }
 
 /// A process whose mount namespace the agent may not identify counts as having its own.

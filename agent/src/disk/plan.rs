@@ -9,7 +9,7 @@ use super::dir::{Dir, Found};
 use super::handle::{Disk, WORK_PREFIX};
 use super::journal::Record;
 use super::mounts::check_swappable;
-use crate::config::{Access, Install};
+use crate::config::{Access, Install, resolve};
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::fleet::{Body, Entry, Manifest, directories};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,6 +44,8 @@ pub struct Plan {
     pub old_dirs: BTreeSet<String>,
     /// Files that the agent did not write and now takes over. Their bodies are in the store.
     pub displaced: BTreeMap<String, (Entry, Attributes)>,
+    /// What [`super::Undo::privileged`] must gain.
+    pub privileged: BTreeMap<String, (Entry, Attributes)>,
     /// Whether the content of a file changes, so that a reload is needed. False if only owners,
     /// modes or empty directories change.
     pub changes_bytes: bool,
@@ -84,6 +86,13 @@ impl Disk {
                     let body = Body::new(bytes);
                     let known = [good.get(name), goal.generation.files.get(name)];
                     self.remember(name, &attributes, is_ours, known.contains(&Some(&body.entry)));
+                    if good.get(name) == Some(&body.entry)
+                        && goal.generation.files.get(name) != Some(&body.entry)
+                        && self.remembered().get(name) == Some(&attributes)
+                        && attributes.is_privileged()
+                    {
+                        plan.privileged.insert(name.clone(), (body.entry, attributes.clone()));
+                    }
                     // The agent's own files are saved too, in case the store has lost them.
                     self.store.put(&body)?;
                     existing = Some((body.entry, attributes));
@@ -117,7 +126,12 @@ impl Disk {
                 }
             }
             if !same_bytes && goal.generation.files.contains_key(name) {
-                write.attributes = write.attributes.map(Attributes::for_new_bytes);
+                write.attributes = match goal.undo.privileged.get(name) {
+                    Some((entry, before)) if *entry == write.entry => {
+                        Some(before.clone().overridden_by(write.configured))
+                    }
+                    _ => write.attributes.map(Attributes::for_new_bytes),
+                };
             }
             plan.changes_bytes |= !same_bytes;
             plan.writes.insert(name.clone(), write);
@@ -147,7 +161,7 @@ impl Disk {
         if found.kind == Kind::Symlink {
             // A link to a secret must not be replaced by a file that everyone can read.
             if !is_ours && let Some(target) = link_target(&self.config.dest.join(name)) {
-                remembered.set(name, &target);
+                remembered.set(name, &target.inherited_through(found));
             }
             return;
         }
@@ -239,6 +253,25 @@ impl Disk {
             let dest = self.config.dest.display();
             bail!(
                 r#"{dest} has files that the agent does not own; empty it, or use install = "files""#
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails if `state_dir` is in dest and the plan writes there, or replaces a link on the way to
+    /// it. The writer of a source could otherwise forge the journal.
+    pub fn check_spares_state(&self, plan: &Plan) -> Result<()> {
+        let state_dir = self.state.parent().unwrap_or(&self.state);
+        let inside = self.config.name_in_dest(&resolve(state_dir));
+        let on_the_way = |path: &Path| {
+            self.config.name_in_dest(&resolve(path.parent()?).join(path.file_name()?))
+        };
+        let on_the_way: Vec<String> = state_dir.ancestors().filter_map(on_the_way).collect();
+        for name in plan.writes.keys().chain(&plan.new_dirs) {
+            let is_below = inside.as_ref().is_some_and(|state| Path::new(name).starts_with(state));
+            ensure!(
+                !is_below && !on_the_way.contains(name),
+                "{name:?} would change state_dir; remove it from the source, or move state_dir"
             );
         }
         Ok(())

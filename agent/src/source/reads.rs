@@ -40,8 +40,8 @@ pub fn note_losses(old: &Reads, new: &mut Reads, is_held: bool, now_ms: u64) {
     }
 }
 
-/// `hold` is the hold that is on already. With `allow_empty`, a list may shrink to nothing.
-pub fn judge(old: &Reads, new: &Reads, hold: Option<Hold>, allow_empty: bool) -> Option<Suspicion> {
+/// `hold` is the hold that is on already.
+pub fn judge(old: &Reads, new: &Reads, hold: Option<Hold>) -> Option<Suspicion> {
     // Once zxids have gone backwards, they say nothing when they catch up.
     let was_rewound = hold == Some(Hold::ReadsRewound);
     let is_rewound = |old: Version, new: Version| {
@@ -71,7 +71,7 @@ pub fn judge(old: &Reads, new: &Reads, hold: Option<Hold>, allow_empty: bool) ->
         Some(Suspicion { hold: Hold::Loss, path: path.clone(), zxid: version.zxid, reason })
     };
     for (path, old, new) in in_both(&old.lists, &new.lists) {
-        if let Some(what) = list_loss(old, new, allow_empty) {
+        if let Some(what) = list_loss(old, new) {
             return loss(path, new.version, format!("{path} {what}"));
         }
     }
@@ -96,7 +96,7 @@ pub fn judge(old: &Reads, new: &Reads, hold: Option<Hold>, allow_empty: bool) ->
     loss(path, last.version, reason)
 }
 
-fn list_loss(old: &SeenList, new: &SeenList, allow_empty: bool) -> Option<String> {
+fn list_loss(old: &SeenList, new: &SeenList) -> Option<String> {
     if !exists(old.version) {
         return None;
     }
@@ -107,8 +107,7 @@ fn list_loss(old: &SeenList, new: &SeenList, allow_empty: bool) -> Option<String
     if is_remade && 2 * new.children < old.children {
         return Some(format!("was made again, with {} of {} children", new.children, old.children));
     }
-    let (before, _) =
-        new.before_loss.filter(|_| !allow_empty && new.persistent < old.persistent)?;
+    let (before, _) = new.before_loss.filter(|_| new.persistent < old.persistent)?;
     let gone = before - new.persistent;
     is_most(gone, before).then(|| format!("has lost {gone} of {before} children"))
 }
@@ -159,12 +158,12 @@ mod tests {
         Reads { data: (0..10).map(seen).collect(), ..Reads::default() }
     }
 
-    fn allowed<const N: usize>(steps: [(Reads, u64); N], allow_empty: bool) -> [bool; N] {
+    fn allowed<const N: usize>(steps: [(Reads, u64); N]) -> [bool; N] {
         let mut good = Reads::default();
         let mut hold = None;
         steps.map(|(mut new, now_ms)| {
             note_losses(&good, &mut new, hold.is_some(), now_ms);
-            hold = judge(&good, &new, hold, allow_empty).map(|suspicion| suspicion.hold);
+            hold = judge(&good, &new, hold).map(|suspicion| suspicion.hold);
             if hold.is_none() {
                 good = new;
             }
@@ -179,19 +178,21 @@ mod tests {
                 let counts = [(10, 0), (5, 0), (4, at_ms), (4, 99 * MINUTE), (6, 99 * MINUTE)];
                 counts.map(|(count, now_ms)| (reads(1, count), now_ms))
             };
-            assert_eq!(allowed(steps(9 * MINUTE), false), [true, true, false, false, true]);
-            assert_eq!(allowed(steps(11 * MINUTE), false), [true; 5]);
+            assert_eq!(allowed(steps(9 * MINUTE)), [true, true, false, false, true]);
+            assert_eq!(allowed(steps(11 * MINUTE)), [true; 5]);
         }
     }
 
     #[test]
-    fn a_list_that_may_be_empty_may_lose_every_child() {
-        assert_eq!(allowed([(list(1, 10), 0), (list(2, 0), 0)], true), [true, true]);
+    fn only_a_list_of_one_or_two_may_lose_every_child() {
+        for children in 1..5 {
+            assert_eq!(allowed([(list(1, children), 0), (list(2, 0), 0)]), [true, children < 3]);
+        }
     }
 
     #[test]
     fn a_rewind_stays_held_when_the_zxids_catch_up_but_only_while_the_path_is_read() {
         let steps = [list(9, 1), list(2, 1), list(20, 1), data(1, 1)].map(|reads| (reads, 0));
-        assert_eq!(allowed(steps, true), [true, false, false, true]);
+        assert_eq!(allowed(steps), [true, false, false, true]);
     }
 }

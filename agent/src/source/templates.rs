@@ -12,7 +12,7 @@ use crate::fault::Fault;
 use paddock_client::fleet::{Bodies, Body, Hash, Manifest, Set, Write, to_json, unix_ms};
 use paddock_client::lookups::Lookups;
 use paddock_client::{Client, Error, Watches};
-use paddock_render::{Cause, Failure, Files, Job, Layers, Renderer, Scope, is_in_values};
+use paddock_render::{Cause, Dialect, Failure, Files, Job, Layers, Renderer, Scope, is_in_values};
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -118,12 +118,14 @@ impl Templates {
             Some(lookups) => lookups,
             none => none.insert(Lookups::open(client.clone(), inputs.scope.needs_acls()).await?),
         };
+        let dialect = if self.set.is_some() { Dialect::Pushed } else { Dialect::Local };
         let mut renders = 0;
         let outputs = loop {
             lookups.drop_stale()?;
             lookups.begin().await?;
-            let outputs =
-                Renderer::new(files.clone(), inputs.scope.clone()).render(&job, lookups).await;
+            let outputs = Renderer::with_dialect(files.clone(), inputs.scope.clone(), dialect)
+                .render(&job, lookups)
+                .await;
             lookups.end();
             renders += 1;
             let outputs = match outputs {
@@ -167,8 +169,7 @@ impl Templates {
         reads::note_losses(&before.reads, &mut reads, journal.hold.is_some(), now_ms);
         let generation = &mut wanted.generation;
         if good.is_some_and(|good| good.files != generation.files)
-            && let Some(suspicion) =
-                reads::judge(&before.reads, &reads, journal.hold, self.allow_empty)
+            && let Some(suspicion) = reads::judge(&before.reads, &reads, journal.hold)
             && let Some(Lookups { watches, .. }) = &mut self.lookups
             && !is_accepted(watches, &suspicion, self.set.as_ref(), before.changed_ms).await?
         {

@@ -5,7 +5,7 @@
 
 use crate::failure::{Cause, Failure};
 use crate::formats::{self, invalid};
-use crate::protocol::{Answer, Job, Output, Question};
+use crate::protocol::{Answer, Dialect, Job, Output, Question};
 use crate::values::{self, Layers};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, Rest};
@@ -20,13 +20,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 const MAX_STEPS: u64 = 5_000_000;
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// A server drops the connection of a client that sends a huge path.
-const MAX_PATH_BYTES: usize = 1024;
+const MAX_PUSHED_PATH_BYTES: usize = 1024;
+const MAX_LOCAL_PATH_BYTES: usize = 64 << 10;
 /// No pushed file that a host can install has a longer name.
 const MAX_NAME_BYTES: usize = 8192;
 
 pub type Ask = Arc<dyn Fn(Question) -> Answer + Send + Sync>;
 
 pub struct Engine {
+    dialect: Dialect,
     environment: Environment<'static>,
     znodes: Arc<Znodes>,
     tables: BTreeMap<String, toml::Table>,
@@ -59,7 +61,8 @@ impl SharedKey {
 struct Variables {
     host: Value,
     labels: Value,
-    values: Value,
+    /// A local template has none.
+    values: Option<Value>,
     reads_host: AtomicBool,
     reads_labels: AtomicBool,
     reads_values: AtomicBool,
@@ -70,7 +73,7 @@ impl Object for Variables {
         let (value, is_read) = match name.as_str()? {
             "host" => (&self.host, &self.reads_host),
             "labels" => (&self.labels, &self.reads_labels),
-            "values" => (&self.values, &self.reads_values),
+            "values" => (self.values.as_ref()?, &self.reads_values),
             _ => return None,
         };
         is_read.store(true, Relaxed);
@@ -86,33 +89,42 @@ pub fn check_syntax(name: &str, bytes: &[u8]) -> Result<(), Failure> {
 }
 
 impl Engine {
-    pub fn new(ask: Ask) -> Result<Self, Error> {
+    pub fn new(ask: Ask, dialect: Dialect) -> Result<Self, Error> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         // This makes the error for an undefined value name it, in a release build too.
         environment.set_debug(true);
-        environment.set_fuel(Some(MAX_STEPS));
-        environment.set_formatter(|out, state, value| {
-            if !value.is_undefined() {
+        environment.set_formatter(move |out, state, value| {
+            if dialect == Dialect::Local {
+                formats::check_readable(state, value)?;
+            } else if !value.is_undefined() {
                 formats::check_defined(state, value)?;
             }
             minijinja::escape_formatter(out, state, value)
         });
-        environment.remove_global("debug");
-        crate::filters::add_to(&mut environment);
+        if dialect == Dialect::Pushed {
+            environment.set_fuel(Some(MAX_STEPS));
+            environment.remove_global("debug");
+        }
+        crate::filters::add_to(&mut environment, dialect);
 
         let ask_for_file = ask.clone();
         environment.set_loader(move |name| Ok(read_file(&ask_for_file, name)?));
-        let znodes = Arc::new(Znodes::new(ask));
+        let znodes = Arc::new(Znodes::new(ask, dialect));
         let for_get = znodes.clone();
         environment.add_function("get", move |path: &str, default: Rest<Value>| {
             for_get.get(path, &default)
         });
         let for_children = znodes.clone();
         environment.add_function("children", move |path: &str| for_children.children(path));
-        Ok(Self { environment, znodes, tables: BTreeMap::new(), shared: HashMap::new() })
+        Ok(Self { dialect, environment, znodes, tables: BTreeMap::new(), shared: HashMap::new() })
+    }
+
+    /// For a local template outside a worker, where nothing else would end it.
+    pub fn limit_steps(&mut self) {
+        self.environment.set_fuel(Some(MAX_STEPS));
     }
 
     /// Passes each template's output to `emit`, in order, until one fails.
@@ -147,7 +159,7 @@ impl Engine {
         let variables = Arc::new(Variables {
             host: job.host.as_str().into(),
             labels: Value::from_pairs(job.labels.clone()),
-            values: values.clone(),
+            values: (self.dialect == Dialect::Pushed).then(|| values.clone()),
             ..Variables::default()
         });
         let compiled = self.environment.get_template(template);
@@ -202,14 +214,19 @@ type Read = Result<Option<Value>, Failure>;
 /// The functions `get` and `children`.
 struct Znodes {
     ask: Ask,
+    max_path_bytes: usize,
     allow_empty: AtomicBool,
     /// By whether it is a list of children, and the path.
     answers: Mutex<HashMap<(bool, String), Read>>,
 }
 
 impl Znodes {
-    fn new(ask: Ask) -> Self {
-        Self { ask, allow_empty: AtomicBool::new(false), answers: Mutex::default() }
+    fn new(ask: Ask, dialect: Dialect) -> Self {
+        let max_path_bytes = match dialect {
+            Dialect::Pushed => MAX_PUSHED_PATH_BYTES,
+            Dialect::Local => MAX_LOCAL_PATH_BYTES,
+        };
+        Self { ask, max_path_bytes, allow_empty: AtomicBool::new(false), answers: Mutex::default() }
     }
 
     fn get(&self, path: &str, default: &[Value]) -> Result<Value, Error> {
@@ -230,8 +247,8 @@ impl Znodes {
     }
 
     fn read(&self, is_list: bool, path: &str) -> Result<Option<Value>, Error> {
-        if path.len() > MAX_PATH_BYTES {
-            return Err(invalid(format!("a path has over {MAX_PATH_BYTES} bytes")));
+        if path.len() > self.max_path_bytes {
+            return Err(invalid(format!("a path has over {} bytes", self.max_path_bytes)));
         }
         let path = path::parse(path).map_err(invalid)?;
         let question = if is_list { Question::Children } else { Question::Get };

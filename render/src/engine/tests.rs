@@ -3,6 +3,10 @@
 use super::*;
 
 fn render(template: &str) -> Result<String, Failure> {
+    render_as(Dialect::Pushed, template)
+}
+
+fn render_as(dialect: Dialect, template: &str) -> Result<String, Failure> {
     let template = template.to_owned();
     let ask = move |question| match question {
         Question::File(name) if name == "t" => Answer::Text(template.clone()),
@@ -18,7 +22,7 @@ fn render(template: &str) -> Result<String, Failure> {
     let templates = vec!["t".into()];
     let job = Job { host: "web1".into(), templates, wants_text: true, ..Job::default() };
     let mut text = String::new();
-    Engine::new(Arc::new(ask)).unwrap().run(&job, |output| text = output.text)?;
+    Engine::new(Arc::new(ask), dialect).unwrap().run(&job, |output| text = output.text)?;
     Ok(text)
 }
 
@@ -89,4 +93,41 @@ fn a_failure_says_whether_the_template_or_a_znode_is_at_fault() {
     for (template, cause) in cases {
         assert_eq!(render(template).expect_err(template).cause, cause, "{template}");
     }
+}
+
+#[test]
+fn a_local_template_gives_what_plain_minijinja_gives() {
+    let mut plain = Environment::new();
+    plain.set_undefined_behavior(UndefinedBehavior::Strict);
+    let variables = context! { host => "web1", labels => context! {} };
+    for template in [
+        "{{ [host, labels.rack] | join(',') }}",
+        "{{ [labels.rack] }} {{ {'a': labels.rack} | pprint }}",
+        "{{ [1, labels.rack] | max }} {{ [1, labels.rack] | sum }}",
+        "{{ 'a b' | split(labels.separator) | list }}",
+        "{% for a in [1] %}{{ loop }}{% endfor %}",
+        "{{ values | default('none') }} {{ debug is defined }}",
+        "{% for a in range(3000) %}{% for b in range(1000) %}{% endfor %}{% endfor %}",
+    ] {
+        let expected = plain.render_str(template, variables.clone()).expect(template);
+        assert_eq!(render_as(Dialect::Local, template), Ok(expected), "{template}");
+    }
+}
+
+#[test]
+fn a_local_template_never_prints_data_that_could_not_be_read() {
+    for expression in ["children('/list')", "children('/list') | map(attribute='data') | join"] {
+        let failure = render_as(Dialect::Local, &format!("{{{{ {expression} }}}}"));
+        assert_eq!(failure.expect_err(expression).cause, Cause::Forbidden);
+    }
+}
+
+#[test]
+fn yaml_quotes_every_string_that_a_parser_could_take_for_something_else() {
+    for text in ["2020-01-01", "0o7", "0b1", "1_000", "+.inf", "12:30", "yEs", "~", "<<", ""] {
+        let written = render(&format!("{{{{ {{'{text}': '{text}'}} | toyaml }}}}"));
+        assert_eq!(written, Ok(format!(r#""{text}": "{text}""#)));
+    }
+    let written = render("{{ ['web-1', '/a/b', 'a\u{85}\u{1b}\"'] | toyaml }}").unwrap();
+    assert_eq!(written, "- web-1\n- /a/b\n- \"a\\u0085\\u001b\\\"\"");
 }
