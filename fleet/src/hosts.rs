@@ -1,7 +1,7 @@
 //! What the agents have reported about one set.
 
 use paddock_client::fleet::{Feature, Host, Status};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Hosts {
@@ -11,6 +11,8 @@ pub struct Hosts {
     pub agents: BTreeMap<String, Host>,
     /// Each host's last status for this set. A status stays when its host goes offline.
     pub statuses: BTreeMap<String, Status>,
+    /// The hosts that are drained. It is read only for planning the waves.
+    pub drained: BTreeSet<String>,
 }
 
 impl Hosts {

@@ -77,7 +77,9 @@ impl Strategy {
     ) -> Result<Plan, Error> {
         let mut candidates = Vec::new();
         for (name, agent) in hosts.live().filter(|(name, _)| !hosts.is_pinned(name)) {
-            let is_healthy = hosts.statuses.get(name).is_some_and(|s| s.state == State::Ok);
+            let is_ok = hosts.statuses.get(name).is_some_and(|s| s.state == State::Ok);
+            // A drained host gets no requests, so a gate would see no errors on it.
+            let is_healthy = is_ok && !hosts.drained.contains(name);
             let change = changes.get(name).copied().unwrap_or(Some(Hash::default()));
             candidates.push(Candidate { name, labels: &agent.labels, is_healthy, change });
         }

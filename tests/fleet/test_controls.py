@@ -116,7 +116,7 @@ def test_a_freeze_aborts_a_trial_and_only_a_rollback_that_once_passed_gets_throu
     deployment.wait_for_all(V2)
     deployment.cli("rollback", SOURCE, "r3", exits=4)
     deployment.tree["extra"] = b"by hand"
-    deployment.cli("rollback", SOURCE)
+    assert "replaces the hand edits" in deployment.cli("rollback", SOURCE)
     deployment.wait_for_all(V1)
     deployment.tree["app.conf"] = b"by hand"
     holds_for(lambda: deployment.agents[0].files == V1, 0.5)
@@ -177,6 +177,12 @@ def test_a_drain_withdraws_the_registrations_across_restarts(either_deployment):
     deployment.cli("drain", agent.host, "--for", "6s")
     wait_for(lambda: zk.exists("/services/web").cversion == changes + 2)
     deployment.cli("drain", "a/b", exits=2)
+
+
+def test_a_drained_host_is_not_chosen_as_the_canary(deployment):
+    drained, other = deployment.hosts(2)
+    deployment.cli("drain", drained.host)
+    assert json.loads(deployment.push(V2, "--dry-run", "--json"))["waves"][0] == [other.host]
 
 
 def test_hosts_are_selected_by_label_and_forgotten(deployment):

@@ -178,8 +178,8 @@ def test_a_push_that_an_acl_refuses_changes_nothing(either_deployment, locked):
 def test_a_mistyped_path_gets_a_warning_and_at_a_terminal_a_question(deployment, answer, exits):
     deployment.hosts(1)
     folder = deployment.folder(V2)
-    assert "Did you mean" not in deployment.push(V2)
-    assert f"Did you mean {SOURCE}?" in deployment.cli("push", folder, "/confg/app", *QUICK)
+    assert "ever mirrored" not in deployment.push(V2)
+    assert f"known path is {SOURCE}" in deployment.cli("push", folder, "/confg/app", *QUICK)
 
     terminal, side = pty.openpty()
     argv = [program("paddock"), "--server", deployment.server.address, "push", folder, "/config/ap"]

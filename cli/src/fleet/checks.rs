@@ -22,7 +22,9 @@ pub async fn confirm_unmirrored_path(client: &Client, hosts: &Hosts, may_ask: bo
     known.retain(|path| path != source);
     match known.iter().min_by_key(|path| strsim::damerau_levenshtein(path, source)) {
         Some(nearest) => {
-            note!("warning: no host has ever mirrored {source}. Did you mean {nearest}?")
+            note!(
+                "warning: no host has ever mirrored {source}. The nearest known path is {nearest}"
+            )
         }
         None => note!("warning: no host has ever mirrored {source}"),
     }

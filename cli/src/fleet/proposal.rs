@@ -212,6 +212,13 @@ impl Proposal<'_> {
                 let trace = store::trace_context().trace_id();
                 say!("r{number}: {} ({size}). Trace {trace}", revision.summary)?;
                 output::lines(plan_lines)?;
+                if let Some(edits) =
+                    parent.filter(|_| frozen.is_some_and(|frozen| frozen.digest != tree.digest()))
+                {
+                    say!(
+                        "This replaces the hand edits made during the freeze. They are kept as r{edits}."
+                    )?;
+                }
             }
             garbage::collect(store).await?;
         }

@@ -5,7 +5,7 @@ use super::local::Local;
 use super::proposal::{self, Proposal};
 use super::render::{self, Preflight};
 use super::store::blobs::Origin;
-use super::store::{self, HostWatcher, SetStore, garbage, revisions};
+use super::store::{self, HostWatcher, SetStore, drains, garbage, revisions};
 use super::{checks, foreground, note, policy, report};
 use crate::options::Options;
 use crate::output::{self, note, say};
@@ -230,6 +230,7 @@ async fn roll_out(
 /// The hosts as they will be once they have seen the latest pins, which their statuses may not show.
 async fn hosts_with_pins(store: &SetStore) -> Result<Hosts> {
     let mut hosts = HostWatcher::open(&store.client, store.set()).await?.hosts;
+    hosts.drained = drains::in_force(&store.client).await.unwrap_or_default().into_keys().collect();
     let pins = store.view.controls.in_force(unix_ms()).pins;
     note::warn_of_old_agents(&hosts, "a pin", |host| pins.contains_key(host));
     for (name, status) in &mut hosts.statuses {

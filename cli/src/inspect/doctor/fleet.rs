@@ -29,7 +29,7 @@ pub fn examine(set: &SetHealth) -> Vec<Finding> {
         let names = output::shorten(&hosts.join(", "), MAX_HOST_LIST_CHARACTERS);
         let fix = match state {
             OFFLINE => "Start paddock-agent there. For a host that is gone, run `paddock hosts forget HOST`.".into(),
-            "held" => format!("`paddock status {path}` says why. If the tree is right, run `paddock accept {path}`."),
+            "held" => format!("`paddock status {path}` says why. Run `paddock rollback {path}` if files were deleted by mistake, or `paddock accept {path}` if the tree is right."),
             "rejected" | "reverted" => {
                 format!("`paddock status {path}` says why. Push a fix, or run `paddock retry {path}`.")
             }
