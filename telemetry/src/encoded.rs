@@ -1,5 +1,6 @@
 //! Writes finished spans straight into OTLP's protobuf. A server has one for every watch, and the
-//! SDK's types would cost it several allocations and a second copy for each.
+//! types of `opentelemetry-proto` would cost it several allocations for each. `benches/encoding.rs`
+//! measures both, and checks that their bytes are equal. docs/performance.md has the figures.
 
 use opentelemetry::trace::{SpanId, TraceId};
 use opentelemetry_sdk::Resource;
