@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from console.clients import abandon, connect, contend, create_all, id_of, make_parents
 from console.pages import SETTINGS, assert_legible, card, link, rows, visit
 from harness import wait_for
-from harness.wire import add_watch, create, delete
+from harness.wire import EPHEMERAL_SEQUENTIAL, add_watch, create, delete
 
 VIEWS = ["history", "load", "fleet", "locks", "sessions", "watches", "tree", "search?q=a"]
 
@@ -195,3 +195,16 @@ class TestWithServersDown:
         expect(card(page, "Stat")).to_be_visible()
         link(page.locator("nav"), "History").click()
         expect(rows(card(page, "Events")).filter(has_text="election").nth(1)).to_be_visible()
+
+
+def test_every_holder_of_a_shared_lock_is_reached_by_paging(children, page):
+    make_parents(children, "/shared")
+    name = "/shared/_c_00000000-0000-4000-8000-000000000000-__READ__"
+    children.all_ok([create(name, f"reader {n}.", EPHEMERAL_SEQUENTIAL) for n in range(1060)])
+    visit(page, "lock?path=/shared")
+    queue = card(page, "Queue")
+    expect(queue.locator(".pager")).to_contain_text("1–50 of 1,060 holders")
+    expect(rows(queue)).to_have_count(50)
+    link(queue, "Last").click()
+    expect(rows(queue)).to_contain_text([f"reader {n}." for n in range(1050, 1060)])
+    expect(rows(queue)).to_have_count(10)

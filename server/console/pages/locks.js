@@ -19,6 +19,7 @@ import { MINUTE } from "../parts/range.js";
 import { to } from "../route.js";
 
 const DEADLOCKS = 8;
+const HOLDERS = 50;
 const LOCKS = 50;
 const WAITERS = 50;
 
@@ -49,7 +50,9 @@ export async function locks({ q }) {
 
 export async function lock({ path = "/" }) {
   const place = byOffset("waiters", WAITERS);
-  const [found, deadlocks, lanes, ended] = await load({ path }, place, 10 * MINUTE);
+  const holders = byOffset("holders", HOLDERS);
+  const pages = { ...place, holders_offset: holders.offset };
+  const [found, deadlocks, lanes, ended] = await load({ path }, pages, 10 * MINUTE);
   const [held] = found.rows;
   return [
     heading(
@@ -62,7 +65,8 @@ export async function lock({ path = "/" }) {
     card(
       "Queue",
       held && count(held.waiter_count, "waiter"),
-      queueTable(held, place.offset),
+      queueTable(held, HOLDERS, place.offset),
+      pager("holders", holders, held?.holder_count ?? 0, " holders"),
       pager("waiters", place, held?.waiter_count ?? 0, " waiters"),
     ),
     lanesCard(lanes, held?.waiters),

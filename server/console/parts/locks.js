@@ -2,7 +2,7 @@
 
 import { list, optional } from "../api.js";
 import { h } from "../dom.js";
-import { clock, count, duration, number } from "../format.js";
+import { clock, duration, number } from "../format.js";
 import { current, refiltered } from "../route.js";
 import { advice, badge, card, choice, link, muted } from "./basics.js";
 import { byCursor, cursorPager, NONE_SO_FAR, table } from "./lists.js";
@@ -60,12 +60,12 @@ function dot(waiter) {
 }
 
 /** `offset` is the number of waiters on earlier pages. */
-export function queueTable(lock, offset) {
+export function queueTable(lock, mostHolders, offset) {
   const holds = () => badge(lock.kind === "election" ? "leads" : "holds", "good");
   const waits = (index) =>
     muted(lock.kind === "single" ? "may wait" : `waits, #${number(offset + index + 1)}`);
   const rows = [
-    ...(lock?.holders ?? []).map((holder) => ({ ...holder, place: holds() })),
+    ...(lock?.holders ?? []).slice(0, mostHolders).map((holder) => ({ ...holder, place: holds() })),
     ...(lock?.waiters ?? []).map((waiter, index) => ({ ...waiter, place: waits(index) })),
   ];
   const columns = {
@@ -82,11 +82,7 @@ export function queueTable(lock, offset) {
     "Fencing token#": (one) => one.token > 0 && String(one.token),
   };
   const key = (one) => `${one.token} ${one.session}`;
-  const unlisted = lock ? lock.holder_count - lock.holders.length : 0;
-  return [
-    table(rows, key, columns, "Nobody holds or waits for this lock."),
-    unlisted > 0 && advice(`${count(unlisted, "more holder")} can be found among its nodes.`),
-  ];
+  return table(rows, key, columns, "Nobody holds or waits for this lock.");
 }
 
 /** `chosen` is a `path`, a `session` or a `filter`. Until a range is chosen, all times are listed. */

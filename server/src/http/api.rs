@@ -100,7 +100,12 @@ pub(super) fn view(route: &[&str], request: &Request, has_token: bool) -> Result
             let with_fleet = given.flag("fleet").unwrap_or(true);
             View::Findings { listing: listing()?, with_fleet, has_token }
         }
-        ["locks"] => View::Locks { listing: listing()?, path: given.path(), has_token },
+        ["locks"] => View::Locks {
+            listing: listing()?,
+            path: given.path(),
+            holders_offset: given.offset("holders_offset")?,
+            has_token,
+        },
         ["handoffs"] => View::Handoffs { query: given.ended(DEFAULT_LIMIT)?, has_token },
         ["lanes"] => View::Lanes { query: lanes(given)?, has_token },
         ["deadlocks"] => View::Deadlocks {

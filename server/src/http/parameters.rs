@@ -65,6 +65,14 @@ impl Parameters<'_> {
         self.text(name).map(|text| text.parse().map_err(bad)).transpose()
     }
 
+    /// For a second list in the same answer.
+    pub fn offset(self, name: &str) -> Result<usize, HttpError> {
+        match self.number(name)?.unwrap_or(0) {
+            offset @ ..=Listing::MAX_OFFSET => Ok(offset),
+            _ => Err(HttpError::bad(format!("{name} must be at most {}", Listing::MAX_OFFSET))),
+        }
+    }
+
     /// For a list that reads its `cursor` itself.
     pub fn page(self, default_limit: usize) -> Result<Listing, HttpError> {
         Self::within_reach(Listing {

@@ -21,6 +21,7 @@ impl Views {
         &self,
         listing: Listing,
         path: Option<String>,
+        holders_offset: usize,
         has_token: bool,
     ) -> ViewResult {
         let mut omissions = Omissions::default();
@@ -28,8 +29,8 @@ impl Views {
         let deadlocked = self.deadlocks().await?.locks;
         let contents = self.contents(has_token, &mut omissions).await?;
         let is_one_lock = path.is_some();
-        let scan = LockScan::new(listing.clone(), contents, facts, deadlocked).only(path);
-        let scan = self.handle.scan(scan).await?;
+        let scan = LockScan::new(listing.clone(), contents, facts, deadlocked);
+        let scan = self.handle.scan(scan.only(path, holders_offset)).await?;
         omissions.is_truncated = scan.is_truncated();
         let is_shadow = self.is_shadow();
         offload(move || {

@@ -55,6 +55,7 @@ pub(super) enum View {
     Locks {
         listing: Listing,
         path: Option<String>,
+        holders_offset: usize,
         has_token: bool,
     },
     Handoffs {
@@ -140,7 +141,9 @@ impl Views {
             View::Deadlocks { listing, lock, session } => {
                 self.list_deadlocks(listing, lock, session).await
             }
-            View::Locks { listing, path, has_token } => self.locks(listing, path, has_token).await,
+            View::Locks { listing, path, holders_offset, has_token } => {
+                self.locks(listing, path, holders_offset, has_token).await
+            }
             View::Handoffs { query, has_token } => self.handoffs(query, has_token).await,
             View::Lanes { query, has_token } => self.lanes(query, has_token).await,
             View::Tree { path, listing, cursor, wants_bytes, has_token } => {

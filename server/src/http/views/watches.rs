@@ -140,8 +140,12 @@ impl Views {
         let answers = self.ask_all(Query::Watchers(path), &mut omissions).await?;
         offload(move || {
             let mut all = Vec::new();
-            for (_, answer) in answers {
+            for (server, answer) in answers {
                 if let Answer::Watchers(watchers) = answer {
+                    if watchers.len() >= Listing::MAX_LIMIT {
+                        let most = Listing::MAX_LIMIT;
+                        omissions.notes.push(format!("server {server} lists only {most} watchers"));
+                    }
                     all.extend(watchers);
                 }
             }

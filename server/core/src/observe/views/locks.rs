@@ -44,6 +44,8 @@ pub struct LockScan {
     chosen: SmallestN<Ranking>,
     /// The one lock that was asked for. The listing is then about its waiters.
     only: Option<String>,
+    /// How many of that lock's holders are skipped.
+    holders_offset: usize,
     lists_contenders: bool,
     total: usize,
     skipped: usize,
@@ -60,7 +62,7 @@ impl Scan for LockScan {
             if let Some(lock) = source.monitor.locks.find(&path) {
                 self.total = lock.waiter_count();
                 let waiters = self.listing.offset..self.listing.end();
-                let view = self.describe(&lock, waiters, source);
+                let view = self.describe(&lock, self.holders_offset, waiters, source);
                 self.views.push(view);
             }
             return Poll::Ready(());
@@ -77,7 +79,7 @@ impl Scan for LockScan {
                 && self.described.insert(path)
             {
                 let bytes_before = self.bytes;
-                let view = self.describe(&lock, 0..MAX_LISTED_CONTENDERS, source);
+                let view = self.describe(&lock, 0, 0..MAX_LISTED_CONTENDERS, source);
                 budget.spend_items(view.holders.len() + view.waiters.len());
                 budget.spend_bytes(self.bytes - bytes_before);
                 self.views.push(view);
@@ -97,6 +99,7 @@ impl LockScan {
         Self {
             chosen: SmallestN::new(listing.end()),
             only: None,
+            holders_offset: 0,
             lists_contenders: true,
             total: 0,
             skipped: 0,
@@ -111,9 +114,9 @@ impl LockScan {
         }
     }
 
-    /// Lists only the lock at `path`, if there is one, with a page of its waiters.
-    pub fn only(self, path: Option<String>) -> Self {
-        Self { only: path, ..self }
+    /// Lists only the lock at `path`, if there is one, with a page of its holders and of its waiters.
+    pub fn only(self, path: Option<String>, holders_offset: usize) -> Self {
+        Self { only: path, holders_offset, ..self }
     }
 
     /// Counts holders and waiters, and lists none.
@@ -162,17 +165,28 @@ impl LockScan {
     }
 
     /// `listed` are the places in the queue of the waiters to list.
-    fn describe(&mut self, lock: &Lock, listed: Range<usize>, source: Source) -> LockView {
+    fn describe(
+        &mut self,
+        lock: &Lock,
+        holders_offset: usize,
+        listed: Range<usize>,
+        source: Source,
+    ) -> LockView {
         let mut view = outline(lock, self.deadlocked.contains(&lock.path), source);
         self.bytes += lock.path.len();
         if !self.lists_contenders {
             return view;
         }
         let mut sessions_ahead = foldhash::HashSet::default();
-        for holder in lock.holders().take(MAX_LISTED_CONTENDERS) {
-            let Some(one) = self.contender(&holder.party, Some(holder), source) else { break };
+        let mut is_held_long = false;
+        let holders = lock.holders().take(holders_offset + MAX_LISTED_CONTENDERS);
+        for (place, holder) in holders.enumerate() {
+            let since_us = holder.state.held_since_us().unwrap_or(holder.party.queued_us);
+            is_held_long |= seconds_between(since_us, source.now_us) > LONG_HOLD_SECONDS;
             sessions_ahead.insert(holder.party.session);
-            view.holders.push(one);
+            if place >= holders_offset {
+                view.holders.extend(self.contender(&holder.party, Some(holder), source));
+            }
         }
         let end = listed.end.min(listed.start + MAX_LISTED_CONTENDERS);
         for (place, (party, node)) in lock.waiters().take(end).enumerate() {
@@ -184,8 +198,7 @@ impl LockScan {
             one.behind_itself = is_repeated && lock.kind != LockKind::Semaphore;
             view.waiters.push(one);
         }
-        view.held_long = view.blocks_others()
-            && view.holders.iter().any(|holder| holder.seconds > LONG_HOLD_SECONDS);
+        view.held_long = is_held_long && view.blocks_others();
         view
     }
 
