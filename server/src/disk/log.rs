@@ -220,6 +220,6 @@ fn tail_record(
         first_segment: snapshot.first_segment,
         fingerprint: first.fingerprint.clone(),
         last_segment: last.number,
-        synced_bytes: last.length,
+        synced_bytes: last.length(),
     }
 }

@@ -7,6 +7,7 @@
 //! Invariant: a write is reported as synced only once it is on the disk. A failed write to the log
 //! is never retried; it ends the server.
 
+mod appender;
 mod dropped;
 pub(crate) mod history;
 pub mod layout;

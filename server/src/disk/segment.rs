@@ -5,6 +5,7 @@
 //!   length to update. All bytes after its last frame are zero.
 //! - Each frame is synced before the next is written, so only the last frame can be torn.
 
+use super::appender::Appender;
 use super::layout::{self, Layout};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::errno::Errno;
@@ -19,19 +20,13 @@ use serde::Serialize;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The length that a segment is created with. Its last frame may extend past this.
 pub const SEGMENT_BYTES: u64 = 8 << 20;
 /// A larger encoding buffer is freed after use, so that one large write does not pin its memory.
 const MAX_KEPT_BUFFER_BYTES: usize = 512 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
-/// The first write to an allocated block changes the file's metadata, which makes that sync twice as
-/// slow, or worse with a journal. So a small frame that reaches such a block is followed by this
-/// many zeros, and one sync pays for many.
-const ZEROED_AHEAD_BYTES: u64 = 256 << 10;
-/// Larger frames would gain less than writing each block twice costs.
-const MAX_SMALL_FRAME_BYTES: usize = 16 << 10;
 static ZEROS: [u8; 4096] = [0; _];
 
 /// The content of a segment's first frame. Every later frame is a list of writes.
@@ -83,13 +78,9 @@ pub struct SegmentInfo {
 /// The segment that is open for appending.
 pub struct Segment {
     pub number: u64,
-    /// The offset at which the next frame is written. Everything before it is synced.
-    pub length: u64,
     pub summary: Summary,
-    /// How far zeros have been written after the frames.
-    zeroed_bytes: u64,
     path: PathBuf,
-    file: File,
+    appender: Appender,
     buffer: Vec<u8>,
 }
 
@@ -101,20 +92,15 @@ impl Segment {
         version: ClusterVersion,
     ) -> Result<Self> {
         let (file, unfinished) = layout::unfinished(&layout.logs, "log")?.into_parts();
-        let mut segment = Self {
-            number,
-            length: frame::HEADER_BYTES as u64,
-            summary: Summary::default(),
-            zeroed_bytes: 0,
-            path: layout.segment(number),
-            file,
-            buffer: Vec::new(),
+        let path = layout.segment(number);
+        let begin = || {
+            allocate(&file)?;
+            Appender::new(file, 0, SEGMENT_BYTES)
         };
-        segment.with_file(|file| {
-            allocate(file)?;
-            file.write_all_at(&frame::header(LOG_MAGIC, version), 0)
-        })?;
-        segment.append_frame(&head.to_format())?;
+        let appender = begin().with_context(|| unwritable(&path))?;
+        let summary = Summary::default();
+        let mut segment = Self { number, summary, path, appender, buffer: Vec::new() };
+        segment.append_frame(&frame::header(LOG_MAGIC, version), &head.to_format())?;
         layout::publish(unfinished, &segment.path)?;
         Ok(segment)
     }
@@ -128,76 +114,55 @@ impl Segment {
         synced_bytes: u64,
     ) -> Result<Self> {
         let path = layout.segment(number);
-        let file = File::options().read(true).write(true).open(&path);
-        let segment = Self {
-            number,
-            length: extent.length,
-            summary: extent.summary.clone(),
-            zeroed_bytes: 0,
-            file: file.with_context(|| format!("cannot write {}", path.display()))?,
-            path,
-            buffer: Vec::new(),
-        };
-        segment.with_file(|file| {
+        let repair = || {
+            let file = File::options().read(true).write(true).open(&path)?;
             if extent.file_bytes < SEGMENT_BYTES {
-                allocate(file)?;
+                allocate(&file)?;
             }
-            rewrite(file, synced_bytes, extent.length)?;
+            rewrite(&file, synced_bytes, extent.length)?;
             file.write_all_at(&vec![0; extent.unreadable.len()], extent.length)?;
-            file.sync_all()
-        })?;
-        Ok(segment)
+            file.sync_all()?;
+            Appender::new(file, extent.length, SEGMENT_BYTES)
+        };
+        let appender = repair().with_context(|| unwritable(&path))?;
+        Ok(Self { number, summary: extent.summary.clone(), path, appender, buffer: Vec::new() })
+    }
+
+    /// The offset at which the next frame is written. Everything before it is synced.
+    pub fn length(&self) -> u64 {
+        self.appender.length()
     }
 
     pub fn is_full(&self) -> bool {
-        self.length >= SEGMENT_BYTES
+        self.length() >= SEGMENT_BYTES
     }
 
     /// Returns once the writes are on the disk.
     pub fn append(&mut self, writes: &[LogWrite]) -> Result<()> {
-        self.append_frame(&writes.iter().map(LogWrite::to_format).collect::<Vec<_>>())?;
+        self.append_frame(&[], &writes.iter().map(LogWrite::to_format).collect::<Vec<_>>())?;
         self.summary.note_entries(writes);
         Ok(())
     }
 
-    fn append_frame(&mut self, payload: &impl Serialize) -> Result<()> {
-        let mut frame = std::mem::take(&mut self.buffer);
-        frame.clear();
-        frame.resize(FRAME_HEAD_BYTES, 0);
-        format::encode_into(payload, &mut frame);
-        let (head, payload) = frame.split_at_mut(FRAME_HEAD_BYTES);
-        head.copy_from_slice(&frame::frame_head(self.length, payload));
-        let end = self.length + frame.len() as u64;
-        self.with_file(|file| file.write_all_at(&frame, self.length))?;
-        if frame.len() <= MAX_SMALL_FRAME_BYTES {
-            self.zero_ahead(end)?;
-        }
-        self.with_file(File::sync_data)?;
-        self.length = end;
-        self.summary.note_frame(&frame[FRAME_HEAD_BYTES..]);
-        if frame.capacity() <= MAX_KEPT_BUFFER_BYTES {
-            self.buffer = frame;
+    /// The first frame has the file's header as its `prefix`, so that both take one sync.
+    fn append_frame(&mut self, prefix: &[u8], payload: &impl Serialize) -> Result<()> {
+        let mut bytes = std::mem::take(&mut self.buffer);
+        prefix.clone_into(&mut bytes);
+        bytes.extend([0; FRAME_HEAD_BYTES]);
+        format::encode_into(payload, &mut bytes);
+        let (head, payload) = bytes[prefix.len()..].split_at_mut(FRAME_HEAD_BYTES);
+        head.copy_from_slice(&frame::frame_head(self.length() + prefix.len() as u64, payload));
+        self.appender.append(&bytes).with_context(|| unwritable(&self.path))?;
+        self.summary.note_frame(&bytes[prefix.len() + FRAME_HEAD_BYTES..]);
+        if bytes.capacity() <= MAX_KEPT_BUFFER_BYTES {
+            self.buffer = bytes;
         }
         Ok(())
     }
+}
 
-    /// Call it with the end of a frame that has just been written.
-    fn zero_ahead(&mut self, end: u64) -> Result<()> {
-        let start = end.next_multiple_of(ZEROS.len() as u64);
-        if end <= self.zeroed_bytes.max(ZEROS.len() as u64) {
-            return Ok(());
-        }
-        self.zeroed_bytes = SEGMENT_BYTES.min(start + ZEROED_AHEAD_BYTES);
-        // A longer write would get larger pages in the cache, and each later sync would go through
-        // the whole of one.
-        let mut offsets = (start..self.zeroed_bytes).step_by(ZEROS.len());
-        self.with_file(|file| offsets.try_for_each(|offset| file.write_all_at(&ZEROS, offset)))
-    }
-
-    /// Runs `operation` on the file, and adds the file's path to any error.
-    fn with_file(&self, operation: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        operation(&self.file).with_context(|| format!("cannot write {}", self.path.display()))
-    }
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// Extends a file to `SEGMENT_BYTES`. The file must not be longer than that already.
