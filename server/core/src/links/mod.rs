@@ -146,6 +146,9 @@ impl Links {
     pub fn send(&mut self, peer: ServerId, message: PeerMessage) {
         debug_assert!(message.since() <= self.version, "a message is newer than the cluster");
         if let Some(link) = self.by_peer.get_mut(&peer) {
+            if let Some(arrived) = link.receiver.poll_acknowledgement(false) {
+                link.sender.acknowledge(arrived);
+            }
             link.sender.push(message);
         }
     }
@@ -165,7 +168,11 @@ impl Links {
             Received::Message(message) => messages.push(message),
             Received::Acknowledged(arrived) => link.sender.handle_acknowledged(arrived),
         })?;
-        if let Some(arrived) = link.receiver.poll_acknowledgement(false) {
+        // Halfway through a message, the peer may be waiting for its window. A whole message gets
+        // an answer anyway, which takes the acknowledgement along.
+        if link.receiver.is_mid_message()
+            && let Some(arrived) = link.receiver.poll_acknowledgement(false)
+        {
             link.sender.acknowledge(arrived);
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::format::link::{FrameKind, MAX_MESSAGE_BYTES, take_frame};
 use crate::format::{self, Convert};
 use crate::wire::jute::Malformed;
 
-/// Fragments are acknowledged once this much has come, and otherwise on the next tick.
+/// Fragments may be acknowledged once this much has come. The next tick acknowledges any amount.
 const ACKNOWLEDGE_BYTES: u64 = window::MIN_BYTES / 2;
 const KEPT_BUFFER_BYTES: usize = 512 << 10;
 

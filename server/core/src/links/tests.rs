@@ -105,3 +105,24 @@ fn small_messages_overtake_bulk_data_that_still_fills_the_link() {
         assert!(added_ms < 450, "{case}: {added_ms} ms");
     }
 }
+
+#[test]
+fn a_whole_message_is_acknowledged_with_its_answer_or_else_by_the_next_tick() {
+    for is_answered in [true, false] {
+        let [mut sender, mut receiver] = [0, 1].map(|me| Links::new(me, ClusterVersion::V2));
+        sender.insert(link(1, 1), 0);
+        receiver.insert(link(0, 1), 0);
+        sender.send(1, PeerMessage::Forward { batch: vec![7; 100_000].into(), first_unapplied: 0 });
+        let sent = sender.output(1, 0).to_vec();
+        sender.handle_sent(1, sent.len(), 0);
+        receiver.receive(0, &sent, 0, &mut Vec::new()).unwrap();
+        assert!(receiver.output(0, 0).is_empty() && sender.is_backlogged(1));
+        if is_answered {
+            receiver.send(0, PeerMessage::YouSynced { index: 1, term: 1 });
+        } else {
+            receiver.tick(0);
+        }
+        sender.receive(1, receiver.output(0, 0), 0, &mut Vec::new()).unwrap();
+        assert!(!sender.is_backlogged(1));
+    }
+}
