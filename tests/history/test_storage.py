@@ -313,19 +313,21 @@ def test_a_flood_of_sets_hides_no_other_set_of_its_session(rig):
     me = rig.session(server, timeout_ms=LONG_MS)
     nodes = [f"/flood/{n}" for n in range(500)]
     me.all_ok([create(path) for path in ["/flood", "/config", *nodes]])
+    drafts = ["a", "b", "c", "d"]
     zxids = []
 
     def is_skipping():
         turn = str(len(zxids))
         flood = [set_data(path, turn.ljust(1500)) for path in nodes] * 10
-        stats = me.all_ok([*flood, create(f"/config/{turn}"), set_data(f"/config/{turn}", turn)])
+        edits = [set_data(f"/config/{turn}", text) for text in [*drafts, turn]]
+        stats = me.all_ok([*flood, create(f"/config/{turn}"), *edits])
         zxids.append(stats[-1].mzxid)
         return "thinned" in [gap["reason"] for gap in changes(server, "/flood/7")["gaps"]]
 
     wait_for(is_skipping, interval=0)
     is_skipping()
     for turn, zxid in enumerate(zxids):
-        assert values(server, f"/config/{turn}") == (["", str(turn)], [])
+        assert values(server, f"/config/{turn}") == (["", *drafts, str(turn)], [])
         flooded = past(server, "/flood", scope="children", zxid=zxid)["nodes"][1:]
         assert {node["data"].strip() for node in flooded if node["certain"]} <= {str(turn)}
 

@@ -275,6 +275,11 @@ impl Clients {
         self.activity.records_spans = records_spans;
     }
 
+    /// If not, `handle_changes` would do nothing.
+    pub(crate) fn needs_changes(&self, effects: &Effects) -> bool {
+        !self.watches.is_empty() || effects.traceparent.is_some() || effects.end_reason().is_some()
+    }
+
     /// Fires the watches for a transaction that has just been applied. `is_origin` says whether
     /// one of this server's clients made it. Returns how much work that took, as
     /// `ReplicaSettings::slice_work` counts it.

@@ -7,7 +7,9 @@ use super::coverage::Stream;
 use super::settings::Settings;
 use crate::ids::{MILLISECOND_US, SECOND_US, SessionId};
 use crate::store::effects::ChangeKind;
-use crate::store::images::{Image, REPEATED_SETS, WORTH_COUNTING_BYTES, excess_sets};
+use crate::store::images::{
+    EARLY_REPEAT_SETS, Image, REPEATED_SETS, WORTH_COUNTING_BYTES, excess_sets,
+};
 use crate::wire::path;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,12 +31,10 @@ const BUSY_SESSION: Rate = Rate::each(SECOND_US, 100);
 const BUSY_LOCK: Rate = Rate::each(SECOND_US / 20, 5000);
 /// The bytes of all repeated sets together: 0.5 MB a second, and 8 MB at once.
 const REPEATED_SET_BYTES: Rate = Rate { each_ns: 2000, burst: 8 << 20 };
-/// A smaller set counts as this size there, because recording it takes about as long.
-const MIN_SET_BYTES: u64 = 512;
+/// Their number, since recording a small set takes about as long as applying it.
+const REPEATED_SET_COUNT: Rate = Rate::each(MILLISECOND_US, 4000);
 /// Beyond this many early repeats among the children of one parent, they count as repeated sets.
 const BUSY_SIBLINGS: Rate = Rate::each(SECOND_US / 100, 1000);
-/// A set is an early repeat from this many `excess_sets` on, until it has `REPEATED_SETS`.
-const EARLY_REPEAT_SETS: i64 = 2;
 /// While `Stream::Changes` fills too fast, a node is busy if it has this many `excess_sets`. This
 /// finds busy nodes that are too many for the table.
 const MANY_SETS: i64 = 32;
@@ -129,6 +129,7 @@ pub(super) struct Heat {
     sessions: Table<Bucket>,
     locks: Table<Bucket>,
     repeated_set_bytes: Bucket,
+    repeated_set_count: Bucket,
     changes_bytes: Bucket,
     /// The rate at which `Stream::Changes` fills its share in the time that it should cover.
     changes_rate: Rate,
@@ -148,6 +149,7 @@ impl Heat {
             sessions: Table::new(),
             locks: Table::new(),
             repeated_set_bytes: Bucket::default(),
+            repeated_set_count: Bucket::default(),
             changes_bytes: Bucket::default(),
             changes_rate: Rate { each_ns, burst },
             unit_bytes: (burst / BUSY.burst).max(1),
@@ -198,14 +200,16 @@ impl Heat {
 
     /// Returns `None` if there is room to keep a repeated set.
     fn thin(&mut self, is_very_hot: bool, set: &Candidate, now_ns: u64) -> Option<Verdict> {
-        let is_overloaded = self.repeated_set_bytes.is_over(REPEATED_SET_BYTES, now_ns);
+        let is_overloaded = self.repeated_set_bytes.is_over(REPEATED_SET_BYTES, now_ns)
+            || self.repeated_set_count.is_over(REPEATED_SET_COUNT, now_ns);
         if is_very_hot || (is_overloaded && set.data_bytes >= WORTH_COUNTING_BYTES) {
             return Some(Verdict::Thin);
         }
         if is_overloaded {
             return Some(Verdict::Skip);
         }
-        self.repeated_set_bytes.add(set.bytes().max(MIN_SET_BYTES), REPEATED_SET_BYTES, now_ns);
+        self.repeated_set_bytes.add(set.bytes(), REPEATED_SET_BYTES, now_ns);
+        self.repeated_set_count.add(1, REPEATED_SET_COUNT, now_ns);
         None
     }
 

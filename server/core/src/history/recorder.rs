@@ -18,7 +18,8 @@ use crate::observe::record::{HoldEnd, Record};
 use crate::store::Store;
 use crate::store::command::{Command, Control};
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
-use crate::store::images::Side;
+use crate::store::images::{Flood, Side};
+use crate::store::node::NodeId;
 use crate::store::purges::Purge;
 use crate::store::session::EndReason;
 use std::sync::Arc;
@@ -48,7 +49,8 @@ pub(crate) struct Recorder {
     heat: Heat,
     thinned_sets: ThinnedSets,
     thinned_holds: ThinnedHolds,
-    flooding_session: Option<SessionId>,
+    /// If a set has just been skipped: its session, and its node's parent.
+    last_skipped: Option<(SessionId, NodeId)>,
     /// The last transaction of which a change was kept whole.
     kept_zxid: Zxid,
     /// The entry that is being applied, or else the last one.
@@ -80,7 +82,7 @@ impl Recorder {
             heat: Heat::new(&settings),
             thinned_sets: ThinnedSets::default(),
             thinned_holds: ThinnedHolds::default(),
-            flooding_session: None,
+            last_skipped: None,
             kept_zxid: Zxid::NONE,
             mark,
             ordinal: 0,
@@ -105,10 +107,15 @@ impl Recorder {
         self.settings.is_on && !self.is_replaying
     }
 
-    /// The session whose set has just been skipped. The time stands still within an entry, so its
-    /// next repeated sets would be skipped too, and need not be copied or judged.
-    pub(crate) fn flooding_session(&self) -> Option<SessionId> {
-        self.flooding_session
+    /// Call it after each command.
+    pub(crate) fn report_flood(&mut self, flood: &mut Flood) {
+        let skipped = self.last_skipped.take();
+        // A node that is being counted needs the image of each of its sets.
+        if !self.thinned_sets.counts_none() {
+            flood.clear();
+        } else if let Some((session, parent)) = skipped {
+            flood.add(session, parent, self.mark.time_us);
+        }
     }
 
     pub(crate) fn term(&self) -> u64 {
@@ -145,7 +152,6 @@ impl Recorder {
         self.mark.index = index;
         self.mark.time_us = time_us;
         self.ordinal = 0;
-        self.flooding_session = None;
     }
 
     fn end_replay(&mut self) {
@@ -242,9 +248,9 @@ impl Recorder {
             }
             Verdict::Thin | Verdict::Skip => {}
         }
-        // A node that is being counted needs the image of each of its sets.
-        let is_flooding = verdict == Verdict::Skip && self.thinned_sets.counts_none();
-        self.flooding_session = is_flooding.then_some(session);
+        if verdict == Verdict::Skip && self.last_skipped.is_none() {
+            self.last_skipped = store.tree.get(path).map(|node| (session, node.parent()));
+        }
         let stream = match verdict {
             Verdict::Keep(stream) => stream,
             Verdict::Skip if !self.thinned_sets.has(path) => return self.thinned_sets.skip(path),

@@ -6,12 +6,14 @@
 
 use crate::ids::SECOND_US;
 
-/// For each `Class`. A steady rate up to this is counted exactly. A sample takes about a microsecond.
+/// For each `Class`. A steady rate up to this is counted exactly.
 const SAMPLES_PER_SECOND: u64 = 2 << 10;
 /// After a quiet time there are this many more, so that a short burst is counted exactly too.
 const SPARE_SAMPLES: u64 = 4 << 10;
 /// Once a second's samples are used up, the probability halves each time this many more are taken.
-const SAMPLES_PER_HALVING: u64 = 1 << 10;
+const SAMPLES_PER_HALVING: u64 = 1 << 8;
+/// A rate that cannot be counted exactly anyway gets at most this many samples a second.
+const FLOOD_SAMPLES_PER_SECOND: u64 = 1 << 10;
 /// A request is as likely to be picked as several small ones if it has several times this size.
 /// Otherwise a few large requests would make the ranking by bytes a matter of luck.
 const SMALL_REQUEST_BYTES: u64 = 1 << 10;
@@ -89,7 +91,12 @@ impl Sampler {
             let earned = SAMPLES_PER_SECOND.saturating_mul(elapsed_us) / SECOND_US;
             let borrowed = (rate.borrowed + rate.picked).saturating_sub(earned).min(SPARE_SAMPLES);
             *rate = Rate { borrowed, ..Rate::default() };
-            let halvings = per_second.div_ceil(rate.allowance()).next_power_of_two().ilog2();
+            let is_exact = per_second <= rate.allowance();
+            let halvings = if is_exact {
+                0
+            } else {
+                per_second.div_ceil(FLOOD_SAMPLES_PER_SECOND).next_power_of_two().ilog2()
+            };
             rate.halvings = halvings.min(MAX_HALVINGS);
         }
     }

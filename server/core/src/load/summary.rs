@@ -16,6 +16,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -175,8 +176,9 @@ impl Summary {
 #[derive(Default)]
 pub(super) struct Table {
     pub(crate) summary: Summary,
-    /// Places in `summary.rows`.
-    index: HashTable<u32>,
+    /// The hash of each key, and its place in `summary.rows`. Keys with the same 64-bit hash are
+    /// taken as equal, because comparing paths would double the cache misses of a sample.
+    index: HashTable<(u64, u32)>,
     hasher: RandomState,
 }
 
@@ -187,15 +189,29 @@ impl Table {
             self.summary.trim(capacity / 2);
             self.index.clear();
             for place in 0..self.summary.rows.len() {
-                self.index_row(place);
+                self.index_row(self.hasher.hash_one(&self.summary.rows[place].key), place);
             }
         }
     }
 
+    /// Brings the rows of these keys into the CPU's cache. Each stage is a short loop of its own, so
+    /// that its cache misses overlap.
+    pub(crate) fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
+        let hashes: Vec<_> = keys.map(|key| self.hasher.hash_one(key)).collect();
+        let places: Vec<_> = hashes.into_iter().filter_map(|hash| self.place_of(hash)).collect();
+        for row in places.into_iter().map(|place| &self.summary.rows[place]) {
+            black_box((row.counts, row.variance));
+        }
+    }
+
+    fn place_of(&self, hash: u64) -> Option<usize> {
+        self.index.find(hash, |&(other, _)| other == hash).map(|&(_, place)| place as usize)
+    }
+
     fn row(&mut self, key: &Key) -> &mut Row {
         let rows = &self.summary.rows;
-        let found = self.index.find(self.hasher.hash_one(key), |&at| rows[at as usize].key == *key);
-        let place = found.map_or(rows.len(), |&at| at as usize);
+        let hash = self.hasher.hash_one(key);
+        let place = self.place_of(hash).unwrap_or(rows.len());
         if place == rows.len() {
             self.summary.rows.push(Row {
                 key: key.clone(),
@@ -203,14 +219,13 @@ impl Table {
                 uncounted: self.summary.floor,
                 variance: [0.0; MEASURES],
             });
-            self.index_row(place);
+            self.index_row(hash, place);
         }
         &mut self.summary.rows[place]
     }
 
-    fn index_row(&mut self, place: usize) {
-        let hash = |&at: &u32| self.hasher.hash_one(&self.summary.rows[at as usize].key);
-        self.index.insert_unique(hash(&(place as u32)), place as u32, hash);
+    fn index_row(&mut self, hash: u64, place: usize) {
+        self.index.insert_unique(hash, (hash, place as u32), |&(hash, _)| hash);
     }
 }
 

@@ -48,7 +48,7 @@ impl Server {
 fn assert_near(row: &PathLoad, path: &str, requests: u64) {
     assert_eq!(row.path, path);
     assert!(row.counts.requests.abs_diff(requests) <= row.margin, "{row:?}");
-    assert!(row.margin < requests / 2, "{row:?}");
+    assert!(row.margin < requests * 2 / 3, "{row:?}");
 }
 
 #[test]

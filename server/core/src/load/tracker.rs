@@ -30,6 +30,9 @@ const PREFERRED_REQUESTS: u64 = 4;
 /// A connection that ends sooner is short-lived, and a connect within as long again replaces it.
 const SHORT_LIVED_US: u64 = 20 * SECOND_US;
 const MAX_DEPARTED_ADDRESSES: usize = 1024;
+/// Samples go into the window this many at a time. Its tables are too large to stay in the CPU's
+/// cache, and the misses of many samples can overlap.
+const SAMPLES_AT_ONCE: usize = 512;
 
 /// A request, with what came of it.
 pub(crate) struct Answered<'a> {
@@ -51,6 +54,8 @@ pub struct Totals {
 #[derive(Default)]
 pub struct Tracker {
     sampler: Sampler,
+    /// Those that are not yet in the window.
+    samples: Vec<(Key, Amount)>,
     window: Window,
     groups: Groups,
     /// For each address: its short-lived connections that no connect has replaced yet, and when the
@@ -151,12 +156,21 @@ impl Tracker {
     fn count_path(&mut self, request: &Answered, path: &str, counts: Counts, weight: u64) {
         let amount = Amount::sampled(counts, weight);
         self.groups.add(path, amount.counts);
-        let mut key = Key { path: Some(bounded(path)), ..Key::default() };
-        self.window.add(Subject::Path, &key, &amount);
-        key.address = Some(request.address.ip().to_canonical());
-        self.window.add(Subject::AddressPath, &key, &amount);
-        key.session = request.session;
-        self.window.add(Subject::SessionPath, &key, &amount);
+        let address = Some(request.address.ip().to_canonical());
+        let key = Key { session: request.session, address, path: Some(bounded(path)) };
+        self.samples.push((key, amount));
+        if self.samples.len() == SAMPLES_AT_ONCE {
+            self.add_samples_to_window();
+        }
+    }
+
+    fn add_samples_to_window(&mut self) {
+        self.window.add_all(Subject::SessionPath, &self.samples);
+        self.samples.iter_mut().for_each(|(key, _)| key.session = SessionId::NONE);
+        self.window.add_all(Subject::AddressPath, &self.samples);
+        self.samples.iter_mut().for_each(|(key, _)| key.address = None);
+        self.window.add_all(Subject::Path, &self.samples);
+        self.samples.clear();
     }
 
     pub(crate) fn count_connect(&mut self, tally: &mut Counts, address: SocketAddr) {
@@ -201,12 +215,14 @@ impl Tracker {
     pub(crate) fn handle_tick(&mut self, now_us: u64) {
         self.sampler.handle_tick(now_us);
         if self.window.is_bucket_over(now_us) {
+            self.add_samples_to_window();
             self.window.open_next_bucket(now_us);
             self.departed.retain(|_, &mut (_, ended_us)| now_us < ended_us + SHORT_LIVED_US);
         }
     }
 
-    pub(crate) fn copy_window(&self, scope: Scope, now_us: u64) -> WindowCopy {
+    pub(crate) fn copy_window(&mut self, scope: Scope, now_us: u64) -> WindowCopy {
+        self.add_samples_to_window();
         self.window.copy(scope, now_us)
     }
 

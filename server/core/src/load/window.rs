@@ -51,6 +51,13 @@ impl Window {
         self.tables[subject as usize].add(key, amount, capacities(subject).0);
     }
 
+    pub(crate) fn add_all(&mut self, subject: Subject, amounts: &[(Key, Amount)]) {
+        self.tables[subject as usize].prefetch(amounts.iter().map(|(key, _)| key));
+        for (key, amount) in amounts {
+            self.add(subject, key, amount);
+        }
+    }
+
     pub(crate) fn add_to_total(&mut self, counts: Counts) {
         self.total.add(counts);
     }

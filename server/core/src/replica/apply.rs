@@ -120,7 +120,7 @@ impl Replica {
         if let Some(recorder) = &mut self.recorder {
             recorder.begin_entry(entry.index, time_us);
             self.effects.images.are_wanted = recorder.is_on();
-            self.effects.images.flooding_session = recorder.flooding_session();
+            self.effects.images.flood.expire(time_us);
         }
     }
 
@@ -146,17 +146,28 @@ impl Replica {
         }
         let outcome = self.store.apply(command, stamp, &mut self.effects);
         self.observe(command, stamp.time_us, is_origin);
-        let records = self.publish_records(is_origin);
+        let records = if self.records.is_empty() { 0 } else { self.publish_records(is_origin) };
         self.note_abandoned(index, stamp.time_us);
         // Watch events go first. ZooKeeper guarantees that a client sees an event before any reply
         // that reflects the change, even the reply to its own write.
-        let context = context!(self);
-        let events = self.clients.handle_changes(&self.effects, stamp.time_us, is_origin, context);
-        if !self.store.is_ending_session() {
+        let events = self.fire_watches(stamp.time_us, is_origin);
+        let is_local_news = is_origin || matches!(command, Command::Control(_));
+        if (is_local_news || self.effects.session_change.is_some())
+            && !self.store.is_ending_session()
+        {
             self.notify_clients(command, outcome, is_origin);
         }
         let own = if let Command::Control(_) = command { HEAVY_WORK } else { 1 };
         Ok(own + self.effects.changes().len() + records + events)
+    }
+
+    /// Returns how much work it was.
+    fn fire_watches(&mut self, time_us: u64, is_origin: bool) -> usize {
+        if !self.clients.needs_changes(&self.effects) {
+            return 0;
+        }
+        let context = context!(self);
+        self.clients.handle_changes(&self.effects, time_us, is_origin, context)
     }
 
     /// Hands the monitor's new records to those who keep them, and returns how much work that was.
@@ -178,7 +189,7 @@ impl Replica {
     fn observe(&mut self, command: &Command, time_us: u64, is_origin: bool) {
         if let Some(recorder) = &mut self.recorder {
             recorder.handle_command(command, &self.effects, &self.store);
-            self.effects.images.flooding_session = recorder.flooding_session();
+            recorder.report_flood(&mut self.effects.images.flood);
         }
         self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
         if let Command::Control(control) = command {
@@ -188,9 +199,9 @@ impl Replica {
             }
         }
         if is_origin {
-            self.output
-                .notices
-                .extend(self.effects.over_quota.take().map(|path| Notice::OverQuota { path }));
+            if let Some(path) = self.effects.over_quota.take() {
+                self.output.notices.push(Notice::OverQuota { path });
+            }
             if self.settings.audits {
                 self.audit();
             }

@@ -8,16 +8,22 @@
 use super::acl::{AclId, Permission};
 use super::node::{Lifetime, Metadata, Node, NodeId};
 use super::tree::Tree;
-use crate::ids::{SessionId, Zxid};
+use crate::ids::{MILLISECOND_US, SessionId, Zxid};
+use foldhash::HashSet;
 
 /// The most data that one command copies. Beyond it, the history has a gap.
 const MAX_BYTES: usize = 64 << 20;
 /// The buffers shrink to these capacities between commands.
 const KEPT_BYTES: usize = 256 << 10;
 const KEPT_IMAGES: usize = 1024;
+/// After this long, the sets of a `Flood` are judged again.
+const FLOOD_PERIOD_US: u64 = 50 * MILLISECOND_US;
+const MAX_FLOOD_ITEMS: usize = 1024;
 const MINUTE_MS: i64 = 60_000;
 /// A node is set repeatedly if it has this many `excess_sets`.
 pub(crate) const REPEATED_SETS: i64 = 8;
+/// Among siblings that are flooded with sets, this many are enough.
+pub(crate) const EARLY_REPEAT_SETS: i64 = 2;
 /// A set whose old and new data are this large together is never skipped without a count.
 pub(crate) const WORTH_COUNTING_BYTES: usize = 4 << 10;
 
@@ -51,12 +57,53 @@ pub(crate) struct Side {
     data: Option<(u32, u32)>,
 }
 
+/// Whose small repeated sets the history has lately had no room for. More of those need no image.
+/// The history's allowance builds up meanwhile, so it keeps as many of them as otherwise.
+#[derive(Default)]
+pub(crate) struct Flood {
+    sessions: HashSet<SessionId>,
+    /// The parents of the nodes that they set.
+    parents: HashSet<NodeId>,
+    since_us: u64,
+}
+
+impl Flood {
+    pub(crate) fn add(&mut self, session: SessionId, parent: NodeId, now_us: u64) {
+        if self.sessions.is_empty() {
+            self.since_us = now_us;
+        }
+        if self.sessions.len().max(self.parents.len()) < MAX_FLOOD_ITEMS {
+            self.sessions.insert(session);
+            self.parents.insert(parent);
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.sessions.clear();
+        self.parents.clear();
+    }
+
+    pub(crate) fn expire(&mut self, now_us: u64) {
+        if now_us.abs_diff(self.since_us) >= FLOOD_PERIOD_US {
+            self.clear();
+        }
+    }
+
+    fn includes(&self, session: SessionId, node: &Node, now_ms: i64) -> bool {
+        self.sessions.contains(&session)
+            && match excess_sets(node.version(), node.ctime_ms(), node.mtime_ms(), now_ms) {
+                Some(REPEATED_SETS..) => true,
+                Some(EARLY_REPEAT_SETS..) => self.parents.contains(&node.parent),
+                _ => false,
+            }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Images {
     pub(crate) are_wanted: bool,
-    /// The history has no room for this session's small repeated sets, so they need no image.
-    pub(crate) flooding_session: Option<SessionId>,
-    /// The command is such a set.
+    pub(crate) flood: Flood,
+    /// The command is a small repeated set in that flood.
     pub(crate) is_skipped: bool,
     /// Some data was not copied, because there was too much.
     pub(crate) has_overflowed: bool,
@@ -84,10 +131,8 @@ impl Images {
         new_bytes: usize,
         now_ms: i64,
     ) {
-        self.is_skipped = self.flooding_session == Some(session)
-            && node.data_length() + new_bytes < WORTH_COUNTING_BYTES
-            && excess_sets(node.version(), node.ctime_ms(), node.mtime_ms(), now_ms)
-                .is_some_and(|excess| excess >= REPEATED_SETS);
+        self.is_skipped = self.flood.includes(session, node, now_ms)
+            && node.data_length() + new_bytes < WORTH_COUNTING_BYTES;
     }
 
     /// Call it just before the node changes, and `push` afterwards.

@@ -92,8 +92,27 @@ fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> 
 
 fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
     names_upwards(nodes, id)
-        .try_fold(path, |path, name| path.strip_suffix(name)?.strip_suffix(b"/"))
+        .try_fold(path, |path, name| {
+            let (rest, end) = path.split_at(path.len().checked_sub(name.len())?);
+            rest.strip_suffix(b"/").filter(|_| is_same_name(end, name))
+        })
         .is_some_and(<[u8]>::is_empty)
+}
+
+/// Both have the same length. Most names are short, and a call of `memcmp` takes longer than
+/// comparing their two overlapping halves.
+#[inline]
+fn is_same_name(a: &[u8], b: &[u8]) -> bool {
+    fn have_same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    match a.len() {
+        1 => have_same_ends::<1>(a, b),
+        2..4 => have_same_ends::<2>(a, b),
+        4..8 => have_same_ends::<4>(a, b),
+        8..=16 => have_same_ends::<8>(a, b),
+        _ => a == b,
+    }
 }
 
 /// The length of the path that `build_path` writes.
@@ -109,5 +128,23 @@ pub(crate) fn build_path(nodes: &[Node], id: NodeId, path: &mut Vec<u8>) {
     for name in names_upwards(nodes, id) {
         path[end - name.len()..end].copy_from_slice(name);
         end -= 1 + name.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_name;
+
+    #[test]
+    fn names_that_differ_in_any_one_byte_are_told_apart() {
+        for length in 0..40 {
+            let name = vec![b'a'; length];
+            assert!(is_same_name(&name, &name.clone()));
+            for place in 0..length {
+                let mut other = name.clone();
+                other[place] = b'b';
+                assert!(!is_same_name(&name, &other), "byte {place} of {length}");
+            }
+        }
     }
 }

@@ -78,6 +78,14 @@ pub(super) struct Family {
     pub(crate) descendant_ephemerals: u32,
 }
 
+/// What a client's set changes.
+pub(super) struct Set<'a> {
+    pub(super) data: Option<&'a [u8]>,
+    pub(super) zxid: Zxid,
+    pub(super) time_ms: i64,
+    pub(super) version: i32,
+}
+
 /// Creating and changing.
 impl Node {
     pub fn new(name: &[u8], data: Option<&[u8]>, czxid: Zxid, metadata: Metadata) -> Self {
@@ -109,21 +117,39 @@ impl Node {
 
     /// Reuses the allocation if the length is the same.
     pub fn set_data(&mut self, data: Option<&[u8]>, metadata: Metadata) {
-        let Some(data) = data.filter(|data| self.data().map(<[u8]>::len) == Some(data.len()))
-        else {
-            self.replace(Self::new(self.name(), data, self.czxid(), metadata));
-            return;
-        };
-        let place = self.name().len()..self.name().len() + data.len();
-        work::count(place.end);
-        match &mut self.body {
-            Body::Packed(bytes) => bytes[place].copy_from_slice(data),
-            Body::Full(full) => {
-                full.content[place].copy_from_slice(data);
-                full.content_hash = xxh3_64(&full.content) as u32;
+        self.overwrite(data, self.czxid(), &metadata);
+    }
+
+    /// `czxid` must be the node's own.
+    #[inline(always)]
+    fn overwrite(&mut self, data: Option<&[u8]>, czxid: Zxid, metadata: &Metadata) {
+        let name_bytes = self.name().len();
+        let header = Header::new(self.name(), data, czxid, metadata);
+        let same_length = data.filter(|data| self.data().map(<[u8]>::len) == Some(data.len()));
+        match (&mut self.body, same_length) {
+            (Body::Packed(bytes), Some(data)) if header == Some(self.header) => {
+                work::count(name_bytes + data.len());
+                bytes[name_bytes..][..data.len()].copy_from_slice(data);
+                self.header.write_trailer(czxid, metadata, bytes);
             }
+            (Body::Full(full), Some(data)) => {
+                work::count(name_bytes + data.len());
+                full.content[name_bytes..].copy_from_slice(data);
+                full.content_hash = xxh3_64(&full.content) as u32;
+                full.metadata = *metadata;
+            }
+            _ => drop(self.replace(Self::new(self.name(), data, czxid, *metadata))),
         }
-        self.set_metadata(metadata);
+    }
+
+    /// Does a client's set, and returns by how much `hash` has changed. Sets are most of all writes,
+    /// so this unpacks the node's fields only once.
+    pub(super) fn apply_set(&mut self, set: &Set, acl_hash: u64) -> u64 {
+        let (czxid, old) = self.fields();
+        let new = Metadata { mzxid: set.zxid, mtime_ms: set.time_ms, version: set.version, ..old };
+        let old_hash = self.hash_with(czxid, &old, acl_hash);
+        self.overwrite(set.data, czxid, &new);
+        self.hash_with(czxid, &new, acl_hash).wrapping_sub(old_hash)
     }
 
     pub fn set_metadata(&mut self, metadata: Metadata) {
@@ -165,6 +191,10 @@ impl Node {
 
 /// Reading.
 impl Node {
+    pub(crate) fn parent(&self) -> NodeId {
+        self.parent
+    }
+
     /// The name followed by the data, the name's length, and whether the data is null.
     #[inline]
     fn content(&self) -> (&[u8], usize, bool) {
@@ -199,7 +229,7 @@ impl Node {
         content.len() - name_bytes
     }
 
-    /// Reads a byte from each of the content's first three cache lines, which prefetches them.
+    /// Reads a byte from each of the content's first four cache lines, which prefetches them.
     pub(super) fn sample(&self) -> u8 {
         const CACHE_LINE_BYTES: usize = 64;
         let bytes: &[u8] = match &self.body {
@@ -207,7 +237,7 @@ impl Node {
             Body::Full(full) => &full.content,
         };
         let at = |offset: usize| bytes.get(offset.min(bytes.len().wrapping_sub(1)));
-        let offsets = [0, CACHE_LINE_BYTES, 2 * CACHE_LINE_BYTES];
+        let offsets = [0, CACHE_LINE_BYTES, 2 * CACHE_LINE_BYTES, 3 * CACHE_LINE_BYTES];
         offsets.into_iter().filter_map(at).fold(0, |sum, byte| sum ^ byte)
     }
 
@@ -237,18 +267,22 @@ impl Node {
         }
     }
 
+    #[inline]
     pub fn ctime_ms(&self) -> i64 {
         self.metadata().ctime_ms
     }
 
+    #[inline]
     pub fn mzxid(&self) -> Zxid {
         self.metadata().mzxid
     }
 
+    #[inline]
     pub fn mtime_ms(&self) -> i64 {
         self.metadata().mtime_ms
     }
 
+    #[inline]
     pub fn version(&self) -> i32 {
         self.metadata().version
     }
@@ -322,7 +356,13 @@ impl Node {
     /// Hashes every stored field except `parent`, whose id differs between replicas. The sum of
     /// this hash over all nodes is the tree's digest.
     pub(super) fn hash(&self, acl_hash: u64) -> u64 {
-        let (czxid, Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. }) = self.fields();
+        let (czxid, metadata) = self.fields();
+        self.hash_with(czxid, &metadata, acl_hash)
+    }
+
+    #[inline(always)]
+    fn hash_with(&self, czxid: Zxid, metadata: &Metadata, acl_hash: u64) -> u64 {
+        let Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. } = *metadata;
         let content_hash = match &self.body {
             Body::Packed(_) => xxh3_64(self.content().0) as u32,
             Body::Full(full) => full.content_hash,

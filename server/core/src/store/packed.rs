@@ -82,7 +82,7 @@ impl Header {
     }
 
     /// `czxid` and `metadata` must be what this header was made from.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_trailer(self, czxid: Zxid, metadata: &Metadata, bytes: &mut [u8]) {
         let mut at = bytes.len() - self.trailer_bytes();
         let mut put = |field: &[u8]| {

@@ -1,7 +1,7 @@
 //! Finds a node's `zookeeper_limits` child without building its path, and caches the parsed quota.
 //! Every write below a quota needs both to be cheap.
 //!
-//! The tree removes and adds a node here around every change to it, which drops the cached quota.
+//! The tree adds a node here again after every change to it, which drops the cached quota.
 
 use super::node::{Node, NodeId};
 use super::work;

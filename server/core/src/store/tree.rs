@@ -1,13 +1,14 @@
 //! The tree of znodes. Nodes are kept in a slab and store only their own name, not their path.
 //!
-//! Every change must go through `insert`, `remove` or `modify`. Those keep the indexes, the subtree
-//! totals and the digest up to date, and copy a node for a running snapshot before it changes.
+//! Every change must go through `insert`, `remove`, `modify` or `apply_set`. Those keep the indexes,
+//! the subtree totals and the digest up to date, and copy a node for a running snapshot before it
+//! changes.
 
 use super::acl::{AclEntry, AclId, AclTable, Permission};
 use super::capture::Capture;
 use super::deleted::DeletedProtected;
 use super::index::{self, PathIndex};
-use super::node::{Lifetime, Metadata, Node, NodeId, vacant};
+use super::node::{Lifetime, Metadata, Node, NodeId, Set, vacant};
 use super::quota_index::{Quota, QuotaIndex};
 use crate::ids::{SessionId, Zxid};
 use crate::limits::LARGE_BYTES;
@@ -258,6 +259,22 @@ impl Tree {
             self.grow_ancestors(id, 0, growth);
         }
         result
+    }
+
+    /// Like `modify`, but skips the indexes that a set cannot affect.
+    pub(super) fn apply_set(&mut self, id: NodeId, set: &Set) {
+        self.copy_for_snapshot(id);
+        let node = &mut self.nodes[id.0 as usize];
+        let before = node.data_length();
+        let acl_hash = self.acls[node.acl()].hash;
+        self.digest = self.digest.wrapping_add(node.apply_set(set, acl_hash));
+        self.quotas.add(id, node);
+        let after = node.data_length();
+        if after != before {
+            self.large_count += usize::from(after > LARGE_BYTES);
+            self.large_count -= usize::from(before > LARGE_BYTES);
+            self.grow_ancestors(id, 0, after as i64 - before as i64);
+        }
     }
 
     /// Lets a running snapshot copy the node before it changes.

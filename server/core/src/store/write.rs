@@ -6,7 +6,7 @@
 use super::acl::Permission;
 use super::create::inside_multi;
 use super::effects::ChangeKind;
-use super::node::{Metadata, Node, NodeId};
+use super::node::{Metadata, Node, NodeId, Set};
 use super::transaction::{ResolvedAcls, Transaction, Undo, parent_path};
 use crate::format::ClusterVersion;
 use crate::wire::jute::{Malformed, Reader};
@@ -116,17 +116,18 @@ impl Transaction<'_> {
         version: i32,
     ) {
         self.record_old_data(id);
-        self.store.tree.modify(id, |node| {
-            let metadata =
-                Metadata { mzxid: self.zxid, mtime_ms: self.time_ms, version, ..node.metadata() };
-            if let Some(undo) = &mut self.undo {
+        let Self { zxid, time_ms, .. } = *self;
+        if let Some(undo) = &mut self.undo {
+            self.store.tree.modify(id, |node| {
+                let metadata =
+                    Metadata { mzxid: zxid, mtime_ms: time_ms, version, ..node.metadata() };
                 // The old data is moved, not copied: it may be far larger than the request.
                 let new = Node::new(node.name(), data, node.czxid(), metadata);
                 undo.push(Undo::Data(id, node.replace(new)));
-            } else {
-                node.set_data(data, metadata);
-            }
-        });
+            });
+        } else {
+            self.store.tree.apply_set(id, &Set { data, zxid, time_ms, version });
+        }
         self.effects.note_data(data);
         self.record_change(ChangeKind::DataChanged, id, path);
     }

@@ -50,6 +50,7 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    #[inline]
     pub fn nullable_bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         match self.int()? {
             NULL_LENGTH => Ok(None),
@@ -62,6 +63,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a byte string. Null is read as empty, because some clients write an empty string as
     /// null.
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         Ok(self.nullable_bytes()?.unwrap_or_default())
     }

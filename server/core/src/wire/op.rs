@@ -48,6 +48,7 @@ pub enum Op {
 impl Op {
     pub const ALL: &[Self] = Self::VARIANTS;
 
+    #[inline(always)]
     pub fn from_code(code: i32) -> Self {
         i8::try_from(code).ok().and_then(Self::from_repr).unwrap_or(Self::Unknown)
     }

@@ -32,19 +32,24 @@ pub struct Stat {
 impl Stat {
     pub(crate) const BYTES: usize = 68;
 
+    #[inline]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
-        out.reserve(Self::BYTES);
-        out.put_long(self.czxid.0);
-        out.put_long(self.mzxid.0);
-        out.put_long(self.ctime_ms);
-        out.put_long(self.mtime_ms);
-        out.put_int(self.version);
-        out.put_int(self.cversion);
-        out.put_int(self.aversion);
-        out.put_long(self.ephemeral_owner.0);
-        out.put_int(self.data_length);
-        out.put_int(self.child_count);
-        out.put_long(self.pzxid.0);
+        use bytes::BufMut;
+        // Growing `out` once is several times faster than once for each field.
+        let mut bytes = [0; Self::BYTES];
+        let mut rest = &mut bytes[..];
+        rest.put_i64(self.czxid.0);
+        rest.put_i64(self.mzxid.0);
+        rest.put_i64(self.ctime_ms);
+        rest.put_i64(self.mtime_ms);
+        rest.put_i32(self.version);
+        rest.put_i32(self.cversion);
+        rest.put_i32(self.aversion);
+        rest.put_i64(self.ephemeral_owner.0);
+        rest.put_i32(self.data_length);
+        rest.put_i32(self.child_count);
+        rest.put_i64(self.pzxid.0);
+        out.extend_from_slice(&bytes);
     }
 }
 

@@ -16,6 +16,9 @@ use tokio::sync::oneshot;
 /// The queue takes no more once it holds this much.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_ROUTINE_BYTES: usize = 16 << 20;
+/// Blocks are held back until they have this size together, since waking the thread costs about as
+/// much as writing one.
+const HELD_BYTES: usize = 512 << 10;
 /// What a job takes in memory apart from its blocks.
 const JOB_BYTES: usize = 1024;
 
@@ -88,6 +91,8 @@ pub(super) struct QueueSink {
     queue: Arc<Queue>,
     shared: Arc<SharedCatalog>,
     health: Arc<Health>,
+    /// They are queued with the next head at the latest.
+    held: Vec<Block>,
 }
 
 impl QueueSink {
@@ -97,6 +102,7 @@ impl QueueSink {
             queue: files.queue.clone(),
             shared: files.shared.clone(),
             health: files.health.clone(),
+            held: Vec::new(),
         }
     }
 }
@@ -125,7 +131,10 @@ impl Sink for QueueSink {
             self.health.dropped_bytes.fetch_add(dropped as u64, Relaxed);
             self.health.note(Trouble::Lagging, "some records were dropped".into());
         }
-        if head.is_some() || !blocks.is_empty() {
+        self.held.append(&mut blocks);
+        let held_bytes: usize = self.held.iter().map(|block| block.bytes.len()).sum();
+        if head.is_some() || held_bytes >= HELD_BYTES {
+            let blocks = std::mem::take(&mut self.held);
             self.queue.push(Job::Write { cluster_id, blocks, head });
         }
     }
