@@ -20,8 +20,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const EVENTS_PER_ITERATION: usize = 1024;
-/// The disk counts as fast while its last job took less than this.
+/// The disk counts as slow once `SLOW_SYNCS` jobs in a row have taken longer than this. A single job
+/// often does so only because its thread had to wait for a core.
 const MAX_FAST_SYNC: Duration = Duration::from_micros(800);
+const SLOW_SYNCS: u32 = 3;
+/// One job of this length is enough.
+const VERY_SLOW_SYNC: Duration = Duration::from_millis(5);
 /// How often the standby checks for a sync that was expected to be fast and is not.
 const STANDBY_CHECK_PERIOD: Duration = Duration::from_millis(25);
 const MICROS_PER_MILLI: u128 = 1000;
@@ -40,6 +44,27 @@ struct EventLoop {
 struct LoopState {
     driver: Driver,
     standby_wakes_on_io: bool,
+}
+
+#[derive(Default)]
+struct DiskSpeed {
+    slow_syncs_in_a_row: u32,
+}
+
+impl DiskSpeed {
+    fn note_job(&mut self, took: Duration) {
+        self.slow_syncs_in_a_row = if took >= VERY_SLOW_SYNC {
+            SLOW_SYNCS
+        } else if took >= MAX_FAST_SYNC {
+            SLOW_SYNCS.min(self.slow_syncs_in_a_row + 1)
+        } else {
+            0
+        };
+    }
+
+    fn is_slow(&self) -> bool {
+        self.slow_syncs_in_a_row == SLOW_SYNCS
+    }
 }
 
 impl Driver {
@@ -92,20 +117,20 @@ impl EventLoop {
         let mut state = self.lock();
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut may_wait = true;
-        let mut is_disk_fast = true;
+        let mut disk = DiskSpeed::default();
         while !state.driver.has_stopped() {
             state.driver.run_iteration(&mut events, may_wait)?;
             let job = state.driver.poll_disk_job();
             may_wait = job.is_none();
             let Some(job) = job else { continue };
-            let needs_standby = !is_disk_fast || !job.is_append() || state.driver.is_busy();
+            let needs_standby = disk.is_slow() || !job.is_append() || state.driver.is_busy();
             self.is_syncing.store(true, Ordering::SeqCst);
             self.wake_standby_on_io(&mut state, needs_standby)?;
             drop(state);
 
             let began = Instant::now();
             let done = job.run();
-            is_disk_fast = began.elapsed() < MAX_FAST_SYNC;
+            disk.note_job(began.elapsed());
             self.is_syncing.store(false, Ordering::SeqCst);
             state = self.lock();
             self.wake_standby_on_io(&mut state, false)?;

@@ -75,8 +75,8 @@ use timers::Timers;
 use transfers::Transfers;
 use upgrade::Upgrade;
 
-/// A slice of this much takes two or three milliseconds.
-pub const DEFAULT_SLICE_WORK: usize = 4096;
+/// A slice of this much takes about a millisecond.
+pub const DEFAULT_SLICE_WORK: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub struct ReplicaSettings {

@@ -14,8 +14,8 @@ use std::io;
 /// The most sends and closes in one loop iteration for new output, and for postponed output. Each
 /// takes several times as long as a read. These limits let the reads keep up with a crowd of
 /// clients, so that another client's request does not wait behind theirs.
-const NEW_CALLS_PER_ITERATION: usize = 256;
-const POSTPONED_CALLS_PER_ITERATION: usize = 128;
+const NEW_CALLS_PER_ITERATION: usize = 128;
+const POSTPONED_CALLS_PER_ITERATION: usize = 64;
 
 pub(super) struct Direct {
     /// A socket's index is its connection's slot.
