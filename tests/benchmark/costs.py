@@ -1,14 +1,17 @@
 """Paddock against itself: what spans and the history cost, and what I/O threads save the owner."""
 
 import dataclasses
+import itertools
+import json
+import time
 from collections.abc import Callable
 
-from benchmark.rates import WARM_UP_SECONDS, WORKLOADS
+from benchmark.rates import WARM_UP_SECONDS, WORKLOADS, section
 from benchmark.stand import Bench, Report, Stand
 from harness import Paddock
 
-# The differences are small, so these take more rounds than the rates do.
-EXTRA_ROUNDS = 2
+# The costs are smaller than the drift of a shared machine's speed within a second.
+SLICE_SECONDS = 0.06
 
 
 def _alternate(
@@ -28,9 +31,27 @@ def _each(
     return [of(report) for report in reports[0]], [of(report) for report in reports[1]]
 
 
+def _cpu_us_in_slices(bench: Bench, name: str, stands: tuple[Stand, Stand]) -> list[float]:
+    """One round for each stand. Their load generators run in turn, a moment at a time."""
+    arguments = f"--remove {WORKLOADS[name].arguments}"
+    times = len(stands) * WARM_UP_SECONDS, len(stands) * bench.round_seconds
+    generators = []
+    for stand in stands:
+        generators.append(stand.rig.spawn(*stand.load_command(arguments, *times)))
+        generators[-1].freeze()
+    for generator in itertools.cycle(generators):
+        if not any(one.running for one in generators):
+            break
+        generator.thaw()
+        time.sleep(SLICE_SECONDS)
+        generator.freeze()
+    assert all(one.wait() == 0 for one in generators), [one.log for one in generators]
+    return [Report(**json.loads(one.log)).cpu_us_each for one in generators]
+
+
 def _costs(bench: Bench, name: str, off: Stand, on: Stand) -> tuple[list[float], list[float]]:
-    reports = _alternate(bench, name, (off, on), bench.rounds + EXTRA_ROUNDS)
-    return _each(reports, lambda report: report.cpu_us_each)
+    rounds = [_cpu_us_in_slices(bench, name, (off, on)) for _ in range(bench.rounds)]
+    return [one[0] for one in rounds], [one[1] for one in rounds]
 
 
 def span_cost(bench: Bench) -> None:
@@ -45,11 +66,15 @@ def span_cost(bench: Bench) -> None:
 
 
 def history_cost(bench: Bench) -> None:
-    bench.table.heading("The history: server CPU us an operation", "off", "on")
     no_history = {"paddock.history.enabled": "false"}
-    with bench.stand(Paddock, settings=no_history) as off, bench.stand(Paddock) as on:
-        for name in ["writes", "mixed", "locks", "latency", "watches"]:
-            bench.table.growth(WORKLOADS[name].title, *_costs(bench, name, off, on), 1.1)
+    for size in bench.sizes:
+        bench.table.heading(f"{section(size)}, the history: CPU us an operation", "off", "on")
+        with (
+            bench.stand(Paddock, size, settings=no_history) as off,
+            bench.stand(Paddock, size) as on,
+        ):
+            for name in ["writes", "mixed", "locks", "latency", "watches"]:
+                bench.table.growth(WORKLOADS[name].title, *_costs(bench, name, off, on), 1.1)
 
 
 def owner(bench: Bench) -> None:

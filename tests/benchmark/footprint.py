@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from benchmark import crowds
+from benchmark.peers import Floor
 from benchmark.stand import Bench, Stand
 from harness import Paddock, Server, ZooKeeper
 from harness.wire import create
@@ -31,6 +32,13 @@ def _sessions_mb(stand: Stand) -> float:
     return stand.load("--sessions 10000 hold").resident_bytes / MB
 
 
+def _on_the_floor(bench: Bench, measure: Callable[[Stand], float]) -> dict[type[Server], float]:
+    if not bench.has_floor:
+        return {}
+    with bench.stand(Floor) as stand:
+        return {Floor: measure(stand)}
+
+
 def idle(bench: Bench) -> None:
     bench.table.heading("Empty")
     resident, start = {}, {}
@@ -50,6 +58,7 @@ def znodes(bench: Bench) -> None:
         with bench.tolerating(kind), bench.stand(kind) as stand:
             resident[kind] = _znodes_mb(stand)
             start[kind] = stand.seconds_to_first_answer() * 1000
+    resident |= _on_the_floor(bench, _znodes_mb)
     bench.table.less("Resident, MB", resident, 4)
     if Paddock in resident:
         bench.table.bound("Resident, MB, Paddock alone", resident[Paddock], MOST_MB_FOR_ZNODES)
@@ -62,6 +71,7 @@ def sessions(bench: Bench) -> None:
     for kind in bench.kinds:
         with bench.tolerating(kind), bench.stand(kind) as stand:
             resident[kind] = _sessions_mb(stand)
+    resident |= _on_the_floor(bench, _sessions_mb)
     bench.table.less("Resident, MB", resident, 8)
 
 

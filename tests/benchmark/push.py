@@ -1,5 +1,6 @@
 """Large pushes: the CPU for each file must not grow with the number of files."""
 
+import functools
 import os
 import resource
 import time
@@ -9,7 +10,8 @@ from pathlib import Path
 from benchmark.stand import Bench, Stand
 from harness import SOURCE, Agent, Paddock, wait_for
 
-SIZES = (6_000, 48_000)
+FEW_FILES, MANY_FILES, MOST_FILES = 6_000, 48_000, 100_000
+IDLE_SECONDS = 0.3
 # Sorted maps, and caches that a larger tree overflows, cost a little more for each file.
 MAX_GROWTH = 1.5
 # The name of file N. Each directory of the nested tree has ten entries, except for the top.
@@ -30,7 +32,7 @@ def _agent_seconds(agent: Agent) -> float:
 
     def is_idle() -> bool:
         before = read()
-        time.sleep(1)
+        time.sleep(IDLE_SECONDS)
         return read() == before and agent.state != "applying"
 
     wait_for(is_idle, "the agent to be idle", timeout=600)
@@ -82,13 +84,16 @@ def measure(stand: Stand, layout: str, files: int) -> dict[str, tuple[float, flo
 
 def run(bench: Bench) -> None:
     table = bench.table
-    for layout in LAYOUTS:
-        table.heading(f"User CPU for each file, us: {layout}", *(f"{n:,}" for n in SIZES))
-        results = []
-        for files in SIZES:
-            with bench.stand(Paddock) as stand:
-                results.append(measure(stand, layout, files))
-        few, many = results
+
+    @functools.cache
+    def figures(layout: str, files: int) -> dict[str, tuple[float, float]]:
+        with bench.stand(Paddock) as stand:
+            return measure(stand, layout, files)
+
+    for layout, files in [*((name, MANY_FILES) for name in LAYOUTS), ("one directory", MOST_FILES)]:
+        title = f"User CPU for each file, us: {layout}{', at the limit' * (files == MOST_FILES)}"
+        table.heading(title, f"{FEW_FILES:,}", f"{files:,}")
+        few, many = figures(layout, FEW_FILES), figures(layout, files)
         for label in few:
             table.growth(f"CLI, {label}", few[label][0], many[label][0], MAX_GROWTH)
         for label in [label for label in few if label not in ("diff", "pull")]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmark.peers import Etcd, Floor
+from benchmark.peers import TITLES, Etcd, Floor
 from benchmark.stand import Bench, Report, Stand
 from benchmark.table import Figures
-from harness import Server, ZooKeeper
+from harness import Paddock, Server, ZooKeeper
 
 
 class Measure(NamedTuple):
@@ -63,8 +63,8 @@ TLS_WORKLOADS = {
     "tls-writes": Workload("Durable writes", WRITES, _rates(None), False),
 }
 
-# Long enough for the queues to fill.
-WARM_UP_SECONDS = 0.3
+# Long enough for the queues to fill, and for Paddock to begin thinning and sampling.
+WARM_UP_SECONDS = 1
 SETTLE_POLL_SECONDS = 0.05
 MAX_SETTLE_SECONDS = 2
 SETTLED_SHARE_OF_A_CORE = 0.15
@@ -100,7 +100,16 @@ def _turn(bench: Bench, stand: Stand, workload: Workload, is_first: bool) -> Rep
     if is_first and isinstance(stand.cluster[0], ZooKeeper):
         # Each workload runs code of its own, which the JVM has yet to compile.
         flags += [f"--jit-seconds={bench.jit_seconds}"]
-    return stand.load(" ".join([*flags, workload.arguments]), WARM_UP_SECONDS, bench.round_seconds)
+    arguments = " ".join([*flags, workload.arguments])
+    if not isinstance(stand.cluster[0], Paddock | Floor):
+        # A peer now and then stalls for a whole turn. That is no reason to leave it out.
+        try:
+            return stand.load(arguments, WARM_UP_SECONDS, bench.round_seconds)
+        except AssertionError as error:
+            if "no operation completed" not in str(error):
+                raise
+            print(f"{TITLES[type(stand.cluster[0])]} stalled for a whole turn, which is repeated")
+    return stand.load(arguments, WARM_UP_SECONDS, bench.round_seconds)
 
 
 def _measure(bench: Bench, stands: Stands, workload: Workload) -> Reports:

@@ -58,12 +58,18 @@ class Stand:
     def load(
         self, arguments: str, warm_up: float = 0, seconds: float = 0, among: Sequence[Server] = ()
     ) -> Report:
+        command = self.load_command(arguments, warm_up, seconds, among)
+        return Report(**json.loads(self.rig.run(*command, timeout=1200).stdout))
+
+    def load_command(
+        self, arguments: str, warm_up: float, seconds: float, among: Sequence[Server] = ()
+    ) -> list[object]:
         """Sessions are dealt out over the servers. The first, which may be alone, gets a follower.
 
         Most clients have a follower, and which server leads must not differ between the kinds.
         """
         servers = sorted(among or self.cluster, key=lambda server: server.mode == "leader")
-        done = self.rig.run(
+        return [
             program("paddock-load"),
             f"--servers={','.join(map(self._address, servers))}",
             f"--pids={','.join(str(server.pid) for server in servers)}",
@@ -71,9 +77,7 @@ class Stand:
             f"--seconds={seconds}",
             *self._flags(),
             *arguments.split(),
-            timeout=1200,
-        )
-        return Report(**json.loads(done.stdout))
+        ]
 
     def _address(self, server: Server) -> str:
         port = server.settings["secureClientPort"] if self.certificates else server.port

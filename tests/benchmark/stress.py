@@ -11,6 +11,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmark import crowds
+from benchmark.peers import Floor
+from benchmark.rates import section
 from benchmark.stand import Bench, Report, Stand
 from harness import Paddock, Server, http, wait_for
 from harness.wire import (
@@ -187,6 +189,10 @@ def scale(bench: Bench) -> None:
         bench.table.note("    resident MB", tenth.resident_bytes / 1e6, full.resident_bytes / 1e6)
         stall_ms = full.bystander_worst_ms or 0
         bench.table.bound("    a bystander's slowest read, ms", stall_ms, LONGEST_STALL_MS)
+        if bench.has_floor:
+            with bench.stand(Floor) as stand:
+                floor = stand.load(f"--bystander {arguments.format(size)}", 1, bench.seconds)
+            bench.table.note("    the same on the floor", None, floor.bystander_worst_ms)
 
 
 def _session(stand: Stand, timeout_ms: int = 40_000) -> Connection:
@@ -263,6 +269,11 @@ def session_ends(bench: Bench) -> None:
         settings = {"znode.container.checkIntervalMs": 1000}
         with bench.stand(Paddock, size, settings=settings) as stand:
             bench.table.bound(title, _slowest_read_ms_until_unlocked(stand, act), LONGEST_STALL_MS)
+    for size in (1, 3) if bench.has_floor else ():
+        with bench.stand(Floor, size) as stand, crowds.bystander(list(stand.cluster)) as bystander:
+            _holder(stand)
+        title = f"The floor, which only takes the creates, on {section(size).lower()}"
+        bench.table.note(title, None, bystander.slowest_read_ms)
 
 
 def usage(bench: Bench) -> None:
