@@ -7,6 +7,7 @@ use crate::reload::Reloader;
 use crate::server::{SERVICE, Server, ServerHandle};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use paddock_telemetry::collector::Setup;
@@ -15,6 +16,9 @@ use paddock_telemetry::logs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+/// Their table takes 8 bytes of the kernel's memory for each.
+const RESERVED_DESCRIPTORS: u64 = 1 << 17;
 
 /// A coordination server that speaks ZooKeeper's protocol. SIGTERM hands over leadership and stops
 /// it; SIGHUP makes it read its config and certificates again.
@@ -92,8 +96,7 @@ fn serve(file: Option<PathBuf>) -> Result<()> {
     // SIGXFSZ blocked, a write past a file size limit fails and does not kill the process.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     (signals | Signal::SIGXFSZ).thread_block()?;
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files);
+    make_room_for_sockets()?;
 
     let config = file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     let dropped = export::dropped_counter();
@@ -107,6 +110,19 @@ fn serve(file: Option<PathBuf>) -> Result<()> {
     let thread = std::thread::Builder::new().name("signals".into());
     thread.spawn(move || handle_signals(signals, &server_handle, reloader))?;
     server.wait()
+}
+
+/// Call it before any thread starts.
+fn make_room_for_sockets() -> Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files);
+    // Once there are threads, Linux stops the caller for tens of milliseconds each time that it
+    // doubles the table of file descriptors. Using a high descriptor makes it grow the table now.
+    let highest = most_files.min(RESERVED_DESCRIPTORS).saturating_sub(1);
+    if let Ok(copy) = fcntl(std::io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(highest as i32)) {
+        nix::unistd::close(copy)?;
+    }
+    Ok(())
 }
 
 fn handle_signals(signals: SigSet, server_handle: &ServerHandle, mut reloader: Reloader) {

@@ -5,7 +5,17 @@ import json
 
 import pytest
 
-from harness.wire import ALL, EPHEMERAL, auth, create, delete, exists, set_acl, set_data
+from harness.wire import (
+    ALL,
+    EPHEMERAL,
+    EPHEMERAL_SEQUENTIAL,
+    auth,
+    create,
+    delete,
+    exists,
+    set_acl,
+    set_data,
+)
 from observe.busy import SETTINGS, ask, client, contend, everything, pages, total
 
 
@@ -115,3 +125,16 @@ def test_a_bad_parameter_is_named(server, route, name, value):
 def test_extreme_parameters_are_answered(server, route):
     for extreme in [{"limit": 0, "buckets": 0}, {"since": 0, "until": 1}, {"since": "9999y"}]:
         assert ask(server, route, q="/", offset=1_000_000, **extreme).status == 200
+
+
+def test_every_holder_of_a_shared_lock_can_be_listed(rig):
+    server = rig.paddock()
+    name = "/shared/_c_00000000-0000-4000-8000-000000000000-__READ__"
+    readers = [create(name, f"reader {n}", EPHEMERAL_SEQUENTIAL) for n in range(1003)]
+    rig.session(server).all_ok([create("/shared"), *readers])
+    assert "and 3 more that hold it" in rig.cli(server, "locks", "--path", "/shared").stdout
+    rest = rig.cli(server, "locks", "--path", "/shared", "--holders-offset", 1000, "--json")
+    [lock] = json.loads(rest.stdout)
+    assert [one["identifier"] for one in lock["holders"]] == [
+        f"reader {n}" for n in range(1000, 1003)
+    ]

@@ -3,6 +3,7 @@
 import resource
 import selectors
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -263,3 +264,10 @@ def test_no_prompt_watcher_is_closed_when_another_server_takes_many_writes(rig):
     kinds = [kind for kind, _ in watchers[0].take_events()]
     assert kinds == ([CREATED] * 1000 + [DELETED] * 1000) * 2
     assert growth() < 64 * MIB
+
+
+def test_the_table_of_file_descriptors_never_grows_while_clients_connect(server):
+    """Linux would stop the event loop for tens of milliseconds each time."""
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    assert int(status.split("FDSize:")[1].split()[0]) >= min(most_files, 100_000)

@@ -100,7 +100,7 @@ impl Args {
         }
         if thinned > 0 {
             let sets = output::count(thinned, "set");
-            note!("paddock: the history has gaps: it left out {sets} of very busy znodes");
+            note!("paddock: the history has gaps: it left out at least {sets} of very busy znodes");
         }
         limits.report();
         Ok(())

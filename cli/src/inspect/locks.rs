@@ -16,6 +16,9 @@ pub struct Args {
     /// Show only the lock at exactly this path; the limit is then on its waiters
     #[arg(long)]
     path: Option<String>,
+    /// Skip this many of that lock's holders, of which 1,000 are shown
+    #[arg(long, value_name = "N", requires = "path", conflicts_with = "ended")]
+    holders_offset: Option<usize>,
     #[command(flatten)]
     ending: Ending,
     #[command(flatten)]
@@ -32,8 +35,10 @@ impl Args {
             self.listing.note_extent(holds.len(), &extent);
             return if json { output::json(&holds) } else { output::lines(history(&holds)) };
         }
+        let holders_offset = self.holders_offset.map(|offset| offset.to_string());
+        let parameters = [path, ("holders_offset", holders_offset.as_deref())];
         let (locks, extent): (Vec<LockView>, _) =
-            self.listing.fetch(api, "/api/locks?", &[path]).await?;
+            self.listing.fetch(api, "/api/locks?", &parameters).await?;
         let shown = match locks.first() {
             Some(lock) if self.path.is_some() => lock.waiters.len(),
             _ => locks.len(),
@@ -79,7 +84,8 @@ fn queue(lock: &LockView) -> Vec<String> {
     let mut lines = vec![title];
     lines.extend(output::columns(holders.chain(waiters)));
     if lock.holder_count > lock.holders.len() {
-        lines.push(format!("  and {} more that hold it", lock.holder_count - lock.holders.len()));
+        let others = lock.holder_count - lock.holders.len();
+        lines.push(format!("  and {others} more that hold it; see --path and --holders-offset"));
     }
     if lock.waiter_count > lock.waiters.len() {
         lines.push(format!("  and {} more", lock.waiter_count - lock.waiters.len()));

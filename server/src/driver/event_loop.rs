@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const EVENTS_PER_ITERATION: usize = 1024;
+const EVENTS_PER_ITERATION: usize = 4096;
 /// The disk counts as slow once `SLOW_SYNCS` jobs in a row have taken longer than this. A single job
 /// often does so only because its thread had to wait for a core.
 const MAX_FAST_SYNC: Duration = Duration::from_micros(800);

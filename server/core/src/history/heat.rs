@@ -273,7 +273,7 @@ impl Candidate<'_> {
         excess_sets(old.version, self.image.ctime_ms, old.mtime_ms, now_ms)
     }
 
-    fn is_repeated(&self) -> bool {
+    pub(super) fn is_repeated(&self) -> bool {
         self.excess_sets().is_some_and(|excess| excess >= REPEATED_SETS)
     }
 

@@ -19,7 +19,7 @@ use crate::store::Store;
 use crate::store::command::{Command, Control};
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::images::{Flood, Side};
-use crate::store::node::NodeId;
+use crate::store::node::{Node, NodeId};
 use crate::store::purges::Purge;
 use crate::store::session::EndReason;
 use std::sync::Arc;
@@ -49,8 +49,10 @@ pub(crate) struct Recorder {
     heat: Heat,
     thinned_sets: ThinnedSets,
     thinned_holds: ThinnedHolds,
-    /// If a set has just been skipped: its session, and its node's parent.
-    last_skipped: Option<(SessionId, NodeId)>,
+    /// The session of the last set that was skipped in this entry.
+    last_skipped: Option<SessionId>,
+    /// What the last command adds to the `Flood`.
+    flooded: Option<(SessionId, Option<NodeId>)>,
     /// The last transaction of which a change was kept whole.
     kept_zxid: Zxid,
     /// The entry that is being applied, or else the last one.
@@ -83,6 +85,7 @@ impl Recorder {
             thinned_sets: ThinnedSets::default(),
             thinned_holds: ThinnedHolds::default(),
             last_skipped: None,
+            flooded: None,
             kept_zxid: Zxid::NONE,
             mark,
             ordinal: 0,
@@ -109,11 +112,11 @@ impl Recorder {
 
     /// Call it after each command.
     pub(crate) fn report_flood(&mut self, flood: &mut Flood) {
-        let skipped = self.last_skipped.take();
+        let flooded = self.flooded.take();
         // A node that is being counted needs the image of each of its sets.
         if !self.thinned_sets.counts_none() {
             flood.clear();
-        } else if let Some((session, parent)) = skipped {
+        } else if let Some((session, parent)) = flooded {
             flood.add(session, parent, self.mark.time_us);
         }
     }
@@ -152,6 +155,7 @@ impl Recorder {
         self.mark.index = index;
         self.mark.time_us = time_us;
         self.ordinal = 0;
+        self.last_skipped = None;
     }
 
     fn end_replay(&mut self) {
@@ -248,8 +252,11 @@ impl Recorder {
             }
             Verdict::Thin | Verdict::Skip => {}
         }
-        if verdict == Verdict::Skip && self.last_skipped.is_none() {
-            self.last_skipped = store.tree.get(path).map(|node| (session, node.parent()));
+        // A session that sets one node at a time goes on being judged, so that its node can be found
+        // to be very hot, and be counted.
+        if verdict == Verdict::Skip && self.last_skipped.replace(session) == Some(session) {
+            let early_repeat = store.tree.get(path).filter(|_| !change.is_repeated());
+            self.flooded = Some((session, early_repeat.map(Node::parent)));
         }
         let stream = match verdict {
             Verdict::Keep(stream) => stream,

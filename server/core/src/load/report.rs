@@ -92,7 +92,7 @@ impl Report {
         let mut hottest = HashMap::<_, Vec<PathLoad>>::default();
         for row in self.ranked(their_paths, paths_by) {
             let paths = hottest.entry(row.key.client()).or_default();
-            if paths.len() < PATHS_PER_CLIENT {
+            if paths.len() < PATHS_PER_CLIENT && row.probably_at_least(paths_by) > 0 {
                 paths.push(path_load(row, paths_by));
             }
         }
@@ -120,7 +120,7 @@ impl Report {
     fn ranked(&self, subject: Subject, by: Measure) -> Vec<&Row> {
         let rows = self.summaries[subject as usize].rows.iter();
         let mut rows: Vec<_> = rows.filter(|row| by.of(&row.counts) > 0).collect();
-        rows.sort_unstable_by_key(|&row| (Reverse(by.of(&row.counts)), &row.key));
+        rows.sort_unstable_by_key(|&row| (Reverse(row.probably_at_least(by)), &row.key));
         rows
     }
 

@@ -11,7 +11,9 @@ const SAMPLES_PER_SECOND: u64 = 2 << 10;
 /// After a quiet time there are this many more, so that a short burst is counted exactly too.
 const SPARE_SAMPLES: u64 = 4 << 10;
 /// Once a second's samples are used up, the probability halves each time this many more are taken.
-const SAMPLES_PER_HALVING: u64 = 1 << 8;
+const SAMPLES_PER_HALVING: u64 = 1 << 10;
+/// However many samples a flood has taken, this many preferred requests a second are picked.
+const RESERVED_SAMPLES: u64 = 1 << 8;
 /// A rate that cannot be counted exactly anyway gets at most this many samples a second.
 const FLOOD_SAMPLES_PER_SECOND: u64 = 1 << 10;
 /// A request is as likely to be picked as several small ones if it has several times this size.
@@ -35,9 +37,10 @@ pub(super) enum Class {
 struct Rate {
     /// The probability for a small request is 2 to the power of minus this.
     halvings: u32,
-    /// These two count from the start of the period.
+    /// These three count from the start of the period.
     seen: u64,
     picked: u64,
+    preferred: u64,
     /// How many of the `SPARE_SAMPLES` earlier periods have used.
     borrowed: u64,
 }
@@ -58,12 +61,14 @@ pub(super) struct Sampler {
 
 impl Sampler {
     /// Returns the request's weight if it is picked. One that `is_preferred` is always picked,
-    /// unless this second's samples are used up.
+    /// unless many others were and this second's samples are used up.
     #[inline]
     pub(crate) fn pick(&mut self, class: Class, bytes: u64, is_preferred: bool) -> Option<u64> {
         let rate = &mut self.rates[class as usize];
         rate.seen += 1;
-        let halvings = if is_preferred && rate.picked < rate.allowance() {
+        rate.preferred += u64::from(is_preferred);
+        let has_room = || rate.picked < rate.allowance() || rate.preferred <= RESERVED_SAMPLES;
+        let halvings = if is_preferred && has_room() {
             0
         } else {
             rate.halvings.saturating_sub((bytes / SMALL_REQUEST_BYTES + 1).ilog2())

@@ -61,6 +61,13 @@ impl Row {
         self.uncounted[measure as usize].saturating_add(sampling.ceil() as u64)
     }
 
+    /// The count less one standard deviation. Any path in a flood may be sampled once and then
+    /// stand for many requests, but for such a path this is 0.
+    pub(crate) fn probably_at_least(&self, measure: Measure) -> u64 {
+        let deviation = self.variance[measure as usize].sqrt().ceil() as u64;
+        measure.of(&self.counts).saturating_sub(deviation)
+    }
+
     fn add(&mut self, amount: &Amount) {
         self.counts.add(amount.counts);
         for (sum, more) in self.variance.iter_mut().zip(amount.variance) {

@@ -144,3 +144,12 @@ fn the_labels_of_groups_are_few() {
         (33, OTHER_GROUP, 8)
     );
 }
+
+#[test]
+fn the_first_requests_of_a_client_are_counted_exactly_when_a_flood_has_just_begun() {
+    let mut server = Server::default();
+    (0..50_000).for_each(|_| server.request(0, Op::SetData, "/flood", 0));
+    (0..4).for_each(|_| server.request(1, Op::SetData, "/config", 0));
+    let (_, paths) = server.report(Scope::Paths).paths(Measure::Writes);
+    assert_eq!((&*paths[1].path, paths[1].counts.writes, paths[1].margin), ("/config", 4, 0));
+}

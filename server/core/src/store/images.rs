@@ -62,19 +62,19 @@ pub(crate) struct Side {
 #[derive(Default)]
 pub(crate) struct Flood {
     sessions: HashSet<SessionId>,
-    /// The parents of the nodes that they set.
+    /// The parents among whose children even early repeats are skipped.
     parents: HashSet<NodeId>,
     since_us: u64,
 }
 
 impl Flood {
-    pub(crate) fn add(&mut self, session: SessionId, parent: NodeId, now_us: u64) {
+    pub(crate) fn add(&mut self, session: SessionId, parent: Option<NodeId>, now_us: u64) {
         if self.sessions.is_empty() {
             self.since_us = now_us;
         }
         if self.sessions.len().max(self.parents.len()) < MAX_FLOOD_ITEMS {
             self.sessions.insert(session);
-            self.parents.insert(parent);
+            self.parents.extend(parent);
         }
     }
 

@@ -126,12 +126,12 @@ impl Sink for QueueSink {
             }
             _ => queued >= MAX_BYTES,
         };
-        let dropped: usize = blocks.extract_if(.., has_no_room).map(|b| b.bytes.len()).sum();
+        self.held.append(&mut blocks);
+        let dropped: usize = self.held.extract_if(.., has_no_room).map(|b| b.bytes.len()).sum();
         if dropped > 0 {
             self.health.dropped_bytes.fetch_add(dropped as u64, Relaxed);
             self.health.note(Trouble::Lagging, "some records were dropped".into());
         }
-        self.held.append(&mut blocks);
         let held_bytes: usize = self.held.iter().map(|block| block.bytes.len()).sum();
         if head.is_some() || held_bytes >= HELD_BYTES {
             let blocks = std::mem::take(&mut self.held);

@@ -16,8 +16,9 @@ use std::io;
 pub(super) const READ_BYTES: usize = 64 << 10;
 /// The most input that the driver takes in one loop iteration.
 pub(super) const INPUT_PER_ITERATION_BYTES: usize = 512 << 10;
-/// The fixed cost of one read, expressed as the bytes of requests that take as long to handle.
-pub(super) const READ_COST_BYTES: usize = 512;
+/// What each read counts as, beside its bytes. It is less than a read costs: if reading fell behind a
+/// crowd of clients, another client's request would wait behind all of theirs.
+pub(super) const READ_COST_BYTES: usize = 128;
 /// A step of a handshake takes about as long as fifty reads.
 const HANDSHAKE_STEPS_AT_ONCE: usize = 8;
 /// The client's hello, its certificate, and its first request. A client that needs more steps gets

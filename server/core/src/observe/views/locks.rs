@@ -179,12 +179,12 @@ impl LockScan {
         }
         let mut sessions_ahead = foldhash::HashSet::default();
         let mut is_held_long = false;
-        let holders = lock.holders().take(holders_offset + MAX_LISTED_CONTENDERS);
-        for (place, holder) in holders.enumerate() {
+        let listed_holders = holders_offset..holders_offset + MAX_LISTED_CONTENDERS;
+        for (place, holder) in lock.holders().enumerate() {
             let since_us = holder.state.held_since_us().unwrap_or(holder.party.queued_us);
             is_held_long |= seconds_between(since_us, source.now_us) > LONG_HOLD_SECONDS;
             sessions_ahead.insert(holder.party.session);
-            if place >= holders_offset {
+            if listed_holders.contains(&place) {
                 view.holders.extend(self.contender(&holder.party, Some(holder), source));
             }
         }
