@@ -67,12 +67,11 @@ fn put(key: &str, version: u64) -> Put {
     Put { key: key.to_owned(), value: value(version), lease: 0 }
 }
 
-/// Runs the endless `workers` until the meter's time is up.
+/// Runs the `workers` until the meter's time is up.
 async fn run_timed(
     meter: &RefCell<&mut Meter>,
-    workers: impl Iterator<Item = impl Future<Output = Result<()>>>,
+    workers: &mut FuturesUnordered<impl Future<Output = Result<()>>>,
 ) -> Result<Summary> {
-    let mut workers: FuturesUnordered<_> = workers.collect();
     while meter.borrow_mut().running(Instant::now())? {
         tokio::select! {
             Some(failed) = workers.next() => failed?,
@@ -144,7 +143,7 @@ async fn mix(
             meter.borrow_mut().record(began, Instant::now());
         }
     };
-    run_timed(meter, (0..workers).map(work)).await
+    run_timed(meter, &mut (0..workers).map(work).collect()).await
 }
 
 /// Through etcd's lock service, which saves a client the round trips of the recipe.
@@ -153,15 +152,23 @@ async fn locks(clients: &[Client], meter: &mut Meter, root: &str) -> Result<Summ
     shrink_read_buffer(&clients[0]).await?;
     let meter = &RefCell::new(meter);
     let released = &Cell::new(Instant::now());
+    let is_over = &Cell::new(false);
     let contend = async |client: &Client, lease: i64| {
-        loop {
+        while !is_over.get() {
             let key = client.lock(root, lease).await?;
             let now = Instant::now();
             meter.borrow_mut().record(released.replace(now), now);
             client.unlock(key).await?;
         }
+        Ok(())
     };
-    run_timed(meter, clients.iter().zip(leases).map(|(client, lease)| contend(client, lease))).await
+    let mut contenders =
+        clients.iter().zip(leases).map(|(one, lease)| contend(one, lease)).collect();
+    let summary = run_timed(meter, &mut contenders).await?;
+    // After many waiting calls are cancelled, etcd 3.4 grants no more locks.
+    is_over.set(true);
+    timeout(GIVE_UP_AFTER, contenders.try_collect::<()>()).await??;
+    Ok(summary)
 }
 
 /// A watch of etcd's stays, and its event has the value. So an operation is one message here, where
