@@ -11,6 +11,8 @@ from benchmark.stand import Bench, Stand
 from harness import SOURCE, Agent, Paddock, wait_for
 
 FEW_FILES, MANY_FILES, MOST_FILES = 6_000, 48_000, 100_000
+# About 40,000 fit in the memory that rendering may take.
+MANY_TEMPLATES = 30_000
 IDLE_SECONDS = 0.3
 # Sorted maps, and caches that a larger tree overflows, cost a little more for each file.
 MAX_GROWTH = 1.5
@@ -90,7 +92,12 @@ def run(bench: Bench) -> None:
         with bench.stand(Paddock) as stand:
             return measure(stand, layout, files)
 
-    for layout, files in [*((name, MANY_FILES) for name in LAYOUTS), ("one directory", MOST_FILES)]:
+    for layout, files in [
+        ("one directory", MANY_FILES),
+        ("nested", MANY_FILES),
+        ("templates", MANY_TEMPLATES),
+        ("one directory", MOST_FILES),
+    ]:
         title = f"User CPU for each file, us: {layout}{', at the limit' * (files == MOST_FILES)}"
         table.heading(title, f"{FEW_FILES:,}", f"{files:,}")
         few, many = figures(layout, FEW_FILES), figures(layout, files)
