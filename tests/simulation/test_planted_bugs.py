@@ -115,7 +115,7 @@ BUGS = {
         "replica/upgrade.rs",
         "version.min(newest)",
         "if BUG { version } else { version.min(newest) }",
-        "seed 0",
+        r"failed: seed \d",
         test="a_new_cluster_is_at_the_newest_version",
     ),
     "what a server proposes before it serves is dropped": Bug(
