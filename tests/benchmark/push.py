@@ -4,15 +4,17 @@ import functools
 import os
 import resource
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
 from benchmark.stand import Bench, Stand
 from harness import SOURCE, Agent, Paddock, wait_for
 
 FEW_FILES, MANY_FILES, MOST_FILES = 6_000, 48_000, 100_000
-# About 40,000 fit in the memory that rendering may take.
-MANY_TEMPLATES = 30_000
+# CPU time is read in ticks of 10 ms, and changing one file of a small tree takes only two.
+SMALL_CHANGES = 5
 IDLE_SECONDS = 0.3
 # Sorted maps, and caches that a larger tree overflows, cost a little more for each file.
 MAX_GROWTH = 1.5
@@ -53,8 +55,9 @@ def _steps(directory: Path, names: list[str]) -> Iterator[tuple[str, list[object
     push: list[object] = ["push", directory, SOURCE, "--now"]
     write(names, "first")
     yield "first push", push
-    write(names[:1], "second")
-    yield "one file changed", push
+    for number in range(SMALL_CHANGES):
+        write(names[:1], f"second, {number}")
+        yield "one file changed", push
     write(names, "third")
     yield "diff", ["diff", directory, SOURCE]
     yield "all changed", push
@@ -73,15 +76,20 @@ def measure(stand: Stand, layout: str, files: int) -> dict[str, tuple[float, flo
     render = ["*.j2"] if layout == "templates" else None
     agent = stand.rig.agent(stand.cluster, check=None, command=None, render=render).start()
     names = [LAYOUTS[layout](n) for n in range(files)]
-    figures, agent_before = {}, _agent_seconds(agent)
+    cli_seconds, agent_seconds = defaultdict(list), defaultdict(list)
+    agent_before = _agent_seconds(agent)
     for label, command in _steps(stand.rig.new_directory("config"), names):
         cli_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         stand.rig.cli(stand.cluster, *command, timeout=1200)
-        cli = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - cli_before
+        cli_after = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         agent_after = _agent_seconds(agent)
-        figures[label] = (cli / files * 1e6, (agent_after - agent_before) / files * 1e6)
+        cli_seconds[label].append((cli_after - cli_before) / files)
+        agent_seconds[label].append((agent_after - agent_before) / files)
         agent_before = agent_after
-    return figures
+    return {
+        label: (fmean(cli_seconds[label]) * 1e6, fmean(agent_seconds[label]) * 1e6)
+        for label in cli_seconds
+    }
 
 
 def run(bench: Bench) -> None:
@@ -95,7 +103,7 @@ def run(bench: Bench) -> None:
     for layout, files in [
         ("one directory", MANY_FILES),
         ("nested", MANY_FILES),
-        ("templates", MANY_TEMPLATES),
+        ("templates", MANY_FILES),
         ("one directory", MOST_FILES),
     ]:
         title = f"User CPU for each file, us: {layout}{', at the limit' * (files == MOST_FILES)}"

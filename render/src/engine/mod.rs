@@ -1,7 +1,7 @@
 //! Renders templates with MiniJinja. Everything that it reads comes through one function.
 //!
 //! An engine keeps each answer, so it sees one version of every file and znode, and rendering for
-//! many hosts compiles each template once.
+//! many hosts compiles each template once. Past `MAX_KEPT_TEMPLATES`, it asks for a template again.
 
 mod errors;
 mod znodes;
@@ -27,6 +27,8 @@ use znodes::{Ask, Znodes};
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// No pushed file that a host can install has a longer name.
 const MAX_NAME_BYTES: usize = 8192;
+/// Even a one-line template takes 12 KB once it is compiled, so later ones are dropped after use.
+const MAX_KEPT_TEMPLATES: usize = 4096;
 
 pub struct Engine {
     dialect: Dialect,
@@ -142,8 +144,11 @@ impl Engine {
     pub fn run(&mut self, job: &Job, mut emit: impl FnMut(Output)) -> Result<(), Failure> {
         self.znodes.allow_empty.store(job.allow_empty, Relaxed);
         let values = self.values(&job.layers)?;
-        for template in &job.templates {
+        for (position, template) in job.templates.iter().enumerate() {
             emit(self.render(job, template, &values)?);
+            if position >= MAX_KEPT_TEMPLATES {
+                self.environment.remove_template(template);
+            }
         }
         Ok(())
     }

@@ -132,3 +132,18 @@ fn yaml_quotes_every_string_that_a_parser_could_take_for_something_else() {
     let written = render("{{ ['web-1', '/a/b', 'a\u{85}\u{1b}\"'] | toyaml }}").unwrap();
     assert_eq!(written, "- web-1\n- /a/b\n- \"a\\u0085\\u001b\\\"\"");
 }
+
+#[test]
+fn only_the_first_of_very_many_templates_stay_compiled() {
+    let ask = |_| Answer::Text("{{ host }}".into());
+    let templates = Vec::from_iter((0..MAX_KEPT_TEMPLATES + 100).map(|number| number.to_string()));
+    let mut engine = Engine::new(Arc::new(ask), Dialect::Pushed).unwrap();
+    for host in ["web1", "web2"] {
+        let templates = templates.clone();
+        let job = Job { host: host.into(), templates, wants_text: true, ..Job::default() };
+        let mut texts = Vec::new();
+        engine.run(&job, |output| texts.push(output.text)).unwrap();
+        assert_eq!(texts, vec![host; job.templates.len()]);
+        assert_eq!(engine.environment.templates().count(), MAX_KEPT_TEMPLATES);
+    }
+}
