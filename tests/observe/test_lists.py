@@ -133,7 +133,10 @@ def test_every_holder_of_a_shared_lock_can_be_listed(rig):
     readers = [create(name, f"reader {n}", EPHEMERAL_SEQUENTIAL) for n in range(1003)]
     rig.session(server).all_ok([create("/shared"), *readers])
     assert "and 3 more that hold it" in rig.cli(server, "locks", "--path", "/shared").stdout
-    rest = rig.cli(server, "locks", "--path", "/shared", "--holders-offset", 1000, "--json")
+    paged = ["locks", "--path", "/shared", "--holders-offset"]
+    assert "and 1 more that hold it" in rig.cli(server, *paged, 2).stdout
+    assert "more that hold it" not in rig.cli(server, *paged, 1000).stdout
+    rest = rig.cli(server, *paged, 1000, "--json")
     [lock] = json.loads(rest.stdout)
     assert [one["identifier"] for one in lock["holders"]] == [
         f"reader {n}" for n in range(1000, 1003)

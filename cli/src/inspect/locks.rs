@@ -55,7 +55,7 @@ impl Args {
             let deadlocks: Vec<DeadlockView> = api.get("/api/deadlocks").await?;
             blocks.extend(deadlocks.iter().map(cycle));
         }
-        blocks.extend(locks.iter().map(queue));
+        blocks.extend(locks.iter().map(|lock| queue(lock, self.holders_offset.unwrap_or(0))));
         output::lines(blocks.join(&String::new()))
     }
 }
@@ -69,7 +69,7 @@ fn cycle(deadlock: &DeadlockView) -> Vec<String> {
     std::iter::once("Suspected deadlock:".to_owned()).chain(steps).collect()
 }
 
-fn queue(lock: &LockView) -> Vec<String> {
+fn queue(lock: &LockView, holders_offset: usize) -> Vec<String> {
     let mut title = format!("{}  {}", lock.path, kind(lock.kind));
     if lock.deadlocked {
         title += "  DEADLOCKED";
@@ -83,8 +83,8 @@ fn queue(lock: &LockView) -> Vec<String> {
     let waiters = lock.waiters.iter().map(|waiter| contender(waits, waiter));
     let mut lines = vec![title];
     lines.extend(output::columns(holders.chain(waiters)));
-    if lock.holder_count > lock.holders.len() {
-        let others = lock.holder_count - lock.holders.len();
+    let others = lock.holder_count.saturating_sub(holders_offset + lock.holders.len());
+    if others > 0 {
         lines.push(format!("  and {others} more that hold it; see --path and --holders-offset"));
     }
     if lock.waiter_count > lock.waiters.len() {

@@ -65,19 +65,15 @@ impl Parameters<'_> {
         self.text(name).map(|text| text.parse().map_err(bad)).transpose()
     }
 
-    /// For a second list in the same answer.
     pub fn offset(self, name: &str) -> Result<usize, HttpError> {
-        match self.number(name)?.unwrap_or(0) {
-            offset @ ..=Listing::MAX_OFFSET => Ok(offset),
-            _ => Err(HttpError::bad(format!("{name} must be at most {}", Listing::MAX_OFFSET))),
-        }
+        Self::within_reach(name, self.number(name)?.unwrap_or(0))
     }
 
     /// For a list that reads its `cursor` itself.
     pub fn page(self, default_limit: usize) -> Result<Listing, HttpError> {
-        Self::within_reach(Listing {
+        Ok(Listing {
             filter: self.text("filter").unwrap_or_default(),
-            offset: self.number("offset")?.unwrap_or(0),
+            offset: self.offset("offset")?,
             limit: self.number("limit")?.unwrap_or(default_limit).min(Listing::MAX_LIMIT),
         })
     }
@@ -86,15 +82,16 @@ impl Parameters<'_> {
     pub fn listing(self, default_limit: usize) -> Result<Listing, HttpError> {
         let page = self.page(default_limit)?;
         let cursor = self.number("cursor").map_err(|_| bad_cursor())?.unwrap_or(0);
-        Self::within_reach(Listing { offset: page.offset.saturating_add(cursor), ..page })
+        let offset = Self::within_reach("offset", page.offset.saturating_add(cursor))?;
+        Ok(Listing { offset, ..page })
     }
 
-    fn within_reach(listing: Listing) -> Result<Listing, HttpError> {
-        if listing.offset > Listing::MAX_OFFSET {
-            let most = Listing::MAX_OFFSET;
-            return Err(HttpError::bad(format!("offset must be at most {most}; give a filter")));
+    fn within_reach(name: &str, offset: usize) -> Result<usize, HttpError> {
+        let most = Listing::MAX_OFFSET;
+        if offset > most {
+            return Err(HttpError::bad(format!("{name} must be at most {most}; give a filter")));
         }
-        Ok(listing)
+        Ok(offset)
     }
 
     pub fn cursor(self) -> Result<Option<EndedKey>, HttpError> {
