@@ -4,6 +4,7 @@
 //! key which is stored elsewhere need not be stored here too.
 
 use hashbrown::HashTable;
+use prefetch_index::prefetch_index;
 
 const SHARDS: usize = 256;
 
@@ -59,6 +60,16 @@ impl<V> ShardedTable<V> {
         let short = ShortHash::of(hash);
         let is_match = |slot: &Slot<V>| slot.hash == short && is_it(&slot.value);
         self.shards[shard_of(hash)].find(short.widen(), is_match).map(|slot| &slot.value)
+    }
+
+    /// Starts to load what `find` will read first.
+    #[inline]
+    pub(crate) fn prefetch(&self, hash: u64) {
+        let shard = &self.shards[shard_of(hash)];
+        let first_bucket = ShortHash::of(hash).widen() as usize & (shard.num_buckets() - 1);
+        if let Some(slot) = shard.get_bucket(first_bucket) {
+            prefetch_index(std::slice::from_ref(slot), 0);
+        }
     }
 
     /// The table must not have the key yet.

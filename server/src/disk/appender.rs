@@ -14,7 +14,8 @@ use std::sync::LazyLock;
 
 /// Offsets, lengths and addresses in memory are multiples of this.
 const BLOCK_BYTES: usize = 4096;
-const MAX_WRITE_BYTES: usize = 1 << 20;
+/// The buffer shrinks to this after an append, so that one large write does not pin its memory.
+const KEPT_BUFFER_BYTES: usize = 512 << 10;
 /// The first write to an allocated block changes the file's metadata, which makes that sync twice as
 /// slow, or worse with a journal. So a small append that reaches such a block is followed by zeros, and
 /// one sync pays for many.
@@ -29,12 +30,12 @@ pub(super) struct Appender {
     file: File,
     /// The offset at which the next byte is written.
     length: u64,
-    /// The appended bytes of the block that holds that offset.
-    last_block: Vec<u8>,
     /// How far zeros have been written after the appended bytes.
     zeroed_bytes: u64,
     /// Zeros never make the file longer than this.
     allocated_bytes: u64,
+    /// Padding, and then the appended bytes of the block that holds `length`. The padding aligns
+    /// that block in memory, unless the buffer has just moved.
     buffer: Vec<u8>,
 }
 
@@ -49,44 +50,46 @@ impl Appender {
         let _ = fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT));
         // A server that only starts and stops stays within the first block.
         let zeroed_bytes = BLOCK_BYTES as u64;
-        Ok(Self { file, length, last_block, zeroed_bytes, allocated_bytes, buffer: Vec::new() })
+        Ok(Self { file, length, zeroed_bytes, allocated_bytes, buffer: last_block })
     }
 
     pub fn length(&self) -> u64 {
         self.length
     }
 
-    /// Returns once `bytes` are on the disk. After an error, nothing more may be appended.
-    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut rest = bytes;
-        while !rest.is_empty() {
-            let room_bytes = MAX_WRITE_BYTES - self.last_block.len();
-            let (piece, later) = rest.split_at(rest.len().min(room_bytes));
-            self.write_piece(piece)?;
-            rest = later;
-        }
-        if bytes.len() <= MAX_SMALL_APPEND_BYTES && self.length > self.zeroed_bytes {
+    /// Appends what `encode` adds to the end of its argument, and returns once that is on the disk.
+    /// After an error, nothing more may be appended.
+    pub fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let old_end = self.buffer.len();
+        let kept_bytes = self.length as usize % BLOCK_BYTES;
+        encode(&mut self.buffer);
+        let new_bytes = self.buffer.len() - old_end;
+        let filled_bytes = kept_bytes + new_bytes;
+
+        let start = self.align_from(old_end - kept_bytes);
+        self.buffer.resize(start + filled_bytes.next_multiple_of(BLOCK_BYTES), 0);
+        write_blocks(&self.file, &self.buffer[start..], self.length - kept_bytes as u64)?;
+        self.length += new_bytes as u64;
+
+        self.buffer.truncate(start + filled_bytes);
+        self.buffer.drain(start..start + filled_bytes / BLOCK_BYTES * BLOCK_BYTES);
+        self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        if new_bytes <= MAX_SMALL_APPEND_BYTES && self.length > self.zeroed_bytes {
             self.zero_ahead()?;
         }
         // Direct I/O does not flush the disk's own cache, or the file's metadata.
         self.file.sync_data()
     }
 
-    fn write_piece(&mut self, piece: &[u8]) -> io::Result<()> {
-        let kept_bytes = self.last_block.len();
-        let filled_bytes = kept_bytes + piece.len();
-        let padded_bytes = filled_bytes.next_multiple_of(BLOCK_BYTES);
-        self.buffer.resize(self.buffer.len().max(padded_bytes + BLOCK_BYTES), 0);
-        let start = aligned_start(&self.buffer);
-        let blocks = &mut self.buffer[start..start + padded_bytes];
-        blocks[..kept_bytes].copy_from_slice(&self.last_block);
-        blocks[kept_bytes..filled_bytes].copy_from_slice(piece);
-        blocks[filled_bytes..].fill(0);
-        write_blocks(&self.file, blocks, self.length - kept_bytes as u64)?;
-        blocks[filled_bytes - filled_bytes % BLOCK_BYTES..filled_bytes]
-            .clone_into(&mut self.last_block);
-        self.length += piece.len() as u64;
-        Ok(())
+    /// Moves the bytes from `start` on to an aligned address, and returns their new start. The
+    /// buffer can then grow to the end of a block without moving.
+    fn align_from(&mut self, start: usize) -> usize {
+        self.buffer.reserve(2 * BLOCK_BYTES);
+        let aligned = aligned_start(&self.buffer);
+        if aligned != start {
+            self.buffer.splice(..start, std::iter::repeat_n(0, aligned));
+        }
+        aligned
     }
 
     fn zero_ahead(&mut self) -> io::Result<()> {
@@ -117,10 +120,15 @@ fn write_blocks(file: &File, blocks: &[u8], offset: u64) -> io::Result<()> {
 mod tests {
     use super::*;
 
+    fn is_direct(appender: &Appender) -> bool {
+        let flags = fcntl(&appender.file, FcntlArg::F_GETFL).unwrap();
+        OFlag::from_bits_retain(flags).contains(OFlag::O_DIRECT)
+    }
+
     #[test]
     fn the_file_holds_the_appends_and_then_zeros_whatever_their_sizes_and_across_a_reopening() {
         const ALLOCATED_BYTES: u64 = 4 << 20;
-        let sizes = [1, 100, BLOCK_BYTES - 1, BLOCK_BYTES, 70_000, MAX_WRITE_BYTES + 5];
+        let sizes = [1, 100, BLOCK_BYTES - 1, BLOCK_BYTES, 70_000, 2 * KEPT_BUFFER_BYTES + 5];
         for seed in 0..8 {
             let mut random = fastrand::Rng::with_seed(seed);
             let named = tempfile::NamedTempFile::new().unwrap();
@@ -130,12 +138,14 @@ mod tests {
                 let file = named.reopen().unwrap();
                 let mut appender =
                     Appender::new(file, expected.len() as u64, ALLOCATED_BYTES).unwrap();
+                let was_direct = is_direct(&appender);
                 for _ in 0..6 {
                     let bytes = vec![random.u8(1..); random.choice(sizes).unwrap()];
-                    appender.append(&bytes).unwrap();
+                    appender.append(|out| out.extend(&bytes)).unwrap();
                     expected.extend(bytes);
                 }
                 assert_eq!(appender.length(), expected.len() as u64);
+                assert_eq!(is_direct(&appender), was_direct, "a write was not aligned");
             }
             let padded_bytes = expected.len().next_multiple_of(BLOCK_BYTES);
             expected.resize(padded_bytes.max(ALLOCATED_BYTES as usize), 0);

@@ -24,8 +24,6 @@ use std::path::{Path, PathBuf};
 
 /// The length that a segment is created with. Its last frame may extend past this.
 pub const SEGMENT_BYTES: u64 = 8 << 20;
-/// A larger encoding buffer is freed after use, so that one large write does not pin its memory.
-const MAX_KEPT_BUFFER_BYTES: usize = 512 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
 static ZEROS: [u8; 4096] = [0; _];
 
@@ -81,7 +79,6 @@ pub struct Segment {
     pub summary: Summary,
     path: PathBuf,
     appender: Appender,
-    buffer: Vec<u8>,
 }
 
 impl Segment {
@@ -99,7 +96,7 @@ impl Segment {
         };
         let appender = begin().with_context(|| unwritable(&path))?;
         let summary = Summary::default();
-        let mut segment = Self { number, summary, path, appender, buffer: Vec::new() };
+        let mut segment = Self { number, summary, path, appender };
         segment.append_frame(&frame::header(LOG_MAGIC, version), &head.to_format())?;
         layout::publish(unfinished, &segment.path)?;
         Ok(segment)
@@ -125,7 +122,7 @@ impl Segment {
             Appender::new(file, extent.length, SEGMENT_BYTES)
         };
         let appender = repair().with_context(|| unwritable(&path))?;
-        Ok(Self { number, summary: extent.summary.clone(), path, appender, buffer: Vec::new() })
+        Ok(Self { number, summary: extent.summary.clone(), path, appender })
     }
 
     /// The offset at which the next frame is written. Everything before it is synced.
@@ -146,18 +143,17 @@ impl Segment {
 
     /// The first frame has the file's header as its `prefix`, so that both take one sync.
     fn append_frame(&mut self, prefix: &[u8], payload: &impl Serialize) -> Result<()> {
-        let mut bytes = std::mem::take(&mut self.buffer);
-        prefix.clone_into(&mut bytes);
-        bytes.extend([0; FRAME_HEAD_BYTES]);
-        format::encode_into(payload, &mut bytes);
-        let (head, payload) = bytes[prefix.len()..].split_at_mut(FRAME_HEAD_BYTES);
-        head.copy_from_slice(&frame::frame_head(self.length() + prefix.len() as u64, payload));
-        self.appender.append(&bytes).with_context(|| unwritable(&self.path))?;
-        self.summary.note_frame(&bytes[prefix.len() + FRAME_HEAD_BYTES..]);
-        if bytes.capacity() <= MAX_KEPT_BUFFER_BYTES {
-            self.buffer = bytes;
-        }
-        Ok(())
+        let offset = self.length() + prefix.len() as u64;
+        let appended = self.appender.append(|bytes| {
+            bytes.extend_from_slice(prefix);
+            let start = bytes.len();
+            bytes.extend([0; FRAME_HEAD_BYTES]);
+            format::encode_into(payload, bytes);
+            let (head, payload) = bytes[start..].split_at_mut(FRAME_HEAD_BYTES);
+            head.copy_from_slice(&frame::frame_head(offset, payload));
+            self.summary.note_frame(payload);
+        });
+        appended.with_context(|| unwritable(&self.path))
     }
 }
 

@@ -138,6 +138,10 @@ impl Writer {
         self.tasks.push_back(Task::Read { index, term, on_event: self.on_event.clone() });
     }
 
+    pub fn has_append_queued(&self) -> bool {
+        matches!(self.tasks.front(), Some(Task::Append(_)))
+    }
+
     /// Returns the next job, or `None` if there is nothing to do or a job is still running.
     pub fn poll_job(&mut self) -> Option<DiskJob> {
         let is_full = self.log.as_ref()?.is_full();

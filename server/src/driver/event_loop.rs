@@ -28,6 +28,8 @@ const SLOW_SYNCS: u32 = 3;
 const VERY_SLOW_SYNC: Duration = Duration::from_millis(5);
 /// How often the standby checks for a sync that was expected to be fast and is not.
 const STANDBY_CHECK_PERIOD: Duration = Duration::from_millis(25);
+/// After an iteration with this many replies, more requests are likely to have arrived.
+const MANY_REPLIES: usize = 64;
 const MICROS_PER_MILLI: u128 = 1000;
 
 struct EventLoop {
@@ -49,10 +51,12 @@ struct LoopState {
 #[derive(Default)]
 struct DiskSpeed {
     slow_syncs_in_a_row: u32,
+    last_took: Duration,
 }
 
 impl DiskSpeed {
     fn note_job(&mut self, took: Duration) {
+        self.last_took = took;
         self.slow_syncs_in_a_row = if took >= VERY_SLOW_SYNC {
             SLOW_SYNCS
         } else if took >= MAX_FAST_SYNC {
@@ -85,6 +89,22 @@ impl Driver {
             event_loop.has_ended.store(true, Ordering::SeqCst);
             ended.map_err(|_| anyhow!("the server's thread panicked"))?
         })
+    }
+
+    /// Lets the writes that arrived while many replies were being sent share the sync that is due.
+    /// It never waits for input, and ends after about `limit`, or when other work is left over.
+    fn gather_writes(&mut self, events: &mut Events, limit: Duration) -> Result<()> {
+        if self.reply_count < MANY_REPLIES || !self.has_append_queued() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        while !self.is_busy() && began.elapsed() < limit {
+            self.run_iteration(events, false)?;
+            if events.is_empty() {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -120,6 +140,7 @@ impl EventLoop {
         let mut disk = DiskSpeed::default();
         while !state.driver.has_stopped() {
             state.driver.run_iteration(&mut events, may_wait)?;
+            state.driver.gather_writes(&mut events, disk.last_took.min(MAX_FAST_SYNC))?;
             let job = state.driver.poll_disk_job();
             may_wait = job.is_none();
             let Some(job) = job else { continue };

@@ -97,6 +97,8 @@ pub struct Driver {
     problems: Problems,
     /// The value of `skip_acl` when it was last checked, so that a change is logged only once.
     acls_are_off: bool,
+    /// How many requests the last iteration answered.
+    reply_count: usize,
     stopping: Option<Stopping>,
     failure: Option<Error>,
 }
@@ -150,6 +152,7 @@ impl Driver {
             ids: Ids::new(&instance.config.traces.cluster_name),
             problems: Problems::default(),
             acls_are_off: false,
+            reply_count: 0,
             stopping: None,
             failure: None,
             poll,
@@ -333,6 +336,7 @@ impl Driver {
         let mut dropped = std::mem::take(&mut output.spans_dropped);
         let exports_spans = self.replica.settings().exports_spans;
         let activity = &mut self.replica.clients_mut().0.activity;
+        self.reply_count = activity.served.len();
         self.metrics.count_activity(activity, now);
         self.log_messages.note_closes(&activity.closed);
         self.log_messages.note_refusals(&activity.refused);

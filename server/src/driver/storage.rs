@@ -105,6 +105,10 @@ impl Driver {
         closed
     }
 
+    pub(super) fn has_append_queued(&self) -> bool {
+        self.writer.as_ref().is_some_and(Writer::has_append_queued)
+    }
+
     pub(super) fn poll_disk_job(&mut self) -> Option<DiskJob> {
         self.writer.as_mut()?.poll_job()
     }

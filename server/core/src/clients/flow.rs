@@ -78,6 +78,7 @@ impl FlowControl {
     }
 
     /// Whether the request may be answered now, or else what it must wait for.
+    #[inline(always)]
     pub(crate) fn room_to_reply(
         &self,
         request: &Request,

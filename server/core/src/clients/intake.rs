@@ -9,23 +9,20 @@ use super::connection::{CloseReason, Connection, Pause, Phase};
 use super::enforcement::Enforcement;
 use super::gssapi::GssapiToken;
 use super::outbox::Outbox;
-use super::request_queue::Pending;
 use super::responder::Responder;
 use super::settings::ClientSettings;
 use super::touches::Touches;
 use super::{handshake, read_size};
 use crate::ids::ConnectionId;
 use crate::limits::{LARGE_BYTES, MAX_HANDSHAKE_BYTES, MAX_REPLY_BYTES_AHEAD_OF_WRITE};
-use crate::store::PREFETCH_COUNT;
 use crate::store::command::{Command, Control, LoggedRequest};
+use crate::store::{Guess, Lookahead};
 use crate::wire::jute::Reader;
 use crate::wire::request::Request;
 use crate::wire::{ErrorCode, Op};
 
 /// Each frame starts with its length.
 const LENGTH_BYTES: usize = 4;
-/// Prefetching nodes pays only if the input holds about this many requests.
-const MIN_PREFETCHED_REQUESTS: usize = 4;
 
 pub(super) struct Intake<'a> {
     pub(crate) responder: Responder<'a>,
@@ -95,7 +92,8 @@ impl Intake<'_> {
                     break;
                 }
                 self.connection().received += 1;
-                self.responder.answer_read(&ping, self.responder.context.now.steady_us);
+                let now_us = self.responder.context.now.steady_us;
+                self.responder.answer_read(&ping, Guess::default(), now_us);
             } else {
                 input.copy_within(start..end, kept_bytes);
                 kept_bytes += end - start;
@@ -142,18 +140,18 @@ impl Intake<'_> {
     fn start_requests(&mut self, bytes: &[u8]) -> usize {
         let context = self.responder.context;
         let mut rest = bytes;
-        let mut started = 0;
+        let mut lookahead = Lookahead::default();
         while self.connection().takes_input() && self.connection().pause.is_none() {
             let Some(frame) = self.next_frame(rest) else { break };
-            if started % PREFETCH_COUNT == 0
-                && rest.len() > MIN_PREFETCHED_REQUESTS * frame.len()
-                && self.connection().queue.is_empty()
-            {
-                context.store.tree.prefetch(upcoming_reads(rest));
-            }
-            started += 1;
+            let is_answered_now = self.connection().queue.is_empty()
+                && Request::parse(frame).is_ok_and(|request| is_guessed(request.op));
+            let guess = if is_answered_now {
+                lookahead.next(&context.store.tree, leading_reads(rest))
+            } else {
+                Guess::default()
+            };
             self.touches.touch(self.responder.connection());
-            if let Err(pause) = self.start(frame) {
+            if let Err(pause) = self.start(frame, guess) {
                 self.responder.pause(pause);
                 break;
             }
@@ -184,7 +182,7 @@ impl Intake<'_> {
         None
     }
 
-    fn start(&mut self, frame: &[u8]) -> Result<(), Pause> {
+    fn start(&mut self, frame: &[u8], guess: Guess) -> Result<(), Pause> {
         let connection = self.connection();
         match connection.phase {
             Phase::Handshake => return self.start_handshake(frame),
@@ -200,7 +198,7 @@ impl Intake<'_> {
         if is_throttled {
             self.wait_for_throttle(request.op)?;
         }
-        self.start_request(frame, request)?;
+        self.start_request(request, guess)?;
         if is_throttled {
             let now_us = self.responder.context.now.steady_us;
             self.enforcement.note_started(self.responder.connection(), request.op, now_us);
@@ -221,7 +219,7 @@ impl Intake<'_> {
 
     // As a call, this costs a pipelined read 2% of its time.
     #[inline(always)]
-    fn start_request(&mut self, frame: &[u8], request: Request) -> Result<(), Pause> {
+    fn start_request(&mut self, request: Request, guess: Guess) -> Result<(), Pause> {
         let connection = self.connection();
         let is_first_in_line = connection.queue.is_empty();
         let is_read_only = connection.phase == Phase::ReadOnly;
@@ -251,9 +249,9 @@ impl Intake<'_> {
             }
             op if op.is_logged() => return self.start_write(&request),
             _ if is_first_in_line => {
-                responder.answer_read(&request, responder.context.now.steady_us)
+                responder.answer_read(&request, guess, responder.context.now.steady_us)
             }
-            _ => self.queue_read(frame, &request),
+            _ => self.queue_read(&request),
         }
         Ok(())
     }
@@ -339,11 +337,11 @@ impl Intake<'_> {
         }
     }
 
-    fn queue_read(&mut self, frame: &[u8], request: &Request) {
+    fn queue_read(&mut self, request: &Request) {
         let context = self.responder.context;
         let connection = self.connection();
         let reply_bytes = read_size::estimate(request, connection, context.store);
-        connection.queue.push_read(frame, reply_bytes, context.now.steady_us);
+        connection.queue.push_read(request, reply_bytes, context.now.steady_us);
     }
 
     fn start_write(&mut self, request: &Request) -> Result<(), Pause> {
@@ -390,7 +388,7 @@ impl Intake<'_> {
         self.outbox.push(&Command::Request(logged));
         let follows_small_replies = connection.queue.is_empty()
             && (1..LARGE_BYTES).contains(&connection.output.unsent().len());
-        connection.queue.push(Pending::Logged { xid, op }, now_us);
+        connection.queue.push_write(xid, op, now_us);
         // Those replies can share one system call with the reply to this write.
         if follows_small_replies {
             self.responder.connections.table.cork(self.responder.slot, now_us);
@@ -398,10 +396,14 @@ impl Intake<'_> {
     }
 }
 
-/// The bodies of the reads among the next few requests. Those behind a write are answered later.
-fn upcoming_reads(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Whether this is one of the reads that clients pipeline, whose nodes are looked up together.
+fn is_guessed(op: Op) -> bool {
+    matches!(op, Op::GetData | Op::Exists | Op::GetChildren | Op::GetChildren2)
+}
+
+/// The bodies of such reads, up to the first other request.
+fn leading_reads(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut frames = Reader(bytes);
     let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
-    let reads = requests.take(PREFETCH_COUNT).take_while(|request| !request.op.is_logged());
-    reads.filter(|read| matches!(read.op, Op::GetData | Op::Exists)).map(|read| read.body)
+    requests.take_while(|request| is_guessed(request.op)).map(|read| read.body)
 }

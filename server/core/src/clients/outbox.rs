@@ -14,6 +14,8 @@ pub struct Outbox {
     /// The id of the batch in `filling`.
     next: BatchId,
     filling: Vec<u8>,
+    /// The size of the last batch, which the next is likely to have too.
+    last_batch_bytes: usize,
     unapplied: VecDeque<Bytes>,
     unapplied_bytes: usize,
     /// How many of `unapplied` have been sent to the present leader.
@@ -45,8 +47,10 @@ impl Outbox {
         self.push(&Command::Control(control));
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, command: &Command) {
         if self.filling.is_empty() {
+            self.filling.reserve(self.last_batch_bytes.min(BATCH_BYTES) / 4 * 5);
             Batch::put_header(&mut self.filling, self.next);
         }
         command.put(&mut self.filling);
@@ -58,9 +62,9 @@ impl Outbox {
     fn close_batch(&mut self) {
         if !self.filling.is_empty() {
             self.unapplied_bytes += self.filling.len();
-            self.unapplied.push_back(Bytes::copy_from_slice(&self.filling));
-            self.filling.clear();
-            self.filling.shrink_to(2 * BATCH_BYTES);
+            self.last_batch_bytes = self.filling.len();
+            // Batches count against their limits by length, so they keep no spare capacity.
+            self.unapplied.push_back(std::mem::take(&mut self.filling).into_boxed_slice().into());
             self.next.sequence += 1;
         }
     }

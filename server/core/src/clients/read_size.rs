@@ -14,12 +14,19 @@ use crate::wire::request::{MultiOps, Request, Text, read_path};
 /// For one op of a multiRead: its header, a length, and a Stat or an error.
 pub(super) const MULTI_READ_OP_BYTES: usize = 16 + Stat::BYTES;
 
+#[inline]
 pub(super) fn estimate(request: &Request, connection: &Connection, store: &Store) -> usize {
+    // Most trees have no large node, and their commonest read is spared a second lookup.
+    if request.op == Op::GetData && !store.tree.has_large_nodes() {
+        return 0;
+    }
+    look_up_size(request, connection, store)
+}
+
+fn look_up_size(request: &Request, connection: &Connection, store: &Store) -> usize {
     let tree = &store.tree;
     let node = || tree.get(&read_path(&mut Reader(request.body)).ok()?);
     match request.op {
-        // Most trees have no large node, and their commonest read is spared a second lookup.
-        Op::GetData if !tree.has_large_nodes() => 0,
         Op::GetData | Op::GetChildren | Op::GetChildren2 => {
             node().map_or(0, |node| content_bytes(request.op, node))
         }

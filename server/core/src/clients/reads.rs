@@ -9,11 +9,11 @@ use crate::ids::{SessionId, Zxid};
 use crate::limits::{self, LARGE_BYTES, Limit, Refusal};
 use crate::store::acl::{Acl, Identity, Permission};
 use crate::store::node::Node;
-use crate::store::{Store, quota};
+use crate::store::{Guess, Store, quota};
 use crate::wire::jute::{Malformed, Put, Reader};
 use crate::wire::reply::{self, Event, PING_XID, Stat, Status, put_reply};
 use crate::wire::request::{Request, read_path};
-use crate::wire::{ErrorCode, Op};
+use crate::wire::{ErrorCode, Op, path};
 
 /// One request of one connection. The caller reads the last four fields afterwards.
 pub(super) struct LocalRead<'a> {
@@ -21,6 +21,7 @@ pub(super) struct LocalRead<'a> {
     pub(crate) identities: &'a [Identity],
     pub(crate) session: SessionId,
     pub(crate) slot: u32,
+    pub(crate) guess: Guess,
     pub(crate) watches: &'a mut Watches,
     pub(crate) now_us: u64,
     pub(crate) budget_bytes: usize,
@@ -90,7 +91,8 @@ impl<'a> LocalRead<'a> {
     }
 
     fn readable(&self, path: &str) -> Result<&'a Node, ErrorCode> {
-        let node = self.store.tree.get(path).ok_or(ErrorCode::NoNode)?;
+        let tree = &self.store.tree;
+        let node = &tree[tree.find_guessed(path, self.guess).ok_or(ErrorCode::NoNode)?];
         ErrorCode::NoAuth.unless(self.may(node, Permission::Read)).map(|()| node)
     }
 
@@ -141,11 +143,7 @@ impl<'a> LocalRead<'a> {
         }
         let usage = quota::stats(&self.store.tree, path);
         let data = usage.as_ref().map(String::as_bytes).or(node.data());
-        let length = data.map_or(0, <[u8]>::len);
-        out.reserve(size_of::<i32>() + length + Stat::BYTES);
-        out.put_nullable_bytes(data);
-        Stat { data_length: length as i32, ..self.stat(path, node) }.put(out);
-        Ok(())
+        put_data(data, self.stat(path, node), out)
     }
 
     fn children(
@@ -279,6 +277,38 @@ impl<'a> LocalRead<'a> {
         }
         status
     }
+}
+
+/// Returns the node if `request` is a `getData` that needs no more than `put_data`: it sets no watch,
+/// the guess is right, and the node is an ordinary one that the client may read.
+#[inline(always)]
+pub(super) fn plain_read<'a>(
+    request: &Request,
+    guess: Guess,
+    store: &'a Store,
+    identities: &[Identity],
+) -> Option<&'a Node> {
+    let mut body = Reader(request.body);
+    let path = body.nullable_bytes().ok()??;
+    let is_plain = request.op == Op::GetData
+        && body.bool() == Ok(false)
+        && !store.is_ending_session()
+        && !path.starts_with(path::QUOTA.as_bytes());
+    if !is_plain {
+        return None;
+    }
+    let node = &store.tree[store.tree.confirm(path, guess)?];
+    store.permits(node.acl(), Permission::Read, identities).then_some(node)
+}
+
+/// Writes the body of a reply to `getData`.
+#[inline(always)]
+pub(super) fn put_data(data: Option<&[u8]>, stat: Stat, out: &mut Vec<u8>) -> Status {
+    let length = data.map_or(0, <[u8]>::len);
+    out.reserve(size_of::<i32>() + length + Stat::BYTES);
+    out.put_nullable_bytes(data);
+    Stat { data_length: length as i32, ..stat }.put(out);
+    Ok(())
 }
 
 /// The lists of paths in a `setWatches` request, in their order on the wire.

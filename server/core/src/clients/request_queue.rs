@@ -4,32 +4,48 @@
 //! here always match the queue's contents.
 
 use crate::limits::{LARGE_BYTES, MAX_QUEUED_BYTES, MAX_QUEUED_REQUESTS, MAX_READS_AHEAD_OF_WRITE};
+use crate::store::tree::Tree;
+use crate::store::{Guess, Lookahead};
 use crate::wire::Op;
 use crate::wire::reply::Status;
+use crate::wire::request::Request;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 
 /// A queued read this short needs no allocation.
-const INLINE_FRAME_BYTES: usize = 64;
+const INLINE_BODY_BYTES: usize = 64;
 /// An emptied queue keeps room for this many requests.
 const KEPT_CAPACITY: usize = 64;
 
 pub(super) enum Pending {
     /// A write that is on its way through the log.
-    Logged { xid: i32, op: Op },
+    Logged {
+        xid: i32,
+        op: Op,
+    },
     /// A read that must see the writes before it, and not those after it.
-    Read { frame: SmallVec<[u8; INLINE_FRAME_BYTES]> },
-    /// A request whose result was known on arrival.
-    Ready { xid: i32, op: Op, status: Status, body: Box<[u8]> },
+    Read,
+    Ready(Box<Ready>),
 }
 
-impl Pending {
-    fn bytes(&self) -> usize {
-        match self {
-            Self::Logged { .. } => 0,
-            Self::Read { frame } => frame.len(),
-            Self::Ready { body, .. } => body.len(),
-        }
+/// A request whose result was known on arrival.
+pub(super) struct Ready {
+    pub(crate) xid: i32,
+    pub(crate) op: Op,
+    pub(crate) status: Status,
+    pub(crate) body: Box<[u8]>,
+}
+
+pub(super) struct QueuedRead {
+    xid: i32,
+    op: Op,
+    body: SmallVec<[u8; INLINE_BODY_BYTES]>,
+    pub(crate) guess: Option<Guess>,
+}
+
+impl QueuedRead {
+    pub(crate) fn request(&self) -> Request<'_> {
+        Request { xid: self.xid, op: self.op, body: &self.body }
     }
 }
 
@@ -37,6 +53,8 @@ impl Pending {
 pub(super) struct RequestQueue {
     /// Each request with the time at which it arrived.
     requests: VecDeque<(Pending, u64)>,
+    /// One for each `Pending::Read`. They are kept apart, so that a queue of writes is small.
+    reads: VecDeque<QueuedRead>,
     write_count: usize,
     bytes: usize,
     /// The estimated replies to the large reads queued since the queue last held no read.
@@ -61,50 +79,90 @@ impl RequestQueue {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.requests.capacity() * size_of::<(Pending, u64)>() + self.bytes
+        self.requests.capacity() * size_of::<(Pending, u64)>()
+            + self.reads.capacity() * size_of::<QueuedRead>()
+            + self.bytes
     }
 
     pub(crate) fn front(&self) -> Option<&Pending> {
         self.requests.front().map(|(pending, _)| pending)
     }
 
-    /// The frames of the reads at the front.
-    pub(crate) fn leading_reads(&self) -> impl Iterator<Item = &[u8]> {
-        self.requests.iter().map_while(|(pending, _)| match pending {
-            Pending::Read { frame } => Some(&frame[..]),
-            _ => None,
-        })
+    pub(crate) fn first_read(&self) -> Option<&QueuedRead> {
+        self.reads.front()
     }
 
-    pub(crate) fn push(&mut self, pending: Pending, arrived_us: u64) {
-        self.write_count += usize::from(matches!(pending, Pending::Logged { .. }));
-        self.bytes += pending.bytes();
-        self.requests.push_back((pending, arrived_us));
+    /// Looks up the nodes of the next reads together, even those behind other writes. Those writes
+    /// are usually applied at once, while the nodes are still in the CPU's cache.
+    #[inline]
+    pub(crate) fn guess_next_reads(&mut self, tree: &Tree) {
+        if self.reads.front().is_some_and(|read| read.guess.is_none()) {
+            let mut lookahead = Lookahead::default();
+            let guesses = lookahead.all(tree, self.reads.iter().map(|read| &read.body[..]));
+            for (read, &guess) in self.reads.iter_mut().zip(guesses) {
+                read.guess = Some(guess);
+            }
+        }
     }
 
+    pub(crate) fn push_write(&mut self, xid: i32, op: Op, arrived_us: u64) {
+        self.write_count += 1;
+        self.requests.push_back((Pending::Logged { xid, op }, arrived_us));
+    }
+
+    pub(crate) fn push_ready(&mut self, ready: Ready, arrived_us: u64) {
+        self.bytes += ready.body.len();
+        self.requests.push_back((Pending::Ready(Box::new(ready)), arrived_us));
+    }
+
+    #[inline]
     pub(crate) fn push_read(
         &mut self,
-        frame: &[u8],
+        request: &Request,
         estimated_reply_bytes: usize,
         arrived_us: u64,
     ) {
         if estimated_reply_bytes > LARGE_BYTES {
             self.large_read_bytes += estimated_reply_bytes;
         }
-        self.push(Pending::Read { frame: SmallVec::from_slice(frame) }, arrived_us);
+        let Request { xid, op, body } = *request;
+        self.bytes += body.len();
+        self.reads.push_back(QueuedRead { xid, op, body: SmallVec::from_slice(body), guess: None });
+        self.requests.push_back((Pending::Read, arrived_us));
     }
 
+    /// Takes the first request if it is a read.
+    #[inline]
+    pub(crate) fn pop_read(&mut self) -> Option<(QueuedRead, u64)> {
+        let is_read = |(pending, _): &mut _| matches!(pending, Pending::Read);
+        let (_, arrived_us) = self.requests.pop_front_if(is_read)?;
+        let read = self.reads.pop_front()?;
+        self.bytes -= read.body.len();
+        self.handle_popped();
+        Some((read, arrived_us))
+    }
+
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<(Pending, u64)> {
         let (pending, arrived_us) = self.requests.pop_front()?;
-        self.write_count -= usize::from(matches!(pending, Pending::Logged { .. }));
-        self.bytes -= pending.bytes();
+        match &pending {
+            Pending::Logged { .. } => self.write_count -= 1,
+            Pending::Read => self.bytes -= self.reads.pop_front()?.body.len(),
+            Pending::Ready(ready) => self.bytes -= ready.body.len(),
+        }
+        self.handle_popped();
+        Some((pending, arrived_us))
+    }
+
+    #[inline]
+    fn handle_popped(&mut self) {
         if self.requests.len() == self.write_count {
             self.large_read_bytes = 0;
         }
         if self.requests.is_empty() {
             self.requests.shrink_to(KEPT_CAPACITY);
+            self.reads.shrink_to(KEPT_CAPACITY);
         }
-        Some((pending, arrived_us))
     }
 
     /// Whether another write may enter the log now.

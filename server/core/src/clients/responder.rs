@@ -9,13 +9,13 @@ use super::connections::Connections;
 use super::context::Context;
 use super::flow::FlowControl;
 use super::read_size::multi_read_ops;
-use super::reads::LocalRead;
+use super::reads::{LocalRead, plain_read, put_data};
 use super::refusals::first_path;
-use super::request_queue::Pending;
+use super::request_queue::{Pending, QueuedRead, Ready};
 use super::watches::Watches;
 use crate::ids::{MILLISECOND_US, Zxid};
 use crate::load::{Answered, Tracker};
-use crate::store::PREFETCH_COUNT;
+use crate::store::Guess;
 use crate::wire::jute::Reader;
 use crate::wire::reply::{Status, put_reply};
 use crate::wire::request::Request;
@@ -47,6 +47,7 @@ impl Responder<'_> {
         self.connections.buffers_changed(self.slot, self.context.now.steady_us);
     }
 
+    #[inline(always)]
     pub(crate) fn room_to_reply(&self, request: &Request) -> Result<(), Pause> {
         let Connections { table, budget, .. } = &*self.connections;
         self.flow.room_to_reply(request, &table[self.slot], budget, self.context.store)
@@ -70,13 +71,12 @@ impl Responder<'_> {
     /// Answers the requests that are queued before the next write. If there is such a write, they
     /// cannot wait for memory, because they must not see its effect.
     pub(crate) fn answer_queued(&mut self) {
-        self.prefetch_queued();
         loop {
             let queue = &self.connections.table[self.slot].queue;
             match queue.front() {
                 None | Some(Pending::Logged { .. }) => return,
-                Some(Pending::Read { frame }) if !queue.has_writes() => {
-                    if let Ok(request) = Request::parse(frame)
+                Some(Pending::Read) if !queue.has_writes() => {
+                    if let Some(request) = queue.first_read().map(QueuedRead::request)
                         && let Err(pause) = self.room_to_reply(&request)
                     {
                         return self.pause(pause);
@@ -84,38 +84,53 @@ impl Responder<'_> {
                 }
                 Some(_) => {}
             }
-            match self.connection().queue.pop() {
-                Some((Pending::Read { frame }, arrived_us)) => {
-                    if let Ok(request) = Request::parse(&frame) {
-                        self.answer_read(&request, arrived_us);
-                    }
-                }
-                Some((Pending::Ready { xid, op, status, body }, arrived_us)) => {
-                    self.send(xid, op, arrived_us, status, &body);
-                }
-                _ => {}
+            self.connections.table[self.slot].queue.guess_next_reads(&self.context.store.tree);
+            if let Some((read, arrived_us)) = self.connection().queue.pop_read() {
+                self.answer_read(&read.request(), read.guess.unwrap_or_default(), arrived_us);
+            } else if let Some((Pending::Ready(ready), arrived_us)) = self.connection().queue.pop()
+            {
+                self.send(ready.xid, ready.op, arrived_us, ready.status, &ready.body);
             }
             self.buffers_changed();
         }
     }
 
-    fn prefetch_queued(&self) {
-        let queue = &self.connections.table[self.slot].queue;
-        // A single read has no other whose cache misses could overlap with its own.
-        if queue.leading_reads().nth(1).is_some() {
-            let reads = queue.leading_reads().filter_map(|frame| Request::parse(frame).ok());
-            self.context.store.tree.prefetch(reads.take(PREFETCH_COUNT).map(|read| read.body));
-        }
+    /// Answers a read from the tree as it is now. Nothing may be queued before it.
+    #[inline(always)]
+    pub(crate) fn answer_read(&mut self, request: &Request, guess: Guess, arrived_us: u64) {
+        let store = self.context.store;
+        let connection = &mut self.connections.table[self.slot];
+        let Some(node) = plain_read(request, guess, store, connection.login.identities()) else {
+            return self.answer_any_read(request, guess, arrived_us);
+        };
+        let Request { xid, body, .. } = *request;
+        let op = Op::GetData;
+        let writer = connection.output.writer(&mut self.connections.spare);
+        let start = writer.len();
+        let zxid = store.state.last_zxid;
+        let status = put_reply(
+            writer,
+            xid,
+            zxid,
+            #[inline(always)]
+            |out| put_data(node.data(), node.stat(), out),
+        );
+        let reply_bytes = writer.len() - start;
+        let session = connection.session;
+        let answered = Answered { session, address: &connection.address, op, body, status };
+        self.load.count_sized(&mut connection.tally, &answered, reply_bytes);
+        self.note_served(xid, op, status, arrived_us);
     }
 
-    /// Answers a read from the tree as it is now. Nothing may be queued before it.
-    pub(crate) fn answer_read(&mut self, request: &Request, arrived_us: u64) {
+    #[inline(never)]
+    fn answer_any_read(&mut self, request: &Request, guess: Guess, arrived_us: u64) {
         let connection = &mut self.connections.table[self.slot];
         let mut read = LocalRead {
             store: self.context.store,
             identities: connection.login.identities(),
             session: connection.session,
             slot: self.slot as u32,
+            guess,
             watches: self.watches,
             now_us: self.context.now.unix_us,
             budget_bytes: self.connections.budget.limit_bytes(),
@@ -180,7 +195,7 @@ impl Responder<'_> {
         if queue.is_empty() {
             self.send(xid, op, now_us, status, body);
         } else {
-            queue.push(Pending::Ready { xid, op, status, body: body.into() }, now_us);
+            queue.push_ready(Ready { xid, op, status, body: body.into() }, now_us);
         }
     }
 

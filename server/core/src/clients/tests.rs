@@ -3,7 +3,7 @@
 use super::auth::{AuthFailed, AuthSettings, Login};
 use super::budget::Budget;
 use super::connection::{Connection, Phase};
-use super::request_queue::{Pending, RequestQueue};
+use super::request_queue::RequestQueue;
 use super::send_buffer::{SendBuffer, SpareBuffers};
 use super::shared_events::SharedEvents;
 use super::table::Table;
@@ -13,45 +13,49 @@ use crate::limits::{LARGE_BYTES, MAX_IDENTITIES, MAX_QUEUED_BYTES, MAX_READS_AHE
 use crate::store::acl::{Identity, Scheme};
 use crate::wire::Op;
 use crate::wire::reply::Event;
+use crate::wire::request::Request;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
-const WRITE: Pending = Pending::Logged { xid: 1, op: Op::SetData };
+
+fn read(body: &[u8]) -> Request<'_> {
+    Request { xid: 1, op: Op::GetData, body }
+}
 
 #[test]
 fn a_queue_holds_back_a_write_behind_too_many_reads() {
     let mut queue = RequestQueue::default();
-    queue.push(WRITE, 0);
+    queue.push_write(1, Op::SetData, 0);
     for _ in 0..MAX_READS_AHEAD_OF_WRITE {
-        queue.push_read(b"read", 0, 0);
+        queue.push_read(&read(b"read"), 0, 0);
     }
     assert!(queue.has_room_for_write(0));
-    queue.push_read(b"read", 0, 0);
+    queue.push_read(&read(b"read"), 0, 0);
     assert!(!queue.has_room_for_write(0));
 }
 
 #[test]
 fn a_queue_holds_back_a_write_until_a_large_read_is_answered() {
     let mut queue = RequestQueue::default();
-    queue.push(WRITE, 0);
-    queue.push_read(b"read", LARGE_BYTES + 1, 0);
+    queue.push_write(1, Op::SetData, 0);
+    queue.push_read(&read(b"read"), LARGE_BYTES + 1, 0);
     assert!(queue.has_room_for_write(LARGE_BYTES + 1));
     assert!(!queue.has_room_for_write(LARGE_BYTES));
 
     queue.pop();
     assert!(!queue.has_room_for_write(usize::MAX), "a read behind no write is waiting for memory");
     queue.pop();
-    queue.push(WRITE, 0);
-    queue.push_read(b"read", 0, 0);
+    queue.push_write(1, Op::SetData, 0);
+    queue.push_read(&read(b"read"), 0, 0);
     assert!(queue.has_room_for_write(0), "the large read no longer counts");
 }
 
 #[test]
 fn a_queue_is_full_while_it_holds_too_many_bytes() {
     let mut queue = RequestQueue::default();
-    queue.push_read(&vec![0; MAX_QUEUED_BYTES - 1], 0, 0);
+    queue.push_read(&read(&vec![0; MAX_QUEUED_BYTES - 1]), 0, 0);
     assert!(!queue.is_full());
-    queue.push_read(&[0], 0, 0);
+    queue.push_read(&read(&[0]), 0, 0);
     assert!(queue.is_full());
     queue.pop();
     assert!(!queue.is_full());

@@ -60,17 +60,21 @@ pub enum Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        use bytes::BufMut;
         match self {
             Self::Request { session, connection, op, body } => {
-                out.reserve(REQUEST_HEAD_BYTES + size_of::<i32>() + body.len());
-                out.push(REQUEST);
-                out.put_long(*session);
-                out.put_int(connection.slot as i32);
-                out.put_int(connection.serial as i32);
-                out.push(*op as u8);
-                out.put_bytes(body);
+                let mut head = [0; REQUEST_HEAD_BYTES + size_of::<i32>()];
+                let mut rest = &mut head[..];
+                rest.put_u8(REQUEST);
+                rest.put_i64(*session);
+                rest.put_u32(connection.slot);
+                rest.put_u32(connection.serial);
+                rest.put_i8(*op);
+                rest.put_u32(body.len() as u32);
+                out.extend_from_slice(&head);
+                out.extend_from_slice(body);
             }
             Self::Control(control) => {
                 out.push(CONTROL);
@@ -79,7 +83,7 @@ impl<'a> Command<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         match reader.byte()? {
             REQUEST => Ok(Self::Request {

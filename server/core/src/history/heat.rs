@@ -7,9 +7,8 @@ use super::coverage::Stream;
 use super::settings::Settings;
 use crate::ids::{MILLISECOND_US, SECOND_US, SessionId};
 use crate::store::effects::ChangeKind;
-use crate::store::images::{
-    EARLY_REPEAT_SETS, Image, REPEATED_SETS, WORTH_COUNTING_BYTES, excess_sets,
-};
+use crate::store::flood::{EARLY_REPEAT_SETS, REPEATED_SETS, WORTH_COUNTING_BYTES, excess_sets};
+use crate::store::images::Image;
 use crate::wire::path;
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -55,6 +55,15 @@ struct Link {
     receiver: Receiver,
 }
 
+impl Link {
+    /// Tells the peer how much of its fragments has arrived, if that is due.
+    fn acknowledge(&mut self, is_tick: bool) {
+        if let Some(arrived) = self.receiver.poll_acknowledgement(is_tick) {
+            self.sender.acknowledge(arrived);
+        }
+    }
+}
+
 pub struct Links {
     me: ServerId,
     version: ClusterVersion,
@@ -146,9 +155,7 @@ impl Links {
     pub fn send(&mut self, peer: ServerId, message: PeerMessage) {
         debug_assert!(message.since() <= self.version, "a message is newer than the cluster");
         if let Some(link) = self.by_peer.get_mut(&peer) {
-            if let Some(arrived) = link.receiver.poll_acknowledgement(false) {
-                link.sender.acknowledge(arrived);
-            }
+            link.acknowledge(false);
             link.sender.push(message);
         }
     }
@@ -170,10 +177,8 @@ impl Links {
         })?;
         // Halfway through a message, the peer may be waiting for its window. A whole message gets
         // an answer anyway, which takes the acknowledgement along.
-        if link.receiver.is_mid_message()
-            && let Some(arrived) = link.receiver.poll_acknowledgement(false)
-        {
-            link.sender.acknowledge(arrived);
+        if link.receiver.is_mid_message() {
+            link.acknowledge(false);
         }
         Ok(())
     }
@@ -195,9 +200,7 @@ impl Links {
     pub(crate) fn tick(&mut self, now_us: u64) -> Vec<(ServerId, LinkFault)> {
         let mut faults = Vec::new();
         for (&peer, link) in &mut self.by_peer {
-            if let Some(arrived) = link.receiver.poll_acknowledgement(true) {
-                link.sender.acknowledge(arrived);
-            }
+            link.acknowledge(true);
             link.sender.tick(now_us);
             if link.peer_newest_version < self.version {
                 faults.push((peer, LinkFault::TooOld));

@@ -92,7 +92,7 @@ impl Report {
         let mut hottest = HashMap::<_, Vec<PathLoad>>::default();
         for row in self.ranked(their_paths, paths_by) {
             let paths = hottest.entry(row.key.client()).or_default();
-            if paths.len() < PATHS_PER_CLIENT && row.probably_at_least(paths_by) > 0 {
+            if paths.len() < PATHS_PER_CLIENT && row.is_significant(paths_by) {
                 paths.push(path_load(row, paths_by));
             }
         }

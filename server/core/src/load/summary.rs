@@ -14,9 +14,9 @@ use crate::{convert_struct, format};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use prefetch_index::prefetch_index;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
-use std::hint::black_box;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -68,6 +68,12 @@ impl Row {
         measure.of(&self.counts).saturating_sub(deviation)
     }
 
+    /// Whether the row has more of `measure` than one sample can explain. A sample of many bytes leaves
+    /// some of them after one deviation, so the requests decide too.
+    pub(crate) fn is_significant(&self, measure: Measure) -> bool {
+        self.probably_at_least(measure) > 0 && self.probably_at_least(Measure::Requests) > 0
+    }
+
     fn add(&mut self, amount: &Amount) {
         self.counts.add(amount.counts);
         for (sum, more) in self.variance.iter_mut().zip(amount.variance) {
@@ -112,7 +118,7 @@ impl Summary {
         // `uncounted` first collects how much less than all the floors together a key can lack.
         for part in parts {
             for row in &part.rows {
-                let sum = merged.row(&row.key);
+                let sum = merged.row(merged.hasher.hash_one(&row.key), &row.key);
                 sum.add(&Amount { counts: row.counts, variance: row.variance });
                 for (measure, saved) in sum.uncounted.iter_mut().enumerate() {
                     let less = part.floor[measure].saturating_sub(row.uncounted[measure]);
@@ -191,7 +197,24 @@ pub(super) struct Table {
 
 impl Table {
     pub(crate) fn add(&mut self, key: &Key, amount: &Amount, capacity: usize) {
-        self.row(key).add(amount);
+        self.add_hashed(self.hasher.hash_one(key), key, amount, capacity);
+    }
+
+    /// Like `add` for each. The rows are prefetched first, so that their cache misses overlap.
+    pub(crate) fn add_all(&mut self, amounts: &[(Key, Amount)], capacity: usize) {
+        let hashes: Vec<_> = amounts.iter().map(|(key, _)| self.hasher.hash_one(key)).collect();
+        for place in hashes.iter().filter_map(|&hash| self.place_of(hash)) {
+            // A row is longer than a cache line, and the next one starts where it ends.
+            prefetch_index(&self.summary.rows, place);
+            prefetch_index(&self.summary.rows, place + 1);
+        }
+        for (hash, (key, amount)) in hashes.into_iter().zip(amounts) {
+            self.add_hashed(hash, key, amount, capacity);
+        }
+    }
+
+    fn add_hashed(&mut self, hash: u64, key: &Key, amount: &Amount, capacity: usize) {
+        self.row(hash, key).add(amount);
         if self.summary.rows.len() >= capacity {
             self.summary.trim(capacity / 2);
             self.index.clear();
@@ -201,23 +224,12 @@ impl Table {
         }
     }
 
-    /// Brings the rows of these keys into the CPU's cache. Each stage is a short loop of its own, so
-    /// that its cache misses overlap.
-    pub(crate) fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
-        let hashes: Vec<_> = keys.map(|key| self.hasher.hash_one(key)).collect();
-        let places: Vec<_> = hashes.into_iter().filter_map(|hash| self.place_of(hash)).collect();
-        for row in places.into_iter().map(|place| &self.summary.rows[place]) {
-            black_box((row.counts, row.variance));
-        }
-    }
-
     fn place_of(&self, hash: u64) -> Option<usize> {
         self.index.find(hash, |&(other, _)| other == hash).map(|&(_, place)| place as usize)
     }
 
-    fn row(&mut self, key: &Key) -> &mut Row {
+    fn row(&mut self, hash: u64, key: &Key) -> &mut Row {
         let rows = &self.summary.rows;
-        let hash = self.hasher.hash_one(key);
         let place = self.place_of(hash).unwrap_or(rows.len());
         if place == rows.len() {
             self.summary.rows.push(Row {

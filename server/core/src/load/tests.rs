@@ -94,6 +94,19 @@ fn a_quiet_client_keeps_its_paths_while_another_touches_very_many() {
 }
 
 #[test]
+fn a_path_that_was_sampled_once_is_not_among_a_clients_hottest_by_any_measure() {
+    let mut server = Server::default();
+    (0..200_000).for_each(|_| server.request(0, Op::GetData, "/hot", 100));
+    for number in 0..100_000 {
+        server.request(0, Op::GetData, &format!("/cold/{number}"), 100);
+    }
+    for by in [Measure::Requests, Measure::Bytes] {
+        let (_, clients) = server.report(Scope::Clients).clients(Group::Session, by);
+        assert_eq!(Vec::from_iter(clients[0].paths.iter().map(|one| &one.path)), ["/hot"]);
+    }
+}
+
+#[test]
 fn the_bounds_hold_for_every_path_after_servers_are_merged() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut truth = vec![0u64; 50_000];

@@ -52,10 +52,7 @@ impl Window {
     }
 
     pub(crate) fn add_all(&mut self, subject: Subject, amounts: &[(Key, Amount)]) {
-        self.tables[subject as usize].prefetch(amounts.iter().map(|(key, _)| key));
-        for (key, amount) in amounts {
-            self.add(subject, key, amount);
-        }
+        self.tables[subject as usize].add_all(amounts, capacities(subject).0);
     }
 
     pub(crate) fn add_to_total(&mut self, counts: Counts) {

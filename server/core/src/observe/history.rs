@@ -3,6 +3,7 @@
 //! Every queue is bounded and drops its oldest record when full. Records are numbered in the order
 //! of apply, so a new leader can continue the export where the old one stopped.
 
+use super::encoded_queue::EncodedQueue;
 use super::record::Record;
 use crate::format::{self, Convert};
 use crate::ids::SessionId;
@@ -15,8 +16,6 @@ use std::sync::Arc;
 const MAX_SESSIONS_OF_A_KIND: usize = 1000;
 const MAX_HOLDS: usize = 4096;
 const MAX_UNEXPORTED: usize = 65_536;
-/// The spare capacity that the export queue keeps when it shrinks.
-const SPARE_UNEXPORTED_RECORDS: usize = 1024;
 
 #[derive(Default)]
 pub struct History {
@@ -26,7 +25,7 @@ pub struct History {
     holds: VecDeque<Arc<Record>>,
     /// Records that the collector has not confirmed. The last one has the serial `next_serial - 1`.
     /// They are kept as a snapshot encodes them, which takes less than half the memory.
-    unexported: VecDeque<Box<[u8]>>,
+    unexported: EncodedQueue,
     next_serial: u64,
     /// Reused to save allocations.
     buffer: Vec<u8>,
@@ -64,11 +63,21 @@ impl History {
         }
         self.next_serial += 1;
         if !exporting {
-            self.unexported.clear();
+            self.unexported.drop_oldest(self.unexported.len());
             return false;
         }
-        let encoded = format::encode_boxed(&Record::to_format(record), &mut self.buffer);
-        push_bounded(&mut self.unexported, encoded, MAX_UNEXPORTED)
+        self.push_unexported(&Record::to_format(record));
+        let is_too_long = self.unexported.len() > MAX_UNEXPORTED;
+        if is_too_long {
+            self.unexported.drop_oldest(1);
+        }
+        is_too_long
+    }
+
+    fn push_unexported(&mut self, record: &format::monitor::Record) {
+        self.buffer.clear();
+        format::encode_into(record, &mut self.buffer);
+        self.unexported.push(&self.buffer);
     }
 
     fn first_unexported(&self) -> u64 {
@@ -80,9 +89,7 @@ impl History {
         let first_serial = serial.clamp(self.first_unexported(), self.next_serial);
         let skipped = (first_serial - self.first_unexported()) as usize;
         let mut encoded = Vec::new();
-        for record in self.unexported.range(skipped..).take(limit) {
-            encoded.extend_from_slice(record);
-        }
+        self.unexported.copy(skipped..skipped.saturating_add(limit), &mut encoded);
         Unexported { encoded, first_serial }
     }
 
@@ -92,8 +99,8 @@ impl History {
     }
 
     pub(super) fn handle_exported(&mut self, serial: u64) {
-        self.unexported.drain(..self.unexported_below(serial));
-        self.unexported.shrink_to(2 * self.unexported.len() + SPARE_UNEXPORTED_RECORDS);
+        self.unexported.drop_oldest(self.unexported_below(serial));
+        self.unexported.shrink();
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &Arc<Record>> {
@@ -131,11 +138,11 @@ fn dropped_until_us(records: &VecDeque<Arc<Record>>, limit: usize) -> Option<u64
     }
 }
 
-/// Returns whether the oldest record was dropped to make room.
-fn push_bounded<T>(records: &mut VecDeque<T>, record: T, limit: usize) -> bool {
-    let dropped = records.len() >= limit && records.pop_front().is_some();
+fn push_bounded<T>(records: &mut VecDeque<T>, record: T, limit: usize) {
+    if records.len() >= limit {
+        records.pop_front();
+    }
     records.push_back(record);
-    dropped
 }
 
 /// These write and read a `format::monitor::History`.
@@ -146,9 +153,7 @@ impl History {
             format::encode_into(&records.to_format(), out);
         }
         format::encode_into(&unexported.len(), out);
-        for record in unexported {
-            out.extend_from_slice(record);
-        }
+        unexported.copy(0..unexported.len(), out);
         format::encode_into(next_serial, out);
     }
 
@@ -158,8 +163,7 @@ impl History {
             *records = Convert::from_format(format::take(bytes)?);
         }
         for _ in 0..format::take::<usize>(bytes)? {
-            let record: format::monitor::Record = format::take(bytes)?;
-            history.unexported.push_back(format::encode_boxed(&record, &mut history.buffer));
+            history.push_unexported(&format::take(bytes)?);
         }
         history.next_serial = format::take(bytes)?;
         Ok(history)

@@ -7,6 +7,7 @@
 //! it must not be given another command.
 
 mod applications;
+mod encoded_queue;
 mod groups;
 mod history;
 mod lock;

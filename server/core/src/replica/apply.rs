@@ -15,17 +15,23 @@ use crate::observe::views;
 use crate::store::command::{Batch, Command, Control};
 use crate::store::effects::{ChangeKind, SessionChange};
 use crate::store::session::Attachment;
-use crate::store::{Outcome, PREFETCH_COUNT, Stamp};
+use crate::store::{Lookahead, Outcome, Stamp};
 use crate::wire::Op;
 use crate::wire::jute::Malformed;
 use std::sync::Arc;
 
-/// An entry up to this size holds too few requests for prefetching to pay off.
-const MIN_PREFETCH_BYTES: usize = 512;
-/// The work of a record or a control, where a request, a changed znode and a fired watch are 1 each.
+/// The work of a record or a control, where a request, a set and a fired watch are 1 each.
 pub(super) const HEAVY_WORK: usize = 8;
 /// A command that can be applied in parts takes at most this many parts to fill a slice.
 const PARTS_PER_SLICE: usize = 4;
+
+/// A create or a delete also changes the parent, the indexes and maybe a lock.
+fn work_of(change: ChangeKind) -> usize {
+    match change {
+        ChangeKind::Created { .. } | ChangeKind::Deleted => HEAVY_WORK,
+        ChangeKind::DataChanged | ChangeKind::AclChanged => 1,
+    }
+}
 
 impl Replica {
     /// Whether an entry is partly applied. The store is then at no position of the log, and may be
@@ -83,15 +89,14 @@ impl Replica {
         let part_size = part_work.div_ceil(HEAVY_WORK);
         let was_ending_session = self.store.is_ending_session();
         self.effects.max_deletes = Some(part_size);
-        for count in 0.. {
-            if count % PREFETCH_COUNT == 0 && entry.data.len() > MIN_PREFETCH_BYTES {
-                self.store.tree.prefetch(batch.upcoming());
-            }
+        let mut lookahead = Lookahead::default();
+        loop {
             let rest = batch.rest();
             if self.monitor.has_work() {
                 self.monitor.resume(part_size, &mut self.records);
                 *work += part_work + self.publish_records(is_origin);
             } else if let Some(command) = batch.next_command()? {
+                self.effects.guess = lookahead.next(&self.store.tree, Batch::request_bodies(rest));
                 *work += self.apply_command(&command, entry.index, &stamp, is_origin)?;
             }
             if self.store.is_ending_session() {
@@ -125,6 +130,7 @@ impl Replica {
     }
 
     /// Applies a command of the entry at `index`, or its next part. Returns how much work it was.
+    #[inline(always)]
     fn apply_command(
         &mut self,
         command: &Command,
@@ -158,7 +164,8 @@ impl Replica {
             self.notify_clients(command, outcome, is_origin);
         }
         let own = if let Command::Control(_) = command { HEAVY_WORK } else { 1 };
-        Ok(own + self.effects.changes().len() + records + events)
+        let changes: usize = self.effects.change_kinds().map(work_of).sum();
+        Ok(own + changes + records + events)
     }
 
     /// Returns how much work it was.

@@ -72,10 +72,9 @@ impl Replica {
     /// store's version may have changed.
     pub(super) fn propagate_version(&mut self) {
         let version = self.store.state.version;
-        if version >= ClusterVersion::V2 {
-            self.consensus.enable_follower_commit();
-        }
         if version > self.upgrade.announced_version {
+            // Every version above the first has it.
+            self.consensus.enable_follower_commit();
             self.upgrade.announced_version = version;
             self.links.set_version(version);
             self.output.disk.push(DiskTask::SetVersion(version));

@@ -58,6 +58,7 @@ pub struct Acl {
 }
 
 impl Acl {
+    #[inline]
     pub fn permits(&self, wanted: Permission, held: &[Identity]) -> bool {
         let bit = wanted as i32;
         let identity_at = |entry: usize| &self.entries[entry].identity;

@@ -106,6 +106,14 @@ impl Store {
             }
             Op::Multi => self.begin(stamp, effects).multi(body),
             Op::Reconfig => self.begin(stamp, effects).reconfig(body),
+            // Sets are most of all writes, and are spared the detour through `Write`.
+            Op::SetData => {
+                let mut transaction = self.begin(stamp, effects);
+                match (body.text(), body.nullable_bytes(), body.int()) {
+                    (Ok(path), Ok(data), Ok(version)) => transaction.set_data(&path, data, version),
+                    _ => Err(ErrorCode::Marshalling),
+                }
+            }
             op => {
                 let mut transaction = self.begin(stamp, effects);
                 let write = Write::parse(op, &mut body).map_err(ErrorCode::from);

@@ -14,8 +14,12 @@ use crate::wire::Op;
 use crate::wire::handshake::Password;
 use crate::wire::jute::{Malformed, Reader};
 use crate::{convert_enum, convert_struct};
+use prefetch_index::prefetch_index;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+
+/// About one small command's cache lines, far enough ahead to arrive before a `Lookahead` reads them.
+const PREFETCHED_OFFSETS: [usize; 3] = [8192, 8192 + 64, 8192 + 128];
 
 /// Identifies a batch, so that apply can skip one that was sent twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,9 +57,9 @@ impl<'a> Batch<'a> {
         Ok(Self { id: BatchId { origin, boot, sequence }, time_us, commands })
     }
 
-    /// The bodies of the requests that come next, up to the first control.
-    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        batch::request_bodies(self.commands)
+    /// The bodies of the requests that `rest` begins with, up to the first control.
+    pub(crate) fn request_bodies(rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+        batch::request_bodies(Reader(rest))
     }
 
     /// The encoded commands that `next_command` has not yet returned.
@@ -68,9 +72,14 @@ impl<'a> Batch<'a> {
         self.commands = Reader(rest);
     }
 
+    #[inline(always)]
     pub fn next_command(&mut self) -> Result<Option<Command<'a>>, Malformed> {
         if self.commands.is_empty() {
             return Ok(None);
+        }
+        // An entry has left the CPU's cache by the time that it is committed.
+        for offset in PREFETCHED_OFFSETS {
+            prefetch_index(self.commands.0, offset.min(self.commands.0.len() - 1));
         }
         Ok(Some(match batch::Command::parse(&mut self.commands)? {
             batch::Command::Request { session, connection, op, body } => {
@@ -99,6 +108,7 @@ pub struct LoggedRequest<'a> {
 }
 
 impl Command<'_> {
+    #[inline(always)]
     pub fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Request(request) => batch::Command::Request {

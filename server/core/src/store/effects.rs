@@ -5,6 +5,7 @@
 
 use super::acl::AclId;
 use super::images::Images;
+use super::index::Guess;
 use super::session::{Attachment, EndReason, Session};
 use crate::ids::SessionId;
 use std::ops::Range;
@@ -47,6 +48,8 @@ pub struct Effects {
     pub(crate) session_change: Option<SessionChange>,
     /// The most ephemerals that one call of `Store::apply` deletes. The caller sets it.
     pub max_deletes: Option<usize>,
+    /// The node that the request probably names. The caller sets it.
+    pub(crate) guess: Guess,
     /// If these changes are a part of a session's end, and not the last: why it ends, and how many
     /// ephemerals are left.
     pub(crate) unfinished_end: Option<(EndReason, usize)>,
@@ -110,6 +113,10 @@ impl Effects {
             Some(SessionChange::Ended { reason, .. }) => Some(reason),
             _ => self.unfinished_end.map(|(reason, _)| reason),
         }
+    }
+
+    pub(crate) fn change_kinds(&self) -> impl Iterator<Item = ChangeKind> {
+        self.changes.iter().map(|&(kind, ..)| kind)
     }
 
     pub(crate) fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_>> {

@@ -3,15 +3,27 @@
 //! Paths are not stored, so a match is confirmed by following the node's parent links. A node's
 //! name and its ancestors must therefore be in place when it is inserted or removed.
 
-use super::node::{Node, NodeId};
+use super::node::{Node, NodeId, is_vacant};
 use super::work;
 use crate::sharded::ShardedTable;
 use foldhash::fast::RandomState;
+use prefetch_index::prefetch_index;
 use std::hash::{BuildHasher, Hasher};
-use std::hint::black_box;
 
-/// The number of lookups that are prefetched together.
-pub(crate) const PREFETCH_COUNT: usize = 32;
+/// The number of paths that are looked up together.
+pub(super) const LOOKAHEAD_COUNT: usize = 32;
+
+/// The node that a path probably names. It is checked before use, so a wrong one only costs time.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Guess(NodeId);
+
+impl Guess {
+    #[inline]
+    pub(super) fn confirm(self, nodes: &[Node], path: &[u8]) -> Option<NodeId> {
+        let is_live = nodes.get(self.0.0 as usize).is_some_and(|node| !is_vacant(node));
+        (is_live && has_path(nodes, self.0, path)).then_some(self.0)
+    }
+}
 
 /// Holds every node except the root.
 pub(crate) struct PathIndex {
@@ -41,22 +53,33 @@ impl PathIndex {
         self.ids.find(self.hash(path), |id| has_path(nodes, id.get(), path)).map(|id| id.get())
     }
 
-    /// Implements `Tree::prefetch`. Each stage is a short loop of its own, so that the CPU can overlap
-    /// the cache misses within it.
-    pub(crate) fn prefetch<'a>(&self, nodes: &[Node], paths: impl Iterator<Item = &'a [u8]>) {
-        let mut hashes = [0; PREFETCH_COUNT];
-        let mut found = [NodeId::ROOT; PREFETCH_COUNT];
+    /// Implements `Tree::guess`. Each stage is a short loop that prefetches what the next one reads.
+    #[inline(never)]
+    pub(crate) fn guess<'a>(
+        &self,
+        nodes: &[Node],
+        paths: impl Iterator<Item = &'a [u8]>,
+        guesses: &mut [Guess; LOOKAHEAD_COUNT],
+    ) -> usize {
+        let mut hashes = [0; LOOKAHEAD_COUNT];
         let mut count = 0;
         for (hash, path) in hashes.iter_mut().zip(paths) {
             *hash = self.hash(path);
             count += 1;
         }
-        for (id, &hash) in found.iter_mut().zip(&hashes[..count]) {
-            *id = self.ids.find(hash, |_| true).map_or(NodeId::ROOT, |id| id.get());
+        for &hash in &hashes[..count] {
+            self.ids.prefetch(hash);
         }
-        let found = found[..count].iter().map(|id| &nodes[id.0 as usize]);
-        black_box(found.clone().fold(0, |sum, node| sum ^ node.position));
-        black_box(found.fold(0, |sum, node| sum ^ node.sample()));
+        for (guess, &hash) in guesses.iter_mut().zip(&hashes[..count]) {
+            guess.0 = self.ids.find(hash, |_| true).map_or(NodeId::ROOT, |id| id.get());
+            // A node may straddle two cache lines, and the next one starts in the second.
+            prefetch_index(nodes, guess.0.0 as usize);
+            prefetch_index(nodes, guess.0.0 as usize + 1);
+        }
+        for guess in &guesses[..count] {
+            nodes[guess.0.0 as usize].prefetch_content();
+        }
+        count
     }
 
     pub(crate) fn insert(&mut self, nodes: &[Node], id: NodeId) {
@@ -90,13 +113,19 @@ fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> 
     })
 }
 
-fn has_path(nodes: &[Node], id: NodeId, path: &[u8]) -> bool {
-    names_upwards(nodes, id)
-        .try_fold(path, |path, name| {
-            let (rest, end) = path.split_at(path.len().checked_sub(name.len())?);
-            rest.strip_suffix(b"/").filter(|_| is_same_name(end, name))
-        })
-        .is_some_and(<[u8]>::is_empty)
+#[inline]
+fn has_path(nodes: &[Node], mut id: NodeId, mut path: &[u8]) -> bool {
+    while id != NodeId::ROOT {
+        let node = &nodes[id.0 as usize];
+        work::count(1);
+        let name = node.name();
+        match path.split_at_checked(path.len().wrapping_sub(name.len())) {
+            Some(([rest @ .., b'/'], end)) if is_same_name(end, name) => path = rest,
+            _ => return false,
+        }
+        id = node.parent;
+    }
+    path.is_empty()
 }
 
 /// Both have the same length. Most names are short, and a call of `memcmp` takes longer than

@@ -13,11 +13,13 @@ mod create;
 mod deleted;
 pub mod effects;
 mod ending;
+pub(crate) mod flood;
 pub mod foreign;
 mod grants;
 mod identity;
 pub(crate) mod images;
 mod index;
+mod lookahead;
 pub mod members;
 mod metadata;
 mod name_binding;
@@ -41,7 +43,8 @@ mod write;
 
 pub use admission::RefusedWrite;
 pub use apply::{Outcome, Stamp};
-pub(crate) use index::PREFETCH_COUNT;
+pub(crate) use index::Guess;
+pub(crate) use lookahead::Lookahead;
 pub(crate) use session_end::Impact;
 
 pub use state::{OriginProgress, State, Store};

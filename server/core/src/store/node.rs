@@ -10,6 +10,7 @@ use super::packed::Header;
 use super::work;
 use crate::ids::Zxid;
 use crate::wire::reply::Stat;
+use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -229,16 +230,17 @@ impl Node {
         content.len() - name_bytes
     }
 
-    /// Reads a byte from each of the content's first four cache lines, which prefetches them.
-    pub(super) fn sample(&self) -> u8 {
+    /// Starts to load the first cache lines that a read or a set needs.
+    #[inline]
+    pub(super) fn prefetch_content(&self) {
         const CACHE_LINE_BYTES: usize = 64;
         let bytes: &[u8] = match &self.body {
             Body::Packed(bytes) => bytes,
             Body::Full(full) => &full.content,
         };
-        let at = |offset: usize| bytes.get(offset.min(bytes.len().wrapping_sub(1)));
-        let offsets = [0, CACHE_LINE_BYTES, 2 * CACHE_LINE_BYTES, 3 * CACHE_LINE_BYTES];
-        offsets.into_iter().filter_map(at).fold(0, |sum, byte| sum ^ byte)
+        for line in 0..4 {
+            prefetch_index(bytes, (line * CACHE_LINE_BYTES).min(bytes.len().saturating_sub(1)));
+        }
     }
 
     #[inline(always)]
@@ -332,7 +334,7 @@ impl Node {
         u64::from(below) + u64::from(self.details().lifetime.owner().is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stat(&self) -> Stat {
         let (czxid, Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. }) = self.fields();
         let child_count = self.children().len() as i32;

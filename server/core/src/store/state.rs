@@ -77,6 +77,7 @@ impl Store {
         is_next
     }
 
+    #[inline]
     pub(crate) fn permits(&self, acl: AclId, wanted: Permission, identities: &[Identity]) -> bool {
         self.tree.acls[acl].permits(wanted, identities) || self.state.settings.skip_acl
     }

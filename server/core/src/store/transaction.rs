@@ -50,14 +50,16 @@ impl Transaction<'_> {
     }
 
     /// Finds the node at `path`, and checks that the session has the `wanted` permission on it.
+    #[inline]
     pub(crate) fn find_permitted(
         &self,
         path: &str,
         wanted: Permission,
     ) -> Result<NodeId, ErrorCode> {
+        let found = self.store.tree.find_guessed(path, self.effects.guess);
         // An existing node's path was validated when the node was created, so only a miss needs
         // validating.
-        let Some(id) = self.store.tree.find(path).filter(|_| !path.is_empty()) else {
+        let Some(id) = found.filter(|_| !path.is_empty()) else {
             ErrorCode::BadArguments.unless(path::is_valid(path))?;
             return Err(ErrorCode::NoNode);
         };
@@ -106,6 +108,7 @@ impl Transaction<'_> {
     }
 
     /// Adds a change to the effects, where watches and `observe` will find it.
+    #[inline(always)]
     pub(crate) fn record_change(&mut self, kind: ChangeKind, id: NodeId, path: &str) {
         let node = &self.store.tree[id];
         let parent_acl = self.store.tree[node.parent].acl();

@@ -7,12 +7,12 @@
 use super::acl::{AclEntry, AclId, AclTable, Permission};
 use super::capture::Capture;
 use super::deleted::DeletedProtected;
-use super::index::{self, PathIndex};
+use super::index::{self, Guess, LOOKAHEAD_COUNT, PathIndex};
 use super::node::{Lifetime, Metadata, Node, NodeId, Set, vacant};
 use super::quota_index::{Quota, QuotaIndex};
 use crate::ids::{SessionId, Zxid};
 use crate::limits::LARGE_BYTES;
-use crate::wire::jute::{self, Reader};
+use crate::wire::jute;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 
@@ -137,10 +137,25 @@ impl Tree {
         }
     }
 
-    /// Prefetches the nodes that these request bodies name into the CPU cache. A lookup spends most
-    /// of its time on cache misses, and the misses of many lookups can overlap.
-    pub(crate) fn prefetch<'a>(&self, bodies: impl Iterator<Item = &'a [u8]>) {
-        self.index.prefetch(&self.nodes, bodies.filter_map(|body| Reader(body).bytes().ok()));
+    /// Like `find`, but faster if the guess is right.
+    #[inline]
+    pub(crate) fn find_guessed(&self, path: &str, guess: Guess) -> Option<NodeId> {
+        self.confirm(path.as_bytes(), guess).or_else(|| self.find(path))
+    }
+
+    /// Returns the guessed node if it is the one at `path`.
+    #[inline]
+    pub(crate) fn confirm(&self, path: &[u8], guess: Guess) -> Option<NodeId> {
+        guess.confirm(&self.nodes, path)
+    }
+
+    /// Guesses the nodes of the first paths, and prefetches them. Returns how many it guessed.
+    pub(super) fn guess<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a [u8]>,
+        guesses: &mut [Guess; LOOKAHEAD_COUNT],
+    ) -> usize {
+        self.index.guess(&self.nodes, paths, guesses)
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {

@@ -83,20 +83,23 @@ impl Transaction<'_> {
         self.touch_parent(parent, 0);
     }
 
-    fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Status {
+    pub(super) fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Status {
         let id = self.find_permitted(path, Permission::Write)?;
         let node = &self.store.tree[id];
-        let length = data.map_or(0, <[u8]>::len);
-        let growth = length as i64 - node.data_length() as i64;
-        let current = node.version();
-        self.check_quota(path, 0, growth)?;
-        expect_version(version, current)?;
-        if self.undo.is_none() {
-            let session = self.effects.session;
-            let node = &self.store.tree[id];
-            self.effects.images.skip_if_repeated(session, node, length, self.time_ms);
-        }
-        self.replace_data(id, path, data, self.next_version(current));
+        let (parent, old, old_bytes) = (node.parent, node.metadata(), node.data_length());
+        let new_bytes = data.map_or(0, <[u8]>::len);
+        self.check_quota(path, 0, new_bytes as i64 - old_bytes as i64)?;
+        expect_version(version, old.version)?;
+        let images = &mut self.effects.images;
+        images.is_skipped = self.undo.is_none()
+            && images.flood.includes(
+                self.session,
+                parent,
+                &old,
+                old_bytes + new_bytes,
+                self.time_ms,
+            );
+        self.replace_data(id, path, data, self.next_version(old.version));
         self.store.tree[id].stat().put(&mut self.effects.reply);
         Ok(())
     }

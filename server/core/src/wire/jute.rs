@@ -100,19 +100,23 @@ pub trait Put {
 }
 
 impl Put for Vec<u8> {
+    #[inline]
     fn put_int(&mut self, value: i32) {
         self.extend_from_slice(&value.to_be_bytes());
     }
 
+    #[inline]
     fn put_long(&mut self, value: i64) {
         self.extend_from_slice(&value.to_be_bytes());
     }
 
+    #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_int(bytes.len() as i32);
         self.extend_from_slice(bytes);
     }
 
+    #[inline]
     fn put_nullable_bytes(&mut self, bytes: Option<&[u8]>) {
         match bytes {
             Some(bytes) => self.put_bytes(bytes),

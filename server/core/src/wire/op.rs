@@ -1,9 +1,9 @@
 //! The operations that a client may request. The numbers are those of ZooKeeper's `OpCode`.
 
-use strum::{FromRepr, IntoStaticStr, VariantArray};
+use strum::{IntoStaticStr, VariantArray};
 
 /// Each variant's value is its code on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 #[repr(i8)]
 pub enum Op {
@@ -45,12 +45,23 @@ pub enum Op {
     Unknown = -1,
 }
 
+/// Indexed by the code as an unsigned byte. A `match` would be a jump that is often mispredicted.
+static BY_CODE: [Op; 256] = {
+    let mut table = [Op::Unknown; 256];
+    let mut place = 0;
+    while place < Op::ALL.len() {
+        table[Op::ALL[place] as u8 as usize] = Op::ALL[place];
+        place += 1;
+    }
+    table
+};
+
 impl Op {
     pub const ALL: &[Self] = Self::VARIANTS;
 
     #[inline(always)]
     pub fn from_code(code: i32) -> Self {
-        i8::try_from(code).ok().and_then(Self::from_repr).unwrap_or(Self::Unknown)
+        i8::try_from(code).map_or(Self::Unknown, |code| BY_CODE[code as u8 as usize])
     }
 
     pub fn code(self) -> i32 {

@@ -9,6 +9,8 @@ use std::cmp::Ordering;
 pub(crate) const PING_XID: i32 = -2;
 const EVENT_XID: i32 = -1;
 const STATE_CONNECTED: i32 = 3;
+/// A reply starts with its length, the xid, the zxid and the error code.
+const REPLY_HEAD_BYTES: usize = 20;
 /// The size of an event's frame without its path.
 const EVENT_HEAD_BYTES: usize = 32;
 
@@ -32,12 +34,13 @@ pub struct Stat {
 impl Stat {
     pub(crate) const BYTES: usize = 68;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         use bytes::BufMut;
         // Growing `out` once is several times faster than once for each field.
-        let mut bytes = [0; Self::BYTES];
-        let mut rest = &mut bytes[..];
+        let start = out.len();
+        out.extend_from_slice(&[0; Self::BYTES]);
+        let mut rest = &mut out[start..start + Self::BYTES];
         rest.put_i64(self.czxid.0);
         rest.put_i64(self.mzxid.0);
         rest.put_i64(self.ctime_ms);
@@ -49,7 +52,6 @@ impl Stat {
         rest.put_i32(self.data_length);
         rest.put_i32(self.child_count);
         rest.put_i64(self.pzxid.0);
-        out.extend_from_slice(&bytes);
     }
 }
 
@@ -76,22 +78,24 @@ impl Event {
 
 /// Writes one reply. If `body` fails, whatever it wrote is discarded and the reply has only the
 /// error code.
+#[inline(always)]
 pub(crate) fn put_reply(
     out: &mut Vec<u8>,
     xid: i32,
     zxid: Zxid,
     body: impl FnOnce(&mut Vec<u8>) -> Status,
 ) -> Status {
-    out.put_framed(|out| {
-        out.put_int(xid);
-        out.put_long(zxid.0);
-        let status_at = out.len();
-        out.put_int(0);
-        body(out).inspect_err(|&error| {
-            out.truncate(status_at);
-            out.put_int(error as i32);
-        })
-    })
+    use bytes::BufMut;
+    let start = out.len();
+    out.extend_from_slice(&[0; REPLY_HEAD_BYTES]);
+    let status = body(out).inspect_err(|_| out.truncate(start + REPLY_HEAD_BYTES));
+    let length = out.len() - start - size_of::<i32>();
+    let mut head = &mut out[start..start + REPLY_HEAD_BYTES];
+    head.put_i32(length as i32);
+    head.put_i32(xid);
+    head.put_i64(zxid.0);
+    head.put_i32(status.map_or_else(|error| error as i32, |()| 0));
+    status
 }
 
 /// Writes ZooKeeper's `MultiHeader` for an op that succeeded: the op code, `done` as false, and no

@@ -19,6 +19,7 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
+    #[inline(always)]
     pub(crate) fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(frame);
         Ok(Self { xid: reader.int()?, op: Op::from_code(reader.int()?), body: reader.0 })

@@ -167,6 +167,26 @@ fn sessions_that_expire_together_go_a_few_at_a_step() {
 }
 
 #[test]
+fn a_slice_takes_fewer_creates_than_sets() {
+    fn most_replies_in_a_step(server: &mut Server, request: impl Fn(usize) -> Request) -> usize {
+        let session = server.open_session(LONG_TIMEOUT_MS);
+        (0..400).for_each(|number| server.send(session, &request(number)));
+        let mut counts = Vec::new();
+        while counts.iter().sum::<usize>() < 400 {
+            server.step();
+            counts.push(server.messages(session).iter().filter(|reply| reply.error == 0).count());
+            assert!(counts.len() < 1000, "a write failed");
+        }
+        counts.into_iter().max().unwrap()
+    }
+    let mut server = Server::new(100);
+    let creates = most_replies_in_a_step(&mut server, |number| create(&format!("/{number}"), b""));
+    let sets =
+        most_replies_in_a_step(&mut server, |number| set_data(&format!("/{number}"), b"new"));
+    assert!(4 * creates <= sets && sets <= 100, "{creates} creates, {sets} sets");
+}
+
+#[test]
 fn a_sweep_takes_several_ticks_and_misses_no_container() {
     const CONTAINERS: usize = 6000;
     let mut server = Server::new(UNLIMITED);

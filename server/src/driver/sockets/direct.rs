@@ -16,6 +16,8 @@ use std::io;
 /// clients, so that another client's request does not wait behind theirs.
 const NEW_CALLS_PER_ITERATION: usize = 128;
 const POSTPONED_CALLS_PER_ITERATION: usize = 64;
+/// Closing a socket takes about as long as this many sends.
+const CALLS_PER_CLOSE: usize = 4;
 
 pub(super) struct Direct {
     /// A socket's index is its connection's slot.
@@ -56,12 +58,13 @@ impl Direct {
         let sent = self.sockets.send(slot, output);
         if let Ok(length @ 1..) = sent {
             clients.handle_sent(id, length, context);
+            self.sends.note_sent(id, context.now.steady_us);
         }
         if sent.is_err() || clients.is_finished(id) {
             clients.handle_disconnect(id, context);
             self.sockets.remove(slot);
             self.ids[slot] = None;
-            calls += 1;
+            calls += CALLS_PER_CLOSE;
         } else if self.sockets.is_waiting_to_read(slot) && clients.input_allowance(id) > 0 {
             self.sockets.resume_reading(slot);
         }
@@ -100,7 +103,7 @@ impl SocketIo for Direct {
     }
 
     fn send(&mut self, clients: &mut Clients, context: Context) {
-        self.sends.collect(clients);
+        self.sends.collect(clients, context.now.steady_us);
         let mut calls = 0;
         while calls < NEW_CALLS_PER_ITERATION
             && let Some(id) = self.sends.pop_new()

@@ -104,6 +104,7 @@ impl Pool {
                 socket.is_full = is_full;
                 if length > 0 {
                     clients.handle_sent(id, length, context);
+                    self.sends.note_sent(id, context.now.steady_us);
                 }
                 if !clients.output(id).is_empty() || clients.is_finished(id) {
                     self.sends.push_new(id);
@@ -195,7 +196,7 @@ impl SocketIo for Pool {
     }
 
     fn send(&mut self, clients: &mut Clients, context: Context) {
-        self.sends.collect(clients);
+        self.sends.collect(clients, context.now.steady_us);
         while self.in_flight_bytes < 2 * self.max_in_flight_bytes()
             && let Some(id) = self.sends.pop_new()
         {
