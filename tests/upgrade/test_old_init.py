@@ -1,7 +1,12 @@
 """A directory that the released `paddock init` wrote."""
 
+import pytest
+
 from cli.pki import certificate, contents, paddock, uris
 from harness import released
+
+# The first run builds the release.
+pytestmark = pytest.mark.timeout(1200)
 
 
 def test_it_takes_hosts_and_a_renewal(rig):
