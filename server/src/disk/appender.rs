@@ -152,4 +152,13 @@ mod tests {
             assert!(std::fs::read(named.path()).unwrap() == expected, "seed {seed}");
         }
     }
+
+    /// Any disk refuses three bytes, as one with larger blocks refuses `BLOCK_BYTES`.
+    #[test]
+    fn a_write_that_direct_io_refuses_goes_through_the_page_cache() {
+        let named = tempfile::NamedTempFile::new().unwrap();
+        let appender = Appender::new(named.reopen().unwrap(), 0, 0).unwrap();
+        write_blocks(&appender.file, b"odd", 1).unwrap();
+        assert_eq!(std::fs::read(named.path()).unwrap(), b"\0odd");
+    }
 }

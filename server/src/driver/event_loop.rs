@@ -28,8 +28,6 @@ const SLOW_SYNCS: u32 = 3;
 const VERY_SLOW_SYNC: Duration = Duration::from_millis(5);
 /// How often the standby checks for a sync that was expected to be fast and is not.
 const STANDBY_CHECK_PERIOD: Duration = Duration::from_millis(25);
-/// After an iteration with this many replies, more requests are likely to have arrived.
-const MANY_REPLIES: usize = 64;
 const MICROS_PER_MILLI: u128 = 1000;
 
 struct EventLoop {
@@ -91,10 +89,10 @@ impl Driver {
         })
     }
 
-    /// Lets the writes that arrived while many replies were being sent share the sync that is due.
+    /// Lets the writes that arrived while others were being answered share the sync that is due.
     /// It never waits for input, and ends after about `limit`, or when other work is left over.
     fn gather_writes(&mut self, events: &mut Events, limit: Duration) -> Result<()> {
-        if self.reply_count < MANY_REPLIES || !self.has_append_queued() {
+        if !self.expects_more_writes {
             return Ok(());
         }
         let began = Instant::now();

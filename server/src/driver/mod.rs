@@ -66,6 +66,8 @@ const STOP_TIMEOUT_US: u64 = 2 * SECOND_US;
 const LEADER_TRANSFER_RETRY_PERIOD: Duration = Duration::from_millis(300);
 /// A cluster is bootstrapped in term 1, so its first election is for this term.
 const FIRST_ELECTION_TERM: u64 = 2;
+/// After an iteration that has answered this many writes, more are likely to have arrived.
+const MANY_WRITES: usize = 8;
 
 pub struct Driver {
     /// Until `start_replica` is called, this is an empty placeholder that serves no client.
@@ -97,8 +99,8 @@ pub struct Driver {
     problems: Problems,
     /// The value of `skip_acl` when it was last checked, so that a change is logged only once.
     acls_are_off: bool,
-    /// How many requests the last iteration answered.
-    reply_count: usize,
+    /// Whether the last iteration answered many writes, and left an append to be synced.
+    expects_more_writes: bool,
     stopping: Option<Stopping>,
     failure: Option<Error>,
 }
@@ -152,7 +154,7 @@ impl Driver {
             ids: Ids::new(&instance.config.traces.cluster_name),
             problems: Problems::default(),
             acls_are_off: false,
-            reply_count: 0,
+            expects_more_writes: false,
             stopping: None,
             failure: None,
             poll,
@@ -335,8 +337,10 @@ impl Driver {
         }
         let mut dropped = std::mem::take(&mut output.spans_dropped);
         let exports_spans = self.replica.settings().exports_spans;
+        let is_sync_due = self.has_append_queued();
         let activity = &mut self.replica.clients_mut().0.activity;
-        self.reply_count = activity.served.len();
+        let writes = activity.served.iter().filter(|served| served.op.is_logged());
+        self.expects_more_writes = is_sync_due && writes.take(MANY_WRITES).count() == MANY_WRITES;
         self.metrics.count_activity(activity, now);
         self.log_messages.note_closes(&activity.closed);
         self.log_messages.note_refusals(&activity.refused);

@@ -143,9 +143,9 @@ impl Intake<'_> {
         let mut lookahead = Lookahead::default();
         while self.connection().takes_input() && self.connection().pause.is_none() {
             let Some(frame) = self.next_frame(rest) else { break };
-            let is_answered_now = self.connection().queue.is_empty()
+            let wants_guess = self.connection().queue.is_empty()
                 && Request::parse(frame).is_ok_and(|request| is_guessed(request.op));
-            let guess = if is_answered_now {
+            let guess = if wants_guess {
                 lookahead.next(&context.store.tree, leading_reads(rest))
             } else {
                 Guess::default()

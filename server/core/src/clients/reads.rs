@@ -282,7 +282,7 @@ impl<'a> LocalRead<'a> {
 /// Returns the node if `request` is a `getData` that needs no more than `put_data`: it sets no watch,
 /// the guess is right, and the node is an ordinary one that the client may read.
 #[inline(always)]
-pub(super) fn plain_read<'a>(
+pub(super) fn node_of_plain_read<'a>(
     request: &Request,
     guess: Guess,
     store: &'a Store,

@@ -36,6 +36,12 @@ pub(super) struct Ready {
     pub(crate) body: Box<[u8]>,
 }
 
+impl Ready {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.body.len()
+    }
+}
+
 pub(super) struct QueuedRead {
     xid: i32,
     op: Op,
@@ -98,7 +104,7 @@ impl RequestQueue {
     pub(crate) fn guess_next_reads(&mut self, tree: &Tree) {
         if self.reads.front().is_some_and(|read| read.guess.is_none()) {
             let mut lookahead = Lookahead::default();
-            let guesses = lookahead.all(tree, self.reads.iter().map(|read| &read.body[..]));
+            let guesses = lookahead.guess_first(tree, self.reads.iter().map(|read| &read.body[..]));
             for (read, &guess) in self.reads.iter_mut().zip(guesses) {
                 read.guess = Some(guess);
             }
@@ -111,7 +117,7 @@ impl RequestQueue {
     }
 
     pub(crate) fn push_ready(&mut self, ready: Ready, arrived_us: u64) {
-        self.bytes += ready.body.len();
+        self.bytes += ready.bytes();
         self.requests.push_back((Pending::Ready(Box::new(ready)), arrived_us));
     }
 
@@ -148,7 +154,7 @@ impl RequestQueue {
         match &pending {
             Pending::Logged { .. } => self.write_count -= 1,
             Pending::Read => self.bytes -= self.reads.pop_front()?.body.len(),
-            Pending::Ready(ready) => self.bytes -= ready.body.len(),
+            Pending::Ready(ready) => self.bytes -= ready.bytes(),
         }
         self.handle_popped();
         Some((pending, arrived_us))

@@ -9,7 +9,7 @@ use super::connections::Connections;
 use super::context::Context;
 use super::flow::FlowControl;
 use super::read_size::multi_read_ops;
-use super::reads::{LocalRead, plain_read, put_data};
+use super::reads::{LocalRead, node_of_plain_read, put_data};
 use super::refusals::first_path;
 use super::request_queue::{Pending, QueuedRead, Ready};
 use super::watches::Watches;
@@ -100,7 +100,8 @@ impl Responder<'_> {
     pub(crate) fn answer_read(&mut self, request: &Request, guess: Guess, arrived_us: u64) {
         let store = self.context.store;
         let connection = &mut self.connections.table[self.slot];
-        let Some(node) = plain_read(request, guess, store, connection.login.identities()) else {
+        let Some(node) = node_of_plain_read(request, guess, store, connection.login.identities())
+        else {
             return self.answer_any_read(request, guess, arrived_us);
         };
         let Request { xid, body, .. } = *request;

@@ -49,9 +49,12 @@ impl EncodedQueue {
         self.dropped_bytes += byte_count as u64;
     }
 
+    /// Shrinking may move every record, so it waits until most of the buffer is unused.
     pub(super) fn shrink(&mut self) {
-        self.bytes.shrink_to(2 * self.bytes.len() + SPARE_BYTES);
-        self.starts.shrink_to(2 * self.starts.len() + SPARE_RECORDS);
+        if self.bytes.capacity() > 4 * self.bytes.len() + SPARE_BYTES {
+            self.bytes.shrink_to(2 * self.bytes.len() + SPARE_BYTES);
+            self.starts.shrink_to(2 * self.starts.len() + SPARE_RECORDS);
+        }
     }
 }
 

@@ -63,7 +63,7 @@ impl History {
         }
         self.next_serial += 1;
         if !exporting {
-            self.unexported.drop_oldest(self.unexported.len());
+            self.unexported = EncodedQueue::default();
             return false;
         }
         self.push_unexported(&Record::to_format(record));

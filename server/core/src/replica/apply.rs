@@ -91,7 +91,7 @@ impl Replica {
         self.effects.max_deletes = Some(part_size);
         let mut lookahead = Lookahead::default();
         loop {
-            let rest = batch.rest();
+            let (rest, work_before) = (batch.rest(), *work);
             if self.monitor.has_work() {
                 self.monitor.resume(part_size, &mut self.records);
                 *work += part_work + self.publish_records(is_origin);
@@ -101,7 +101,7 @@ impl Replica {
             }
             if self.store.is_ending_session() {
                 batch.resume_at(rest);
-                *work += part_work;
+                *work = (*work).max(work_before + part_work);
             }
             if batch.rest().is_empty() && !self.monitor.has_work() {
                 break;

@@ -73,7 +73,7 @@ impl Replica {
     pub(super) fn propagate_version(&mut self) {
         let version = self.store.state.version;
         if version > self.upgrade.announced_version {
-            // Every version above the first has it.
+            // Any new version is 2 or more, from which followers commit by themselves.
             self.consensus.enable_follower_commit();
             self.upgrade.announced_version = version;
             self.links.set_version(version);

@@ -15,7 +15,7 @@ pub(crate) struct Lookahead {
 
 impl Lookahead {
     /// Returns the guesses for the first few of these requests.
-    pub(crate) fn all<'a>(
+    pub(crate) fn guess_first<'a>(
         &mut self,
         tree: &Tree,
         bodies: impl Iterator<Item = &'a [u8]>,
@@ -33,7 +33,7 @@ impl Lookahead {
         bodies: impl Iterator<Item = &'a [u8]>,
     ) -> Guess {
         if self.unused.is_empty() {
-            self.all(tree, bodies);
+            self.guess_first(tree, bodies);
         }
         self.unused.next().map_or(Guess::default(), |place| self.guesses[place])
     }
@@ -56,7 +56,7 @@ mod tests {
             body.put_bytes(path.as_bytes());
             body
         });
-        Lookahead::default().all(tree, bodies.iter().map(Vec::as_slice)).to_vec()
+        Lookahead::default().guess_first(tree, bodies.iter().map(Vec::as_slice)).to_vec()
     }
 
     fn create_or_delete(tree: &mut Tree, path: &str) {

@@ -11,7 +11,7 @@ use paddock_core::clients::{Certificate, Clients, Context};
 use paddock_core::ids::ConnectionId;
 use std::io;
 
-/// The most sends and closes in one loop iteration for new output, and for postponed output. Each
+/// The most sends in one loop iteration for new output, and for postponed output. Each
 /// takes several times as long as a read. These limits let the reads keep up with a crowd of
 /// clients, so that another client's request does not wait behind theirs.
 const NEW_CALLS_PER_ITERATION: usize = 128;
