@@ -8,7 +8,6 @@ use crate::driver::{Driver, Handle};
 use crate::spans::{Author, Local};
 use anyhow::Result;
 use paddock_core::observe::Unexported;
-use paddock_core::observe::record::Record;
 use paddock_telemetry::collector::{Collector, Delivery, RETRY_PERIOD};
 use paddock_telemetry::encoded::Spans;
 use prometheus::IntCounter;
@@ -91,19 +90,18 @@ impl Exporter {
         let wants_local = self.local.is_empty();
         let round = self.handle.ask(move |driver| Round::take(driver, serial, wants_local)).await?;
         let Round { author, unexported, local } = round;
-        self.serial = unexported.as_ref().map_or(serial, |records| records.first_serial);
-        let records = unexported.map_or(Vec::new(), |records| records.decode());
+        let first_serial = unexported.as_ref().map_or(serial, |records| records.first_serial);
+        self.serial = first_serial;
         if wants_local {
             self.local = local;
             self.local_taken = Instant::now();
         }
-        if self.send(collector, author, &records).await.is_none() {
+        if self.send(collector, author, unexported).await.is_none() {
             if self.local_taken.elapsed() >= RETRY_PERIOD {
                 self.dropped.inc_by((self.local.len() - self.local_sent) as u64);
                 self.forget_local();
             }
-        } else if records.len() < RECORDS_PER_ROUND {
-            drop(records);
+        } else if self.serial - first_serial < RECORDS_PER_ROUND as u64 {
             tokio::time::sleep(GATHER).await;
         }
         Ok(())
@@ -114,13 +112,14 @@ impl Exporter {
         &mut self,
         collector: &Collector,
         author: Author,
-        mut records: &[Record],
+        unexported: Option<Unexported>,
     ) -> Option<()> {
-        while !records.is_empty() {
-            let (spans, taken) = fill(records, |record, spans| author.write_record(record, spans));
+        let mut records = unexported.into_iter().flatten().peekable();
+        while records.peek().is_some() {
+            let (spans, taken) =
+                fill(&mut records, |record, spans| author.write_record(&record, spans));
             self.post(collector, spans).await?;
             self.serial += taken as u64;
-            records = &records[taken..];
         }
         while self.local_sent < self.local.len() {
             let unsent = self.local.iter().zip(0..).skip(self.local_sent);

@@ -79,18 +79,18 @@ impl Spans {
 
     /// Returns an encoded `ExportTraceServiceRequest`.
     pub fn into_request(self, resource: &Resource) -> Vec<u8> {
-        let mut request = Message::default();
-        request.nested(1, |out| {
+        // Built from the inside out, so that the spans need no second buffer.
+        let mut request = self.encoded;
+        request.prepend(|out| out.nested(1, |scope| scope.bytes(1, b"paddock")));
+        request.wrap_in_field(2);
+        request.prepend(|out| {
             out.nested(1, |out| {
                 for (key, value) in resource {
                     out.attribute(1, key.as_str(), Value::Shown(value));
                 }
             });
-            out.nested(2, |out| {
-                out.nested(1, |scope| scope.bytes(1, b"paddock"));
-                out.0.extend_from_slice(&self.encoded.0);
-            });
         });
+        request.wrap_in_field(1);
         request.0
     }
 }
@@ -136,6 +136,20 @@ impl Message {
             let added = self.0.len() - end;
             self.0[start..].rotate_right(added);
         }
+    }
+
+    fn prepend(&mut self, write: impl FnOnce(&mut Self)) {
+        let mut start = Self::default();
+        write(&mut start);
+        self.0.splice(..0, start.0);
+    }
+
+    fn wrap_in_field(&mut self, field: u8) {
+        let length = self.0.len() as u64;
+        self.prepend(|out| {
+            out.0.push(field << 3 | 2);
+            out.varint(length);
+        });
     }
 
     fn ids(&mut self, (trace, span): (TraceId, SpanId)) {

@@ -34,14 +34,20 @@ pub struct History {
 /// Records to export, which another thread can decode.
 pub struct Unexported {
     encoded: Vec<u8>,
+    decoded_bytes: usize,
     /// The serial of the first.
     pub first_serial: u64,
 }
 
-impl Unexported {
-    pub fn decode(&self) -> Vec<Record> {
-        let mut rest = self.encoded.as_slice();
-        std::iter::from_fn(|| format::take(&mut rest).ok()).map(Record::from_format).collect()
+/// Records are decoded one at a time, because that makes each several times as large.
+impl Iterator for Unexported {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        let mut rest = &self.encoded[self.decoded_bytes..];
+        let record = format::take(&mut rest).ok()?;
+        self.decoded_bytes = self.encoded.len() - rest.len();
+        Some(Record::from_format(record))
     }
 }
 
@@ -90,7 +96,7 @@ impl History {
         let skipped = (first_serial - self.first_unexported()) as usize;
         let mut encoded = Vec::new();
         self.unexported.copy(skipped..skipped.saturating_add(limit), &mut encoded);
-        Unexported { encoded, first_serial }
+        Unexported { encoded, decoded_bytes: 0, first_serial }
     }
 
     /// How many of the records that are kept for export are below `serial`.
