@@ -6,7 +6,7 @@ from cli.pki import certificate, contents, paddock, uris
 from harness import released
 
 # The first run builds the release.
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
 def test_it_takes_hosts_and_a_renewal(rig):
