@@ -23,7 +23,10 @@ pub fn resolve(path: &Path) -> PathBuf {
             resolved.pop();
         } else {
             resolved.push(step);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
+            // `canonicalize` would look at every earlier step again, and each apply resolves many paths.
+            if resolved.is_relative() || resolved.is_symlink() {
+                resolved = resolved.canonicalize().unwrap_or(resolved);
+            }
         }
     }
     resolved
