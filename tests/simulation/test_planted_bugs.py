@@ -137,7 +137,7 @@ BUGS = {
         "pub(super) fn handle_pre_vote(&mut self, request: eraftpb::Message) {",
         "pub(super) fn handle_pre_vote(&mut self, request: eraftpb::Message) {\n"
         "if BUG { return drop(self.node.step(request)); }",
-        "the cluster did not recover",
+        "the cluster did not recover|did not take one term",
         test="a_killed_leader_is_replaced_in_one_term",
     ),
     "the log is not kept for a follower that takes a snapshot": Bug(

@@ -49,7 +49,8 @@ fn a_killed_leader_is_replaced_in_one_term_and_no_other_client_is_dropped() {
             }
             run_until_writing(&mut world, (200 + 20 * delay_ms) * MILLISECOND_US, term, leader);
             world.run_for(3 * SECOND_US);
-            assert!(world.replicas().all(|replica| replica.term() == term + 1), "seed {seed}");
+            let took_one_term = world.replicas().all(|replica| replica.term() == term + 1);
+            assert!(took_one_term, "seed {seed}: the election did not take one term");
             assert!(
                 pipes.iter().all(|&pipe| world.pipes[pipe].connection.is_some()),
                 "seed {seed}"
