@@ -2,7 +2,7 @@
 //!
 //! An event is only a hint that something may have changed. The caller always reads the znode.
 //!
-//! The paths of all the process's watches stay far below 128 KiB in total. With more,
+//! The paths of all of a session's watches stay far below 128 KiB in total. With more,
 //! `zookeeper-client` splits them over requests that share one xid, so every reconnect fails and the
 //! session is lost. So many paths share one watch on a znode above them, and its other events are
 //! dropped.
@@ -10,11 +10,12 @@
 use crate::error::{AtPath, Error};
 use crate::zk::{self, AddWatchMode, EventType, PersistentWatcher};
 use crate::{Client, path};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 /// Past this many paths, the hints say only that everything must be read again.
@@ -25,17 +26,35 @@ const SHARING_BYTES: usize = 8 * 1024;
 /// again, because the client keeps the watches of a lost connection until after the next reconnect.
 const MAX_WATCHED_BYTES: usize = 48 * 1024;
 
-/// The length of the paths of all [`Watcher`]s, as the server sees them.
-static WATCHED_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// For each session id, the length of the paths of its [`Watcher`]s, as the server sees them.
+fn watched_bytes() -> MutexGuard<'static, BTreeMap<i64, usize>> {
+    static BY_SESSION: Mutex<BTreeMap<i64, usize>> = Mutex::new(BTreeMap::new());
+    BY_SESSION.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 struct Watcher {
     events: PersistentWatcher,
+    session: i64,
     path_bytes: usize,
+}
+
+impl Watcher {
+    async fn open(client: &Client, root: &str) -> Result<Self, Error> {
+        let events = client.watch(root, AddWatchMode::PersistentRecursive).await.at(root)?;
+        let (session, path_bytes) = (client.session_id().0, client.path().len() + root.len());
+        *watched_bytes().entry(session).or_default() += path_bytes;
+        Ok(Self { events, session, path_bytes })
+    }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        WATCHED_BYTES.fetch_sub(self.path_bytes, Relaxed);
+        if let Entry::Occupied(mut bytes) = watched_bytes().entry(self.session) {
+            *bytes.get_mut() -= self.path_bytes;
+            if *bytes.get() == 0 {
+                bytes.remove();
+            }
+        }
     }
 }
 
@@ -92,11 +111,7 @@ impl Watches {
     pub async fn add(&mut self, path: &str) -> Result<(), Error> {
         if !path::and_above(path).any(|node| self.watchers.contains_key(node)) {
             let root = self.place_for(path);
-            let events =
-                self.client.watch(root, AddWatchMode::PersistentRecursive).await.at(root)?;
-            let path_bytes = self.client.path().len() + root.len();
-            WATCHED_BYTES.fetch_add(path_bytes, Relaxed);
-            self.watchers.insert(root.to_owned(), Watcher { events, path_bytes });
+            self.watchers.insert(root.to_owned(), Watcher::open(&self.client, root).await?);
         }
         self.wanted.insert(path.to_owned());
         Ok(())
@@ -104,7 +119,7 @@ impl Watches {
 
     /// Where to set the watch that covers `path`.
     fn place_for<'a>(&self, path: &'a str) -> &'a str {
-        let watched_bytes = WATCHED_BYTES.load(Relaxed);
+        let watched_bytes = watched_bytes().get(&self.client.session_id().0).copied().unwrap_or(0);
         if watched_bytes < SHARING_BYTES {
             return path;
         }

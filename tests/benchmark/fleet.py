@@ -64,33 +64,42 @@ def one_host(bench: Bench) -> None:
         table.bound("    files rewritten", sum(f.stat().st_ino != n for f, n in inodes.items()), 1)
 
 
-def _crowd(bench: Bench, agents: int) -> tuple[float, float, float]:
-    """Median seconds until all have a change, and the servers' CPU and requests for each host."""
+def start_crowd(stand: Stand, agents: int, source: str = SOURCE) -> list[Path]:
+    """Starts that many agents in one process, and returns their dests."""
+    home = stand.rig.new_directory("hosts")
+    flags = [f"--servers={stand.cluster.address}", f"--source={source}", f"--agents={agents}"]
+    stand.rig.spawn(program("paddock-crowd"), *flags, home).wait_for_log("in sync", 300)
+    return [home / f"{n}/dest" for n in range(agents)]
+
+
+def _crowd(bench: Bench, agents: int) -> list[float]:
+    """Median seconds until all have a change, and the servers' CPU microseconds, requests and
+    watch events for each host."""
+
+    def spent() -> list[float]:
+        metrics = stand.cluster.metrics()
+        cpu_us = sum(map(_cpu_seconds, stand.cluster)) * 1e6
+        return [cpu_us, metrics("paddock_requests_total"), metrics("paddock_watches_fired_total")]
+
     with bench.stand(Paddock, 3) as stand:
-        session, home = _fill(stand, 5), stand.rig.new_directory("hosts")
-        flags = [f"--servers={stand.cluster.address}", f"--source={SOURCE}", f"--agents={agents}"]
-        stand.rig.spawn(program("paddock-crowd"), *flags, home).wait_for_log("in sync", 300)
-        dests, rounds = [home / f"{n}/dest" for n in range(agents)], []
+        session = _fill(stand, 5)
+        dests, rounds = start_crowd(stand, agents), []
         for n in range(5):
             time.sleep(1)
-            requests = stand.cluster.metrics()("paddock_requests_total")
-            cpu = sum(map(_cpu_seconds, stand.cluster))
+            before = spent()
             took = _seconds_to_install(session, dests, str(n))
             time.sleep(1)
-            cpu = sum(map(_cpu_seconds, stand.cluster)) - cpu
-            requests = stand.cluster.metrics()("paddock_requests_total") - requests
-            rounds.append((took, cpu / agents, requests / agents))
-    took, cpu, requests = map(statistics.median, zip(*rounds, strict=True))
-    return took, cpu, requests
+            each = [(now - then) / agents for now, then in zip(spent(), before, strict=True)]
+            rounds.append([took, *each])
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
 
 
 def many_hosts(bench: Bench) -> None:
     table = bench.table
     table.heading("A one-file change, 3 servers", "100 hosts", "1,000")
-    (few_s, few_cpu, few_requests), (seconds, cpu, requests) = (
-        _crowd(bench, n) for n in (100, 1000)
-    )
-    table.note("Seconds until it is installed everywhere", few_s, seconds)
-    table.bound("    with 1,000", seconds, 2)
-    table.growth("Server CPU for each host, us", few_cpu * 1e6, cpu * 1e6, 1.5)
-    table.growth("Requests for each host", few_requests, requests, 1.5)
+    seconds, cpu_us, requests, events = zip(_crowd(bench, 100), _crowd(bench, 1000), strict=True)
+    table.note("Seconds until it is installed everywhere", seconds[0], seconds[1])
+    table.bound("    with 1,000", seconds[1], 2)
+    table.growth("Server CPU for each host, us", cpu_us[0], cpu_us[1], 1.5)
+    table.growth("Requests for each host", requests[0], requests[1], 1.5)
+    table.growth("Watch events for each host", events[0], events[1], 1.5)

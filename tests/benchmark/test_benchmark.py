@@ -4,14 +4,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmark import chart, publish
+from benchmark import chart, fleet, publish
 from benchmark.peers import Etcd, Floor
 from benchmark.results import Results
 from benchmark.stand import Bench
 from benchmark.table import Table
-from harness import Paddock, ZooKeeper
+from harness import Paddock, ZooKeeper, wait_for
 from harness.base import TARGET
-from harness.wire import set_data
+from harness.wire import create, set_data
 
 WORKLOADS = [
     "--sessions 4 mix --in-flight 8 --write-percent 30 --nodes 64",
@@ -45,6 +45,19 @@ def test_the_floor_answers_a_write_only_with_a_majority(bench):
         session.socket.settimeout(0.3)
         with pytest.raises(TimeoutError):
             session.ok(set_data("/a", "second value"))
+
+
+def test_agents_that_share_a_process_watch_only_their_own_paths(bench):
+    """Together, their paths are long enough to make a single session watch the root instead."""
+    agents, source = 40, "/" + "long-name" * 100
+    with bench.stand(Paddock) as stand:
+        session = stand.rig.session(stand.cluster[0])
+        session.all_ok([create(source), create(f"{source}/file")])
+        dests = fleet.start_crowd(stand, agents, source)
+        before = stand.cluster.metrics()("paddock_watches_fired_total")
+        session.all_ok([create("/elsewhere"), set_data(f"{source}/file", "new")])
+        wait_for(lambda: all((dest / "file").read_text() == "new" for dest in dests))
+        assert stand.cluster.metrics()("paddock_watches_fired_total") - before == agents
 
 
 def test_tls_clients_resume_their_sessions(bench):
