@@ -9,14 +9,14 @@
 //! - A queued contender's state changes only in `set_state`, which updates the indexes and the
 //!   tally.
 
+mod convert;
+
 use super::recipes::{ContenderRole, Library};
 use super::record::{Attempt, HoldEnd, Party, Record, clip};
 use super::small_set::SmallSet;
 use super::tally::{Hold, LockCounts, Tally};
-use crate::format::{self, Convert};
 use crate::ids::SessionId;
 use crate::view::LockKind;
-use crate::{convert_enum, convert_struct};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -468,58 +468,3 @@ impl Lock {
         Attempt { lock, kind: self.kind, group: self.group.clone(), party }
     }
 }
-
-impl Convert for Lock {
-    type Format = format::monitor::Lock;
-
-    fn to_format(&self) -> Self::Format {
-        let Self {
-            path,
-            kind,
-            group,
-            limit,
-            queue,
-            nodeless,
-            waiting,
-            writers,
-            last_holder,
-            index: _,
-        } = self;
-        Self::Format {
-            path: path.clone(),
-            kind: kind.to_format(),
-            group: group.clone(),
-            limit: *limit,
-            queue: queue.to_format(),
-            nodeless: nodeless.to_format(),
-            waiting: waiting.iter().collect(),
-            writers: writers.iter().collect(),
-            last_holder: *last_holder,
-        }
-    }
-
-    fn from_format(format: Self::Format) -> Self {
-        let mut lock = Self {
-            queue: Convert::from_format(format.queue),
-            nodeless: Convert::from_format(format.nodeless),
-            waiting: format.waiting.into_iter().collect(),
-            writers: format.writers.into_iter().collect(),
-            last_holder: format.last_holder,
-            ..Self::new(format.path, LockKind::from_format(format.kind), format.group, format.limit)
-        };
-        for (&rank, contender) in &lock.queue {
-            lock.index.enter(rank, contender.party.session, contender.state);
-            lock.index.contenders_by_library[contender.library as usize] += 1;
-        }
-        for (&session, waiter) in &lock.nodeless {
-            lock.index.nodeless_by_serial.insert(waiter.party.serial, session);
-        }
-        lock
-    }
-}
-
-convert_struct!(Contender as format::monitor::Contender { node, party, role, library, state });
-convert_struct!(NodelessWaiter as format::monitor::NodelessWaiter { party, seen_us });
-convert_enum!(ContenderState as format::monitor::ContenderState {
-    Waiting, Holding { since_us }, Downgrading { since_us }, Leasing { lease }, Hidden,
-});
