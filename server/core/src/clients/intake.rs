@@ -143,13 +143,7 @@ impl Intake<'_> {
         let mut lookahead = Lookahead::default();
         while self.connection().takes_input() && self.connection().pause.is_none() {
             let Some(frame) = self.next_frame(rest) else { break };
-            let wants_guess = self.connection().queue.is_empty()
-                && Request::parse(frame).is_ok_and(|request| is_guessed(request.op));
-            let guess = if wants_guess {
-                lookahead.next(&context.store.tree, leading_reads(rest))
-            } else {
-                Guess::default()
-            };
+            let guess = || lookahead.next(&context.store.tree, leading_reads(rest));
             self.touches.touch(self.responder.connection());
             if let Err(pause) = self.start(frame, guess) {
                 self.responder.pause(pause);
@@ -182,7 +176,8 @@ impl Intake<'_> {
         None
     }
 
-    fn start(&mut self, frame: &[u8], guess: Guess) -> Result<(), Pause> {
+    /// `guess` is called for a read that `is_guessed`, if nothing is queued before it.
+    fn start(&mut self, frame: &[u8], guess: impl FnOnce() -> Guess) -> Result<(), Pause> {
         let connection = self.connection();
         match connection.phase {
             Phase::Handshake => return self.start_handshake(frame),
@@ -194,6 +189,8 @@ impl Intake<'_> {
             connection.phase = Phase::Finishing(CloseReason::Malformed);
             return Ok(());
         };
+        let wants_guess = connection.queue.is_empty() && is_guessed(request.op);
+        let guess = if wants_guess { guess() } else { Guess::default() };
         let is_throttled = connection.throttle.is_some();
         if is_throttled {
             self.wait_for_throttle(request.op)?;

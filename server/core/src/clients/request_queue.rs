@@ -142,10 +142,14 @@ impl RequestQueue {
     pub(crate) fn pop_read(&mut self) -> Option<(QueuedRead, u64)> {
         let is_read = |(pending, _): &mut _| matches!(pending, Pending::Read);
         let (_, arrived_us) = self.requests.pop_front_if(is_read)?;
-        let read = self.reads.pop_front()?;
-        self.bytes -= read.body.len();
+        let read = self.take_first_read()?;
         self.handle_popped();
         Some((read, arrived_us))
+    }
+
+    #[inline]
+    fn take_first_read(&mut self) -> Option<QueuedRead> {
+        self.reads.pop_front().inspect(|read| self.bytes -= read.body.len())
     }
 
     #[inline]
@@ -153,7 +157,7 @@ impl RequestQueue {
         let (pending, arrived_us) = self.requests.pop_front()?;
         match &pending {
             Pending::Logged { .. } => self.write_count -= 1,
-            Pending::Read => self.bytes -= self.reads.pop_front()?.body.len(),
+            Pending::Read => drop(self.take_first_read()),
             Pending::Ready(ready) => self.bytes -= ready.bytes(),
         }
         self.handle_popped();

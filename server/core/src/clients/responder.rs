@@ -104,22 +104,26 @@ impl Responder<'_> {
         else {
             return self.answer_any_read(request, guess, arrived_us);
         };
-        let Request { xid, body, .. } = *request;
-        let op = Op::GetData;
         let writer = connection.output.writer(&mut self.connections.spare);
         let start = writer.len();
         let zxid = store.state.last_zxid;
         let status = put_reply(
             writer,
-            xid,
+            request.xid,
             zxid,
             #[inline(always)]
             |out| put_data(node.data(), node.stat(), out),
         );
         let reply_bytes = writer.len() - start;
-        let session = connection.session;
-        let answered = Answered { session, address: &connection.address, op, body, status };
-        self.load.count_sized(&mut connection.tally, &answered, reply_bytes);
+        self.count_read(&Request { op: Op::GetData, ..*request }, status, reply_bytes, arrived_us);
+    }
+
+    #[inline(always)]
+    fn count_read(&mut self, read: &Request, status: Status, reply_bytes: usize, arrived_us: u64) {
+        let Request { xid, op, body } = *read;
+        let Connection { session, ref address, ref mut tally, .. } =
+            self.connections.table[self.slot];
+        self.load.count_sized(tally, &Answered { session, address, op, body, status }, reply_bytes);
         self.note_served(xid, op, status, arrived_us);
     }
 
@@ -144,11 +148,7 @@ impl Responder<'_> {
         let start = writer.len();
         let status = read.reply(request, writer);
         let reply_bytes = writer.len() - start;
-        let LocalRead { session, removed_watches, listed_bytes, refusal, denied_position, .. } =
-            read;
-        let Request { op, body, .. } = *request;
-        let answered = Answered { session, address: &connection.address, op, body, status };
-        self.load.count_sized(&mut connection.tally, &answered, reply_bytes);
+        let LocalRead { removed_watches, listed_bytes, refusal, denied_position, .. } = read;
         self.flow.note_listed(listed_bytes);
         if let Some(refusal) = refusal {
             self.activity.refused.push((refusal, connection.address));
@@ -160,7 +160,7 @@ impl Responder<'_> {
         if status == Err(ErrorCode::NoAuth) || denied_position.is_some() {
             self.note_denial(request, denied_position);
         }
-        self.note_served(request.xid, request.op, status, arrived_us);
+        self.count_read(request, status, reply_bytes, arrived_us);
     }
 
     /// `position` is that of the denied operation in a multiRead.

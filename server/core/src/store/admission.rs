@@ -103,7 +103,7 @@ impl<'a> Cost<'a> {
                 }
                 self.add_acl(create.acl)
             }
-            Write::SetData { path, data, .. } => check_quota_text(path, *data),
+            Write::SetData(set) => check_quota_text(&set.path, set.data),
             Write::SetAcl { acl, .. } => self.add_acl(*acl),
             Write::Delete { .. } | Write::Check { .. } => Ok(()),
         }

@@ -18,7 +18,7 @@ use crate::ids::{ConnectionId, MILLISECOND_US, SessionId, Zxid};
 use crate::wire::handshake::Grant;
 use crate::wire::jute::{Put, Reader};
 use crate::wire::reply::Status;
-use crate::wire::request::Write;
+use crate::wire::request::{SetData, Write};
 use crate::wire::{ErrorCode, Op, path};
 
 /// The batch, term and leader's time of a log entry, which all of its commands share.
@@ -109,10 +109,8 @@ impl Store {
             // Sets are most of all writes, and are spared the detour through `Write`.
             Op::SetData => {
                 let mut transaction = self.begin(stamp, effects);
-                match (body.text(), body.nullable_bytes(), body.int()) {
-                    (Ok(path), Ok(data), Ok(version)) => transaction.set_data(&path, data, version),
-                    _ => Err(ErrorCode::Marshalling),
-                }
+                let set = SetData::parse(&mut body).map_err(ErrorCode::from);
+                set.and_then(|set| transaction.set_data(&set.path, set.data, set.version))
             }
             op => {
                 let mut transaction = self.begin(stamp, effects);

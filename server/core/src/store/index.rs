@@ -101,6 +101,7 @@ impl PathIndex {
 }
 
 /// The node's name, its parent's, and so on. The root has none.
+#[inline]
 fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         if id == NodeId::ROOT {
@@ -114,16 +115,12 @@ fn names_upwards(nodes: &[Node], mut id: NodeId) -> impl Iterator<Item = &[u8]> 
 }
 
 #[inline]
-fn has_path(nodes: &[Node], mut id: NodeId, mut path: &[u8]) -> bool {
-    while id != NodeId::ROOT {
-        let node = &nodes[id.0 as usize];
-        work::count(1);
-        let name = node.name();
+fn has_path(nodes: &[Node], id: NodeId, mut path: &[u8]) -> bool {
+    for name in names_upwards(nodes, id) {
         match path.split_at_checked(path.len().wrapping_sub(name.len())) {
             Some(([rest @ .., b'/'], end)) if is_same_name(end, name) => path = rest,
             _ => return false,
         }
-        id = node.parent;
     }
     path.is_empty()
 }

@@ -23,7 +23,7 @@ impl Transaction<'_> {
         match write {
             Write::Create(create) => self.create(create, resolved),
             Write::Delete { path, version } => self.delete(path, *version),
-            Write::SetData { path, data, version } => self.set_data(path, *data, *version),
+            Write::SetData(set) => self.set_data(&set.path, set.data, set.version),
             Write::SetAcl { path, acl, version } => self.set_acl(path, *acl, *version),
             Write::Check { path, version } => {
                 let id = self.find_permitted(path, Permission::Read)?;
@@ -162,7 +162,7 @@ fn reply_op(write: &Write) -> Op {
         Write::Create(create) if create.op == Op::Create => Op::Create,
         Write::Create(_) => Op::Create2,
         Write::Delete { .. } => Op::Delete,
-        Write::SetData { .. } => Op::SetData,
+        Write::SetData(_) => Op::SetData,
         Write::SetAcl { .. } => Op::SetAcl,
         Write::Check { .. } => Op::Check,
     }

@@ -91,25 +91,39 @@ pub(crate) struct Create<'a> {
     pub(crate) ttl_ms: Option<i64>,
 }
 
+pub(crate) struct SetData<'a> {
+    pub(crate) path: Text<'a>,
+    pub(crate) data: Option<&'a [u8]>,
+    pub(crate) version: i32,
+}
+
+impl<'a> SetData<'a> {
+    #[inline(always)]
+    pub(crate) fn parse(r: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self { path: r.text()?, data: r.nullable_bytes()?, version: r.int()? })
+    }
+}
+
 pub(crate) enum Write<'a> {
     Create(Create<'a>),
     Delete { path: Text<'a>, version: i32 },
-    SetData { path: Text<'a>, data: Option<&'a [u8]>, version: i32 },
+    SetData(SetData<'a>),
     SetAcl { path: Text<'a>, acl: AclList<'a>, version: i32 },
     Check { path: Text<'a>, version: i32 },
 }
 
 impl<'a> Write<'a> {
     pub(crate) fn parse(op: Op, r: &mut Reader<'a>) -> Result<Self, Malformed> {
-        let path = r.text()?;
         Ok(match op {
-            Op::Delete => Self::Delete { path, version: r.int()? },
-            Op::SetData => Self::SetData { path, data: r.nullable_bytes()?, version: r.int()? },
-            Op::SetAcl => Self::SetAcl { path, acl: AclList::parse(r)?, version: r.int()? },
-            Op::Check => Self::Check { path, version: r.int()? },
+            Op::Delete => Self::Delete { path: r.text()?, version: r.int()? },
+            Op::SetData => Self::SetData(SetData::parse(r)?),
+            Op::SetAcl => {
+                Self::SetAcl { path: r.text()?, acl: AclList::parse(r)?, version: r.int()? }
+            }
+            Op::Check => Self::Check { path: r.text()?, version: r.int()? },
             _ if op.is_create() => Self::Create(Create {
                 op,
-                path,
+                path: r.text()?,
                 data: r.nullable_bytes()?,
                 acl: AclList::parse(r)?,
                 flags: r.int()?,
