@@ -89,7 +89,9 @@ impl Parameters<'_> {
     fn within_reach(name: &str, offset: usize) -> Result<usize, HttpError> {
         let most = Listing::MAX_OFFSET;
         if offset > most {
-            return Err(HttpError::bad(format!("{name} must be at most {most}; give a filter")));
+            // A filter chooses the items of a list, and not the holders within an item.
+            let advice = if name == "offset" { "; give a filter" } else { "" };
+            return Err(HttpError::bad(format!("{name} must be at most {most}{advice}")));
         }
         Ok(offset)
     }
