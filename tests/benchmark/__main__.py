@@ -35,6 +35,7 @@ LARGE = {
     "du": stress.usage,
     "scale": stress.scale,
     "session-ends": stress.session_ends,
+    "large-requests": stress.large_requests,
     "pollers": stress.pollers,
     "push": push.run,
 }

@@ -4,6 +4,7 @@ import array
 import contextlib
 import multiprocessing
 import resource
+import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,10 +18,12 @@ from benchmark.stand import Bench, Report, Stand
 from harness import Paddock, Server, http, wait_for
 from harness.wire import (
     EPHEMERAL,
+    EPHEMERAL_SEQUENTIAL,
     Connection,
     Op,
     Request,
     create,
+    delete,
     exists,
     multi,
     set_data,
@@ -243,6 +246,15 @@ def _snapshot_and_close(stand: Stand) -> None:
     holder.ok(Request(Op.CLOSE))
 
 
+def _change_patterns(stand: Stand) -> None:
+    holder, server = _holder(stand), stand.cluster[0]
+    server.settings["paddock.lock.groups"] = "/locks/*"
+    server.write_config()
+    server.child.send_signal(signal.SIGHUP)
+    wait_for(lambda: stand.cluster.metrics()("paddock_locks_held", group="/locks/*") == LOCKS)
+    holder.ok(Request(Op.CLOSE))
+
+
 def _slowest_read_ms_until_unlocked(stand: Stand, act: Callable[[Stand], None]) -> float:
     """It covers the taking of the locks, their loss, and the sweep of their containers."""
     counter = _session(stand)
@@ -264,6 +276,7 @@ def session_ends(bench: Bench) -> None:
         ("Their 5,000 sessions expire together", _expire_together, 1),
         ("Each has a waiter, which is woken", _wake_waiters, 1),
         ("A snapshot is taken while they are held", _snapshot_and_close, 1),
+        ("The lock patterns change while they are held", _change_patterns, 1),
         ("Their session closes, on three servers", _close, 3),
     ]:
         settings = {"znode.container.checkIntervalMs": 1000}
@@ -274,6 +287,39 @@ def session_ends(bench: Bench) -> None:
             _holder(stand)
         title = f"The floor, which only takes the creates, on {section(size).lower()}"
         bench.table.note(title, None, bystander.slowest_read_ms)
+
+
+def _large_multi(_stand: Stand) -> Request:
+    return multi(*(create(f"/locks/{number}") for number in range(17_000)))
+
+
+def _release_readers(stand: Stand) -> Request:
+    """They queue behind one writer, as in Curator's read-write lock."""
+
+    def contender(number: int, role: str) -> Request:
+        name = f"/locks/_c_00000000-0000-4000-8000-{number:012}-__{role}__"
+        return create(name, flags=EPHEMERAL_SEQUENTIAL)
+
+    session = _session(stand)
+    writer = session.ok(contender(0, "WRIT"))
+    crowds.pipeline(session, [contender(number, "READ") for number in range(10_000)])
+    return delete(writer)
+
+
+def large_requests(bench: Bench) -> None:
+    """Requests that are applied in one piece, however much work they are."""
+    bench.table.heading("One large request: a bystander's slowest read, ms", "", "Paddock")
+    for title, prepare in [
+        ("A multi of 17,000 creates, which is 1 MB", _large_multi),
+        ("A release that grants a lock to 10,000 readers", _release_readers),
+    ]:
+        with bench.stand(Paddock) as stand:
+            session = _session(stand)
+            session.ok(create("/locks"))
+            request = prepare(stand)
+            with crowds.bystander(list(stand.cluster)) as bystander:
+                session.ok(request)
+        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
 
 
 def usage(bench: Bench) -> None:

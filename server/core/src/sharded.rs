@@ -85,11 +85,6 @@ impl<V> ShardedTable<V> {
         let entry = self.shards[shard_of(hash)].find_entry(short.widen(), is_match).ok()?;
         Some(entry.remove().0.value)
     }
-
-    /// The order is arbitrary.
-    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
-        self.shards.iter().flatten().map(|slot| &slot.value)
-    }
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ pub const OTHER_GROUP: &str = "other";
 const MAX_DERIVED_GROUPS: usize = 32;
 const MAX_NAME_BYTES: usize = 40;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Groups {
     derived: BTreeSet<Arc<str>>,
 }

@@ -34,9 +34,10 @@ use crate::store::command::Control;
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::node::NodeId;
 use crate::wire::jute::Malformed;
-use locks::{CommandContext, Locks};
+use locks::{CommandContext, Locks, Rebuild};
 use lost_watches::LostWatches;
 use record::{EndedSession, HoldEnd, Record, clip};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The most ephemerals, and the most locks, that the record of an ended session names.
@@ -54,6 +55,8 @@ pub struct Monitor {
     losses: Losses,
     /// The record of a session's end, until the records of its waits are out.
     ended: Option<Box<EndedSession>>,
+    /// While the locks are being recognised again.
+    rebuild: Option<Box<Rebuild>>,
 }
 
 #[derive(Default)]
@@ -102,18 +105,33 @@ impl Monitor {
         self.locks.handle_created(&path, true, sequential, &mut context);
     }
 
-    /// Applies the present rules to all nodes that exist. It does nothing before cluster version 2,
-    /// because a 0.1 server would not do the same.
-    pub fn recognise_again(&mut self, store: &Store) {
+    /// Applies the present rules to all nodes that exist, at once.
+    pub(crate) fn recognise_again(&mut self, store: &Store) {
+        self.begin_rebuild(store);
+        self.resume(usize::MAX, store, &mut Vec::new());
+    }
+
+    /// It does nothing before cluster version 2, because a 0.1 server would not do the same.
+    fn begin_rebuild(&mut self, store: &Store) {
         if store.state.version >= format::ClusterVersion::V2 {
-            self.locks.rebuild(store);
+            self.rebuild = Some(Box::new(Rebuild::new(&self.locks)));
             self.generation = Generation::default();
         }
     }
 
-    /// The nodes on which a watch can show that a session waits for a lock, in no particular order.
-    pub(crate) fn nodes_with_tracked_watches(&self) -> impl Iterator<Item = &str> {
-        self.locks.nodes().filter(|node| self.tracks_watches_on(node))
+    /// Every lock has a key below this.
+    pub(crate) fn lock_key_limit(&self) -> usize {
+        self.locks.key_limit()
+    }
+
+    /// The nodes of these locks on which a watch can show that a session waits.
+    pub(crate) fn nodes_with_tracked_watches(&self, keys: Range<usize>) -> Vec<Arc<str>> {
+        let mut nodes = Vec::new();
+        for lock in keys.filter_map(|key| self.locks.get(key)) {
+            let tracked = lock.holders().filter(|holder| self.tracks_watches_on(&holder.node));
+            nodes.extend(tracked.map(|holder| holder.node.clone()));
+        }
+        nodes
     }
 
     /// Numbers later contenders above `serial`.
@@ -131,7 +149,7 @@ impl Monitor {
         out: &mut Vec<Record>,
     ) {
         if effects.changes_lock_rules {
-            self.recognise_again(store);
+            self.begin_rebuild(store);
         }
         let session = effects.session;
         let mut context = CommandContext { store, session, time_us, out };
@@ -190,19 +208,21 @@ impl Monitor {
                 };
                 self.ended = Some(Box::new(record));
                 if !self.locks.is_forgetting() {
-                    self.resume(0, out);
+                    self.resume(0, store, out);
                 }
             }
         }
     }
 
-    /// Whether the last command has more records, which `resume` makes.
+    /// Whether the last command has left work for `resume`: more records, or locks to recognise.
     pub(crate) fn has_work(&self) -> bool {
-        self.locks.is_forgetting()
+        self.locks.is_forgetting() || self.rebuild.is_some()
     }
 
-    /// Appends about `most` of those records to `out`, or prepares to.
-    pub(crate) fn resume(&mut self, most: usize, out: &mut Vec<Record>) {
+    /// Does that work for about `most` waits or locks, and appends any records to `out`. `store`
+    /// must be as the command left it.
+    pub(crate) fn resume(&mut self, most: usize, store: &Store, out: &mut Vec<Record>) {
+        self.rebuild.take_if(|rebuild| rebuild.advance(most, &mut self.locks, store));
         self.locks.forget_some(most, out);
         if !self.has_work() {
             out.extend(self.ended.take().map(Record::SessionEnded));

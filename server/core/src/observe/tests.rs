@@ -97,7 +97,7 @@ impl World {
         };
         action(&mut self.monitor.locks, &mut moment);
         while self.monitor.has_work() {
-            self.monitor.resume(2, &mut self.records);
+            self.monitor.resume(2, &self.store, &mut self.records);
         }
     }
 

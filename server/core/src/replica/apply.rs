@@ -6,7 +6,8 @@
 //! would make its state differ from the others'.
 //!
 //! Each step applies only a slice, so that reads are answered in between. A slice can end between two
-//! commands, or inside the end of a session. Where slices end changes no state, reply or event.
+//! commands, inside the end of a session, or while locks are recognised again. Where slices end
+//! changes no state, reply or event.
 
 use super::{Audit, Halt, Notice, Replica};
 use crate::clients::{CloseReason, Context};
@@ -93,7 +94,7 @@ impl Replica {
         loop {
             let (rest, work_before) = (batch.rest(), *work);
             if self.monitor.has_work() {
-                self.monitor.resume(part_size, &mut self.records);
+                self.monitor.resume(part_size, &self.store, &mut self.records);
                 *work += part_work + self.publish_records(is_origin);
             } else if let Some(command) = batch.next_command()? {
                 self.effects.guess = lookahead.next(&self.store.tree, Batch::request_bodies(rest));
@@ -202,7 +203,7 @@ impl Replica {
         if let Command::Control(control) = command {
             self.monitor.handle_control(control, &self.store, time_us, &mut self.records);
             if self.effects.changes_lock_rules {
-                self.find_watched_locks();
+                self.timers.next_lock_to_search = Some(0);
             }
         }
         if is_origin {

@@ -194,7 +194,7 @@ pub fn replay(mut image: Image, log: &Recovered) -> Option<Image> {
             if let Command::Control(control) = &command {
                 image.monitor.handle_control(control, &image.store, stamp.time_us, &mut records);
             }
-            image.monitor.resume(usize::MAX, &mut records);
+            image.monitor.resume(usize::MAX, &image.store, &mut records);
             records.clear();
         }
     }

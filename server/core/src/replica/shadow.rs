@@ -121,7 +121,7 @@ impl Replica {
         recorder.handle_changes(foreign.session == SessionId::NONE, &self.effects, &self.store);
         self.monitor.skip_serials(index << SERIAL_BITS);
         self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
-        self.monitor.resume(usize::MAX, &mut self.records);
+        self.monitor.resume(usize::MAX, &self.store, &mut self.records);
         for record in self.records.drain(..).map(Arc::new) {
             recorder.handle_record(&record);
             if is_new || !shadow.has_served {

@@ -29,6 +29,8 @@ const MAX_SWEPT_AT_ONCE: usize = 2048;
 /// This many exported records are released without waiting for a slow tick.
 const MANY_EXPORTED_RECORDS: usize = 4096;
 const MAX_WATCHED_LOCKS: usize = 16_384;
+/// The most locks whose nodes one tick searches for watches.
+const MAX_SEARCHED_AT_ONCE: usize = 1024;
 
 pub(super) struct Timers {
     pub(crate) next_tick_us: u64,
@@ -39,6 +41,8 @@ pub(super) struct Timers {
     next_to_sweep: NodeId,
     /// Lock nodes that this server's clients watch.
     watched_locks: BTreeSet<Arc<str>>,
+    /// After a change of the lock rules: the key at which the search for such nodes goes on.
+    pub(crate) next_lock_to_search: Option<usize>,
     pub(crate) exported_serial: u64,
     /// The revocations whose sessions this server has ended, and the term in which it did.
     evicted_for: (Revocations, u64),
@@ -55,6 +59,7 @@ impl Timers {
             swept_us,
             next_to_sweep: NodeId::ROOT,
             watched_locks: BTreeSet::new(),
+            next_lock_to_search: None,
             exported_serial: 0,
             evicted_for: Default::default(),
         }
@@ -95,6 +100,10 @@ impl Replica {
         }
         if self.consensus.is_leader() {
             self.lead(late_us, is_slow_tick);
+        }
+        // Until the monitor has finished, it may still go by the old lock rules.
+        if !self.monitor.has_work() {
+            self.find_watched_locks();
         }
         if self.is_serving() && !self.clients.outbox.is_full() {
             self.report_lock_watchers(is_slow_tick);
@@ -201,12 +210,15 @@ impl Replica {
     }
 
     /// Notes the locks that this server's clients began to watch before they were recognised.
-    pub(super) fn find_watched_locks(&mut self) {
+    fn find_watched_locks(&mut self) {
+        let Some(first) = self.timers.next_lock_to_search else { return };
+        let end = first + MAX_SEARCHED_AT_ONCE;
+        self.timers.next_lock_to_search = (end < self.monitor.lock_key_limit()).then_some(end);
         let watches = &self.clients.watches;
-        let watched = (self.monitor.nodes_with_tracked_watches())
+        let watched = (self.monitor.nodes_with_tracked_watches(first..end).into_iter())
             .filter(|node| watches.slots_watching(node, WatchKind::Data).next().is_some());
         let room = MAX_WATCHED_LOCKS.saturating_sub(self.timers.watched_locks.len());
-        self.timers.watched_locks.extend(watched.take(room).map(Arc::from));
+        self.timers.watched_locks.extend(watched.take(room));
     }
 
     /// Submits a `Control::Watching` for the lock nodes that this server's clients watch. A client

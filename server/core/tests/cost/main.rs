@@ -2,6 +2,7 @@
 //! cheap give the plain answer.
 
 mod bench;
+mod lock_rules;
 mod memory;
 mod requests;
 mod rules;

@@ -114,11 +114,15 @@ impl Server {
         while self.step() {}
     }
 
+    pub fn advance_clock_one_tick(&mut self) {
+        self.now.steady_us += TICK_US;
+        self.now.unix_us += TICK_US;
+        self.replica.handle_time(self.now);
+    }
+
     pub fn pass_seconds(&mut self, seconds: u64) {
         for _ in 0..seconds * SECOND_US / TICK_US {
-            self.now.steady_us += TICK_US;
-            self.now.unix_us += TICK_US;
-            self.replica.handle_time(self.now);
+            self.advance_clock_one_tick();
             self.settle();
         }
     }

@@ -10,6 +10,8 @@ mod packed;
 mod rebuild;
 mod table;
 
+pub(super) use rebuild::Rebuild;
+
 use super::groups::Groups;
 use super::lock::{Contender, ContenderState, Lock, LockOutput, NodelessWaiter, Place};
 use super::recipes::{self, ContenderRole, Library, Recipe};

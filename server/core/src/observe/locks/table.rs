@@ -6,7 +6,7 @@
 use super::packed::PackedLock;
 use crate::format::{self, Convert};
 use crate::ids::SessionId;
-use crate::observe::lock::{ContenderState, Lock, Rank};
+use crate::observe::lock::{Contender, ContenderState, Lock, Rank};
 use crate::observe::recipes::ContenderRole;
 use crate::observe::tally::LockKey;
 use crate::sharded::ShardedTable;
@@ -133,6 +133,16 @@ impl LockTable {
         Some(lock)
     }
 
+    /// Frees a lock's memory, for a table that is too large to drop at once. Afterwards the table
+    /// is good only for more calls of this.
+    pub(super) fn discard(&mut self, key: LockKey) {
+        if let Some(Stored::Whole(lock)) = self.locks.try_remove(key) {
+            for Contender { node, .. } in lock.into_contenders().map(|contender| *contender) {
+                self.by_node.remove(self.hasher.hash_one(&*node), |(other, ..)| *other == node);
+            }
+        }
+    }
+
     /// Call it last, because it may pack any lock.
     pub(super) fn note_changed(&mut self, key: LockKey) {
         if self.whole(key).is_some_and(|lock| lock.lone_holder().is_some()) {
@@ -206,11 +216,5 @@ impl LockTable {
         let is_it = |&key: &u32| self.packed(key).is_some_and(|packed| packed.node() == node);
         let &key = self.packed_by_node.find(hash, is_it)?;
         Some((key as usize, self.packed(key)?))
-    }
-
-    /// The nodes of all contenders, in no particular order.
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &str> {
-        let packed = self.packed_by_node.values().filter_map(|&key| self.packed(key));
-        self.by_node.values().map(|(node, ..)| &**node).chain(packed.map(PackedLock::node))
     }
 }
