@@ -25,7 +25,26 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Error> {
         {
             message = format!("found text in quotes, but expected {expected}");
         }
+        if let Some((found, expected)) = message.rsplit_once("expected ")
+            && let Some(words) = describe_number_type(expected)
+        {
+            message = format!("{found}expected {words}");
+        }
         Error(format!("{name}:{line}: {}", suggest_key(&message).unwrap_or(message)))
+    })
+}
+
+/// serde names a number by its type in Rust.
+fn describe_number_type(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" => "a whole number from 0 to 4294967295",
+        "u64" | "usize" => "a whole number from 0 up",
+        "i32" => "a whole number of up to nine digits",
+        "i64" => "a whole number",
+        "f32" | "f64" => "a number",
+        _ => return None,
     })
 }
 
@@ -54,6 +73,15 @@ mod tests {
     fn a_misspelt_key_gets_its_line_and_a_suggestion() {
         let error = super::parse::<Mirror>("agent.toml", "\n\ndst = 'x'").unwrap_err();
         assert_eq!(error.to_string(), r#"agent.toml:3: unknown key "dst"; did you mean "dest"?"#);
+    }
+
+    #[test]
+    fn a_wrong_number_is_described_without_its_type_in_rust() {
+        type Ports = std::collections::BTreeMap<String, u16>;
+        for text in ["port = -1", "port = 65536", "port = 'auto'", "port = 1.5"] {
+            let error = super::parse::<Ports>("server.toml", text).unwrap_err().to_string();
+            assert!(error.ends_with(" expected a whole number from 0 to 65535"), "{error}");
+        }
     }
 
     #[test]
