@@ -15,6 +15,9 @@ pub struct Timing {
 
 /// Follows a measurement, to show its progress or to measure something else over the same time.
 pub trait Observer {
+    /// The sessions and znodes are ready.
+    fn begin_warm_up(&mut self) {}
+
     /// Asked again and again once `Timing::warm_up` has passed. The warm-up lasts until it agrees.
     fn is_warm(&mut self) -> Result<bool> {
         Ok(true)
@@ -69,6 +72,9 @@ impl<O: Observer> Meter<O> {
     pub fn running(&mut self, now: Instant) -> Result<bool> {
         if let Some(started) = self.started {
             return Ok(now - started < self.timing.duration);
+        }
+        if self.warming_since.is_none() {
+            self.observer.begin_warm_up();
         }
         let warming = now - *self.warming_since.get_or_insert(now);
         if warming >= self.timing.warm_up && self.observer.is_warm()? {

@@ -9,6 +9,7 @@ from kazoo.security import make_acl, make_digest_acl
 from harness import Paddock, ZooKeeper, free_port, program, wait_for
 
 WORKLOADS = ["reads", "writes", "mixed", "latency", "locks", "watches"]
+PHASES = ["preparing", "warming up", "measuring", "removing its znodes"]
 SMALL = ["--warm-up=0s", "--sessions=3", "--in-flight=4", "--znodes=20"]
 BRIEF = [*SMALL, "--duration=200ms"]
 ENDLESS = [*SMALL, "--duration=1h"]
@@ -74,7 +75,9 @@ def test_every_workload_is_measured_and_removed(paddock, server, zk):
         assert 0 < row["p50_ms"] <= row["p99_ms"] <= row["max_ms"]
     writes = [r["operations"] for r in report["results"] if r["workload"] in ("writes", "latency")]
     assert int(server.srvr()["Zxid"], 16) - first_zxid > sum(writes)
-    assert "[6/6] watches: measuring" in done.stderr
+    assert (report["znodes"], report["warm_up_seconds"]) == (20, 0)
+    phases = [line for line in done.stderr.splitlines() if line.startswith("[6/6] watches: ")]
+    assert [line.split(": ")[1] for line in phases] == PHASES
     assert set(zk.get_children("/")) == children
 
 
@@ -139,6 +142,25 @@ def test_a_znode_of_another_client_is_not_removed(start, zk, home):
     assert zk.get_children(f"{root}/0") == ["precious"]
 
 
+@pytest.mark.parametrize("workload", ["reads", "latency"])
+def test_two_clusters_are_refused_and_nothing_is_left(rig, paddock, server, zk, workload):
+    other = rig.server(Paddock).start()
+    children = zk.get_children("/")
+    for pair in [(server, other), (other, server)]:
+        addresses = ",".join(one.address for one in pair)
+        done = paddock("--server", addresses, "bench", *BRIEF, workload, check=False)
+        assert done.returncode == 1 and "not in the same cluster" in done.stderr
+    assert (zk.get_children("/"), rig.kazoo(other).get_children("/")) == (children, ["zookeeper"])
+
+
+@pytest.mark.parametrize("server", [Paddock], indirect=True)
+def test_sessions_are_spread_over_a_cluster(rig, paddock):
+    cluster = rig.cluster(3)
+    report = json.loads(paddock("--server", cluster.address, "bench", *BRIEF, "--json").stdout)
+    assert report["complete"] and report["servers"] == [one.address for one in cluster]
+    assert all(one.metrics()("paddock_requests_total", op="set_data") for one in cluster)
+
+
 def test_too_many_sessions_name_the_limit(paddock, zk, home):
     done = paddock("bench", "--under", home, "--sessions=40", "locks", check=False)
     assert done.returncode == 1 and "maxClientCnxns" in done.stderr
@@ -163,8 +185,9 @@ def test_bad_input_is_refused_before_anything_is_written(paddock, server):
     for words, code, complaint in [
         (["sprint"], 2, "possible values"),
         (["--sessions=0"], 2, "--sessions"),
-        (["--duration=0s"], 1, "--duration"),
+        (["--duration=0s"], 2, "--duration"),
         (["--under=/missing"], 1, "/missing: no such znode"),
+        ([f"--server={server.address}/missing"], 1, "/missing: no such znode; correct the chroot"),
         (["--value-bytes=1000000", "--in-flight=1"], 1, "lower --znodes"),
         (["--sessions=10000", "--in-flight=10000"], 1, "would be in flight"),
         ([f"--server={server.address},{down}"], 1, f"no server answers at {down}"),

@@ -4,6 +4,7 @@
 //! znode is removed however the workload ends. If it cannot be, the error names it.
 
 mod plan;
+mod preflight;
 mod progress;
 mod report;
 
@@ -15,7 +16,7 @@ use clap::ValueEnum;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use paddock_bench::{Meter, Pool, Target, cleanup};
-use paddock_client::{AtPath, path, zk};
+use paddock_client::path;
 use plan::{Plan, Workload};
 use progress::Progress;
 use report::{Report, Row};
@@ -51,14 +52,17 @@ impl Args {
             self.workloads = Workload::value_variants().to_vec();
         }
         self.workloads.iter().try_for_each(|&workload| self.plan.check(workload))?;
-        self.check_parent(options).await?;
+        preflight::check_parent(&options.client()?, &self.under).await?;
         let target = Target::find(options.client()?).await?;
+        preflight::check_one_cluster(&target.options, &self.new_root()).await?;
         allow_many_connections();
 
         let mut report = Report {
             servers: target.endpoints().iter().map(|found| found.address.to_string()).collect(),
             tls: target.options.tls.is_some(),
             value_bytes: self.plan.value_bytes,
+            znodes: self.plan.znodes,
+            warm_up_seconds: self.plan.warm_up.as_secs_f64(),
             complete: false,
             results: Vec::new(),
         };
@@ -69,30 +73,22 @@ impl Args {
         printed.map(|()| code)
     }
 
-    /// An ordinary session also gives the usual errors for a wrong address, certificate or login.
-    async fn check_parent(&self, options: &Options) -> Result<()> {
-        let client = options.connect().await?;
-        let found = client.check_stat(&self.under).await;
-        paddock_client::close(client).await;
-        match found {
-            // The right to create does not need the right to read.
-            Ok(Some(_)) | Err(zk::Error::NoAuth) => Ok(()),
-            Ok(None) => Err(anyhow!("{}: no such znode; give --under one that exists", self.under)),
-            Err(error) => Ok(Err(error).at(&self.under)?),
-        }
+    fn new_root(&self) -> String {
+        path::join(&self.under, &format!("paddock-bench-{}", uuid::Uuid::new_v4().simple()))
     }
 
     async fn measure_all(&self, target: &Target, report: &mut Report) -> Result<ExitCode> {
         let mut signals = StopSignals::listen()?;
         for (number, &workload) in (1..).zip(&self.workloads) {
             let title = format!("[{number}/{}] {}", self.workloads.len(), workload.name());
-            let name = format!("paddock-bench-{}", uuid::Uuid::new_v4().simple());
-            let root = path::join(&self.under, &name);
-            let outcome = self.measure(workload, title, target, &root, &mut signals).await;
+            let root = self.new_root();
+            let outcome = self.measure(workload, title.clone(), target, &root, &mut signals).await;
             let outcome = outcome
                 .map_err(suggest_other_parent)
                 .with_context(|| format!("{} under {}", workload.name(), self.under));
+            let progress = Progress::new(title, "removing its znodes", self.plan.duration);
             let removed = remove(target, &root, &mut signals).await;
+            drop(progress);
             let signal = match outcome {
                 Ok(Outcome::Measured(row)) => {
                     report.results.push(row);
@@ -165,7 +161,7 @@ fn run_workload(
     pool: &mut Pool,
     root: &str,
 ) -> Result<Row> {
-    let mut meter = Meter::new(plan.timing(), Progress::new(title, plan.duration));
+    let mut meter = Meter::new(plan.timing(), Progress::new(title, "preparing", plan.duration));
     let summary = plan.run(workload, pool, &mut meter, root)?;
     Ok(Row {
         workload,

@@ -37,12 +37,12 @@ impl Workload {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Plan {
     /// How long to measure each workload
-    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "5s", value_parser = parse_duration_above_zero)]
     pub duration: Duration,
     /// How long each workload runs before it is measured. A JVM that was idle needs 20s or more
     #[arg(long, default_value = "1s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
-    warm_up: Duration,
+    pub warm_up: Duration,
     /// How many sessions to open. They are spread evenly over the servers
     #[arg(long, default_value_t = 32, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -54,17 +54,22 @@ pub struct Plan {
     /// How many znodes are read and written. Each session gets at least one
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    znodes: u32,
+    pub znodes: u32,
     /// The size of each znode's data
     #[arg(long, default_value_t = VALUE_BYTES as u32, value_name = "BYTES")]
     #[arg(value_parser = clap::value_parser!(u32).range(mix::MIN_VALUE_BYTES as i64..=1_000_000))]
     pub value_bytes: u32,
 }
 
+fn parse_duration_above_zero(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    ensure!(!duration.is_zero(), "it must be more than 0");
+    Ok(duration)
+}
+
 impl Plan {
     /// Refuses sizes that could exhaust the memory of the servers or of this host.
     pub fn check(&self, workload: Workload) -> Result<()> {
-        ensure!(!self.duration.is_zero(), "--duration must be more than 0");
         let requests = self.sessions(workload) as u64 * self.in_flight(workload) as u64;
         let value_bytes = u64::from(self.value_bytes);
         let most = crate::output::bytes(MAX_DATA_BYTES);

@@ -20,11 +20,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(title: String, duration: Duration) -> Self {
+    /// `phase` is what it shows first.
+    pub fn new(title: String, phase: &str, duration: Duration) -> Self {
         let is_terminal = stderr().is_terminal();
         let progress =
             Self { title, duration, is_terminal, operations: 0, shown_at: Duration::ZERO };
-        progress.show("warming up");
+        progress.show(phase);
         progress
     }
 
@@ -38,6 +39,10 @@ impl Progress {
 }
 
 impl Observer for Progress {
+    fn begin_warm_up(&mut self) {
+        self.show("warming up");
+    }
+
     fn start(&mut self) -> Result<()> {
         self.show("measuring");
         Ok(())

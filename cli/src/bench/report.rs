@@ -14,6 +14,8 @@ pub struct Report {
     pub servers: Vec<String>,
     pub tls: bool,
     pub value_bytes: u32,
+    pub znodes: u32,
+    pub warm_up_seconds: f64,
     /// False if a signal or an error ended the run before its last workload.
     pub complete: bool,
     pub results: Vec<Row>,
