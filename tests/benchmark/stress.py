@@ -246,13 +246,16 @@ def _snapshot_and_close(stand: Stand) -> None:
     holder.ok(Request(Op.CLOSE))
 
 
-def _change_patterns(stand: Stand) -> None:
-    holder, server = _holder(stand), stand.cluster[0]
+def _change_groups(stand: Stand) -> None:
+    """As after a change of the patterns, the server recognises every lock again."""
+    holder, waiter, server = _holder(stand), _session(stand), stand.cluster[0]
+    crowds.pipeline(waiter, [crowds.contend(lock) for lock in range(LOCKS)])
     server.settings["paddock.lock.groups"] = "/locks/*"
     server.write_config()
     server.child.send_signal(signal.SIGHUP)
     wait_for(lambda: stand.cluster.metrics()("paddock_locks_held", group="/locks/*") == LOCKS)
-    holder.ok(Request(Op.CLOSE))
+    for session in (waiter, holder):
+        session.ok(Request(Op.CLOSE))
 
 
 def _slowest_read_ms_until_unlocked(stand: Stand, act: Callable[[Stand], None]) -> float:
@@ -276,7 +279,7 @@ def session_ends(bench: Bench) -> None:
         ("Their 5,000 sessions expire together", _expire_together, 1),
         ("Each has a waiter, which is woken", _wake_waiters, 1),
         ("A snapshot is taken while they are held", _snapshot_and_close, 1),
-        ("The lock patterns change while they are held", _change_patterns, 1),
+        ("Each has a waiter, and SIGHUP changes their groups", _change_groups, 1),
         ("Their session closes, on three servers", _close, 3),
     ]:
         settings = {"znode.container.checkIntervalMs": 1000}

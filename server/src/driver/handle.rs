@@ -68,8 +68,8 @@ impl Handle {
         .await
     }
 
-    /// Runs `scan` step by step and returns it when it is done. Fails if a snapshot replaces the
-    /// state in between, because the scan's position then means nothing.
+    /// Runs `scan` step by step and returns it when it is done. Fails if a snapshot or new lock
+    /// rules replace the state in between, because the scan's position then means nothing.
     pub async fn scan<S: Scan + Send + 'static>(&self, scan: S) -> Result<S> {
         let mut scan = Some(scan);
         let mut first_generation = None;
@@ -84,7 +84,9 @@ impl Handle {
             }
             Poll::Ready(scan.take())
         });
-        scanned.await?.context("this server has just loaded a snapshot; ask again")
+        scanned
+            .await?
+            .context("this server has just loaded a snapshot or new lock patterns; ask again")
     }
 
     async fn run_job<T: Send + 'static>(

@@ -234,6 +234,11 @@ impl Lock {
         self.queue.into_values()
     }
 
+    /// Frees a contender and returns its node. No index is updated, so the lock must be on its way out.
+    pub(crate) fn discard_contender(&mut self) -> Option<Arc<str>> {
+        self.queue.pop_first().map(|(_, contender)| contender.node)
+    }
+
     pub(crate) fn set_identifier(&mut self, rank: Rank, identifier: Arc<str>) {
         if let Some(contender) = self.queue.get_mut(&rank) {
             contender.party.identifier = identifier;

@@ -35,8 +35,8 @@ pub(in crate::observe) struct Rebuild {
 enum Stage {
     FindingNodes { next_index: usize },
     AddingContenders,
-    CopyingNodelessWaiters { next_key: LockKey },
-    FreeingOldLocks { next_key: LockKey },
+    CopyingNodelessWaiters { key: LockKey, next_serial: u64 },
+    FreeingOldLocks { key: LockKey },
     Done,
 }
 
@@ -77,21 +77,22 @@ impl Rebuild {
                     self.other.add_existing(&node, in_use, store);
                     Stage::AddingContenders
                 }
-                None => Stage::CopyingNodelessWaiters { next_key: 0 },
+                None => Stage::CopyingNodelessWaiters { key: 0, next_serial: 0 },
             },
-            Stage::CopyingNodelessWaiters { next_key } if next_key < in_use.key_limit() => {
-                if let Some(old) = in_use.table.whole(next_key) {
-                    self.other.copy_nodeless_waiters(old);
+            Stage::CopyingNodelessWaiters { key, next_serial } if key < in_use.key_limit() => {
+                let old = in_use.table.whole(key);
+                match old.and_then(|old| self.other.copy_nodeless_waiter(old, next_serial)) {
+                    Some(serial) => Stage::CopyingNodelessWaiters { key, next_serial: serial + 1 },
+                    None => Stage::CopyingNodelessWaiters { key: key + 1, next_serial: 0 },
                 }
-                Stage::CopyingNodelessWaiters { next_key: next_key + 1 }
             }
             Stage::CopyingNodelessWaiters { .. } => {
                 std::mem::swap(&mut self.other, in_use);
-                Stage::FreeingOldLocks { next_key: 0 }
+                Stage::FreeingOldLocks { key: 0 }
             }
-            Stage::FreeingOldLocks { next_key } if next_key < self.other.key_limit() => {
-                self.other.table.discard(next_key);
-                Stage::FreeingOldLocks { next_key: next_key + 1 }
+            Stage::FreeingOldLocks { key } if key < self.other.key_limit() => {
+                let is_gone = self.other.table.discard_some(key);
+                Stage::FreeingOldLocks { key: key + usize::from(is_gone) }
             }
             Stage::FreeingOldLocks { .. } | Stage::Done => Stage::Done,
         }
@@ -145,14 +146,15 @@ impl Locks {
         self.add(&recipe, Box::new(contender), &mut context);
     }
 
-    fn copy_nodeless_waiters(&mut self, old: &Lock) {
+    /// Copies the first waiter from `first_serial` on, and returns its serial. Returns `None` if
+    /// there is none, or if `old` is no longer a single-node lock.
+    fn copy_nodeless_waiter(&mut self, old: &Lock, first_serial: u64) -> Option<u64> {
+        let (_, party, _) = old.parties_from(Place::Nodeless(first_serial)).next()?;
+        let seen_us = old.nodeless_waiter(party.session)?.seen_us;
         let holder = self.table.contender(&old.path);
-        let Some(Found { key, role: ContenderRole::Sole, .. }) = holder else { return };
-        for (_, party, _) in old.parties_from(Place::Nodeless(0)) {
-            let Some(waiter) = old.nodeless_waiter(party.session) else { continue };
-            let seen_us = waiter.seen_us;
-            self.update(key, &mut Vec::new(), |new, _| new.touch_nodeless(party.clone(), seen_us));
-            self.nodeless.insert(party.session, key, seen_us);
-        }
+        let Some(Found { key, role: ContenderRole::Sole, .. }) = holder else { return None };
+        self.update(key, &mut Vec::new(), |new, _| new.touch_nodeless(party.clone(), seen_us));
+        self.nodeless.insert(party.session, key, seen_us);
+        Some(party.serial)
     }
 }

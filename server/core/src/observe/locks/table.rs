@@ -6,7 +6,7 @@
 use super::packed::PackedLock;
 use crate::format::{self, Convert};
 use crate::ids::SessionId;
-use crate::observe::lock::{Contender, ContenderState, Lock, Rank};
+use crate::observe::lock::{ContenderState, Lock, Rank};
 use crate::observe::recipes::ContenderRole;
 use crate::observe::tally::LockKey;
 use crate::sharded::ShardedTable;
@@ -133,14 +133,17 @@ impl LockTable {
         Some(lock)
     }
 
-    /// Frees a lock's memory, for a table that is too large to drop at once. Afterwards the table
-    /// is good only for more calls of this.
-    pub(super) fn discard(&mut self, key: LockKey) {
-        if let Some(Stored::Whole(lock)) = self.locks.try_remove(key) {
-            for Contender { node, .. } in lock.into_contenders().map(|contender| *contender) {
-                self.by_node.remove(self.hasher.hash_one(&*node), |(other, ..)| *other == node);
-            }
+    /// Frees one of a lock's contenders, or else the lock, and returns whether the lock is gone. This
+    /// is for a table that is too large to drop at once, which is good for nothing else afterwards.
+    pub(super) fn discard_some(&mut self, key: LockKey) -> bool {
+        if let Some(Stored::Whole(lock)) = self.locks.get_mut(key)
+            && let Some(node) = lock.discard_contender()
+        {
+            self.by_node.remove(self.hasher.hash_one(&*node), |(other, ..)| *other == node);
+            return false;
         }
+        self.locks.try_remove(key);
+        true
     }
 
     /// Call it last, because it may pack any lock.
