@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from applications.swap import to_paddock
-from harness import LONG_SESSIONS, Paddock, ZooKeeper, wait_for
+from harness import LONG_SESSIONS, Paddock, ZooKeeper, http, wait_for
 from harness.wire import (
     EPHEMERAL,
     EPHEMERAL_SEQUENTIAL,
@@ -344,3 +344,26 @@ def test_servers_agree_with_the_last_release_until_the_cluster_is_finalized(rig)
     wait_for(lambda: rig.cli(cluster, "cluster", "finalize"))
     expected = {"/controller": "election", "/hive": "read_write"}
     wait_for(lambda: all(kinds(server) == expected for server in cluster))
+
+
+def test_no_scrape_fails_while_the_locks_are_recognised_again(rig):
+    """Each lock has a waiter, so the search for deadlocks in a scrape takes many slices."""
+    lock_count = 3000
+    server = rig.server(Paddock, LONG_SESSIONS).start()
+    holder, waiter = (rig.session(server, timeout_ms=40_000) for _ in range(2))
+    locks = [f"/{number}" for number in range(lock_count)]
+    holder.all_ok([create(lock) for lock in locks])
+    for client in (holder, waiter):
+        client.all_ok([create(f"{lock}/lock-", flags=EPHEMERAL_SEQUENTIAL) for lock in locks])
+
+    def is_held_in(group):
+        page = http(f"{server.url}/metrics")
+        if page.status != 200:
+            pytest.fail(page.text)
+        return f'paddock_locks_held{{group="{group}"}} {lock_count}\n' in page.text
+
+    for group in ["/**", "/?*", "/*?", "/[0-9]*"]:
+        server.settings["paddock.lock.groups"] = group
+        server.write_config()
+        server.child.send_signal(signal.SIGHUP)
+        wait_for(lambda group=group: is_held_in(group), interval=0)
