@@ -61,7 +61,8 @@ fn a_killed_leader_is_replaced_in_one_term_and_no_other_client_is_dropped() {
 
 #[test]
 fn two_of_three_servers_form_a_quorum_within_a_second_of_a_restart() {
-    for seed in SEEDS {
+    // Only about one seed in eight would show two servers that keep different links.
+    for seed in 0..100 {
         for restarted in [0, 1] {
             let mut world = busy_cluster(seed, 3, 25);
             world.crash(2, true);
