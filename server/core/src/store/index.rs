@@ -53,7 +53,7 @@ impl PathIndex {
         self.ids.find(self.hash(path), |id| has_path(nodes, id.get(), path)).map(|id| id.get())
     }
 
-    /// Implements `Tree::guess`. Each stage is a short loop that prefetches what the next one reads.
+    /// Implements `Tree::guess`. Each stage is a short loop that fetches what the next one reads.
     #[inline(never)]
     pub(crate) fn guess<'a>(
         &self,
@@ -72,13 +72,10 @@ impl PathIndex {
         }
         for (guess, &hash) in guesses.iter_mut().zip(&hashes[..count]) {
             guess.0 = self.ids.find(hash, |_| true).map_or(NodeId::ROOT, |id| id.get());
-            // A node may straddle two cache lines, and the next one starts in the second.
             prefetch_index(nodes, guess.0.0 as usize);
-            prefetch_index(nodes, guess.0.0 as usize + 1);
         }
-        for guess in &guesses[..count] {
-            nodes[guess.0.0 as usize].prefetch_content();
-        }
+        let found = guesses[..count].iter().map(|guess| &nodes[guess.0.0 as usize]);
+        std::hint::black_box(found.fold(0, |sum, node| sum ^ node.load_into_cache()));
         count
     }
 

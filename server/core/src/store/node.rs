@@ -10,7 +10,6 @@ use super::packed::Header;
 use super::work;
 use crate::ids::Zxid;
 use crate::wire::reply::Stat;
-use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -230,17 +229,17 @@ impl Node {
         content.len() - name_bytes
     }
 
-    /// Starts to load the first cache lines that a read or a set needs.
+    /// Loads the cache lines that a read or a set needs first. The result means nothing, but the
+    /// caller must use it. A prefetch would not do: a CPU may drop it if its page is not in the TLB.
     #[inline]
-    pub(super) fn prefetch_content(&self) {
+    pub(super) fn load_into_cache(&self) -> u8 {
         const CACHE_LINE_BYTES: usize = 64;
         let bytes: &[u8] = match &self.body {
             Body::Packed(bytes) => bytes,
             Body::Full(full) => &full.content,
         };
-        for line in 0..4 {
-            prefetch_index(bytes, (line * CACHE_LINE_BYTES).min(bytes.len().saturating_sub(1)));
-        }
+        let Some(last) = bytes.len().checked_sub(1) else { return 0 };
+        self.parent.0 as u8 ^ bytes[0] ^ bytes[last.min(CACHE_LINE_BYTES)] ^ bytes[last]
     }
 
     #[inline(always)]

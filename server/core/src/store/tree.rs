@@ -149,7 +149,7 @@ impl Tree {
         guess.confirm(&self.nodes, path)
     }
 
-    /// Guesses the nodes of the first paths, and prefetches them. Returns how many it guessed.
+    /// Guesses the nodes of the first paths, and loads them into the cache. Returns how many it guessed.
     pub(super) fn guess<'a>(
         &self,
         paths: impl Iterator<Item = &'a [u8]>,
