@@ -89,6 +89,22 @@ impl Handle {
             .context("this server has just loaded a snapshot or new lock patterns; ask again")
     }
 
+    /// Runs work that has scans in it, and runs it once more if it failed while a snapshot or new lock
+    /// patterns replaced the state. Otherwise a healthy server would seem to be down.
+    pub async fn retry_if_replaced<T, E, F>(&self, work: impl Fn() -> F) -> Result<T, E>
+    where
+        E: From<anyhow::Error>,
+        F: Future<Output = Result<T, E>>,
+    {
+        let generation = || self.ask(|driver| driver.replica.monitor().generation().clone());
+        let first_generation = generation().await?;
+        let result = work().await;
+        if result.is_err() && generation().await? != first_generation {
+            return work().await;
+        }
+        result
+    }
+
     async fn run_job<T: Send + 'static>(
         &self,
         mut step: impl FnMut(&mut Driver, &mut Budget) -> Poll<T> + Send + 'static,

@@ -104,7 +104,8 @@ impl Peers {
             let peers = peers.clone();
             let query = query.clone();
             async move {
-                let encoded = match peers.make_answer(query).await {
+                let made = peers.handle.retry_if_replaced(|| peers.make_answer(query.clone()));
+                let encoded = match made.await {
                     Ok(answer) => offload(move || Arc::new(answer.encode())).await,
                     Err(error) => Err(error),
                 };

@@ -113,16 +113,8 @@ pub(super) struct Views {
 }
 
 impl Views {
-    /// A scan fails if a snapshot or new lock patterns replace the state under it. That would count
-    /// as a failed scrape, so the view is made once more.
     pub async fn make(self, view: View) -> ViewResult {
-        let generation = || self.handle.ask(|driver| driver.replica.monitor().generation().clone());
-        let first_generation = generation().await?;
-        let made = self.make_once(view.clone()).await;
-        if made.is_err() && generation().await? != first_generation {
-            return self.make_once(view).await;
-        }
-        made
+        self.handle.retry_if_replaced(|| self.make_once(view.clone())).await
     }
 
     async fn make_once(&self, view: View) -> ViewResult {
