@@ -192,3 +192,16 @@ def test_a_clients_relay_serves_no_other_process(rig, server):
         assert stranger.recv(1) == b""
     holder.send("done")
     assert holder.wait() == 0
+
+
+def test_a_benchmark_refuses_a_name_that_leads_to_two_clusters(rig):
+    names, port = Names(rig), free_port()
+    servers = [rig.server(Member) for _ in range(2)]
+    for number, server in enumerate(servers, 1):
+        server.ip, server.port = f"127.0.0.{number}", port
+        server.settings |= {"clientPort": port, "clientPortAddress": server.ip}
+        server.start()
+    names.point(NAME, *(server.ip for server in servers))
+    words = ["--server", f"{NAME}:{port}", "bench", "--duration=200ms", "reads"]
+    done = rig.run(program("paddock"), *words, env=names.env, check=False)
+    assert done.returncode == 1 and "not in the same cluster" in done.stderr, done.stderr

@@ -54,7 +54,7 @@ impl Args {
         self.workloads.iter().try_for_each(|&workload| self.plan.check(workload))?;
         preflight::check_parent(&options.client()?, &self.under).await?;
         let target = Target::find(options.client()?).await?;
-        preflight::check_one_cluster(&target.options, &self.new_root()).await?;
+        preflight::check_one_cluster(&target, &self.new_root()).await?;
         allow_many_connections();
 
         let mut report = Report {
@@ -87,8 +87,7 @@ impl Args {
                 .map_err(suggest_other_parent)
                 .with_context(|| format!("{} under {}", workload.name(), self.under));
             let progress = Progress::new(title, "removing its znodes", self.plan.duration);
-            let removed = remove(target, &root, &mut signals).await;
-            drop(progress);
+            let removed = remove(target, &root, progress, &mut signals).await;
             let signal = match outcome {
                 Ok(Outcome::Measured(row)) => {
                     report.results.push(row);
@@ -174,7 +173,12 @@ fn run_workload(
 }
 
 /// Returns the signal that came meanwhile, if one did. A second one gives the removal up.
-async fn remove(target: &Target, root: &str, signals: &mut StopSignals) -> Result<Option<Signal>> {
+async fn remove(
+    target: &Target,
+    root: &str,
+    progress: Progress,
+    signals: &mut StopSignals,
+) -> Result<Option<Signal>> {
     let mut removal = std::pin::pin!(cleanup::remove(&target.options, root));
     let mut signal = None;
     let removed = loop {
@@ -184,6 +188,7 @@ async fn remove(target: &Target, root: &str, signals: &mut StopSignals) -> Resul
                 if signal.replace(next).is_some() {
                     break Err(anyhow!("stopped by {next}"));
                 }
+                progress.erase();
                 output::note!("Removing {root} first. Press Ctrl-C again to leave it.");
             }
         }

@@ -1,7 +1,8 @@
 //! Finds mistakes in `--server` and `--under` before any workload starts.
 
 use anyhow::{Result, bail, ensure};
-use paddock_client::{AtPath, Client, Options, addresses, chroot, close, connect, zk};
+use paddock_bench::Target;
+use paddock_client::{AtPath, Client, Endpoint, Options, chroot, close, connect, zk};
 
 /// An ordinary session also gives the usual errors for a wrong address, certificate or login.
 pub async fn check_parent(options: &Options, under: &str) -> Result<()> {
@@ -21,8 +22,14 @@ pub async fn check_parent(options: &Options, under: &str) -> Result<()> {
 
 /// Checks that every listed server sees an ephemeral that is created through the first. With two
 /// clusters, a workload's znodes could be created in one and looked for in the other, and so stay.
-pub async fn check_one_cluster(options: &Options, unused_path: &str) -> Result<()> {
-    let servers: Vec<_> = addresses(&options.servers).collect();
+pub async fn check_one_cluster(target: &Target, unused_path: &str) -> Result<()> {
+    let options = &target.options;
+    // One name may have the addresses of two clusters, but a certificate is checked against the name.
+    let dialled = |found: &Endpoint| match options.tls {
+        Some(_) => found.server.clone(),
+        None => found.address.to_string(),
+    };
+    let servers: Vec<_> = target.endpoints().iter().map(dialled).collect();
     let [first, others @ ..] = &servers[..] else { return Ok(()) };
     if others.is_empty() {
         return Ok(());

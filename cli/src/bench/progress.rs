@@ -29,6 +29,13 @@ impl Progress {
         progress
     }
 
+    /// Makes room for a message on the terminal's line.
+    pub fn erase(&self) {
+        if self.is_terminal {
+            let _ = write!(stderr(), "{CLEAR_LINE}");
+        }
+    }
+
     fn show(&self, text: &str) {
         if self.is_terminal {
             let _ = write!(stderr(), "{CLEAR_LINE}{}: {text}", self.title);
@@ -62,8 +69,6 @@ impl Observer for Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.is_terminal {
-            let _ = write!(stderr(), "{CLEAR_LINE}");
-        }
+        self.erase();
     }
 }
