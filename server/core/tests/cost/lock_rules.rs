@@ -95,21 +95,28 @@ fn a_session_that_watched_a_znode_before_it_was_a_lock_becomes_its_waiter() {
     assert_eq!(held_and_awaited(&server), (held + JOBS, awaited + JOBS));
 }
 
+/// How many steps a change of the patterns takes, if one lock has this many waiters.
+fn steps_with_waiters(contend: &Request, waiter_count: usize) -> usize {
+    let mut server = Server::new(1);
+    let holder = server.open_session(TIMEOUT_MS);
+    server.ok(holder, [create("/locks", b""), contend.clone()]);
+    for _ in 0..waiter_count {
+        let waiter = server.open_session(TIMEOUT_MS);
+        server.call(waiter, [contend.clone()]);
+    }
+    declare_jobs_as_locks(&mut server);
+    let steps = std::iter::from_fn(|| server.step().then_some(())).count();
+    assert_eq!(held_and_awaited(&server), (1, waiter_count));
+    steps
+}
+
 #[test]
-fn the_waiters_of_a_crowded_lock_are_kept_a_few_at_a_step() {
+fn the_waiters_of_a_crowded_lock_are_kept_and_freed_one_at_a_step() {
     const WAITERS: usize = 200;
-    let steps = [0, WAITERS].map(|waiter_count| {
-        let mut server = Server::new(1);
-        let holder = server.open_session(TIMEOUT_MS);
-        server.ok(holder, [create("/locks", b""), ephemeral("/locks/single")]);
-        for _ in 0..waiter_count {
-            let waiter = server.open_session(TIMEOUT_MS);
-            assert_eq!(server.call(waiter, [ephemeral("/locks/single")]), [NODE_EXISTS]);
-        }
-        declare_jobs_as_locks(&mut server);
-        let steps = std::iter::from_fn(|| server.step().then_some(())).count();
-        assert_eq!(held_and_awaited(&server), (1, waiter_count));
-        steps
-    });
-    assert!(steps[1] >= steps[0] + WAITERS, "{steps:?}");
+    let sequential = create_with("/locks/lock-", b"", &open_acl(), EPHEMERAL_SEQUENTIAL);
+    // Each waiter is copied and freed. One that has a node is found first.
+    for (contend, steps_each) in [(ephemeral("/locks/single"), 2), (sequential, 3)] {
+        let steps = [0, WAITERS].map(|count| steps_with_waiters(&contend, count));
+        assert!(steps[1] >= steps[0] + steps_each * WAITERS, "{steps:?}");
+    }
 }

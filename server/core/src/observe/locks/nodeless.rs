@@ -138,6 +138,15 @@ impl Locks {
         }
     }
 
+    /// Frees one waiter, and returns whether there was one. This is for locks that are on their way
+    /// out, so it makes no record and changes no gauge.
+    pub(super) fn discard_nodeless_waiter(&mut self) -> bool {
+        let Some((session, key)) = self.nodeless.by_session.pop_first() else { return false };
+        self.nodeless.by_seen_us.pop_first();
+        self.table.get_mut(key).and_then(|lock| lock.remove_nodeless(session));
+        true
+    }
+
     pub(super) fn unindex_nodeless(&mut self, session: SessionId, key: LockKey) {
         if let Some(waiter) = self.table.whole(key).and_then(|lock| lock.nodeless_waiter(session)) {
             self.nodeless.remove(session, key, waiter.seen_us);

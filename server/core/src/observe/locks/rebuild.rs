@@ -91,7 +91,8 @@ impl Rebuild {
                 Stage::FreeingOldLocks { key: 0 }
             }
             Stage::FreeingOldLocks { key } if key < self.other.key_limit() => {
-                let is_gone = self.other.table.discard_some(key);
+                let old = &mut self.other;
+                let is_gone = !old.discard_nodeless_waiter() && old.table.discard_some(key);
                 Stage::FreeingOldLocks { key: key + usize::from(is_gone) }
             }
             Stage::FreeingOldLocks { .. } | Stage::Done => Stage::Done,
