@@ -17,6 +17,9 @@ use foldhash::HashMap;
 
 /// A block ends only where a log entry ends. If one entry fills it beyond this, it becomes a gap.
 const MAX_BYTES: usize = 64 << 20;
+/// A block that outgrows this reserves `MAX_BYTES` at once, of which only the used part is resident.
+/// Growing it by doubling could copy tens of megabytes in one step, and stall every client.
+const MAX_COPIED_BYTES: usize = 1 << 20;
 /// Large ACLs count towards a full block only beyond this, or each change would encode them again.
 const UNCOUNTED_ACL_BYTES: usize = 4 << 20;
 /// The tables shrink to this capacity between blocks.
@@ -58,9 +61,13 @@ impl Builder {
 
     pub(super) fn push(&mut self, item: &Item) {
         self.is_incomplete |= self.bytes.len() > MAX_BYTES;
-        if !self.is_incomplete {
-            encode_into(item, &mut self.bytes);
+        if self.is_incomplete {
+            return;
         }
+        if self.bytes.len() > MAX_COPIED_BYTES {
+            self.bytes.reserve_exact(MAX_BYTES - self.bytes.len());
+        }
+        encode_into(item, &mut self.bytes);
     }
 
     /// Notes that the block holds something that was written at `zxid`.
@@ -136,6 +143,10 @@ impl Builder {
             bytes.reserve_exact(SPAN_BYTES);
             format::put_words(&span.to_format(), &mut bytes);
         }
+        // The sink's queue counts capacity, so the unused part of the reservation is given back.
+        if bytes.len() > MAX_COPIED_BYTES {
+            bytes.shrink_to_fit();
+        }
         self.authors.clear();
         self.authors.shrink_to(KEPT_NUMBERS);
         self.author_count = 0;
@@ -147,5 +158,23 @@ impl Builder {
             return None;
         }
         Some(Block { stream: self.stream, span, oldest_zxid, bytes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_block_is_not_moved_as_it_grows_and_ends_without_spare_room() {
+        let mut builder = Builder::new(Stream::Busy, Mark::default());
+        let path = "x".repeat(10_000);
+        while builder.bytes.len() < 16 * MAX_COPIED_BYTES {
+            let (length, capacity) = (builder.bytes.len(), builder.bytes.capacity());
+            builder.push(&Item::Skipped(&path));
+            assert!(builder.bytes.capacity() == capacity || length < 2 * MAX_COPIED_BYTES);
+        }
+        let block = builder.finish(Mark::default(), 1).unwrap();
+        assert_eq!(block.bytes.capacity(), block.bytes.len());
     }
 }
