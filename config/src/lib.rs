@@ -30,7 +30,8 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Error> {
         {
             message = format!("{found}expected {words}");
         }
-        Error(format!("{name}:{line}: {}", suggest_key(&message).unwrap_or(message)))
+        let is_in_table = before.lines().any(|line| line.trim_start().starts_with('['));
+        Error(format!("{name}:{line}: {}", suggest_key(&message, is_in_table).unwrap_or(message)))
     })
 }
 
@@ -49,7 +50,7 @@ fn describe_number_type(name: &str) -> Option<&'static str> {
 }
 
 /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
-fn suggest_key(message: &str) -> Option<String> {
+fn suggest_key(message: &str, is_in_table: bool) -> Option<String> {
     let mut quoted = message.strip_prefix("unknown field ")?.split('`').skip(1).step_by(2);
     let key = quoted.next()?;
     let known: Vec<&str> = quoted.collect();
@@ -57,7 +58,9 @@ fn suggest_key(message: &str) -> Option<String> {
     Some(if strsim::damerau_levenshtein(key, nearest) <= 2 {
         format!("unknown key {key:?}; did you mean {nearest:?}?")
     } else {
-        format!("unknown key {key:?}; the keys here are {}", known.join(", "))
+        // A key that is added at the end of a file lands in its last table.
+        let hint = if is_in_table { "; a top-level key goes above the first [table]" } else { "" };
+        format!("unknown key {key:?}; the keys here are {}{hint}", known.join(", "))
     })
 }
 
@@ -73,6 +76,17 @@ mod tests {
     fn a_misspelt_key_gets_its_line_and_a_suggestion() {
         let error = super::parse::<Mirror>("agent.toml", "\n\ndst = 'x'").unwrap_err();
         assert_eq!(error.to_string(), r#"agent.toml:3: unknown key "dst"; did you mean "dest"?"#);
+    }
+
+    #[test]
+    fn a_stray_key_in_a_table_is_told_where_top_level_keys_go() {
+        type Tables = std::collections::BTreeMap<String, Mirror>;
+        let in_table = super::parse::<Tables>("agent.toml", "[a]\nthreads = 2").unwrap_err();
+        assert!(
+            in_table.to_string().ends_with("dest; a top-level key goes above the first [table]")
+        );
+        let at_top = super::parse::<Mirror>("agent.toml", "threads = 2").unwrap_err();
+        assert!(at_top.to_string().ends_with("the keys here are dest"));
     }
 
     #[test]
