@@ -81,7 +81,8 @@ impl Plan {
         let has_one_znode = matches!(workload, Workload::Locks | Workload::Watches);
         ensure!(
             has_one_znode || u64::from(self.znodes) * value_bytes <= MAX_DATA_BYTES,
-            "the servers would have to hold more than {most}; lower --znodes or --value-bytes"
+            "{} znodes of {value_bytes} bytes are more than {most}; lower --znodes or --value-bytes",
+            self.znodes
         );
         Ok(())
     }
