@@ -15,6 +15,7 @@ from harness.wire import (
     create,
     delete,
     exists,
+    get,
     set_data,
 )
 
@@ -71,6 +72,14 @@ def test_requests_are_counted_by_operation_and_result(rig, server):
         assert metrics("paddock_requests_total", op=op, result=result) == 1
     assert metrics("paddock_request_duration_seconds_count", op="create") == 3
     assert not re.search(r"secret-name|127\.0\.0\.1", http(f"{server.url}/metrics").text)
+
+
+def test_each_pipelined_read_is_counted(rig, server):
+    me = rig.session(server)
+    me.all_ok([get(me.ok(create("/app")))] * 100)
+    metrics = server.metrics()
+    assert metrics("paddock_requests_total", op="get_data", result="ok") == 100
+    assert metrics("paddock_request_duration_seconds_count", op="get_data") == 100
 
 
 def test_the_sum_over_servers_is_the_clusters_truth_across_a_failover(rig, cluster):

@@ -1,8 +1,11 @@
 """Headers, zxids, pipelining, and requests that are the wrong size."""
 
+import random
+
 import pytest
 
 from harness.wire import (
+    ALL,
     EPHEMERAL,
     Err,
     Op,
@@ -71,6 +74,26 @@ def test_a_pipelined_read_sees_the_writes_before_it_and_none_after(me, node):
     assert [r.value[0] for r in replies[1::2]] == [str(n).encode() for n in range(200)]
     assert [r.xid for r in replies] == sorted(r.xid for r in replies)
     assert [r.zxid for r in replies] == sorted(r.zxid for r in replies)
+
+
+def test_reads_get_the_same_replies_together_as_one_by_one(me, other, node):
+    plain = [get(other.ok(create(f"{node}/{n}", b"x" * n))) for n in range(5)]
+    private = other.ok(create(f"{node}/private", acl=[(ALL, "ip", "192.0.2.1")]))
+    cut = Request(Op.GET_DATA, plain[0].body[:-1])
+    odd = [get(private), get(f"{node}/absent"), get(node, watch=True), exists(node), cut]
+    requests = random.Random(1).choices(plain * 8 + odd, k=400)
+    alone = [me.call(request) for request in requests]
+    assert {reply.err for reply in alone} == {Err.OK, Err.NO_AUTH, Err.NO_NODE, Err.MARSHALLING}
+    me.send(*requests)
+    for first in alone:
+        again = me.receive()
+        assert (again.xid, again.err, again.body) == (first.xid + 400, first.err, first.body)
+
+
+def test_a_read_among_others_sets_its_watch(me, other, node):
+    me.all_ok([get(node)] * 5 + [get(node, watch=True)] + [get(node)] * 5)
+    other.ok(set_data(node))
+    assert [path for _, path in me.take_events()] == [node]
 
 
 def test_surplus_bytes_are_ignored(me, node):

@@ -100,6 +100,18 @@ def test_cons_follows_the_last_request(server, me, node):
         wait_for(functools.partial(shows, operation, me.call(request), packets))
 
 
+def test_cons_counts_each_pipelined_read(server, me, node):
+    me.send(*[get(node)] * 50)
+    last = [me.receive() for _ in range(50)][-1]
+
+    def shown():
+        fields = cons_of(server, me)
+        return int(fields["recved"]), int(fields["sent"]), int(fields["lcxid"], 16)
+
+    # The handshake and a create came before.
+    wait_for(lambda: shown() == (52, 52, last.xid))
+
+
 def test_cons_of_a_new_session(server, me):
     wait_for(lambda: cons_of(server, me)["lop"] == "SESS")
 

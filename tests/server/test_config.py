@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from harness import Paddock, http, program, wait_for
-from harness.wire import ALL, Err, create, exists, get, set_data
+from harness.wire import ALL, Err, Request, create, exists, get, set_data
 from server.refusal import refusal
 
 
@@ -127,6 +127,14 @@ def test_health_readiness_and_a_clean_stop(rig):
 def test_the_http_port_can_be_turned_off(rig):
     with pytest.raises(OSError):
         http(rig.paddock({"admin.enableServer": "false"}).url)
+
+
+def test_the_size_limit_holds_for_a_read_behind_others(rig):
+    session = rig.session(rig.paddock({"jute.maxbuffer": 4096}))
+    read = get(session.ok(create("/a")))
+    session.send(read, read, Request(read.op, read.body + bytes(4096)))
+    assert [session.receive().err for _ in range(2)] == [Err.OK] * 2
+    assert session.closes_silently()
 
 
 def test_jute_maxbuffer_moves_the_size_limit(rig, server_kind):

@@ -47,7 +47,7 @@ impl Requests {
         // counted together.
         for run in served.chunk_by(alike) {
             let Served { op, status, arrived_us, .. } = &run[0];
-            let count = run.len() as u64;
+            let count: u64 = run.iter().map(|served| u64::from(served.count)).sum();
             let (successes, durations) = &self.by_op[op.index()];
             match status {
                 Ok(()) => successes.inc_by(count),
@@ -56,7 +56,7 @@ impl Requests {
                 }
             }
             let seconds = seconds_between(*arrived_us, now.steady_us);
-            run.iter().for_each(|_| durations.observe(seconds));
+            (0..count).for_each(|_| durations.observe(seconds));
             let latency_us = now.steady_us.saturating_sub(*arrived_us);
             if self.totals.requests == 0 || latency_us < self.totals.min_latency_us {
                 self.totals.min_latency_us = latency_us;

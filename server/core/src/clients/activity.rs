@@ -80,8 +80,10 @@ impl Activity {
     }
 }
 
+/// Requests of one session that arrived together, and had the same result.
 #[derive(Clone, Copy)]
 pub struct Served {
+    pub count: u32,
     pub op: Op,
     pub status: Status,
     pub session: SessionId,

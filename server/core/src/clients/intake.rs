@@ -153,8 +153,29 @@ impl Intake<'_> {
             connection.received += 1;
             connection.progressed_us = context.now.steady_us;
             rest = &rest[LENGTH_BYTES + frame.len()..];
+            if !lookahead.unused().is_empty() {
+                rest = self.answer_following_reads(rest, &mut lookahead);
+            }
         }
         bytes.len() - rest.len()
+    }
+
+    /// Guesses are left only in the middle of a run of reads, so the last request was a read. If it
+    /// was refused, as for want of a login, the connection takes no more input. Otherwise the next
+    /// reads would pass the same checks, except for a throttle. Returns the bytes that are left.
+    fn answer_following_reads<'b>(&mut self, bytes: &'b [u8], ahead: &mut Lookahead) -> &'b [u8] {
+        let connection = self.connection();
+        if !connection.takes_input()
+            || connection.throttle.is_some()
+            || !connection.queue.is_empty()
+        {
+            return bytes;
+        }
+        let max_bytes = self.settings.max_request_bytes;
+        let (count, rest) = self.responder.answer_plain_reads(bytes, ahead.unused(), max_bytes);
+        ahead.skip(count);
+        self.connection().received += count as u64;
+        rest
     }
 
     /// Returns `None` if the frame is not complete yet, or if it ends the connection.

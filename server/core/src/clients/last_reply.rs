@@ -4,6 +4,7 @@
 
 use crate::ids::Zxid;
 use crate::wire::Op;
+use std::ops::Range;
 
 #[derive(Clone, Copy)]
 pub struct LastReply {
@@ -36,7 +37,16 @@ impl LastReply {
         }
     }
 
-    pub(super) fn note(&mut self, op: Option<Op>, xid: i32, zxid: Zxid, from_us: u64, now_us: u64) {
+    /// Notes `count` replies, each of which took the time `span_us`.
+    pub(super) fn note(
+        &mut self,
+        op: Option<Op>,
+        xid: i32,
+        zxid: Zxid,
+        span_us: Range<u64>,
+        count: u32,
+    ) {
+        let Range { start: from_us, end: now_us } = span_us;
         let latency_us = u32::try_from(now_us.saturating_sub(from_us)).unwrap_or(u32::MAX);
         self.op = op;
         if xid >= 0 {
@@ -47,8 +57,8 @@ impl LastReply {
         self.latency_us = latency_us;
         self.max_latency_us = self.max_latency_us.max(latency_us);
         self.min_latency_us = self.min_latency_us.min(latency_us);
-        self.total_latency_us += u64::from(latency_us);
-        self.count += 1;
+        self.total_latency_us += u64::from(latency_us) * u64::from(count);
+        self.count += u64::from(count);
     }
 
     pub fn min_latency_us(&self) -> u32 {

@@ -12,10 +12,11 @@ use super::read_size::multi_read_ops;
 use super::reads::{LocalRead, node_of_plain_read, put_data};
 use super::refusals::first_path;
 use super::request_queue::{Pending, QueuedRead, Ready};
+use super::send_buffer::SpareBuffers;
 use super::watches::Watches;
 use crate::ids::{MILLISECOND_US, Zxid};
 use crate::load::{Answered, Tracker};
-use crate::store::Guess;
+use crate::store::{Guess, Store};
 use crate::wire::jute::Reader;
 use crate::wire::reply::{Status, put_reply};
 use crate::wire::request::Request;
@@ -98,33 +99,45 @@ impl Responder<'_> {
     /// Answers a read from the tree as it is now. Nothing may be queued before it.
     #[inline(always)]
     pub(crate) fn answer_read(&mut self, request: &Request, guess: Guess, arrived_us: u64) {
-        let store = self.context.store;
-        let connection = &mut self.connections.table[self.slot];
-        let Some(node) = node_of_plain_read(request, guess, store, connection.login.identities())
-        else {
-            return self.answer_any_read(request, guess, arrived_us);
-        };
-        let writer = connection.output.writer(&mut self.connections.spare);
-        let start = writer.len();
-        let zxid = store.state.last_zxid;
-        let status = put_reply(
-            writer,
-            request.xid,
-            zxid,
-            #[inline(always)]
-            |out| put_data(node.data(), node.stat(), out),
-        );
-        let reply_bytes = writer.len() - start;
-        self.count_read(&Request { op: Op::GetData, ..*request }, status, reply_bytes, arrived_us);
+        let Connections { table, spare, .. } = &mut *self.connections;
+        let connection = &mut table[self.slot];
+        if answer_if_plain(request, guess, self.context.store, connection, spare, self.load) {
+            self.note_served(request.xid, Op::GetData, Ok(()), arrived_us, 1);
+        } else {
+            self.answer_any_read(request, guess, arrived_us);
+        }
     }
 
-    #[inline(always)]
-    fn count_read(&mut self, read: &Request, status: Status, reply_bytes: usize, arrived_us: u64) {
-        let Request { xid, op, body } = *read;
-        let Connection { session, ref address, ref mut tally, .. } =
-            self.connections.table[self.slot];
-        self.load.count_sized(tally, &Answered { session, address, op, body, status }, reply_bytes);
-        self.note_served(xid, op, status, arrived_us);
+    /// Calls `answer_if_plain` for the first of `frames`, one for each guess, until it declines, and
+    /// notes them as served together. Nothing may be queued. Returns their number, and the rest.
+    #[inline(never)]
+    pub(crate) fn answer_plain_reads<'b>(
+        &mut self,
+        mut frames: &'b [u8],
+        guesses: &[Guess],
+        max_request_bytes: usize,
+    ) -> (usize, &'b [u8]) {
+        let store = self.context.store;
+        let Connections { table, spare, budget, .. } = &mut *self.connections;
+        let connection = &mut table[self.slot];
+        let (mut count, mut last_xid) = (0, 0);
+        for &guess in guesses {
+            let mut reader = Reader(frames);
+            let frame = reader.bytes().ok().filter(|frame| frame.len() <= max_request_bytes);
+            let Some(Ok(request)) = frame.map(Request::parse) else { break };
+            // A negative xid would hide the one before it from `LastReply`.
+            if request.xid < 0
+                || self.flow.room_to_reply(&request, connection, budget, store).is_err()
+                || !answer_if_plain(&request, guess, store, connection, spare, self.load)
+            {
+                break;
+            }
+            (count, last_xid, frames) = (count + 1, request.xid, reader.0);
+        }
+        if count > 0 {
+            self.note_served(last_xid, Op::GetData, Ok(()), self.context.now.steady_us, count);
+        }
+        (count as usize, frames)
     }
 
     #[inline(never)]
@@ -160,7 +173,8 @@ impl Responder<'_> {
         if status == Err(ErrorCode::NoAuth) || denied_position.is_some() {
             self.note_denial(request, denied_position);
         }
-        self.count_read(request, status, reply_bytes, arrived_us);
+        count_load(request, status, reply_bytes, &mut self.connections.table[self.slot], self.load);
+        self.note_served(request.xid, request.op, status, arrived_us, 1);
     }
 
     /// `position` is that of the denied operation in a multiRead.
@@ -219,21 +233,62 @@ impl Responder<'_> {
         };
         let writer = self.connections.table[self.slot].output.writer(&mut self.connections.spare);
         let _ = put_reply(writer, xid, zxid, |out| status.map(|()| out.extend_from_slice(body)));
-        self.note_served(xid, op, status, arrived_us);
+        self.note_served(xid, op, status, arrived_us, 1);
     }
 
-    // As a call, this costs a pipelined read 2% of its time.
+    /// Notes `count` requests that are alike. `xid` is that of the last.
+    // As a call, this costs a pipelined request 2% of its time.
     #[inline(always)]
-    fn note_served(&mut self, xid: i32, op: Op, status: Status, arrived_us: u64) {
+    fn note_served(&mut self, xid: i32, op: Op, status: Status, arrived_us: u64, count: u32) {
         let zxid = self.context.store.state.last_zxid;
         let now_us = self.context.now.steady_us;
         let connection = self.connection();
-        connection.replied += 1;
+        connection.replied += u64::from(count);
         // As in ZooKeeper, a login does not count as the last operation.
         if !matches!(op, Op::Auth | Op::Sasl) {
-            connection.last_reply.note(Some(op), xid, zxid, arrived_us, now_us);
+            connection.last_reply.note(Some(op), xid, zxid, arrived_us..now_us, count);
         }
         let session = connection.session;
-        self.activity.served.push(Served { op, status, session, arrived_us });
+        self.activity.served.push(Served { op, status, session, arrived_us, count });
     }
+}
+
+/// Answers a read that `node_of_plain_read` accepts, and returns false for any other.
+#[inline(always)]
+fn answer_if_plain(
+    request: &Request,
+    guess: Guess,
+    store: &Store,
+    connection: &mut Connection,
+    spare: &mut SpareBuffers,
+    load: &mut Tracker,
+) -> bool {
+    let Some(node) = node_of_plain_read(request, guess, store, connection.login.identities())
+    else {
+        return false;
+    };
+    let writer = connection.output.writer(spare);
+    let start = writer.len();
+    let status = put_reply(
+        writer,
+        request.xid,
+        store.state.last_zxid,
+        #[inline(always)]
+        |out| put_data(node.data(), node.stat(), out),
+    );
+    let reply_bytes = writer.len() - start;
+    count_load(&Request { op: Op::GetData, ..*request }, status, reply_bytes, connection, load);
+    true
+}
+
+#[inline(always)]
+fn count_load(
+    &Request { op, body, .. }: &Request,
+    status: Status,
+    reply_bytes: usize,
+    connection: &mut Connection,
+    load: &mut Tracker,
+) {
+    let Connection { session, ref address, ref mut tally, .. } = *connection;
+    load.count_sized(tally, &Answered { session, address, op, body, status }, reply_bytes);
 }

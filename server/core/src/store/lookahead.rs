@@ -22,7 +22,7 @@ impl Lookahead {
     ) -> &[Guess] {
         let paths = bodies.map(|body| Reader(body).bytes().unwrap_or_default());
         self.unused = 0..tree.guess(paths, &mut self.guesses);
-        &self.guesses[self.unused.clone()]
+        self.unused()
     }
 
     /// Returns the guess for one request. `bodies` are those of that request and the ones after it.
@@ -36,6 +36,16 @@ impl Lookahead {
             self.guess_first(tree, bodies);
         }
         self.unused.next().map_or(Guess::default(), |place| self.guesses[place])
+    }
+
+    /// The guesses that `next` would return without another lookup.
+    pub(crate) fn unused(&self) -> &[Guess] {
+        &self.guesses[self.unused.clone()]
+    }
+
+    /// `count` must be at most the length of `unused`.
+    pub(crate) fn skip(&mut self, count: usize) {
+        self.unused.start += count;
     }
 }
 
