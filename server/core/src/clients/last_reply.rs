@@ -4,7 +4,6 @@
 
 use crate::ids::Zxid;
 use crate::wire::Op;
-use std::ops::Range;
 
 #[derive(Clone, Copy)]
 pub struct LastReply {
@@ -37,16 +36,16 @@ impl LastReply {
         }
     }
 
-    /// Notes `count` replies, each of which took the time `span_us`.
+    /// Notes `count` replies, whose requests all arrived at `from_us`.
     pub(super) fn note(
         &mut self,
         op: Option<Op>,
         xid: i32,
         zxid: Zxid,
-        span_us: Range<u64>,
+        from_us: u64,
+        now_us: u64,
         count: u32,
     ) {
-        let Range { start: from_us, end: now_us } = span_us;
         let latency_us = u32::try_from(now_us.saturating_sub(from_us)).unwrap_or(u32::MAX);
         self.op = op;
         if xid >= 0 {

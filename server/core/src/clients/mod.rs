@@ -338,8 +338,8 @@ impl Clients {
             let connection = intake.responder.connection();
             handshake::finish(connection, grant);
             let zxid = context.store.state.last_zxid;
-            let span_us = connection.opened_us..context.now.steady_us;
-            connection.last_reply.note(None, 0, zxid, span_us, 1);
+            let now_us = context.now.steady_us;
+            connection.last_reply.note(None, 0, zxid, connection.opened_us, now_us, 1);
             intake.enforcement.assign_throttle(intake.responder.connection());
             intake.resume(Pause::Queue);
         } else if let Some(Grant { session, .. }) = grant {

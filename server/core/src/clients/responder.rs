@@ -237,7 +237,7 @@ impl Responder<'_> {
     }
 
     /// Notes `count` requests that are alike. `xid` is that of the last.
-    // As a call, this costs a pipelined request 2% of its time.
+    // As a call, this costs a pipelined read 2% of its time.
     #[inline(always)]
     fn note_served(&mut self, xid: i32, op: Op, status: Status, arrived_us: u64, count: u32) {
         let zxid = self.context.store.state.last_zxid;
@@ -246,7 +246,7 @@ impl Responder<'_> {
         connection.replied += u64::from(count);
         // As in ZooKeeper, a login does not count as the last operation.
         if !matches!(op, Op::Auth | Op::Sasl) {
-            connection.last_reply.note(Some(op), xid, zxid, arrived_us..now_us, count);
+            connection.last_reply.note(Some(op), xid, zxid, arrived_us, now_us, count);
         }
         let session = connection.session;
         self.activity.served.push(Served { op, status, session, arrived_us, count });
