@@ -53,7 +53,7 @@ def test_a_throttle_slows_one_session_and_keeps_it(rig, cluster):
 
     # The backlog lasts far longer than the session's timeout, and the pings are behind it.
     began = time.monotonic()
-    backlog = [slowed.get_async("/kept") for _ in range(2000)]
+    backlog = [read("/kept") for read in [slowed.exists_async, slowed.get_async] * 1000]
     for answer in [other.exists_async("/kept") for _ in range(2000)]:
         answer.get(60)
     holds_for(lambda: other.exists("/kept"), 6)

@@ -93,6 +93,7 @@ def test_sasl_users_and_the_other_auth_settings_change(rig):
     rig.kazoo(server, sasl_options=sasl("bob")).create("/a")
     hang_up(configured(server, '[auth]\nrequire = ["sasl"]\nsasl_users = { eve = "secret" }'))
     assert rig.kazoo(server, sasl_options=sasl("eve")).exists("/a")
+    assert rig.session(server).err(exists("/a")) == Err.AUTH_REQUIRED
     stranger = rig.session(server)
     stranger.send(*[get("/a")] * 10)
     assert stranger.receive().err == Err.AUTH_REQUIRED and stranger.closes_silently()
