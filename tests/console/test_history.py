@@ -58,6 +58,8 @@ def test_each_change_has_its_author_and_its_diff(writer, page):
     writer.ok(delete("/app/db"))
     visit(page, "history")
     page.get_by_label("History of a path").press_sequentially("/app/ ")
+    # Until the page is drawn for the path, it has the same changes with links that lack the path.
+    expect(link(page, "This znode")).to_be_visible()
     actions = ["delete", "set ACL", "set", "create", "set", "create"]
     expect(changes(page).locator(".badge")).to_have_text(actions)
     _, acl, in_json, _, in_text, created = changes(page).all()
@@ -154,6 +156,7 @@ def test_the_timeline_has_elections_expiries_pushes_and_deletions(rig, server, w
     visit(page, "history")
     expect(card(page, "Changes")).not_to_contain_text("/workers/one")
     link(page, "Everything").click()
+    expect(link(page, "delete")).to_have_attribute("href", re.compile("=all"))
     link(page, "delete").click()
     expect(card(page, "Changes")).to_contain_text("/workers/one")
     visit(page, "history?path=/workers")
