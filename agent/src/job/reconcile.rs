@@ -35,12 +35,7 @@ impl Job {
             sleep_unless_zero(self.config.splay.mul_f64(fastrand::f64())).await;
             let first_cause = first.cause.take();
             trace = ApplyTrace::begin_with_fetch();
-            wanted = self.read_source().await;
-            if let Ok(second) = &mut wanted
-                && second.cause.is_none()
-            {
-                second.cause = first_cause;
-            }
+            wanted = self.read_source().await.map(|second| second.or_cause(first_cause));
         }
         let wanted = match wanted {
             Ok(wanted) => self.validate(wanted).await,
@@ -60,6 +55,31 @@ impl Job {
     }
 
     async fn read_source(&mut self) -> Result<Wanted, Fault> {
+        let first = self.read_source_once().await?;
+        let Some(promoted) = self.missed_promotion(&first.generation).await? else {
+            return Ok(first);
+        };
+        self.installer.relabel(promoted).await?;
+        // What templates fall back on depends on the good generation.
+        Ok(self.read_source_once().await?.or_cause(first.cause))
+    }
+
+    /// Returns the good generation without its trial, if that passed and the source changed again
+    /// before this job could read it. Otherwise the change would be taken for the trial's rollback.
+    async fn missed_promotion(&self, wanted: &Generation) -> Result<Option<Generation>, Fault> {
+        let journal = &self.installer.journal;
+        if let (Some(good), None) = (&journal.good, &journal.next)
+            && let Some(trial) = &good.generation.trial
+            && wanted.label.digest != good.generation.label.digest
+            && let Some(watches) = &self.watches
+            && self.source.has_passed(watches.client(), trial.revision).await?
+        {
+            return Ok(Some(Generation { trial: None, ..good.generation.clone() }));
+        }
+        Ok(None)
+    }
+
+    async fn read_source_once(&mut self) -> Result<Wanted, Fault> {
         let watches = self.watches.as_mut().ok_or(Fault::Offline)?;
         let store =
             CountingStore { store: self.installer.disk.store.clone(), metrics: &self.metrics };

@@ -91,6 +91,12 @@ impl Source {
         }
     }
 
+    /// Whether the trial of `revision` had passed at the last read.
+    pub async fn has_passed(&self, client: &Client, revision: u64) -> Result<bool, Fault> {
+        let Some(view) = self.view() else { return Ok(false) };
+        Ok(promotion::has_passed(client, view, revision).await?)
+    }
+
     /// Waits for a change that the watches of [`Self::watch`] do not show: to a local template, or to
     /// a znode that a template reads.
     pub async fn changed(&mut self) {

@@ -23,6 +23,13 @@ pub struct Wanted {
     pub refusal: Option<Refusal>,
 }
 
+impl Wanted {
+    /// Keeps the cause from an earlier read that was not applied, if there has been no write since.
+    pub fn or_cause(self, earlier: Option<Write>) -> Self {
+        Self { cause: self.cause.or(earlier), ..self }
+    }
+}
+
 /// Why content whose label is known must not be installed: its templates failed, or the znodes that
 /// they read look wrong.
 pub struct Refusal {
