@@ -1,8 +1,8 @@
 //! Accepts Kerberos logins with MIT's GSSAPI library, which does all the cryptography.
 //!
-//! This is the only crate with `unsafe` code. The bindings on crates.io link the library at build
-//! time, so everyone would need its headers to build Paddock and the library to run it. Here it is
-//! loaded when a config first asks for Kerberos.
+//! It has `unsafe` code because the bindings on crates.io link the library at build time, so
+//! everyone would need its headers to build Paddock and the library to run it. Here it is loaded
+//! when a config first asks for Kerberos.
 //!
 //! Invariants:
 //! - Each handle and buffer from the library has one owner, which releases it when dropped.

@@ -97,6 +97,7 @@ fn serve(file: Option<PathBuf>) -> Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     (signals | Signal::SIGXFSZ).thread_block()?;
     make_room_for_sockets()?;
+    paddock_malloc::use_one_arena();
 
     let config = file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     let dropped = export::dropped_counter();

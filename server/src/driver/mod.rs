@@ -122,13 +122,6 @@ fn new_replica(
     Ok(Replica::with_history(settings, image, log, secret, clock::now(), history)?)
 }
 
-/// glibc puts off merging small freed blocks until the next large allocation. After many slices
-/// that free locks or znodes, that one allocation would take tens of milliseconds.
-fn merge_freed_memory() {
-    const LARGE_ALLOCATION_BYTES: usize = 4096;
-    std::hint::black_box(Vec::<u8>::with_capacity(LARGE_ALLOCATION_BYTES));
-}
-
 impl Driver {
     pub fn new(
         instance: Arc<Instance>,
@@ -290,7 +283,7 @@ impl Driver {
         self.refresh_problems(now);
         self.run_slice();
         if self.replica.is_mid_entry() {
-            merge_freed_memory();
+            paddock_malloc::merge_freed_memory();
         }
     }
 
