@@ -8,6 +8,7 @@
 
 use super::ClusterVersion;
 use super::file::{self, FrameReader, HEADER_BYTES, Magic};
+use super::torn::SECTOR_BYTES;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const TAIL_MAGIC: Magic = b"PADDTAIL";
@@ -35,8 +36,10 @@ pub fn fingerprint_of(payload: &[u8]) -> u32 {
 
 impl TailRecord {
     pub fn to_file(&self) -> Vec<u8> {
-        let payload = super::encode(self);
-        let mut bytes = file::header(TAIL_MAGIC, ClusterVersion::V1);
+        let mut payload = Vec::with_capacity(SECTOR_BYTES);
+        super::encode_into(self, &mut payload);
+        let mut bytes = Vec::with_capacity(SECTOR_BYTES);
+        bytes.extend(file::header(TAIL_MAGIC, ClusterVersion::V1));
         bytes.extend(file::frame_head(HEADER_BYTES as u64, &payload));
         bytes.extend(payload);
         bytes
@@ -59,6 +62,6 @@ fn the_largest_record_fits_a_sector_and_reads_back() {
         synced_bytes: u64::MAX,
     };
     let bytes = record.to_file();
-    assert!(bytes.len() <= super::torn::SECTOR_BYTES);
+    assert!(bytes.len() <= SECTOR_BYTES);
     assert_eq!(TailRecord::from_file(&[&bytes[..], b"left over"].concat()), Some(record));
 }
