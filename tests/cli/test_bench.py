@@ -186,6 +186,8 @@ def test_bad_input_is_refused_before_anything_is_written(paddock, server):
         (["sprint"], 2, "possible values"),
         (["--sessions=0"], 2, "--sessions"),
         (["--duration=0s"], 2, "--duration"),
+        (["--value-bytes=1KB"], 2, "a number of bytes from 8 to 1000000, with no unit"),
+        (["--value-bytes=7"], 2, "a number of bytes from 8 to 1000000"),
         (["--under=/missing"], 1, "/missing: no such znode"),
         ([f"--server={server.address}/missing"], 1, "/missing: no such znode; correct the chroot"),
         (["--value-bytes=1000000", "--in-flight=1"], 1, "lower --znodes"),

@@ -1,6 +1,6 @@
 //! The workloads of `paddock bench`, and the options that size them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use paddock_bench::wire::VALUE_BYTES;
 use paddock_bench::{Meter, Observer, Pool, Summary, Timing, locks, mix, watches};
@@ -10,6 +10,7 @@ use std::time::Duration;
 /// The most data that a workload may store on the servers, and the most that it may have in flight.
 const MAX_DATA_BYTES: u64 = 256 << 20;
 const MAX_REQUESTS_IN_FLIGHT: u64 = 1_000_000;
+const MAX_VALUE_BYTES: u32 = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,8 +58,14 @@ pub struct Plan {
     pub znodes: u32,
     /// The size of each znode's data
     #[arg(long, default_value_t = VALUE_BYTES as u32, value_name = "BYTES")]
-    #[arg(value_parser = clap::value_parser!(u32).range(mix::MIN_VALUE_BYTES as i64..=1_000_000))]
+    #[arg(value_parser = parse_value_bytes)]
     pub value_bytes: u32,
+}
+
+fn parse_value_bytes(text: &str) -> Result<u32> {
+    let (least, most) = (mix::MIN_VALUE_BYTES as u32, MAX_VALUE_BYTES);
+    let bytes = text.parse().ok().filter(|bytes| (least..=most).contains(bytes));
+    bytes.with_context(|| format!("give a number of bytes from {least} to {most}, with no unit"))
 }
 
 fn parse_duration_above_zero(text: &str) -> Result<Duration> {
