@@ -7,7 +7,7 @@ import re
 import pytest
 
 from harness import wait_for
-from harness.wire import EPHEMERAL, children, create, delete, exists, get, multi, set_data
+from harness.wire import EPHEMERAL, children, create, delete, exists, frame, get, multi, set_data
 
 VERSION = r"Zookeeper version: 3\.\d+\.\d+-\S+, built on \d{4}-\d\d-\d\d \d\d:\d\d UTC\n"
 FIGURES = (
@@ -110,6 +110,13 @@ def test_cons_counts_each_pipelined_read(server, me, node):
 
     # The handshake and a create came before.
     wait_for(lambda: shown() == (52, 52, last.xid))
+
+
+def test_cons_passes_over_a_negative_xid_among_pipelined_reads(server, me, node):
+    xids = [100, 101, 102, -100]
+    me.socket.sendall(b"".join(frame(xid, get(node)) for xid in xids))
+    wait_for(lambda: int(cons_of(server, me)["sent"]) == 2 + len(xids))
+    assert int(cons_of(server, me)["lcxid"], 16) == 102
 
 
 def test_cons_of_a_new_session(server, me):
