@@ -4,7 +4,7 @@
 ///
 /// By default each thread has an arena, and freed memory is used again only by the thread that
 /// first had it. A tree is loaded by one thread and then changed by two others, which also take
-/// turns at the clients' buffers. So each of these would come to take up to twice its size.
+/// turns at the clients' buffers. So the tree and the buffers would take up to twice their size.
 pub fn use_one_arena() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, and sets this limit under the allocator's own lock.
@@ -13,6 +13,8 @@ pub fn use_one_arena() {
     }
 }
 
+/// Merges the small blocks that have been freed since the last call.
+///
 /// glibc puts off merging small freed blocks until the next large allocation. After many slices
 /// that free locks or znodes, that one allocation would take tens of milliseconds.
 pub fn merge_freed_memory() {

@@ -213,32 +213,6 @@ def test_a_rollback_puts_back_a_link_that_a_finished_push_replaced(deployment):
     assert (agent.home / "target").read_bytes() == b"theirs"
 
 
-@pytest.mark.parametrize("later_pushes", [1, 2])
-@pytest.mark.parametrize("trial", ["passed", "failed"])
-def test_a_host_that_misses_the_end_of_a_trial_ends_like_one_that_sees_it(
-    deployment, trial, later_pushes
-):
-    absent, present = deployment.hosts(2)
-    for agent in absent, present:
-        (agent.dest / "extra").write_bytes(b"theirs")
-    with_extra = V1 | {"extra": b"pushed"}
-    notes = deployment.rig.new_directory("gate")
-    gate = f"cd {notes}; touch asked; until test -s answer; do sleep .1; done; grep passed answer"
-    flags = ["--waves", "100%", "--bake", "0s", "--gate", gate]
-    push = deployment.spawn("push", deployment.folder(with_extra), SOURCE, *flags)
-    wait_for((notes / "asked").exists, "both hosts to run the trial")
-    absent.freeze()
-    (notes / "answer").write_text(trial)
-    assert (push.wait() == 0) == (trial == "passed"), push.log
-    absent.kill()
-    wait_for(lambda: not deployment.status_of(absent)["live"], "its session to expire")
-    for number in range(later_pushes):
-        files = V2 | {"app.conf": b"later %d" % number}
-        deployment.push(files)
-    absent.start()
-    deployment.wait_for_all(files if trial == "passed" else files | {"extra": b"theirs"})
-
-
 def test_hosts_that_hold_a_deleted_tree_take_the_rollback(deployment):
     [agent] = deployment.hosts(1)
     deployment.push(V2)

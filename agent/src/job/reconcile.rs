@@ -69,10 +69,9 @@ impl Job {
     async fn missed_promotion(&self, wanted: &Generation) -> Result<Option<Generation>, Fault> {
         let journal = &self.installer.journal;
         if let (Some(good), None) = (&journal.good, &journal.next)
-            && let Some(trial) = &good.generation.trial
-            && wanted.label.digest != good.generation.label.digest
+            && wanted.files != good.generation.files
             && let Some(watches) = &self.watches
-            && self.source.has_passed(watches.client(), trial.revision).await?
+            && self.source.has_passed(watches.client(), &good.generation).await?
         {
             return Ok(Some(Generation { trial: None, ..good.generation.clone() }));
         }

@@ -23,7 +23,7 @@ pub use reads::{LOSS_WINDOW_MS, MIN_LOSS};
 pub use wanted::{CountingStore, Provenance, Refusal, Wanted};
 
 use crate::config::{Config, JobConfig, Origin};
-use crate::disk::JournalState;
+use crate::disk::{Generation, JournalState};
 use crate::fault::Fault;
 use mirror::Mirror;
 use paddock_client::fleet::{Hash, View};
@@ -91,10 +91,14 @@ impl Source {
         }
     }
 
-    /// Whether the trial of `revision` had passed at the last read.
-    pub async fn has_passed(&self, client: &Client, revision: u64) -> Result<bool, Fault> {
-        let Some(view) = self.view() else { return Ok(false) };
-        Ok(promotion::has_passed(client, view, revision).await?)
+    /// Whether `generation` is a trial that had passed at the last read.
+    pub async fn has_passed(
+        &self,
+        client: &Client,
+        generation: &Generation,
+    ) -> Result<bool, Fault> {
+        let (Some(view), Some(trial)) = (self.view(), &generation.trial) else { return Ok(false) };
+        Ok(promotion::has_passed(client, view, trial.revision, generation.label.digest).await?)
     }
 
     /// Waits for a change that the watches of [`Self::watch`] do not show: to a local template, or to
