@@ -69,6 +69,7 @@ impl Job {
     async fn missed_promotion(&self, wanted: &Generation) -> Result<Option<Generation>, Fault> {
         let journal = &self.installer.journal;
         if let (Some(good), None) = (&journal.good, &journal.next)
+            && good.generation.trial.is_some()
             && wanted.files != good.generation.files
             && let Some(watches) = &self.watches
             && self.source.has_passed(watches.client(), &good.generation).await?
