@@ -1,7 +1,5 @@
 """A host that runs a trial and is away when it ends, and when the source changes again."""
 
-import shutil
-
 import pytest
 
 from fleet.deployment import V1, V2
@@ -48,8 +46,7 @@ def test_a_push_that_takes_the_number_after_a_restore_is_not_the_trial(rig, serv
     agent.start()
     deployment.wait_until_live()
     miss_the_end(deployment, agent, WITH_EXTRA, "failed")
-    server.kill()
-    shutil.rmtree(server.data_dir)
+    server.lose_disk()
     rig.run(program("paddock"), "restore", backup, server.data_dir)
     server.start()
     assert "r2" in deployment.push(V2, "--now")

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import pty
-import shutil
 import subprocess
 
 import pytest
@@ -242,8 +241,7 @@ def test_an_accept_that_a_restore_brings_back_lifts_no_hold(rig, server, zk):
     agent = rig.agent(server)
     agent.settings["session_timeout"] = "2s"
     agent.start().wait_for_files({"a": b"new"})
-    server.kill()
-    shutil.rmtree(server.data_dir)
+    server.lose_disk()
     rig.run(program("paddock"), "restore", backup, server.data_dir)
     server.start()
     agent.wait_for_state("held")
