@@ -9,6 +9,7 @@ use super::connection::{CloseReason, Connection, Pause, Phase};
 use super::enforcement::Enforcement;
 use super::gssapi::GssapiToken;
 use super::outbox::Outbox;
+use super::request_queue::ReadRun;
 use super::responder::Responder;
 use super::settings::ClientSettings;
 use super::touches::Touches;
@@ -16,9 +17,9 @@ use super::{handshake, read_size};
 use crate::ids::ConnectionId;
 use crate::limits::{LARGE_BYTES, MAX_HANDSHAKE_BYTES, MAX_REPLY_BYTES_AHEAD_OF_WRITE};
 use crate::store::command::{Command, Control, LoggedRequest};
-use crate::store::{Guess, Lookahead};
+use crate::store::{Guess, Lookahead, is_always_admitted};
 use crate::wire::jute::Reader;
-use crate::wire::request::Request;
+use crate::wire::request::{Frames, Request};
 use crate::wire::{ErrorCode, Op};
 
 /// Each frame starts with its length.
@@ -67,6 +68,7 @@ impl Intake<'_> {
     }
 
     /// Carries on with the connection if `ended` is what it was paused for.
+    #[inline(always)]
     pub(crate) fn resume(&mut self, ended: Pause) {
         if self.connection().pause.take_if(|pause| *pause == ended).is_some() {
             self.responder.answer_queued();
@@ -143,9 +145,10 @@ impl Intake<'_> {
         let mut lookahead = Lookahead::default();
         while self.connection().takes_input() && self.connection().pause.is_none() {
             let Some(frame) = self.next_frame(rest) else { break };
-            let guess = || lookahead.next(&context.store.tree, leading_reads(rest));
+            let frames = self.frames(rest);
+            let guess = || lookahead.next(&context.store.tree, leading_reads(frames));
             self.touches.touch(self.responder.connection());
-            if let Err(pause) = self.start(frame, guess) {
+            if let Err(pause) = self.start(frame, rest, guess) {
                 self.responder.pause(pause);
                 break;
             }
@@ -153,29 +156,35 @@ impl Intake<'_> {
             connection.received += 1;
             connection.progressed_us = context.now.steady_us;
             rest = &rest[LENGTH_BYTES + frame.len()..];
-            if !lookahead.unused().is_empty() {
-                rest = self.answer_following_reads(rest, &mut lookahead);
+            if !lookahead.unused().is_empty() || connection.queue.ends_with_read() {
+                rest = &rest[self.start_following_reads(rest, &mut lookahead)..];
             }
         }
         bytes.len() - rest.len()
     }
 
-    /// Guesses are left only in the middle of a run of reads, so the last request was a read. If it
-    /// was refused, as for want of a login, the connection takes no more input. Otherwise the next
-    /// reads would pass the same checks, except for a throttle. Returns the bytes that are left.
-    fn answer_following_reads<'b>(&mut self, bytes: &'b [u8], ahead: &mut Lookahead) -> &'b [u8] {
+    fn frames<'b>(&self, bytes: &'b [u8]) -> Frames<'b> {
+        Frames::new(bytes, self.settings.max_request_bytes)
+    }
+
+    /// The last request must have been a read. If it was refused, as for want of a login, the
+    /// connection takes no more input. Otherwise the next reads would pass the same checks, except
+    /// for a throttle, so they are answered or queued together. Returns how many bytes it used.
+    fn start_following_reads(&mut self, bytes: &[u8], ahead: &mut Lookahead) -> usize {
         let connection = self.connection();
-        if !connection.takes_input()
-            || connection.throttle.is_some()
-            || !connection.queue.is_empty()
-        {
-            return bytes;
+        if !connection.takes_input() || connection.throttle.is_some() {
+            return 0;
         }
-        let max_bytes = self.settings.max_request_bytes;
-        let (count, rest) = self.responder.answer_plain_reads(bytes, ahead.unused(), max_bytes);
-        ahead.skip(count);
-        self.connection().received += count as u64;
-        rest
+        let run = if connection.queue.is_empty() {
+            let now_us = self.responder.context.now.steady_us;
+            let run = self.responder.answer_plain_reads(self.frames(bytes), ahead.unused(), now_us);
+            ahead.skip(run.count);
+            run
+        } else {
+            self.queue_leading_reads(bytes)
+        };
+        self.connection().received += run.count as u64;
+        run.frame_bytes
     }
 
     /// Returns `None` if the frame is not complete yet, or if it ends the connection.
@@ -197,8 +206,14 @@ impl Intake<'_> {
         None
     }
 
-    /// `guess` is called for a read that `is_guessed`, if nothing is queued before it.
-    fn start(&mut self, frame: &[u8], guess: impl FnOnce() -> Guess) -> Result<(), Pause> {
+    /// `input` starts with the length of `frame`. `guess` is called for a read that `is_guessed`, if
+    /// nothing is queued before it.
+    fn start(
+        &mut self,
+        frame: &[u8],
+        input: &[u8],
+        guess: impl FnOnce() -> Guess,
+    ) -> Result<(), Pause> {
         let connection = self.connection();
         match connection.phase {
             Phase::Handshake => return self.start_handshake(frame),
@@ -216,7 +231,7 @@ impl Intake<'_> {
         if is_throttled {
             self.wait_for_throttle(request.op)?;
         }
-        self.start_request(request, guess)?;
+        self.start_request(request, input, guess)?;
         if is_throttled {
             let now_us = self.responder.context.now.steady_us;
             self.enforcement.note_started(self.responder.connection(), request.op, now_us);
@@ -237,7 +252,7 @@ impl Intake<'_> {
 
     // As a call, this costs a pipelined read 2% of its time.
     #[inline(always)]
-    fn start_request(&mut self, request: Request, guess: Guess) -> Result<(), Pause> {
+    fn start_request(&mut self, request: Request, input: &[u8], guess: Guess) -> Result<(), Pause> {
         let connection = self.connection();
         let is_first_in_line = connection.queue.is_empty();
         let is_read_only = connection.phase == Phase::ReadOnly;
@@ -269,7 +284,7 @@ impl Intake<'_> {
             _ if is_first_in_line => {
                 responder.answer_read(&request, guess, responder.context.now.steady_us)
             }
-            _ => self.queue_read(&request),
+            _ => self.queue_read(&request, input),
         }
         Ok(())
     }
@@ -355,13 +370,34 @@ impl Intake<'_> {
         }
     }
 
-    fn queue_read(&mut self, request: &Request) {
+    /// `input` starts with the request's frame.
+    fn queue_read(&mut self, request: &Request, input: &[u8]) {
         let context = self.responder.context;
         let connection = self.connection();
-        let reply_bytes = read_size::estimate(request, connection, context.store);
-        connection.queue.push_read(request, reply_bytes, context.now.steady_us);
+        let mut run = ReadRun::default();
+        run.add(request.frame_bytes(), read_size::estimate(request, connection, context.store));
+        connection.queue.push_reads(input, run, context.now.steady_us);
     }
 
+    /// Queues the reads that `input` starts with, as far as they fit.
+    fn queue_leading_reads(&mut self, input: &[u8]) -> ReadRun {
+        let context = self.responder.context;
+        let frames = self.frames(input);
+        let connection = self.connection();
+        let mut run = ReadRun::default();
+        for read in frames {
+            if !is_guessed(read.op) || connection.queue.is_full_with(run) {
+                break;
+            }
+            run.add(read.frame_bytes(), read_size::estimate(&read, connection, context.store));
+        }
+        if run.count > 0 {
+            connection.queue.push_reads(input, run, context.now.steady_us);
+        }
+        run
+    }
+
+    #[inline(always)]
     fn start_write(&mut self, request: &Request) -> Result<(), Pause> {
         let is_tight = self.responder.connections.budget.is_tight();
         let max_large_read_bytes = if is_tight { 0 } else { MAX_REPLY_BYTES_AHEAD_OF_WRITE };
@@ -371,13 +407,14 @@ impl Intake<'_> {
         if self.outbox.is_full() {
             return Err(Pause::Outbox);
         }
-        if !self.refuse_if_inadmissible(request) {
+        if is_always_admitted(request.op, request.body) || !self.refuse_if_inadmissible(request) {
             self.send_to_log(request);
         }
         Ok(())
     }
 
     /// Answers a write that must not enter the log, and returns whether it did.
+    #[inline(never)]
     fn refuse_if_inadmissible(&mut self, request: &Request) -> bool {
         let context = self.responder.context;
         let Request { op, body, .. } = *request;
@@ -397,6 +434,7 @@ impl Intake<'_> {
         false
     }
 
+    #[inline(always)]
     fn send_to_log(&mut self, request: &Request) {
         let Request { xid, op, body } = *request;
         let now_us = self.responder.context.now.steady_us;
@@ -406,7 +444,7 @@ impl Intake<'_> {
         self.outbox.push(&Command::Request(logged));
         let follows_small_replies = connection.queue.is_empty()
             && (1..LARGE_BYTES).contains(&connection.output.unsent().len());
-        connection.queue.push_write(xid, op, now_us);
+        connection.queue.push_write(xid, now_us);
         // Those replies can share one system call with the reply to this write.
         if follows_small_replies {
             self.responder.connections.table.cork(self.responder.slot, now_us);
@@ -420,8 +458,6 @@ fn is_guessed(op: Op) -> bool {
 }
 
 /// The bodies of such reads, up to the first other request.
-fn leading_reads(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut frames = Reader(bytes);
-    let requests = std::iter::from_fn(move || Request::parse(frames.bytes().ok()?).ok());
-    requests.take_while(|request| is_guessed(request.op)).map(|read| read.body)
+fn leading_reads(frames: Frames<'_>) -> impl Iterator<Item = &[u8]> {
+    frames.take_while(|request| is_guessed(request.op)).map(|read| read.body)
 }

@@ -17,6 +17,7 @@ mod settings;
 mod connection;
 mod last_reply;
 mod pending_events;
+mod queued_reads;
 mod request_queue;
 mod send_buffer;
 mod shared_events;
@@ -59,9 +60,11 @@ use crate::ids::{ConnectionId, Now, SessionId};
 use crate::limits::RESUMED_BYTES_PER_ITERATION;
 use crate::load::Tracker;
 use crate::store::Outcome;
-use crate::store::command::Control;
+use crate::store::command::{Control, LoggedRequest};
 use crate::store::effects::Effects;
+use crate::wire::Op;
 use crate::wire::handshake::Grant;
+use crate::wire::reply::Status;
 use activity::Activity;
 use auth::Secrets;
 use certificates::CertificateChecks;
@@ -71,6 +74,7 @@ use enforcement::Enforcement;
 use flow::FlowControl;
 use intake::Intake;
 use notifier::{AppliedChanges, Notifier};
+use refusals::denied_write;
 use responder::Responder;
 use touches::Touches;
 use watch_cleanup::WatchCleanup;
@@ -145,25 +149,44 @@ impl Clients {
         notifier.notify(applied, watches, connections, activity)
     }
 
-    /// Answers the connection whose command has just been applied.
-    pub(crate) fn handle_outcome(
+    /// Answers a write of one of this server's clients. `status` is `None` if the session has moved
+    /// to another connection.
+    #[inline(always)]
+    pub(crate) fn handle_applied_write(
+        &mut self,
+        write: &LoggedRequest,
+        status: Option<Status>,
+        reply: &[u8],
+        context: Context,
+    ) {
+        let Some(status) = status else {
+            return self.close(write.connection, CloseReason::Refused);
+        };
+        if (status.is_err() || write.op == Op::Multi)
+            && let Some((op, path)) = denied_write(write.op, write.body, status, reply)
+        {
+            self.note_denied_write(write, op, &path, context);
+        }
+        match self.intake(write.connection, context) {
+            Some(mut intake) => {
+                intake.responder.answer_write(write, status, reply);
+                intake.resume(Pause::Queue);
+            }
+            None => self.count_unanswered_write(write, status, reply, context),
+        }
+    }
+
+    /// Answers the handshake of one of this server's clients.
+    pub(crate) fn handle_applied_attach(
         &mut self,
         id: ConnectionId,
         outcome: &Outcome,
-        body: &[u8],
         context: Context,
     ) {
         match *outcome {
-            Outcome::Reply(status) => {
-                if let Some(mut intake) = self.intake(id, context) {
-                    intake.responder.answer_write(status, body);
-                    intake.resume(Pause::Queue);
-                }
-            }
             Outcome::Granted(grant) => self.finish_handshake(id, Some(grant), context),
             Outcome::Denied => self.finish_handshake(id, None, context),
-            Outcome::Disconnect => self.close(id, CloseReason::Refused),
-            Outcome::Nothing | Outcome::Administered { .. } => {}
+            _ => self.close(id, CloseReason::Refused),
         }
     }
 
@@ -294,6 +317,7 @@ impl Clients {
     }
 
     /// Builds an `Intake` for this connection, unless it has been closed.
+    #[inline(always)]
     fn intake<'a>(&'a mut self, id: ConnectionId, context: Context<'a>) -> Option<Intake<'a>> {
         Some(Intake {
             responder: Responder {

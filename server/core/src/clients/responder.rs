@@ -11,15 +11,16 @@ use super::flow::FlowControl;
 use super::read_size::multi_read_ops;
 use super::reads::{LocalRead, node_of_plain_read, put_data};
 use super::refusals::first_path;
-use super::request_queue::{Pending, QueuedRead, Ready};
+use super::request_queue::{Pending, ReadRun, Ready, RequestQueue};
 use super::send_buffer::SpareBuffers;
 use super::watches::Watches;
 use crate::ids::{MILLISECOND_US, Zxid};
 use crate::load::{Answered, Tracker};
+use crate::store::command::LoggedRequest;
 use crate::store::{Guess, Store};
 use crate::wire::jute::Reader;
 use crate::wire::reply::{Status, put_reply};
-use crate::wire::request::Request;
+use crate::wire::request::{Frames, Request};
 use crate::wire::{ErrorCode, Op};
 
 /// kazoo reports a refusal as a timeout if it comes before its `start` has returned.
@@ -55,45 +56,68 @@ impl Responder<'_> {
     }
 
     /// Answers the write at the front of the queue, which has been applied, and the reads behind it.
-    pub(crate) fn answer_write(&mut self, status: Status, body: &[u8]) {
-        let Some((Pending::Logged { xid, op }, arrived_us)) = self.connection().queue.pop() else {
-            return;
-        };
-        self.connection().is_corked = false;
-        self.send(xid, op, arrived_us, status, body);
+    #[inline(always)]
+    pub(crate) fn answer_write(&mut self, write: &LoggedRequest, status: Status, reply: &[u8]) {
+        let LoggedRequest { session, op, body, .. } = *write;
+        let Connection { address, tally, queue, is_corked, .. } =
+            &mut self.connections.table[self.slot];
+        self.load.count(tally, &Answered { session, address, op, body, status }, reply);
+        let Some((xid, arrived_us)) = queue.pop_write() else { return };
+        *is_corked = false;
+        self.send(xid, op, arrived_us, status, reply);
         if op == Op::CloseSession {
             let connection = self.connection();
-            while connection.queue.pop().is_some() {}
+            connection.queue = RequestQueue::default();
             connection.phase = Phase::Finishing(CloseReason::SessionEnded);
         }
-        self.answer_queued();
+        if !matches!(self.connection().queue.front(), None | Some((Pending::Logged { .. }, _))) {
+            self.answer_queued();
+        }
     }
 
-    /// Answers the requests that are queued before the next write. If there is such a write, they
-    /// cannot wait for memory, because they must not see its effect.
+    /// Answers the requests that are queued before the next write.
     pub(crate) fn answer_queued(&mut self) {
         loop {
-            let queue = &self.connections.table[self.slot].queue;
-            match queue.front() {
-                None | Some(Pending::Logged { .. }) => return,
-                Some(Pending::Read) if !queue.has_writes() => {
-                    if let Some(request) = queue.first_read().map(QueuedRead::request)
-                        && let Err(pause) = self.room_to_reply(&request)
-                    {
+            match self.connection().queue.front() {
+                None | Some((Pending::Logged { .. }, _)) => return,
+                Some(&(Pending::Reads { count }, arrived_us)) => {
+                    if let Err(pause) = self.answer_queued_reads(count, arrived_us) {
                         return self.pause(pause);
                     }
                 }
-                Some(_) => {}
-            }
-            self.connections.table[self.slot].queue.guess_next_reads(&self.context.store.tree);
-            if let Some((read, arrived_us)) = self.connection().queue.pop_read() {
-                self.answer_read(&read.request(), read.guess.unwrap_or_default(), arrived_us);
-            } else if let Some((Pending::Ready(ready), arrived_us)) = self.connection().queue.pop()
-            {
-                self.send(ready.xid, ready.op, arrived_us, ready.status, &ready.body);
+                Some(&(Pending::Ready(_), arrived_us)) => {
+                    if let Some(ready) = self.connection().queue.pop_ready() {
+                        self.send(ready.xid, ready.op, arrived_us, ready.status, &ready.body);
+                    }
+                }
             }
             self.buffers_changed();
         }
+    }
+
+    /// Answers one or more of the `count` reads at the front of the queue. If a write is queued
+    /// behind them, they cannot wait for memory, because they must not see its effect.
+    #[inline(never)]
+    fn answer_queued_reads(&mut self, count: usize, arrived_us: u64) -> Result<(), Pause> {
+        let may_wait = !self.connection().queue.has_writes();
+        let mut reads = self.connection().queue.lend_reads();
+        let (mut frames, guesses) = reads.first(&self.context.store.tree);
+        let guesses = &guesses[..count.min(guesses.len())];
+        let mut answered = self.answer_plain_reads(frames.clone(), guesses, arrived_us);
+        let mut room = Ok(());
+        if answered.count == 0
+            && let Some((read, &guess)) = frames.next().zip(guesses.first())
+        {
+            if may_wait {
+                room = self.room_to_reply(&read);
+            }
+            if room.is_ok() {
+                self.answer_any_read(&read, guess, arrived_us);
+                answered.add(read.frame_bytes(), 0);
+            }
+        }
+        self.connection().queue.pop_reads(reads, answered);
+        room
     }
 
     /// Answers a read from the tree as it is now. Nothing may be queued before it.
@@ -109,22 +133,19 @@ impl Responder<'_> {
     }
 
     /// Calls `answer_if_plain` for the first of `frames`, one for each guess, until it declines, and
-    /// notes them as served together. Nothing may be queued. Returns their number, and the rest.
+    /// notes them as served together. Nothing may be queued before them.
     #[inline(never)]
-    pub(crate) fn answer_plain_reads<'b>(
+    pub(crate) fn answer_plain_reads(
         &mut self,
-        mut frames: &'b [u8],
+        frames: Frames,
         guesses: &[Guess],
-        max_request_bytes: usize,
-    ) -> (usize, &'b [u8]) {
+        arrived_us: u64,
+    ) -> ReadRun {
         let store = self.context.store;
         let Connections { table, spare, budget, .. } = &mut *self.connections;
         let connection = &mut table[self.slot];
-        let (mut count, mut last_xid) = (0, 0);
-        for &guess in guesses {
-            let mut reader = Reader(frames);
-            let frame = reader.bytes().ok().filter(|frame| frame.len() <= max_request_bytes);
-            let Some(Ok(request)) = frame.map(Request::parse) else { break };
+        let (mut answered, mut last_xid) = (ReadRun::default(), 0);
+        for (&guess, request) in guesses.iter().zip(frames) {
             // A negative xid would hide the one before it from `LastReply`.
             if request.xid < 0
                 || self.flow.room_to_reply(&request, connection, budget, store).is_err()
@@ -132,12 +153,13 @@ impl Responder<'_> {
             {
                 break;
             }
-            (count, last_xid, frames) = (count + 1, request.xid, reader.0);
+            answered.add(request.frame_bytes(), 0);
+            last_xid = request.xid;
         }
-        if count > 0 {
-            self.note_served(last_xid, Op::GetData, Ok(()), self.context.now.steady_us, count);
+        if answered.count > 0 {
+            self.note_served(last_xid, Op::GetData, Ok(()), arrived_us, answered.count as u32);
         }
-        (count as usize, frames)
+        answered
     }
 
     #[inline(never)]
@@ -224,6 +246,7 @@ impl Responder<'_> {
         }
     }
 
+    #[inline(always)]
     fn send(&mut self, xid: i32, op: Op, arrived_us: u64, status: Status, body: &[u8]) {
         // ZooKeeper puts these fixed values in the replies that it makes outside its pipeline.
         let zxid = match op {

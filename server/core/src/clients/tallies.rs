@@ -3,7 +3,7 @@
 use super::Clients;
 use super::connection::{CloseReason, Phase};
 use super::context::Context;
-use super::refusals::{Sender, denied_write};
+use super::refusals::Sender;
 use crate::ids::{Now, SessionId};
 use crate::load::{Answered, Scope, WindowCopy};
 use crate::store::command::LoggedRequest;
@@ -12,27 +12,17 @@ use crate::wire::Op;
 use crate::wire::reply::Status;
 
 impl Clients {
-    /// Counts a write of one of this server's clients that has just been applied. This is not left
-    /// to the responder, which no longer has the request.
-    pub(crate) fn count_write(
+    /// Counts a write whose client did not wait for the reply.
+    #[cold]
+    pub(super) fn count_unanswered_write(
         &mut self,
         write: &LoggedRequest,
         status: Status,
         reply: &[u8],
         context: Context,
     ) {
-        let LoggedRequest { session, connection, op, body } = *write;
-        if let Some((op, path)) = denied_write(op, body, status, reply) {
-            self.note_denied_write(write, op, &path, context);
-        }
-        if let Some(slot) = self.connections.table.open_slot(connection) {
-            let connection = &mut self.connections.table[slot];
-            let write = Answered { session, address: &connection.address, op, body, status };
-            self.load.count(&mut connection.tally, &write, reply);
-        } else if let Some(address) =
-            context.store.state.sessions.get(session).and_then(|s| s.address)
-        {
-            // The client did not wait for the reply.
+        let LoggedRequest { session, op, body, .. } = *write;
+        if let Some(address) = context.store.state.sessions.get(session).and_then(|s| s.address) {
             let mut tally = Counts::default();
             let write = Answered { session, address: &address, op, body, status };
             self.load.count(&mut tally, &write, reply);
@@ -41,7 +31,13 @@ impl Clients {
     }
 
     #[cold]
-    fn note_denied_write(&mut self, write: &LoggedRequest, op: Op, path: &str, context: Context) {
+    pub(super) fn note_denied_write(
+        &mut self,
+        write: &LoggedRequest,
+        op: Op,
+        path: &str,
+        context: Context,
+    ) {
         let refusals = &mut self.activity.refusals;
         if let Some(slot) = self.connections.table.open_slot(write.connection) {
             self.connections.table[slot].note_denial(op, path, context.store, refusals);

@@ -3,7 +3,7 @@
 use super::auth::{AuthFailed, AuthSettings, Login};
 use super::budget::Budget;
 use super::connection::{Connection, Phase};
-use super::request_queue::RequestQueue;
+use super::request_queue::{ReadRun, RequestQueue};
 use super::send_buffer::{SendBuffer, SpareBuffers};
 use super::shared_events::SharedEvents;
 use super::table::Table;
@@ -11,54 +11,71 @@ use super::touches::Touches;
 use crate::ids::{ConnectionId, SessionId, Zxid};
 use crate::limits::{LARGE_BYTES, MAX_IDENTITIES, MAX_QUEUED_BYTES, MAX_READS_AHEAD_OF_WRITE};
 use crate::store::acl::{Identity, Scheme};
-use crate::wire::Op;
+use crate::store::tree::Tree;
+use crate::wire::jute::Put;
 use crate::wire::reply::Event;
-use crate::wire::request::Request;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
 
-fn read(body: &[u8]) -> Request<'_> {
-    Request { xid: 1, op: Op::GetData, body }
+const READ_BYTES: usize = 20;
+
+fn one_read(frame_bytes: usize, reply_bytes: usize) -> ReadRun {
+    let mut run = ReadRun::default();
+    run.add(frame_bytes, reply_bytes);
+    run
+}
+
+fn push_read(queue: &mut RequestQueue, frame_bytes: usize, reply_bytes: usize) {
+    let mut frame = Vec::new();
+    frame.put_bytes(&vec![0; frame_bytes - size_of::<i32>()]);
+    queue.push_reads(&frame, one_read(frame_bytes, reply_bytes), 0);
+}
+
+fn pop_read(queue: &mut RequestQueue, frame_bytes: usize) {
+    let mut reads = queue.lend_reads();
+    let (mut frames, _) = reads.first(&Tree::default());
+    assert_eq!(frames.next().map(|read| read.frame_bytes()), Some(frame_bytes));
+    queue.pop_reads(reads, one_read(frame_bytes, 0));
 }
 
 #[test]
 fn a_queue_holds_back_a_write_behind_too_many_reads() {
     let mut queue = RequestQueue::default();
-    queue.push_write(1, Op::SetData, 0);
+    queue.push_write(1, 0);
     for _ in 0..MAX_READS_AHEAD_OF_WRITE {
-        queue.push_read(&read(b"read"), 0, 0);
+        push_read(&mut queue, READ_BYTES, 0);
     }
     assert!(queue.has_room_for_write(0));
-    queue.push_read(&read(b"read"), 0, 0);
+    push_read(&mut queue, READ_BYTES, 0);
     assert!(!queue.has_room_for_write(0));
 }
 
 #[test]
 fn a_queue_holds_back_a_write_until_a_large_read_is_answered() {
     let mut queue = RequestQueue::default();
-    queue.push_write(1, Op::SetData, 0);
-    queue.push_read(&read(b"read"), LARGE_BYTES + 1, 0);
+    queue.push_write(1, 0);
+    push_read(&mut queue, READ_BYTES, LARGE_BYTES + 1);
     assert!(queue.has_room_for_write(LARGE_BYTES + 1));
     assert!(!queue.has_room_for_write(LARGE_BYTES));
 
-    queue.pop();
+    queue.pop_write();
     assert!(!queue.has_room_for_write(usize::MAX), "a read behind no write is waiting for memory");
-    queue.pop();
-    queue.push_write(1, Op::SetData, 0);
-    queue.push_read(&read(b"read"), 0, 0);
+    pop_read(&mut queue, READ_BYTES);
+    queue.push_write(1, 0);
+    push_read(&mut queue, READ_BYTES, 0);
     assert!(queue.has_room_for_write(0), "the large read no longer counts");
 }
 
 #[test]
-fn a_queue_is_full_while_it_holds_too_many_bytes() {
+fn a_queue_is_full_while_it_holds_too_many_bytes_and_gives_their_memory_back() {
     let mut queue = RequestQueue::default();
-    queue.push_read(&read(&vec![0; MAX_QUEUED_BYTES - 1]), 0, 0);
+    push_read(&mut queue, MAX_QUEUED_BYTES - 1, 0);
     assert!(!queue.is_full());
-    queue.push_read(&read(&[0]), 0, 0);
-    assert!(queue.is_full());
-    queue.pop();
-    assert!(!queue.is_full());
+    push_read(&mut queue, READ_BYTES, 0);
+    assert!(queue.is_full() && queue.held_bytes() > MAX_QUEUED_BYTES);
+    pop_read(&mut queue, MAX_QUEUED_BYTES - 1);
+    assert!(!queue.is_full() && queue.held_bytes() < LARGE_BYTES);
 }
 
 fn take_dirty(table: &mut Table) -> Vec<ConnectionId> {

@@ -16,7 +16,7 @@ use crate::format::history::{self as format, Action, At, Item};
 use crate::ids::{SECOND_US, ServerId, SessionId, Zxid};
 use crate::observe::record::{HoldEnd, Record};
 use crate::store::Store;
-use crate::store::command::{Command, Control};
+use crate::store::command::Control;
 use crate::store::effects::{ChangeKind, Effects, SessionChange};
 use crate::store::flood::Flood;
 use crate::store::images::Side;
@@ -180,15 +180,14 @@ impl Recorder {
         }
     }
 
-    /// `store` must be as the command left it.
-    pub(crate) fn handle_command(&mut self, command: &Command, effects: &Effects, store: &Store) {
-        match command {
-            Command::Control(Control::Purge { .. }) => self.sink.purge(store.state.purges.list()),
-            Command::Control(Control::Authenticate { session, .. }) => self.forget_author(*session),
-            Command::Control(Control::Attach(attach)) => self.forget_author(attach.session),
+    /// Call it before `handle_changes`. For both, `store` must be as the command left it.
+    pub(crate) fn handle_control(&mut self, control: &Control, store: &Store) {
+        match control {
+            Control::Purge { .. } => self.sink.purge(store.state.purges.list()),
+            Control::Authenticate { session, .. } => self.forget_author(*session),
+            Control::Attach(attach) => self.forget_author(attach.session),
             _ => {}
         }
-        self.handle_changes(matches!(command, Command::Control(_)), effects, store);
     }
 
     /// Call it when a session's address or identities change.
@@ -198,12 +197,17 @@ impl Recorder {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn handle_changes(&mut self, is_by_server: bool, effects: &Effects, store: &Store) {
         self.mark.zxid = store.current_zxid();
         if effects.images.is_skipped {
             self.next_at();
             return effects.changes().for_each(|set| self.thinned_sets.skip(set.path));
         }
+        self.record_changes(is_by_server, effects, store);
+    }
+
+    fn record_changes(&mut self, is_by_server: bool, effects: &Effects, store: &Store) {
         for stream in Stream::OF_NODES {
             self.builders[stream as usize].is_incomplete |= effects.images.has_overflowed;
         }

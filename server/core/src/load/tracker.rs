@@ -89,11 +89,23 @@ impl Tracker {
     }
 
     /// Counts any request, given the body of its reply.
+    #[inline(always)]
     pub(crate) fn count(&mut self, tally: &mut Counts, request: &Answered, reply: &[u8]) {
         let reply_bytes = REPLY_HEADER_BYTES + request.status.map_or(0, |()| reply.len());
-        if request.op != Op::Multi {
-            return self.count_sized(tally, request, reply_bytes);
+        if request.op == Op::Multi {
+            self.count_multi(tally, request, reply, reply_bytes);
+        } else {
+            self.count_sized(tally, request, reply_bytes);
         }
+    }
+
+    fn count_multi(
+        &mut self,
+        tally: &mut Counts,
+        request: &Answered,
+        reply: &[u8],
+        reply_bytes: usize,
+    ) {
         let failed = failed_op(reply).filter(|_| request.status.is_ok());
         let error = request.status.err().or(failed.map(|(_, error)| error));
         let bytes = REQUEST_HEADER_BYTES + request.body.len() + reply_bytes;

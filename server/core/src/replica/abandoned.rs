@@ -21,7 +21,7 @@ pub(super) struct Abandoned {
 }
 
 impl Replica {
-    /// Call it after each command of the entry at `index` is applied.
+    /// Call it after each control of the entry at `index` is applied.
     pub(super) fn note_abandoned(&mut self, index: u64, time_us: u64) {
         let Some(SessionChange::Ended { session, reason: EndReason::Expired, .. }) =
             &self.effects.session_change

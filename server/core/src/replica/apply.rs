@@ -12,13 +12,15 @@
 use super::{Audit, Halt, Notice, Replica};
 use crate::clients::{CloseReason, Context};
 use crate::consensus::Entry;
+use crate::ids::ConnectionId;
 use crate::observe::views;
-use crate::store::command::{Batch, Command, Control};
+use crate::store::command::{Batch, Command, Control, LoggedRequest};
 use crate::store::effects::{ChangeKind, SessionChange};
 use crate::store::session::Attachment;
 use crate::store::{Lookahead, Outcome, Stamp};
 use crate::wire::Op;
 use crate::wire::jute::Malformed;
+use crate::wire::reply::Status;
 use std::sync::Arc;
 
 /// The work of a record or a control, where a request, a set and a fired watch are 1 each.
@@ -98,7 +100,14 @@ impl Replica {
                 *work += part_work + self.publish_records(is_origin);
             } else if let Some(command) = batch.next_command()? {
                 self.effects.guess = lookahead.next(&self.store.tree, Batch::request_bodies(rest));
-                *work += self.apply_command(&command, entry.index, &stamp, is_origin)?;
+                *work += match command {
+                    Command::Request(request) => {
+                        self.apply_request(&request, entry.index, &stamp, is_origin)
+                    }
+                    Command::Control(control) => {
+                        self.apply_control(control, entry.index, &stamp, is_origin)?
+                    }
+                };
             }
             if self.store.is_ending_session() {
                 batch.resume_at(rest);
@@ -130,46 +139,101 @@ impl Replica {
         }
     }
 
-    /// Applies a command of the entry at `index`, or its next part. Returns how much work it was.
+    /// Applies a request of the entry at `index`, or its next part. Returns how much work it was.
     #[inline(always)]
-    fn apply_command(
+    fn apply_request(
         &mut self,
-        command: &Command,
+        request: &LoggedRequest,
+        index: u64,
+        stamp: &Stamp,
+        is_origin: bool,
+    ) -> usize {
+        self.last_change_index = index;
+        let status = self.store.apply_request(request, stamp, &mut self.effects);
+        let work = 1 + self.spread_effects(None, stamp.time_us, is_origin);
+        if self.store.is_ending_session() {
+            return work;
+        }
+        if is_origin {
+            self.answer_request(request, status);
+        }
+        if self.effects.session_change.is_some() {
+            self.handle_session_change(is_origin.then_some(request.connection));
+        }
+        work
+    }
+
+    /// The same for a control.
+    #[inline(never)]
+    fn apply_control(
+        &mut self,
+        control: Control,
         index: u64,
         stamp: &Stamp,
         is_origin: bool,
     ) -> Result<usize, Malformed> {
-        match command {
+        match control {
             // A test that plays an older release must fail on a newer control, as that release would.
-            Command::Control(control) if control.since() > self.settings.newest_version => {
-                return Err(Malformed);
-            }
-            Command::Control(Control::RecordSynced { .. }) => {}
-            Command::Control(Control::Open { nonce, .. }) => {
+            _ if control.since() > self.settings.newest_version => return Err(Malformed),
+            Control::RecordSynced { .. } => {}
+            Control::Open { nonce, .. } => {
                 self.last_change_index = index;
-                self.record_open(stamp.batch.origin, *nonce);
+                self.record_open(stamp.batch.origin, nonce);
             }
             _ => self.last_change_index = index,
         }
-        let outcome = self.store.apply(command, stamp, &mut self.effects);
-        self.observe(command, stamp.time_us, is_origin);
-        let records = if self.records.is_empty() { 0 } else { self.publish_records(is_origin) };
-        self.note_abandoned(index, stamp.time_us);
-        // Watch events go first. ZooKeeper guarantees that a client sees an event before any reply
-        // that reflects the change, even the reply to its own write.
-        let events = self.fire_watches(stamp.time_us, is_origin);
-        let is_local_news = is_origin || matches!(command, Command::Control(_));
-        if (is_local_news || self.effects.session_change.is_some())
-            && !self.store.is_ending_session()
-        {
-            self.notify_clients(command, outcome, is_origin);
+        let outcome = self.store.apply_control(&control, stamp, &mut self.effects);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.handle_control(&control, &self.store);
         }
-        let own = if let Command::Control(_) = command { HEAVY_WORK } else { 1 };
-        let changes: usize = self.effects.change_kinds().map(work_of).sum();
-        Ok(own + changes + records + events)
+        let work = HEAVY_WORK + self.spread_effects(Some(&control), stamp.time_us, is_origin);
+        self.note_abandoned(index, stamp.time_us);
+        if self.effects.changes_lock_rules {
+            self.timers.next_lock_to_search = Some(0);
+        }
+        if !self.store.is_ending_session() {
+            self.finish_control(&control, outcome, is_origin);
+        }
+        Ok(work)
+    }
+
+    /// Hands a command's effects to the history, the monitor, the audit log and the watches. Returns
+    /// how much work the changes and their results were.
+    ///
+    /// This must come before the reply. ZooKeeper guarantees that a client sees an event before any
+    /// reply that reflects the change, even the reply to its own write.
+    #[inline(always)]
+    fn spread_effects(
+        &mut self,
+        control: Option<&Control>,
+        time_us: u64,
+        is_origin: bool,
+    ) -> usize {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.handle_changes(control.is_some(), &self.effects, &self.store);
+            recorder.report_flood(&mut self.effects.images.flood);
+        }
+        if !self.effects.only_sets_data() {
+            self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
+        }
+        if let Some(control) = control {
+            self.monitor.handle_control(control, &self.store, time_us, &mut self.records);
+        }
+        if is_origin {
+            if let Some(path) = self.effects.over_quota.take() {
+                self.output.notices.push(Notice::OverQuota { path });
+            }
+            if self.settings.audits {
+                self.audit();
+            }
+        }
+        let records = if self.records.is_empty() { 0 } else { self.publish_records(is_origin) };
+        let events = self.fire_watches(time_us, is_origin);
+        self.effects.change_kinds().map(work_of).sum::<usize>() + records + events
     }
 
     /// Returns how much work it was.
+    #[inline(always)]
     fn fire_watches(&mut self, time_us: u64, is_origin: bool) -> usize {
         if !self.clients.needs_changes(&self.effects) {
             return 0;
@@ -194,58 +258,38 @@ impl Replica {
         count * HEAVY_WORK
     }
 
-    fn observe(&mut self, command: &Command, time_us: u64, is_origin: bool) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.handle_command(command, &self.effects, &self.store);
-            recorder.report_flood(&mut self.effects.images.flood);
-        }
-        self.monitor.handle_effects(&self.effects, &self.store, time_us, &mut self.records);
-        if let Command::Control(control) = command {
-            self.monitor.handle_control(control, &self.store, time_us, &mut self.records);
-            if self.effects.changes_lock_rules {
-                self.timers.next_lock_to_search = Some(0);
-            }
-        }
-        if is_origin {
-            if let Some(path) = self.effects.over_quota.take() {
-                self.output.notices.push(Notice::OverQuota { path });
-            }
-            if self.settings.audits {
-                self.audit();
-            }
+    /// `status` is `None` if the session has moved to another connection.
+    #[inline(always)]
+    fn answer_request(&mut self, request: &LoggedRequest, status: Option<Status>) {
+        let context = context!(self);
+        self.clients.handle_applied_write(request, status, &self.effects.reply, context);
+        if request.op == Op::Reconfig && status == Some(Ok(())) {
+            self.hold_reconfig_reply(request.connection);
         }
     }
 
-    fn notify_clients(&mut self, command: &Command, outcome: Outcome, is_origin: bool) {
+    fn finish_control(&mut self, control: &Control, outcome: Outcome, is_origin: bool) {
         let context = context!(self);
-        if let Command::Control(
+        let mut answered = None;
+        match control {
             Control::Restrict { .. }
             | Control::Lift { .. }
             | Control::Revoke { .. }
-            | Control::Finalize(_),
-        ) = command
-        {
-            self.clients.update_restrictions(context);
-        }
-        if is_origin && let (Command::Request(write), Outcome::Reply(status)) = (command, &outcome)
-        {
-            self.clients.count_write(write, *status, &self.effects.reply, context);
-        }
-        let answered = if is_origin { command.connection() } else { None };
-        if let Some(connection) = answered {
-            self.clients.handle_outcome(connection, &outcome, &self.effects.reply, context);
-        }
-        if is_origin
-            && let Command::Request(request) = command
-            && request.op == Op::Reconfig
-            && matches!(outcome, Outcome::Reply(Ok(())))
-        {
-            self.hold_reconfig_reply(request.connection);
+            | Control::Finalize(_) => self.clients.update_restrictions(context),
+            Control::Attach(attach) if is_origin => {
+                answered = Some(attach.connection);
+                self.clients.handle_applied_attach(attach.connection, &outcome, context);
+            }
+            _ => {}
         }
         if is_origin && let Outcome::Administered { ticket, result } = outcome {
             self.output.notices.push(Notice::Administered { ticket, result });
         }
+        self.handle_session_change(answered);
+    }
 
+    /// `answered` is the connection on this server, if any, whose command it was.
+    fn handle_session_change(&mut self, answered: Option<ConnectionId>) {
         let Some(change) = &self.effects.session_change else { return };
         let id = self.effects.session;
         if self.consensus.is_leader()

@@ -30,6 +30,13 @@ impl From<Refusal> for RefusedWrite {
     }
 }
 
+/// Whether this write can break no limit, whatever the store holds.
+#[inline(always)]
+pub(crate) fn is_always_admitted(op: Op, body: &[u8]) -> bool {
+    matches!(op, Op::Delete | Op::Sync | Op::CloseSession)
+        || (op == Op::SetData && body.len() <= limits::MAX_QUOTA_BYTES)
+}
+
 impl Store {
     /// `identities` are those that the session will hold when the write is applied.
     pub fn admit_write(
@@ -49,9 +56,7 @@ impl Store {
             new_ephemerals: EphemeralUsage::default(),
         };
         match op {
-            Op::Delete | Op::Sync | Op::CloseSession => Ok(()),
-            // A fast path: it is too small to break the only limit on `setData`.
-            Op::SetData if body.len() <= limits::MAX_QUOTA_BYTES => Ok(()),
+            _ if is_always_admitted(op, body) => Ok(()),
             Op::Reconfig => Ok(Limit::ReconfigText.check(body.len(), limits::MAX_RECONFIG_BYTES)?),
             Op::Multi => cost().add_multi(body),
             _ => match Write::parse(op, &mut Reader(body)) {

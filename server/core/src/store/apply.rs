@@ -59,12 +59,19 @@ pub enum Outcome {
 
 impl Store {
     pub fn apply(&mut self, command: &Command, stamp: &Stamp, effects: &mut Effects) -> Outcome {
-        effects.clear();
-        self.tree.acls.collect();
         match command {
-            Command::Request(request) => self.apply_request(request, stamp, effects),
+            Command::Request(request) => self
+                .apply_request(request, stamp, effects)
+                .map_or(Outcome::Disconnect, Outcome::Reply),
             Command::Control(control) => self.apply_control(control, stamp, effects),
         }
+    }
+
+    /// Forgets the last command, and the ACLs that only its effects still referred to.
+    #[inline(always)]
+    fn begin_command(&mut self, effects: &mut Effects) {
+        effects.clear();
+        self.tree.acls.collect();
     }
 
     fn next_zxid(&mut self, stamp: &Stamp) -> Zxid {
@@ -81,21 +88,40 @@ impl Store {
         Transaction { store: self, effects, session, zxid, time_ms: stamp.time_ms(), undo: None }
     }
 
-    fn apply_request(
+    /// Returns the status of the reply, or `None` if the session has moved to another connection.
+    #[inline(always)]
+    pub(crate) fn apply_request(
         &mut self,
         request: &LoggedRequest,
         stamp: &Stamp,
         effects: &mut Effects,
-    ) -> Outcome {
+    ) -> Option<Status> {
+        self.begin_command(effects);
         match self.state.sessions.get(request.session) {
-            None => return Outcome::Reply(Err(ErrorCode::SessionExpired)),
+            None => return Some(Err(ErrorCode::SessionExpired)),
             Some(session) if session.attachment != stamp.attachment(request.connection) => {
-                return Outcome::Disconnect;
+                return None;
             }
             Some(_) => effects.session = request.session,
         }
+        if request.op != Op::SetData {
+            return Some(self.apply_other_request(request, stamp, effects));
+        }
+        // Sets are most of all writes, and are spared the detour through `Write`.
+        let mut transaction = self.begin(stamp, effects);
+        let set = SetData::parse(&mut Reader(request.body)).map_err(ErrorCode::from);
+        Some(set.and_then(|set| transaction.set_data(&set.path, set.data, set.version)))
+    }
+
+    #[inline(never)]
+    fn apply_other_request(
+        &mut self,
+        request: &LoggedRequest,
+        stamp: &Stamp,
+        effects: &mut Effects,
+    ) -> Status {
         let mut body = Reader(request.body);
-        Outcome::Reply(match request.op {
+        match request.op {
             Op::Sync => body
                 .nullable_bytes()
                 .map(|path| effects.reply.put_nullable_bytes(path))
@@ -106,26 +132,21 @@ impl Store {
             }
             Op::Multi => self.begin(stamp, effects).multi(body),
             Op::Reconfig => self.begin(stamp, effects).reconfig(body),
-            // Sets are most of all writes, and are spared the detour through `Write`.
-            Op::SetData => {
-                let mut transaction = self.begin(stamp, effects);
-                let set = SetData::parse(&mut body).map_err(ErrorCode::from);
-                set.and_then(|set| transaction.set_data(&set.path, set.data, set.version))
-            }
             op => {
                 let mut transaction = self.begin(stamp, effects);
                 let write = Write::parse(op, &mut body).map_err(ErrorCode::from);
                 write.and_then(|write| transaction.write(&write))
             }
-        })
+        }
     }
 
-    fn apply_control(
+    pub(crate) fn apply_control(
         &mut self,
         control: &Control,
         stamp: &Stamp,
         effects: &mut Effects,
     ) -> Outcome {
+        self.begin_command(effects);
         match *control {
             Control::Open { nonce, ref members } => self.apply_open(nonce, members, stamp, effects),
             Control::Attach(ref attach) => return self.attach(attach, stamp, effects),

@@ -121,15 +121,6 @@ impl Command<'_> {
             Self::Control(control) => batch::Command::Control(control.to_format()).put(out),
         }
     }
-
-    /// The connection, on the origin, that waits for the outcome.
-    pub(crate) fn connection(&self) -> Option<ConnectionId> {
-        match self {
-            Self::Request(request) => Some(request.connection),
-            Self::Control(Control::Attach(attach)) => Some(attach.connection),
-            Self::Control(_) => None,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -72,6 +72,7 @@ pub struct Effects {
 }
 
 impl Effects {
+    #[inline]
     pub(super) fn clear(&mut self) {
         self.session = SessionId::NONE;
         self.session_change = None;
@@ -85,6 +86,7 @@ impl Effects {
         self.changes.shrink_to(KEPT_CHANGES);
     }
 
+    #[inline(always)]
     pub(super) fn forget_writes(&mut self) {
         self.reply.clear();
         self.over_quota = None;
@@ -113,6 +115,16 @@ impl Effects {
             Some(SessionChange::Ended { reason, .. }) => Some(reason),
             _ => self.unfinished_end.map(|(reason, _)| reason),
         }
+    }
+
+    /// Whether the command has done nothing but set data, if it has done anything.
+    #[inline]
+    pub(crate) fn only_sets_data(&self) -> bool {
+        self.session_change.is_none()
+            && self.unfinished_end.is_none()
+            && self.contended.is_none()
+            && !self.changes_lock_rules
+            && self.change_kinds().all(|kind| kind == ChangeKind::DataChanged)
     }
 
     pub(crate) fn change_kinds(&self) -> impl Iterator<Item = ChangeKind> {

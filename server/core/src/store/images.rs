@@ -72,11 +72,14 @@ impl Images {
     }
 
     /// Adds the image of a change. A node that `is_leaving` must still be in the tree.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, tree: &Tree, id: NodeId, is_leaving: bool, with_data: bool) {
-        if !self.are_wanted || self.is_skipped {
-            return;
+        if self.are_wanted && !self.is_skipped {
+            self.push_wanted(tree, id, is_leaving, with_data);
         }
+    }
+
+    fn push_wanted(&mut self, tree: &Tree, id: NodeId, is_leaving: bool, with_data: bool) {
         let node = &tree[id];
         let image = Image {
             lifetime: node.details().lifetime,

@@ -42,6 +42,7 @@ pub mod work;
 mod write;
 
 pub use admission::RefusedWrite;
+pub(crate) use admission::is_always_admitted;
 pub use apply::{Outcome, Stamp};
 pub(crate) use index::Guess;
 pub(crate) use lookahead::Lookahead;

@@ -54,8 +54,8 @@ impl Full {
         content.extend_from_slice(data.unwrap_or_default());
         work::count(content.len());
         Box::new(Self {
-            name_and_null: name_and_null(name, data),
-            content_hash: xxh3_64(&content) as u32,
+            name_and_null: name_and_null(name.len(), data.is_none()),
+            content_hash: content_hash(&content),
             content,
             metadata,
             family: Family::default(),
@@ -63,8 +63,8 @@ impl Full {
     }
 }
 
-fn name_and_null(name: &[u8], data: Option<&[u8]>) -> u32 {
-    (name.len() as u32) << 1 | u32::from(data.is_none())
+fn name_and_null(name_bytes: usize, is_null: bool) -> u32 {
+    (name_bytes as u32) << 1 | u32::from(is_null)
 }
 
 /// A node's children and the totals of its subtree. These are not stored in snapshots, but rebuilt
@@ -84,6 +84,12 @@ pub(super) struct Set<'a> {
     pub(super) zxid: Zxid,
     pub(super) time_ms: i64,
     pub(super) version: i32,
+}
+
+impl Set<'_> {
+    pub(super) fn applied_to(&self, old: Metadata) -> Metadata {
+        Metadata { mzxid: self.zxid, mtime_ms: self.time_ms, version: self.version, ..old }
+    }
 }
 
 /// Creating and changing.
@@ -117,39 +123,62 @@ impl Node {
 
     /// Reuses the allocation if the length is the same.
     pub fn set_data(&mut self, data: Option<&[u8]>, metadata: Metadata) {
-        self.overwrite(data, self.czxid(), &metadata);
-    }
-
-    /// `czxid` must be the node's own.
-    #[inline(always)]
-    fn overwrite(&mut self, data: Option<&[u8]>, czxid: Zxid, metadata: &Metadata) {
+        let czxid = self.czxid();
         let name_bytes = self.name().len();
-        let header = Header::new(self.name(), data, czxid, metadata);
+        let header = Header::new(self.name(), data, czxid, &metadata);
         let same_length = data.filter(|data| self.data().map(<[u8]>::len) == Some(data.len()));
         match (&mut self.body, same_length) {
             (Body::Packed(bytes), Some(data)) if header == Some(self.header) => {
                 work::count(name_bytes + data.len());
                 bytes[name_bytes..][..data.len()].copy_from_slice(data);
-                self.header.write_trailer(czxid, metadata, bytes);
+                self.header.write_trailer(czxid, &metadata, bytes);
             }
             (Body::Full(full), Some(data)) => {
                 work::count(name_bytes + data.len());
                 full.content[name_bytes..].copy_from_slice(data);
-                full.content_hash = xxh3_64(&full.content) as u32;
-                full.metadata = *metadata;
+                full.content_hash = content_hash(&full.content);
+                full.metadata = metadata;
             }
-            _ => drop(self.replace(Self::new(self.name(), data, czxid, *metadata))),
+            _ => drop(self.replace(Self::new(self.name(), data, czxid, metadata))),
         }
     }
 
-    /// Does a client's set, and returns by how much `hash` has changed. Sets are most of all writes,
-    /// so this unpacks the node's fields only once.
+    /// Does a client's set, and returns by how much `hash` has changed.
+    #[inline(always)]
     pub(super) fn apply_set(&mut self, set: &Set, acl_hash: u64) -> u64 {
-        let (czxid, old) = self.fields();
-        let new = Metadata { mzxid: set.zxid, mtime_ms: set.time_ms, version: set.version, ..old };
-        let old_hash = self.hash_with(czxid, &old, acl_hash);
-        self.overwrite(set.data, czxid, &new);
-        self.hash_with(czxid, &new, acl_hash).wrapping_sub(old_hash)
+        self.set_in_place(set, acl_hash).unwrap_or_else(|| {
+            let old_hash = self.hash(acl_hash);
+            self.set_data(set.data, set.applied_to(self.metadata()));
+            self.hash(acl_hash).wrapping_sub(old_hash)
+        })
+    }
+
+    /// The commonest write: a small node that has been set before gets data of the same length.
+    /// Returns `None`, and changes nothing, for any other set.
+    #[inline(always)]
+    fn set_in_place(&mut self, set: &Set, acl_hash: u64) -> Option<u64> {
+        let (Body::Packed(bytes), Some(data)) = (&mut self.body, set.data) else { return None };
+        let header = self.header;
+        let content_bytes = header.name_bytes() + data.len();
+        if !header.is_modified()
+            || header.has_null_data()
+            || content_bytes + header.trailer_bytes() != bytes.len()
+        {
+            return None;
+        }
+        work::count(content_bytes);
+        let (czxid, old) = header.read_trailer(bytes);
+        let new = set.applied_to(old);
+        let content = &mut bytes[..content_bytes];
+        let old_content_hash = content_hash(content);
+        content[header.name_bytes()..].copy_from_slice(data);
+        let hash = |content_hash, metadata| {
+            let name_and_null = name_and_null(header.name_bytes(), false);
+            hash_fields(content_hash, name_and_null, czxid, metadata, acl_hash)
+        };
+        let old_hash = hash(old_content_hash, &old);
+        header.write_trailer(czxid, &new, bytes);
+        Some(hash(content_hash(&bytes[..content_bytes]), &new).wrapping_sub(old_hash))
     }
 
     pub fn set_metadata(&mut self, metadata: Metadata) {
@@ -358,32 +387,44 @@ impl Node {
     /// this hash over all nodes is the tree's digest.
     pub(super) fn hash(&self, acl_hash: u64) -> u64 {
         let (czxid, metadata) = self.fields();
-        self.hash_with(czxid, &metadata, acl_hash)
-    }
-
-    #[inline(always)]
-    fn hash_with(&self, czxid: Zxid, metadata: &Metadata, acl_hash: u64) -> u64 {
-        let Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. } = *metadata;
+        let (content, name_bytes, is_null) = self.content();
         let content_hash = match &self.body {
-            Body::Packed(_) => xxh3_64(self.content().0) as u32,
+            Body::Packed(_) => content_hash(content),
             Body::Full(full) => full.content_hash,
         };
-        let (kind, value) = details.lifetime.to_parts();
-        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        let fields = [
-            pair(content_hash, name_and_null(self.name(), self.data())),
-            czxid.0 as u64,
-            mzxid.0 as u64,
-            ctime_ms as u64,
-            mtime_ms as u64,
-            pair(version as u32, details.aversion as u32),
-            pair(details.children_created, kind.into()),
-            details.pzxid.0 as u64,
-            value as u64,
-            acl_hash,
-        ];
-        xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
+        hash_fields(content_hash, name_and_null(name_bytes, is_null), czxid, &metadata, acl_hash)
     }
+}
+
+#[inline(always)]
+fn content_hash(name_and_data: &[u8]) -> u32 {
+    xxh3_64(name_and_data) as u32
+}
+
+#[inline(always)]
+fn hash_fields(
+    content_hash: u32,
+    name_and_null: u32,
+    czxid: Zxid,
+    metadata: &Metadata,
+    acl_hash: u64,
+) -> u64 {
+    let Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. } = *metadata;
+    let (kind, value) = details.lifetime.to_parts();
+    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    let fields = [
+        pair(content_hash, name_and_null),
+        czxid.0 as u64,
+        mzxid.0 as u64,
+        ctime_ms as u64,
+        mtime_ms as u64,
+        pair(version as u32, details.aversion as u32),
+        pair(details.children_created, kind.into()),
+        details.pzxid.0 as u64,
+        value as u64,
+        acl_hash,
+    ];
+    xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
 }
 
 /// The parent id that marks a slab entry as free.
@@ -412,6 +453,30 @@ mod tests {
     #[test]
     fn both_forms_hold_the_same_through_any_changes() {
         [0, 0xff_ffff_ffff, 1 << 40, -1].map(Zxid).into_iter().for_each(change_at_random);
+    }
+
+    #[test]
+    fn a_set_reports_how_it_has_changed_the_hash() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let czxid = Zxid(random.choice([1, 1 << 40]).unwrap());
+            let mut metadata = Metadata::new(AclId(random.u32(..2)), czxid, 1);
+            if random.bool() {
+                metadata.details.lifetime = Lifetime::Ephemeral(SessionId(random.i64(..)));
+            }
+            let mut node = Node::new(b"name", Some(&[0; 9]), czxid, metadata);
+            for version in 1..10 {
+                let lengths = [None, Some(0), Some(9), Some(9), Some(9), Some(29), Some(3000)];
+                let data = random.choice(lengths).unwrap().map(|n| vec![version as u8; n]);
+                let (zxid, time_ms) = (Zxid(czxid.0 + i64::from(version)), random.i64(..));
+                let set = Set { data: data.as_deref(), zxid, time_ms, version };
+                let expected = Node::new(b"name", set.data, czxid, set.applied_to(metadata));
+
+                let hash = node.hash(7).wrapping_add(node.apply_set(&set, 7));
+                assert_eq!((node.data(), node.fields()), (expected.data(), expected.fields()));
+                assert_eq!((hash, node.hash(7)), (expected.hash(7), expected.hash(7)));
+            }
+        }
     }
 
     fn change_at_random(czxid: Zxid) {

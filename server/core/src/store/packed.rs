@@ -68,6 +68,11 @@ impl Header {
     }
 
     #[inline]
+    pub(super) fn is_modified(self) -> bool {
+        self.has(HAS_MODIFICATION)
+    }
+
+    #[inline]
     pub(super) fn has_null_data(self) -> bool {
         self.has(HAS_NULL_DATA)
     }

@@ -73,10 +73,15 @@ fn nearest<'a>(tree: &Tree, path: &'a str) -> Option<(&'a str, Quota)> {
 impl Transaction<'_> {
     /// Checks a write that adds nodes or bytes at `path`. It fails only if it exceeds a hard limit
     /// and quotas are enforced. Any other excess is noted in the effects.
+    #[inline(always)]
     pub(crate) fn check_quota(&mut self, path: &str, more_nodes: i64, more_bytes: i64) -> Status {
         if more_nodes <= 0 && more_bytes <= 0 {
             return Ok(());
         }
+        self.check_growth(path, more_nodes, more_bytes)
+    }
+
+    fn check_growth(&mut self, path: &str, more_nodes: i64, more_bytes: i64) -> Status {
         let tree = &self.store.tree;
         let Some((subject, quota)) = nearest(tree, path) else { return Ok(()) };
         let (count, bytes) = usage(tree.get(subject));

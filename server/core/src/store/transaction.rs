@@ -66,7 +66,12 @@ impl Transaction<'_> {
         self.require(id, wanted).map(|()| id)
     }
 
+    #[inline(always)]
     pub(crate) fn require(&self, id: NodeId, wanted: Permission) -> Status {
+        if self.store.tree[id].acl() == AclId::OPEN { Ok(()) } else { self.check_acl(id, wanted) }
+    }
+
+    fn check_acl(&self, id: NodeId, wanted: Permission) -> Status {
         let Self { store, session, .. } = self;
         let node = &store.tree[id];
         let is_owner =

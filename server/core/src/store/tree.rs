@@ -277,6 +277,7 @@ impl Tree {
     }
 
     /// Like `modify`, but skips the indexes that a set cannot affect.
+    #[inline(never)]
     pub(super) fn apply_set(&mut self, id: NodeId, set: &Set) {
         self.copy_for_snapshot(id);
         let node = &mut self.nodes[id.0 as usize];
@@ -290,6 +291,15 @@ impl Tree {
             self.large_count -= usize::from(before > LARGE_BYTES);
             self.grow_ancestors(id, 0, after as i64 - before as i64);
         }
+    }
+
+    /// Returns the old node. Its data is moved, not copied: it may be far larger than the request.
+    #[inline(never)]
+    pub(super) fn apply_undoable_set(&mut self, id: NodeId, set: &Set) -> Node {
+        self.modify(id, |node| {
+            let metadata = set.applied_to(node.metadata());
+            node.replace(Node::new(node.name(), set.data, node.czxid(), metadata))
+        })
     }
 
     /// Lets a running snapshot copy the node before it changes.

@@ -6,7 +6,7 @@
 use super::acl::Permission;
 use super::create::inside_multi;
 use super::effects::ChangeKind;
-use super::node::{Metadata, Node, NodeId, Set};
+use super::node::{NodeId, Set};
 use super::transaction::{ResolvedAcls, Transaction, Undo, parent_path};
 use crate::format::ClusterVersion;
 use crate::wire::jute::{Malformed, Reader};
@@ -111,6 +111,7 @@ impl Transaction<'_> {
         if next == ANY_VERSION && self.store.state.version >= ClusterVersion::V2 { 0 } else { next }
     }
 
+    #[inline(always)]
     pub(crate) fn replace_data(
         &mut self,
         id: NodeId,
@@ -119,17 +120,10 @@ impl Transaction<'_> {
         version: i32,
     ) {
         self.record_old_data(id);
-        let Self { zxid, time_ms, .. } = *self;
-        if let Some(undo) = &mut self.undo {
-            self.store.tree.modify(id, |node| {
-                let metadata =
-                    Metadata { mzxid: zxid, mtime_ms: time_ms, version, ..node.metadata() };
-                // The old data is moved, not copied: it may be far larger than the request.
-                let new = Node::new(node.name(), data, node.czxid(), metadata);
-                undo.push(Undo::Data(id, node.replace(new)));
-            });
-        } else {
-            self.store.tree.apply_set(id, &Set { data, zxid, time_ms, version });
+        let set = Set { data, zxid: self.zxid, time_ms: self.time_ms, version };
+        match &mut self.undo {
+            Some(undo) => undo.push(Undo::Data(id, self.store.tree.apply_undoable_set(id, &set))),
+            None => self.store.tree.apply_set(id, &set),
         }
         self.effects.note_data(data);
         self.record_change(ChangeKind::DataChanged, id, path);

@@ -19,10 +19,40 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// Its size on the wire, with its length, xid and op.
+    pub(crate) fn frame_bytes(&self) -> usize {
+        3 * size_of::<i32>() + self.body.len()
+    }
+
     #[inline(always)]
     pub(crate) fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(frame);
         Ok(Self { xid: reader.int()?, op: Op::from_code(reader.int()?), body: reader.0 })
+    }
+}
+
+/// The requests that some input starts with, up to one that is incomplete, too long or malformed.
+/// The caller must stop at the first `None`.
+#[derive(Clone)]
+pub(crate) struct Frames<'a> {
+    input: Reader<'a>,
+    max_request_bytes: usize,
+}
+
+impl<'a> Frames<'a> {
+    pub(crate) fn new(input: &'a [u8], max_request_bytes: usize) -> Self {
+        Self { input: Reader(input), max_request_bytes }
+    }
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Request<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Request<'a>> {
+        let frame =
+            self.input.bytes().ok().filter(|frame| frame.len() <= self.max_request_bytes)?;
+        Request::parse(frame).ok()
     }
 }
 

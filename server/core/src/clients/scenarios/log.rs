@@ -4,9 +4,9 @@
 use crate::clients::{Clients, Context, Outbox};
 use crate::ids::{Now, ServerId};
 use crate::scripts::Result;
-use crate::store::command::{Batch, BatchId, Control};
+use crate::store::command::{Batch, BatchId, Command, Control};
 use crate::store::effects::Effects;
-use crate::store::{Stamp, Store};
+use crate::store::{Outcome, Stamp, Store};
 use bytes::Bytes;
 
 const ME: ServerId = 1;
@@ -67,8 +67,17 @@ impl Log {
             while let Some(command) = batch.next_command()? {
                 let outcome = self.store.apply(&command, &stamp, &mut self.effects);
                 clients.handle_changes(&self.effects, stamp.time_us, true, self.context());
-                if let Some(id) = command.connection() {
-                    clients.handle_outcome(id, &outcome, &self.effects.reply, self.context());
+                let context = self.context();
+                match (command, outcome) {
+                    (Command::Request(write), outcome) => {
+                        let status =
+                            if let Outcome::Reply(status) = outcome { Some(status) } else { None };
+                        clients.handle_applied_write(&write, status, &self.effects.reply, context);
+                    }
+                    (Command::Control(Control::Attach(attach)), outcome) => {
+                        clients.handle_applied_attach(attach.connection, &outcome, context);
+                    }
+                    (Command::Control(_), _) => {}
                 }
             }
             clients.outbox.handle_applied();

@@ -7,6 +7,7 @@
 
 mod client;
 mod log;
+mod pipelining;
 
 use super::CloseReason;
 use super::connection::Phase;
