@@ -54,7 +54,11 @@ fn main() -> Result<()> {
     let mut events = Events::with_capacity(1024);
     let mut scratch = vec![0; READ_BYTES];
     loop {
-        poll.poll(&mut events, None)?;
+        match poll.poll(&mut events, None) {
+            // A profiler or a debugger that attaches interrupts the wait.
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+            polled => polled?,
+        }
         for event in &events {
             match event.token() {
                 LISTENER => clients.accept(&listener, poll.registry())?,
