@@ -1,7 +1,7 @@
 //! What one applied command did, as input for replies, watches and `observe`.
 //!
 //! One `Effects` value is reused for every command to save allocations, so its contents are valid
-//! only until the next call of `Store::apply`.
+//! only until the next command is applied.
 
 use super::acl::AclId;
 use super::images::Images;
@@ -46,7 +46,7 @@ pub struct Effects {
     /// The session that the command came from or was about.
     pub session: SessionId,
     pub(crate) session_change: Option<SessionChange>,
-    /// The most ephemerals that one call of `Store::apply` deletes. The caller sets it.
+    /// The most ephemerals that one command deletes. The caller sets it.
     pub max_deletes: Option<usize>,
     /// The node that the request probably names. The caller sets it.
     pub(crate) guess: Guess,
