@@ -29,6 +29,11 @@ impl Budget {
         self.used_bytes
     }
 
+    /// What the budget would be with this much more in use.
+    pub(crate) fn with_more_used(&self, bytes: usize) -> Self {
+        Self { used_bytes: self.used_bytes + bytes, ..*self }
+    }
+
     pub(crate) fn is_tight(&self) -> bool {
         self.used_bytes > self.limit_bytes / 4 * 3
     }

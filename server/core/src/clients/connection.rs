@@ -195,6 +195,11 @@ impl Connection {
         self.input.capacity() + self.queue.held_bytes() + self.output.held_bytes()
     }
 
+    /// How much its buffers have grown since it was last charged for them.
+    pub(super) fn uncharged_bytes(&self) -> usize {
+        self.held_bytes().saturating_sub(self.charged_bytes)
+    }
+
     #[cold]
     pub(super) fn note_denial(&mut self, op: Op, path: &str, store: &Store, out: &mut Refusals) {
         let Self { session, address, .. } = *self;

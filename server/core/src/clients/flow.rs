@@ -87,6 +87,9 @@ impl FlowControl {
         store: &Store,
     ) -> Result<(), Pause> {
         let unsent = connection.output.unsent().len();
+        // A connection is charged once for a run of replies, but large ones must count at once.
+        let uncharged_bytes = if unsent > LARGE_BYTES { connection.uncharged_bytes() } else { 0 };
+        let budget = budget.with_more_used(uncharged_bytes);
         if unsent >= OUTPUT_HIGH_WATER_BYTES || (budget.is_tight() && unsent >= TIGHT_READ_BYTES) {
             return Err(Pause::Output);
         }

@@ -43,7 +43,7 @@ impl Ready {
 pub(super) struct ReadRun {
     pub(crate) count: usize,
     pub(crate) frame_bytes: usize,
-    /// The estimated replies to the large ones.
+    /// The estimated replies to the large ones, while they wait in the queue.
     large_reply_bytes: usize,
 }
 

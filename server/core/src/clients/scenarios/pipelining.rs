@@ -104,3 +104,37 @@ fn pipelining_changes_no_reply_and_no_event() {
         assert_eq!((difference, actual.len()), (None, expected.len()), "seed {seed}");
     }
 }
+
+/// Returns a server whose budget has room for one more reply to the returned read, but not for two.
+fn server_with_stalled_clients() -> (Server, Request) {
+    let (mut server, bytes) = (server_with_session(1 << 20), Some(220_000));
+    let (path, data, ephemeral, sequential) = ("/large".to_owned(), "x".to_owned(), false, false);
+    let get = Request::Get(path.clone(), false);
+    let create = Request::Create { path, data, bytes, ephemeral, sequential, only: None };
+    server.client(NAME).send_request(&create);
+    finish(&mut server);
+    for name in ["stalled-1", "stalled-2", "stalled-3"] {
+        server.connect(name).send_handshake(DEFAULT_TIMEOUT_MS, false);
+        finish(&mut server);
+        server.client(name).is_reading = false;
+        server.client(name).send_request(&get);
+        server.serve_sockets().unwrap();
+    }
+    (server, get)
+}
+
+#[test]
+fn a_large_reply_counts_against_the_budget_before_the_next_read() {
+    let path = "/missing".to_owned();
+    // The reads are queued behind the first of these, and not behind the second.
+    for first in [Request::Delete(path.clone()), Request::Exists(path, false)] {
+        let (mut server, get) = server_with_stalled_clients();
+        for request in [&first, &get, &get] {
+            server.client(NAME).send_request(request);
+        }
+        let output = finish(&mut server);
+
+        assert!(!output.contains("closed"), "{output}");
+        assert_eq!(output.matches("reply xid=").count(), 3, "{output}");
+    }
+}
