@@ -185,6 +185,10 @@ def test_after_a_crash_under_load_it_has_what_zookeeper_recovers(rig, method):
     assert imported.keys() >= {path for writer in writers for path in writer.acknowledged}
     paddock.kill()
 
+    # A snapshot written under load may name an ACL that it lacks, and ZooKeeper 3.8 then fails to
+    # start (ZOOKEEPER-4846). So it replays all its logs onto the first one, which is empty.
+    for snapshot in by_zxid(zookeeper.data_dir, "snapshot")[1:]:
+        snapshot.unlink()
     # The way back, and then the guard against going forward again on stale data.
     assert (back := rig.session(zookeeper.start())).tree() == imported
     back.ok(wire.create("/since"))
