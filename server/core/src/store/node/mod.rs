@@ -1,8 +1,12 @@
 //! One znode, laid out to use little memory.
 //!
 //! A node has one of two forms, which callers cannot tell apart: a small leaf is `packed` into one
-//! allocation, and any other node has a box with every field. `Node::hash` must cover every field
-//! that clients can see, because replicas compare their trees by it.
+//! allocation, and any other node has a box with every field.
+
+mod hash;
+mod set;
+#[cfg(test)]
+mod tests;
 
 use super::acl::AclId;
 pub use super::metadata::{Details, Lifetime, Metadata};
@@ -10,8 +14,9 @@ use super::packed::Header;
 use super::work;
 use crate::ids::Zxid;
 use crate::wire::reply::Stat;
+use hash::content_hash;
+pub(super) use set::Set;
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::xxh3_64;
 
 /// A node's slot in the tree's slab. Ids are reused after a delete, and differ between replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,20 +83,6 @@ pub(super) struct Family {
     pub(crate) descendant_ephemerals: u32,
 }
 
-/// What a client's set changes.
-pub(super) struct Set<'a> {
-    pub(super) data: Option<&'a [u8]>,
-    pub(super) zxid: Zxid,
-    pub(super) time_ms: i64,
-    pub(super) version: i32,
-}
-
-impl Set<'_> {
-    pub(super) fn applied_to(&self, old: Metadata) -> Metadata {
-        Metadata { mzxid: self.zxid, mtime_ms: self.time_ms, version: self.version, ..old }
-    }
-}
-
 /// Creating and changing.
 impl Node {
     pub fn new(name: &[u8], data: Option<&[u8]>, czxid: Zxid, metadata: Metadata) -> Self {
@@ -119,66 +110,6 @@ impl Node {
             *new.family_mut() = std::mem::take(self.family_mut());
         }
         std::mem::replace(self, new)
-    }
-
-    /// Reuses the allocation if the length is the same.
-    pub fn set_data(&mut self, data: Option<&[u8]>, metadata: Metadata) {
-        let czxid = self.czxid();
-        let name_bytes = self.name().len();
-        let header = Header::new(self.name(), data, czxid, &metadata);
-        let same_length = data.filter(|data| self.data().map(<[u8]>::len) == Some(data.len()));
-        match (&mut self.body, same_length) {
-            (Body::Packed(bytes), Some(data)) if header == Some(self.header) => {
-                work::count(name_bytes + data.len());
-                bytes[name_bytes..][..data.len()].copy_from_slice(data);
-                self.header.write_trailer(czxid, &metadata, bytes);
-            }
-            (Body::Full(full), Some(data)) => {
-                work::count(name_bytes + data.len());
-                full.content[name_bytes..].copy_from_slice(data);
-                full.content_hash = content_hash(&full.content);
-                full.metadata = metadata;
-            }
-            _ => drop(self.replace(Self::new(self.name(), data, czxid, metadata))),
-        }
-    }
-
-    /// Does a client's set, and returns by how much `hash` has changed.
-    #[inline(always)]
-    pub(super) fn apply_set(&mut self, set: &Set, acl_hash: u64) -> u64 {
-        self.set_in_place(set, acl_hash).unwrap_or_else(|| {
-            let old_hash = self.hash(acl_hash);
-            self.set_data(set.data, set.applied_to(self.metadata()));
-            self.hash(acl_hash).wrapping_sub(old_hash)
-        })
-    }
-
-    /// The commonest write: a small node that has been set before gets data of the same length.
-    /// Returns `None`, and changes nothing, for any other set.
-    #[inline(always)]
-    fn set_in_place(&mut self, set: &Set, acl_hash: u64) -> Option<u64> {
-        let (Body::Packed(bytes), Some(data)) = (&mut self.body, set.data) else { return None };
-        let header = self.header;
-        let content_bytes = header.name_bytes() + data.len();
-        if !header.is_modified()
-            || header.has_null_data()
-            || content_bytes + header.trailer_bytes() != bytes.len()
-        {
-            return None;
-        }
-        work::count(content_bytes);
-        let (czxid, old) = header.read_trailer(bytes);
-        let new = set.applied_to(old);
-        let content = &mut bytes[..content_bytes];
-        let old_content_hash = content_hash(content);
-        content[header.name_bytes()..].copy_from_slice(data);
-        let hash = |content_hash, metadata| {
-            let name_and_null = name_and_null(header.name_bytes(), false);
-            hash_fields(content_hash, name_and_null, czxid, metadata, acl_hash)
-        };
-        let old_hash = hash(old_content_hash, &old);
-        header.write_trailer(czxid, &new, bytes);
-        Some(hash(content_hash(&bytes[..content_bytes]), &new).wrapping_sub(old_hash))
     }
 
     pub fn set_metadata(&mut self, metadata: Metadata) {
@@ -382,49 +313,6 @@ impl Node {
             pzxid: details.pzxid,
         }
     }
-
-    /// Hashes every stored field except `parent`, whose id differs between replicas. The sum of
-    /// this hash over all nodes is the tree's digest.
-    pub(super) fn hash(&self, acl_hash: u64) -> u64 {
-        let (czxid, metadata) = self.fields();
-        let (content, name_bytes, is_null) = self.content();
-        let content_hash = match &self.body {
-            Body::Packed(_) => content_hash(content),
-            Body::Full(full) => full.content_hash,
-        };
-        hash_fields(content_hash, name_and_null(name_bytes, is_null), czxid, &metadata, acl_hash)
-    }
-}
-
-#[inline(always)]
-fn content_hash(name_and_data: &[u8]) -> u32 {
-    xxh3_64(name_and_data) as u32
-}
-
-#[inline(always)]
-fn hash_fields(
-    content_hash: u32,
-    name_and_null: u32,
-    czxid: Zxid,
-    metadata: &Metadata,
-    acl_hash: u64,
-) -> u64 {
-    let Metadata { ctime_ms, mzxid, mtime_ms, version, details, .. } = *metadata;
-    let (kind, value) = details.lifetime.to_parts();
-    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-    let fields = [
-        pair(content_hash, name_and_null),
-        czxid.0 as u64,
-        mzxid.0 as u64,
-        ctime_ms as u64,
-        mtime_ms as u64,
-        pair(version as u32, details.aversion as u32),
-        pair(details.children_created, kind.into()),
-        details.pzxid.0 as u64,
-        value as u64,
-        acl_hash,
-    ];
-    xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
 }
 
 /// The parent id that marks a slab entry as free.
@@ -438,67 +326,4 @@ pub(super) fn vacant() -> Node {
 
 pub(super) fn is_vacant(node: &Node) -> bool {
     node.parent == VACANT
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ids::SessionId;
-
-    #[test]
-    fn a_node_stays_small() {
-        assert_eq!((size_of::<Node>(), size_of::<Full>()), (32, 152));
-    }
-
-    #[test]
-    fn both_forms_hold_the_same_through_any_changes() {
-        [0, 0xff_ffff_ffff, 1 << 40, -1].map(Zxid).into_iter().for_each(change_at_random);
-    }
-
-    #[test]
-    fn a_set_reports_how_it_has_changed_the_hash() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let czxid = Zxid(random.choice([1, 1 << 40]).unwrap());
-            let mut metadata = Metadata::new(AclId(random.u32(..2)), czxid, 1);
-            if random.bool() {
-                metadata.details.lifetime = Lifetime::Ephemeral(SessionId(random.i64(..)));
-            }
-            let mut node = Node::new(b"name", Some(&[0; 9]), czxid, metadata);
-            for version in 1..10 {
-                let lengths = [None, Some(0), Some(9), Some(9), Some(9), Some(29), Some(3000)];
-                let data = random.choice(lengths).unwrap().map(|n| vec![version as u8; n]);
-                let (zxid, time_ms) = (Zxid(czxid.0 + i64::from(version)), random.i64(..));
-                let set = Set { data: data.as_deref(), zxid, time_ms, version };
-                let expected = Node::new(b"name", set.data, czxid, set.applied_to(metadata));
-
-                let hash = node.hash(7).wrapping_add(node.apply_set(&set, 7));
-                assert_eq!((node.data(), node.fields()), (expected.data(), expected.fields()));
-                assert_eq!((hash, node.hash(7)), (expected.hash(7), expected.hash(7)));
-            }
-        }
-    }
-
-    fn change_at_random(czxid: Zxid) {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut node = Node::new(b"name", None, czxid, Metadata::new(AclId::OPEN, czxid, 0));
-        for step in 0..2000 {
-            let time_ms = random.choice([0, -1, 1 << 41, 1 << 47, i64::MIN]).unwrap();
-            let mut metadata = Metadata::new(AclId(random.u32(..2)), czxid, time_ms);
-            metadata.mzxid.0 += random.i64(0..2);
-            metadata.version = random.i32(-1..1);
-            metadata.details.aversion = i32::from(random.u8(..8) == 0);
-            if random.bool() {
-                metadata.details.lifetime = Lifetime::Ephemeral(SessionId(random.i64(..)));
-            }
-            let length = random.choice([None, Some(0), Some(9), Some(9), Some(3000)]).unwrap();
-            let data = length.map(|length| vec![step as u8; length]);
-            node.set_data(data.as_deref(), metadata);
-
-            let body = Body::Full(Full::new(b"name", data.as_deref(), metadata));
-            let full = Node { body, header: Header(czxid.0), ..vacant() };
-            assert_eq!((node.name(), node.data()), (&b"name"[..], data.as_deref()));
-            assert_eq!((node.fields(), node.hash(1)), ((czxid, metadata), full.hash(1)));
-        }
-    }
 }
