@@ -14,15 +14,10 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
-    /// Returns the guesses for the first few of these requests.
-    pub(crate) fn guess_first<'a>(
-        &mut self,
-        tree: &Tree,
-        bodies: impl Iterator<Item = &'a [u8]>,
-    ) -> &[Guess] {
+    /// Replaces the unused guesses with those for the first few of these requests.
+    pub(crate) fn guess_first<'a>(&mut self, tree: &Tree, bodies: impl Iterator<Item = &'a [u8]>) {
         let paths = bodies.map(|body| Reader(body).bytes().unwrap_or_default());
         self.unused = 0..tree.guess(paths, &mut self.guesses);
-        self.unused()
     }
 
     /// Returns the guess for one request. `bodies` are those of that request and the ones after it.
@@ -66,7 +61,9 @@ mod tests {
             body.put_bytes(path.as_bytes());
             body
         });
-        Lookahead::default().guess_first(tree, bodies.iter().map(Vec::as_slice)).to_vec()
+        let mut lookahead = Lookahead::default();
+        lookahead.guess_first(tree, bodies.iter().map(Vec::as_slice));
+        lookahead.unused().to_vec()
     }
 
     fn create_or_delete(tree: &mut Tree, path: &str) {
