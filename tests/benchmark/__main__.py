@@ -36,6 +36,7 @@ LARGE = {
     "scale": stress.scale,
     "session-ends": stress.session_ends,
     "large-requests": stress.large_requests,
+    "restored-watches": stress.restored_watches,
     "pollers": stress.pollers,
     "push": push.run,
 }

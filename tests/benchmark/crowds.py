@@ -26,13 +26,18 @@ REPLY_HEAD_BYTES = 20
 def pipeline(session: Connection, requests: Sequence[Request]) -> None:
     """Like `all_ok`, but fast enough to keep a server busy. The replies are not parsed."""
     frames = [frame(1, request) for request in requests]
+    for first in range(0, len(frames), IN_FLIGHT):
+        session.socket.sendall(b"".join(batch := frames[first : first + IN_FLIGHT]))
+        read_replies(session, len(batch))
+
+
+def read_replies(session: Connection, count: int) -> None:
+    """All must be successes, and the server must send nothing after them."""
     with session.socket.makefile("rb") as replies:
-        for first in range(0, len(frames), IN_FLIGHT):
-            session.socket.sendall(b"".join(batch := frames[first : first + IN_FLIGHT]))
-            for _ in batch:
-                head = replies.read(REPLY_HEAD_BYTES)
-                assert head[16:] == bytes(4), f"a request failed: {head!r}"
-                replies.read(int.from_bytes(head[:4]) + 4 - REPLY_HEAD_BYTES)
+        for _ in range(count):
+            head = replies.read(REPLY_HEAD_BYTES)
+            assert head[16:] == bytes(4), f"a request failed: {head!r}"
+            replies.read(int.from_bytes(head[:4]) + 4 - REPLY_HEAD_BYTES)
 
 
 def lock_node(lock: int, place: int | None = None) -> str:

@@ -25,14 +25,17 @@ from harness.wire import (
     create,
     delete,
     exists,
+    frame,
     multi,
     set_data,
+    set_watches,
     with_path,
 )
 
 POLL_SECONDS = 0.01
 LONGEST_STALL_MS = 25
 LOCKS = 100_000
+WATCHES = 1_000_000
 SHORTEST_SESSION_MS = 4000
 # Caches make a larger size somewhat dearer; anything quadratic would be ten times as dear.
 LINEAR = 2
@@ -322,6 +325,31 @@ def large_requests(bench: Bench) -> None:
             request = prepare(stand)
             with crowds.bystander(list(stand.cluster)) as bystander:
                 session.ok(request)
+        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
+
+
+def restored_watches(bench: Bench) -> None:
+    """Clients that have reconnected list their watches, all at once."""
+    bench.table.heading(
+        f"{WATCHES:,} watches are set again: a bystander's slowest read, ms", "", "Paddock"
+    )
+    for title, session_count, watches_per_request in [
+        ("One session, in requests of 128 KB, as the Java client sends them", 1, 8_000),
+        ("20 sessions, each in one request of 800 KB", 20, 50_000),
+        ("2,000 sessions, with 500 each", 2_000, 500),
+    ]:
+        paths = [f"/w/{number:09}" for number in range(WATCHES // session_count)]
+        requests = [
+            frame(1, set_watches(0, [], paths[first : first + watches_per_request], []))
+            for first in range(0, len(paths), watches_per_request)
+        ]
+        with bench.stand(Paddock) as stand:
+            sessions = [_session(stand) for _ in range(session_count)]
+            with crowds.bystander(list(stand.cluster)) as bystander:
+                for session in sessions:
+                    session.socket.sendall(b"".join(requests))
+                for session in sessions:
+                    crowds.read_replies(session, len(requests))
         bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
 
 

@@ -10,6 +10,8 @@ use crate::ids::{SessionId, Zxid};
 use crate::store::Store;
 use crate::view::load::Counts;
 use crate::wire::Op;
+use crate::wire::reply::Status;
+use crate::wire::set_watches::WatchCursor;
 use std::net::SocketAddr;
 use strum::VariantNames;
 
@@ -70,7 +72,7 @@ pub(super) enum Pause {
     Outbox,
     /// Its next request or reply is large, and the memory budget is tight.
     Memory,
-    /// It asks for a long list, and this loop iteration has built enough of those.
+    /// It asks for a long list, or sends one of watches, and must wait for its turn.
     Listing,
     /// It would read what the end of a session is changing.
     SessionEnd,
@@ -109,6 +111,8 @@ pub struct Connection {
     pub(super) throttled_since_us: Option<u64>,
     /// This much of `input` is whole requests, and has been searched for pings.
     pub(super) searched_bytes: usize,
+    /// Set while `input` starts with a `setWatches` that is partly done, with its status so far.
+    pub(super) unrestored_watches: Option<Box<(WatchCursor, Status)>>,
     /// `output` waits for the reply to a write, or else for a tick.
     pub(super) is_corked: bool,
     /// `output` waits until the driver or the replica releases it.
@@ -150,6 +154,7 @@ impl Connection {
             throttle: None,
             throttled_since_us: None,
             searched_bytes: 0,
+            unrestored_watches: None,
             is_corked: false,
             is_held: false,
             charged_bytes: 0,

@@ -69,7 +69,7 @@ impl FlowControl {
         self.listed_bytes += bytes;
     }
 
-    fn has_listed_enough(&self) -> bool {
+    pub(crate) fn has_listed_enough(&self) -> bool {
         self.listed_bytes >= LISTED_BYTES_PER_ITERATION
     }
 

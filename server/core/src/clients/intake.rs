@@ -281,6 +281,7 @@ impl Intake<'_> {
                 responder.answer_with(&request, Err(ErrorCode::NotReadOnly), &[]);
             }
             op if op.is_logged() => return self.start_write(&request),
+            Op::SetWatches | Op::SetWatches2 => return responder.restore_watches(&request),
             _ if is_first_in_line => {
                 responder.answer_read(&request, guess, responder.context.now.steady_us)
             }

@@ -46,6 +46,7 @@ mod rekeying;
 mod responder;
 mod socket_calls;
 mod tallies;
+mod watch_restore;
 
 pub use auth::{AuthSettings, Certificate};
 pub use certificates::CrlCheck;

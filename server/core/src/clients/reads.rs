@@ -5,13 +5,13 @@
 
 use super::read_size::{self, MULTI_READ_OP_BYTES};
 use super::watches::{Watch, WatchKind, Watches};
-use crate::ids::{SessionId, Zxid};
+use crate::ids::SessionId;
 use crate::limits::{self, LARGE_BYTES, Limit, Refusal};
 use crate::store::acl::{Acl, Identity, Permission};
 use crate::store::node::Node;
 use crate::store::{Guess, Store, quota};
 use crate::wire::jute::{Malformed, Put, Reader};
-use crate::wire::reply::{self, Event, PING_XID, Stat, Status, put_reply};
+use crate::wire::reply::{self, PING_XID, Stat, Status, put_reply};
 use crate::wire::request::{Request, read_path};
 use crate::wire::{ErrorCode, Op, path};
 
@@ -35,16 +35,12 @@ pub(super) struct LocalRead<'a> {
 }
 
 impl<'a> LocalRead<'a> {
-    /// Adds the whole reply to `out`, after any events that the client has missed.
+    /// Adds the whole reply to `out`.
     pub(crate) fn reply(&mut self, request: &Request, out: &mut Vec<u8>) -> Status {
         let Request { xid, op, body } = *request;
         let zxid = self.store.state.last_zxid;
         match op {
             Op::Ping => put_reply(out, PING_XID, zxid, |_| Ok(())),
-            Op::SetWatches | Op::SetWatches2 => {
-                let status = self.set_watches(op, Reader(body), out);
-                put_reply(out, xid, zxid, |_| status)
-            }
             _ => put_reply(out, xid, zxid, |out| self.answer(op, Reader(body), out)),
         }
     }
@@ -251,32 +247,6 @@ impl<'a> LocalRead<'a> {
         }
         Ok(())
     }
-
-    /// Arms a reconnected client's watches again, or sends the events that it missed.
-    fn set_watches(&mut self, op: Op, mut body: Reader, out: &mut Vec<u8>) -> Status {
-        let seen = Zxid(body.long()?);
-        use WatchList::{Child, Data, Exists, Persistent, Recursive};
-        let sent_lists: &[WatchList] = if op == Op::SetWatches {
-            &[Data, Exists, Child]
-        } else {
-            &[Data, Exists, Child, Persistent, Recursive]
-        };
-        let mut lists = Vec::new();
-        for &list in sent_lists {
-            lists.push((list, body.list(Reader::text)?));
-        }
-        // A refused watch does not stop the others: clients ignore this request's error.
-        let mut status = Ok(());
-        for (list, paths) in lists {
-            for path in &paths {
-                match list.missed_event(self.store.tree.get(path), seen) {
-                    Some(event) => event.put(out, Zxid::NONE, path),
-                    None => status = self.watch(path, list.kind()).and(status),
-                }
-            }
-        }
-        status
-    }
 }
 
 /// Returns the node if `request` is a `getData` that needs no more than `put_data`: it sets no watch,
@@ -309,42 +279,6 @@ pub(super) fn put_data(data: Option<&[u8]>, stat: Stat, out: &mut Vec<u8>) -> St
     out.put_nullable_bytes(data);
     Stat { data_length: length as i32, ..stat }.put(out);
     Ok(())
-}
-
-/// The lists of paths in a `setWatches` request, in their order on the wire.
-#[derive(Clone, Copy)]
-enum WatchList {
-    Data,
-    /// Watches set by `exists` on nodes that were missing.
-    Exists,
-    Child,
-    Persistent,
-    Recursive,
-}
-
-impl WatchList {
-    fn kind(self) -> WatchKind {
-        match self {
-            Self::Data | Self::Exists => WatchKind::Data,
-            Self::Child => WatchKind::Child,
-            Self::Persistent => WatchKind::Persistent,
-            Self::Recursive => WatchKind::Recursive,
-        }
-    }
-
-    /// What a client that has seen everything up to `seen` has missed. As in ZooKeeper, persistent
-    /// watches are told nothing about the time in which their client was away.
-    fn missed_event(self, node: Option<&Node>, seen: Zxid) -> Option<Event> {
-        match (self, node) {
-            (Self::Data | Self::Child, None) => Some(Event::Deleted),
-            (Self::Data, Some(node)) if node.mzxid() > seen => Some(Event::DataChanged),
-            (Self::Exists, Some(_)) => Some(Event::Created),
-            (Self::Child, Some(node)) if node.details().pzxid > seen => {
-                Some(Event::ChildrenChanged)
-            }
-            _ => None,
-        }
-    }
 }
 
 /// Decodes ZooKeeper's `WatcherType`.

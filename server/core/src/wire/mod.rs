@@ -11,6 +11,7 @@ mod op;
 pub mod path;
 pub mod reply;
 pub mod request;
+pub(crate) mod set_watches;
 
 pub use error::ErrorCode;
 pub use op::Op;

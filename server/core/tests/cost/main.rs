@@ -8,4 +8,5 @@ mod requests;
 mod rules;
 mod server;
 mod slices;
+mod watch_restore;
 mod worst_writes;

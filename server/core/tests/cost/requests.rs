@@ -113,3 +113,14 @@ pub fn watch(op: Op, path: &str) -> Request {
 pub fn watch_subtree(path: &str) -> Request {
     on_path(Op::AddWatch, path, |_| {}, RECURSIVE)
 }
+
+/// The lists are those of data, exists and child watches.
+pub fn set_watches(seen_zxid: i64, lists: [&[String]; 3]) -> Request {
+    let mut body = Vec::new();
+    body.put_long(seen_zxid);
+    for paths in lists {
+        body.put_int(paths.len() as i32);
+        paths.iter().for_each(|path| body.put_bytes(path.as_bytes()));
+    }
+    Request { op: Op::SetWatches, body }
+}

@@ -1,0 +1,111 @@
+//! Clients that reconnect set their watches again a part at a time, and miss no change meanwhile.
+
+use crate::requests::*;
+use crate::server::{EVENT_XID, Message, Server};
+use paddock_core::replica::DEFAULT_SLICE_WORK;
+use paddock_core::wire::jute::Reader;
+use paddock_core::wire::{ErrorCode, Op};
+
+const TIMEOUT_MS: i32 = 10_000;
+const MOST_WATCHES_IN_A_STEP: usize = 10_000;
+
+fn paths(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("/{number}")).collect()
+}
+
+fn watch_count(server: &Server) -> usize {
+    server.replica.clients().watches.counts().total()
+}
+
+/// The path of each event, and the error of each reply, in the order in which they came.
+fn outline(messages: &[Message]) -> Vec<Result<String, i32>> {
+    let path_of = |event: &Message| Reader(&event.body[8..]).text().unwrap().into_owned();
+    let outline_of =
+        |one: &Message| if one.xid == EVENT_XID { Ok(path_of(one)) } else { Err(one.error) };
+    messages.iter().map(outline_of).collect()
+}
+
+#[test]
+fn no_step_sets_many_watches_whether_one_client_lists_them_or_many() {
+    for (client_count, watches_each) in [(1, 60_000), (200, 300), (200, 256)] {
+        let mut server = Server::new(DEFAULT_SLICE_WORK);
+        let bystander = server.open_session(TIMEOUT_MS);
+        let clients: Vec<_> = (0..client_count).map(|_| server.open_session(TIMEOUT_MS)).collect();
+        let request = set_watches(0, [&[], &paths(watches_each), &[]]);
+        clients.iter().for_each(|&client| server.send(client, &request));
+
+        let mut before = 0;
+        while before < client_count * watches_each {
+            server.send(bystander, &read(Op::Exists, "/"));
+            let has_more_to_do = server.step();
+            assert_eq!(outline(&server.messages(bystander)), [Err(0)]);
+            let now = watch_count(&server);
+            assert!((1..=MOST_WATCHES_IN_A_STEP).contains(&(now - before)), "{before} to {now}");
+            assert!(has_more_to_do || now == client_count * watches_each);
+            before = now;
+        }
+        server.settle();
+        assert!(clients.iter().all(|&client| outline(&server.messages(client)) == [Err(0)]));
+    }
+}
+
+#[test]
+fn a_change_between_two_parts_gives_one_event_before_any_later_reply() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let (client, writer) = (server.open_session(TIMEOUT_MS), server.open_session(TIMEOUT_MS));
+    let paths = paths(60_000);
+    let changed = [&paths[0], &paths[paths.len() - 1]];
+    server.send(client, &set_watches(0, [&[], &paths, &[]]));
+    server.send(client, &read(Op::Exists, changed[1]));
+    changed.iter().for_each(|path| server.send(writer, &create(path, b"")));
+    while server.replica.store().tree.get(changed[1]).is_none() {
+        server.step();
+    }
+    assert!(watch_count(&server) < paths.len() / 2, "the change came after the last part");
+    server.settle();
+
+    let [first, last] = changed.map(|path| Ok(path.clone()));
+    assert_eq!(outline(&server.messages(client)), [first, last, Err(0), Err(0)]);
+    assert_eq!(watch_count(&server), paths.len() - changed.len());
+}
+
+#[test]
+fn it_sees_the_write_before_it_and_not_the_write_after_it() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let client = server.open_session(TIMEOUT_MS);
+    let paths = paths(20_000);
+    let (earlier, later) = (&paths[0], &paths[paths.len() - 1]);
+    let watches = set_watches(0, [&[], &paths, &[]]);
+    for request in [create(earlier, b""), watches, create(later, b""), delete(later)] {
+        server.send(client, &request);
+    }
+    server.settle();
+
+    let expected = [Err(0), Ok(earlier.clone()), Err(0), Ok(later.clone()), Err(0), Err(0)];
+    assert_eq!(outline(&server.messages(client)), expected);
+}
+
+#[test]
+fn a_request_that_is_cut_short_sets_no_watch() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let client = server.open_session(TIMEOUT_MS);
+    let mut request = set_watches(0, [&[], &paths(1000), &[]]);
+    request.body.pop();
+
+    assert_eq!(server.call(client, [request]), [ErrorCode::Marshalling as i32]);
+    assert_eq!(watch_count(&server), 0);
+}
+
+#[test]
+fn a_client_that_leaves_between_two_parts_leaves_no_watch() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let client = server.open_session(TIMEOUT_MS);
+    server.send(client, &set_watches(0, [&[], &paths(60_000), &[]]));
+    server.step();
+    assert!((1..60_000).contains(&watch_count(&server)));
+
+    let (clients, context) = server.replica.clients_mut();
+    clients.handle_disconnect(client, context);
+    server.settle();
+    assert_eq!(watch_count(&server), 0);
+}
