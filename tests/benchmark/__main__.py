@@ -8,7 +8,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmark import costs, failover, fleet, footprint, machine, push, rates, reconnect, stress
+from benchmark import (
+    costs,
+    failover,
+    fleet,
+    footprint,
+    large_requests,
+    machine,
+    push,
+    rates,
+    reconnect,
+    stress,
+)
 from benchmark.peers import KINDS, Floor
 from benchmark.stand import Bench
 from benchmark.table import Table
@@ -35,8 +46,8 @@ LARGE = {
     "du": stress.usage,
     "scale": stress.scale,
     "session-ends": stress.session_ends,
-    "large-requests": stress.large_requests,
-    "restored-watches": stress.restored_watches,
+    "large-requests": large_requests.alone,
+    "many-large-requests": large_requests.at_once,
     "pollers": stress.pollers,
     "push": push.run,
 }

@@ -18,6 +18,7 @@ from harness.wire import (
     frame,
 )
 
+LONGEST_STALL_MS = 25
 IN_FLIGHT = 1000
 BYSTANDER_PAUSE_SECONDS = 0.001
 REPLY_HEAD_BYTES = 20

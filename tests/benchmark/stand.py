@@ -90,6 +90,9 @@ class Stand:
         flags: dict[type[Server], list[str]] = {Etcd: ["--etcd"], Floor: ["--unchecked"]}
         return flags.get(type(self.cluster[0]), [])
 
+    def session(self, timeout_ms: int = 40_000) -> Connection:
+        return self.rig.session(self.cluster[0], timeout_ms=timeout_ms)
+
     def seconds_to_first_answer(self) -> float:
         """Kills the server, and times its start up to the first read in a new session."""
         server = self.cluster[0]

@@ -12,30 +12,25 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmark import crowds
+from benchmark.crowds import LONGEST_STALL_MS
 from benchmark.peers import Floor
 from benchmark.rates import section
 from benchmark.stand import Bench, Report, Stand
 from harness import Paddock, Server, http, wait_for
 from harness.wire import (
     EPHEMERAL,
-    EPHEMERAL_SEQUENTIAL,
     Connection,
     Op,
     Request,
     create,
-    delete,
     exists,
-    frame,
     multi,
     set_data,
-    set_watches,
     with_path,
 )
 
 POLL_SECONDS = 0.01
-LONGEST_STALL_MS = 25
 LOCKS = 100_000
-WATCHES = 1_000_000
 SHORTEST_SESSION_MS = 4000
 # Caches make a larger size somewhat dearer; anything quadratic would be ten times as dear.
 LINEAR = 2
@@ -201,12 +196,8 @@ def scale(bench: Bench) -> None:
             bench.table.note("    the same on the floor", None, floor.bystander_worst_ms)
 
 
-def _session(stand: Stand, timeout_ms: int = 40_000) -> Connection:
-    return stand.rig.session(stand.cluster[0], timeout_ms=timeout_ms)
-
-
 def _holder(stand: Stand, timeout_ms: int = 40_000) -> Connection:
-    holder = _session(stand, timeout_ms)
+    holder = stand.session(timeout_ms)
     crowds.take_locks(holder, range(LOCKS))
     return holder
 
@@ -221,7 +212,7 @@ def _expire(stand: Stand) -> None:
 
 def _expire_together(stand: Stand) -> None:
     each = 20
-    holders = [_session(stand, 2 * SHORTEST_SESSION_MS) for _ in range(LOCKS // each)]
+    holders = [stand.session(2 * SHORTEST_SESSION_MS) for _ in range(LOCKS // each)]
     for number, holder in enumerate(holders):
         crowds.take_locks(holder, range(number * each, (number + 1) * each))
     for holder in holders:
@@ -230,7 +221,7 @@ def _expire_together(stand: Stand) -> None:
 
 def _wake_waiters(stand: Stand) -> None:
     holder = _holder(stand)
-    waiters = [_session(stand) for _ in range(100)]
+    waiters = [stand.session() for _ in range(100)]
     for number, waiter in enumerate(waiters):
         crowds.await_locks(waiter, range(number, LOCKS, len(waiters)))
     holder.ok(Request(Op.CLOSE))
@@ -251,7 +242,7 @@ def _snapshot_and_close(stand: Stand) -> None:
 
 def _change_groups(stand: Stand) -> None:
     """As after a change of the patterns, the server recognises every lock again."""
-    holder, waiter, server = _holder(stand), _session(stand), stand.cluster[0]
+    holder, waiter, server = _holder(stand), stand.session(), stand.cluster[0]
     crowds.pipeline(waiter, [crowds.contend(lock) for lock in range(LOCKS)])
     server.settings["paddock.lock.groups"] = "/locks/*"
     server.write_config()
@@ -263,7 +254,7 @@ def _change_groups(stand: Stand) -> None:
 
 def _slowest_read_ms_until_unlocked(stand: Stand, act: Callable[[Stand], None]) -> float:
     """It covers the taking of the locks, their loss, and the sweep of their containers."""
-    counter = _session(stand)
+    counter = stand.session()
     counter.ok(create("/locks"))
     count = with_path(Op.COUNT_DESCENDANTS, "/locks")
     with crowds.bystander(list(stand.cluster)) as bystander:
@@ -293,64 +284,6 @@ def session_ends(bench: Bench) -> None:
             _holder(stand)
         title = f"The floor, which only takes the creates, on {section(size).lower()}"
         bench.table.note(title, None, bystander.slowest_read_ms)
-
-
-def _large_multi(_stand: Stand) -> Request:
-    return multi(*(create(f"/locks/{number}") for number in range(17_000)))
-
-
-def _release_readers(stand: Stand) -> Request:
-    """They queue behind one writer, as in Curator's read-write lock."""
-
-    def contender(number: int, role: str) -> Request:
-        name = f"/locks/_c_00000000-0000-4000-8000-{number:012}-__{role}__"
-        return create(name, flags=EPHEMERAL_SEQUENTIAL)
-
-    session = _session(stand)
-    writer = session.ok(contender(0, "WRIT"))
-    crowds.pipeline(session, [contender(number, "READ") for number in range(10_000)])
-    return delete(writer)
-
-
-def large_requests(bench: Bench) -> None:
-    """Requests that are applied in one piece, however much work they are."""
-    bench.table.heading("One large request: a bystander's slowest read, ms", "", "Paddock")
-    for title, prepare in [
-        ("A multi of 17,000 creates, which is 1 MB", _large_multi),
-        ("A release that grants a lock to 10,000 readers", _release_readers),
-    ]:
-        with bench.stand(Paddock) as stand:
-            session = _session(stand)
-            session.ok(create("/locks"))
-            request = prepare(stand)
-            with crowds.bystander(list(stand.cluster)) as bystander:
-                session.ok(request)
-        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
-
-
-def restored_watches(bench: Bench) -> None:
-    """Clients that have reconnected list their watches, all at once."""
-    bench.table.heading(
-        f"{WATCHES:,} watches are set again: a bystander's slowest read, ms", "", "Paddock"
-    )
-    for title, session_count, watches_per_request in [
-        ("One session, in requests of 128 KB, as the Java client sends them", 1, 8_000),
-        ("20 sessions, each in one request of 800 KB", 20, 50_000),
-        ("2,000 sessions, with 500 each", 2_000, 500),
-    ]:
-        paths = [f"/w/{number:09}" for number in range(WATCHES // session_count)]
-        requests = [
-            frame(1, set_watches(0, [], paths[first : first + watches_per_request], []))
-            for first in range(0, len(paths), watches_per_request)
-        ]
-        with bench.stand(Paddock) as stand:
-            sessions = [_session(stand) for _ in range(session_count)]
-            with crowds.bystander(list(stand.cluster)) as bystander:
-                for session in sessions:
-                    session.socket.sendall(b"".join(requests))
-                for session in sessions:
-                    crowds.read_replies(session, len(requests))
-        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
 
 
 def usage(bench: Bench) -> None:

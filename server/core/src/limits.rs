@@ -42,9 +42,9 @@ pub(crate) const LARGE_BYTES: usize = 16 * KIB;
 /// `MAX_REPLY_BYTES_AHEAD_OF_WRITE`.
 pub(crate) const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 pub(crate) const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
-/// Once one loop iteration has processed this many bytes of lists, further long lists wait for the
-/// next iteration, so that they do not delay other requests.
-pub(crate) const LISTED_BYTES_PER_ITERATION: usize = 4 * MIB;
+/// Once the reads of one loop iteration have done this much work, large ones wait for a later
+/// iteration, so that they do not delay small ones. The unit of work is a byte of a reply.
+pub(crate) const READ_WORK_PER_ITERATION_BYTES: usize = 2 * MIB;
 
 /// The same for the requests that have waited for the end of a session.
 pub(crate) const RESUMED_BYTES_PER_ITERATION: usize = 128 * KIB;

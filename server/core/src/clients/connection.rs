@@ -72,8 +72,8 @@ pub(super) enum Pause {
     Outbox,
     /// Its next request or reply is large, and the memory budget is tight.
     Memory,
-    /// It asks for a long list, or sends one of watches, and must wait for its turn.
-    Listing,
+    /// Its reads are much work, and this loop iteration has done enough of that.
+    Turn,
     /// It would read what the end of a session is changing.
     SessionEnd,
     /// An administrator has throttled its client, which has used up its rate.

@@ -9,7 +9,7 @@ use super::connections::Connections;
 use super::table::Table;
 use super::{read_size, session_end};
 use crate::ids::ConnectionId;
-use crate::limits::{LARGE_BYTES, LISTED_BYTES_PER_ITERATION, OUTPUT_HIGH_WATER_BYTES};
+use crate::limits::{LARGE_BYTES, OUTPUT_HIGH_WATER_BYTES, READ_WORK_PER_ITERATION_BYTES};
 use crate::store::Store;
 use crate::wire::request::Request;
 use std::collections::VecDeque;
@@ -51,26 +51,28 @@ pub(super) fn unreserved_allowance(budget: &Budget) -> usize {
 pub(super) struct FlowControl {
     waiting_for_outbox: VecDeque<ConnectionId>,
     waiting_for_memory: VecDeque<ConnectionId>,
-    waiting_to_list: VecDeque<ConnectionId>,
+    waiting_for_turn: VecDeque<ConnectionId>,
     waiting_for_session_end: VecDeque<ConnectionId>,
     throttled: Vec<ConnectionId>,
-    /// How many bytes of lists this loop iteration has built or searched.
-    listed_bytes: usize,
+    /// What this loop iteration has used of `READ_WORK_PER_ITERATION_BYTES`.
+    work_bytes: usize,
     /// Set while one waiter is let through although the budget is tight.
     pub(crate) is_budget_waived: bool,
 }
 
 impl FlowControl {
+    /// Work beyond the limit is carried over. So the requests that arrived during one very large read
+    /// are answered before the next one begins.
     pub(crate) fn begin_iteration(&mut self) {
-        self.listed_bytes = 0;
+        self.work_bytes = self.work_bytes.saturating_sub(READ_WORK_PER_ITERATION_BYTES);
     }
 
-    pub(crate) fn note_listed(&mut self, bytes: usize) {
-        self.listed_bytes += bytes;
+    pub(crate) fn note_work(&mut self, bytes: usize) {
+        self.work_bytes += bytes;
     }
 
-    pub(crate) fn has_listed_enough(&self) -> bool {
-        self.listed_bytes >= LISTED_BYTES_PER_ITERATION
+    pub(crate) fn has_worked_enough(&self) -> bool {
+        self.work_bytes >= READ_WORK_PER_ITERATION_BYTES
     }
 
     pub(crate) fn has_room_for_large_frame(&self, budget: &Budget) -> bool {
@@ -96,18 +98,22 @@ impl FlowControl {
         if store.is_half_changed() && session_end::must_wait(request, connection, store) {
             return Err(Pause::SessionEnd);
         }
-        let must_wait_to_list = self.has_listed_enough() && read_size::is_listing(request.op);
+        let is_turn_over = self.has_worked_enough() && !request.op.is_logged();
         // Usually a reply of any size would do, and the lookup for its estimate is saved.
-        if (budget.fits(usize::MAX) && !must_wait_to_list) || self.is_budget_waived {
+        if (budget.fits(usize::MAX) && !is_turn_over) || self.is_budget_waived {
             return Ok(());
+        }
+        // Many small replies add up, and the estimate for a long request is itself much work.
+        if is_turn_over && unsent.max(request.body.len()) > LARGE_BYTES {
+            return Err(Pause::Turn);
         }
         let bytes = read_size::estimate(request, connection, store);
         if bytes <= LARGE_BYTES {
             Ok(())
         } else if budget.is_tight() || !budget.fits(bytes) {
             Err(Pause::Memory)
-        } else if must_wait_to_list {
-            Err(Pause::Listing)
+        } else if is_turn_over {
+            Err(Pause::Turn)
         } else {
             Ok(())
         }
@@ -120,7 +126,7 @@ impl FlowControl {
         match pause {
             Pause::Outbox => self.waiting_for_outbox.push_back(table.id_at(slot)),
             Pause::Memory => self.waiting_for_memory.push_back(table.id_at(slot)),
-            Pause::Listing => self.waiting_to_list.push_back(table.id_at(slot)),
+            Pause::Turn => self.waiting_for_turn.push_back(table.id_at(slot)),
             Pause::SessionEnd => self.waiting_for_session_end.push_back(table.id_at(slot)),
             Pause::Throttle => self.throttled.push(table.id_at(slot)),
             // These end through the connection's own progress, so they need no queue.
@@ -136,8 +142,8 @@ impl FlowControl {
         self.waiting_for_outbox.pop_front()
     }
 
-    pub(crate) fn next_to_list(&mut self) -> Option<ConnectionId> {
-        if self.has_listed_enough() { None } else { self.waiting_to_list.pop_front() }
+    pub(crate) fn next_for_turn(&mut self) -> Option<ConnectionId> {
+        if self.has_worked_enough() { None } else { self.waiting_for_turn.pop_front() }
     }
 
     pub(crate) fn next_after_session_end(&mut self) -> Option<ConnectionId> {
@@ -154,7 +160,7 @@ impl FlowControl {
 
     /// Whether a waiter can go on in the next loop iteration, even if nothing else happens.
     pub(crate) fn has_work(&self, connections: &Connections) -> bool {
-        !self.waiting_to_list.is_empty()
+        !self.waiting_for_turn.is_empty()
             || !self.waiting_for_session_end.is_empty()
             || self.is_memory_held_by_waiters(connections)
     }

@@ -238,8 +238,8 @@ impl Clients {
         if !context.store.is_half_changed() {
             self.resume_after_session_end(context);
         }
-        while let Some(id) = self.flow.next_to_list() {
-            self.resume(id, Pause::Listing, context);
+        while let Some(id) = self.flow.next_for_turn() {
+            self.resume(id, Pause::Turn, context);
         }
         while !self.connections.budget.is_tight()
             && let Some(id) = self.flow.next_for_memory()

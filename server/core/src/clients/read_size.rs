@@ -1,5 +1,5 @@
 //! Estimates how much a read goes through, without answering it. Whether the read must wait for
-//! memory, or hold up a write behind it, is decided from this.
+//! memory or for its turn, or hold up a write behind it, is decided from this.
 //!
 //! An estimate leaves out the few bytes of headers, and is too high if the read is denied.
 
@@ -48,12 +48,6 @@ fn look_up_size(request: &Request, connection: &Connection, store: &Store) -> us
 /// The size of the node's data for `Op::GetData`, and otherwise of its list of children.
 pub(super) fn content_bytes(op: Op, node: &Node) -> usize {
     if op == Op::GetData { node.data_length() } else { node.child_list_bytes() }
-}
-
-/// Whether the read is built item by item, which takes far longer than copying as many bytes.
-pub(super) fn is_listing(op: Op) -> bool {
-    use Op::*;
-    matches!(op, GetChildren | GetChildren2 | GetAcl | GetEphemerals | MultiRead)
 }
 
 pub(super) fn multi_read_ops(

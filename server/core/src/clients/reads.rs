@@ -15,6 +15,9 @@ use crate::wire::reply::{self, PING_XID, Stat, Status, put_reply};
 use crate::wire::request::{Request, read_path};
 use crate::wire::{ErrorCode, Op, path};
 
+/// Looking up a path takes about as long as building this much of a reply.
+const WORK_PER_LOOKUP_BYTES: usize = 256;
+
 /// One request of one connection. The caller reads the last four fields afterwards.
 pub(super) struct LocalRead<'a> {
     pub(crate) store: &'a Store,
@@ -26,8 +29,8 @@ pub(super) struct LocalRead<'a> {
     pub(crate) now_us: u64,
     pub(crate) budget_bytes: usize,
     pub(crate) removed_watches: Vec<Watch>,
-    /// How many bytes of lists the request built or searched.
-    pub(crate) listed_bytes: usize,
+    /// The work of its searches, which the size of its reply does not show.
+    pub(crate) search_work_bytes: usize,
     /// The limit that the request exceeded, if any.
     pub(crate) refusal: Option<Refusal>,
     /// The first operation of a multiRead that an ACL denied, if any.
@@ -101,13 +104,6 @@ impl<'a> LocalRead<'a> {
         self.within_limit(Limit::List.check(bytes, limits::max_list_bytes(self.budget_bytes)))
     }
 
-    /// A long reply gets its memory at once, with room for the small ones that follow. Growing by
-    /// doubling could take twice as much.
-    fn begin_list(&mut self, bytes: usize, out: &mut Vec<u8>) {
-        self.listed_bytes += bytes;
-        out.reserve(if bytes > LARGE_BYTES { bytes + LARGE_BYTES } else { bytes });
-    }
-
     fn watch(&mut self, path: &str, kind: WatchKind) -> Status {
         let added = self.watches.add(self.slot, path, kind, self.now_us);
         self.within_limit(added)
@@ -153,7 +149,7 @@ impl<'a> LocalRead<'a> {
         if watch {
             self.watch(path, WatchKind::Child)?;
         }
-        self.begin_list(node.child_list_bytes(), out);
+        reserve_list(node.child_list_bytes(), out);
         self.put_children(node, out);
         Ok(node)
     }
@@ -171,7 +167,7 @@ impl<'a> LocalRead<'a> {
         ErrorCode::NoAuth.unless(admin || self.may(node, Permission::Read))?;
         let Acl { entries, encoded_bytes, .. } = &self.store.tree.acls[node.acl()];
         self.check_list(*encoded_bytes)?;
-        self.begin_list(*encoded_bytes, out);
+        reserve_list(*encoded_bytes, out);
         out.put_int(entries.len() as i32);
         for entry in entries.iter() {
             let identity = &entry.identity;
@@ -189,13 +185,14 @@ impl<'a> LocalRead<'a> {
 
     fn multi_read(&mut self, body: Reader, out: &mut Vec<u8>) -> Status {
         let reads: Vec<_> = read_size::multi_read_ops(body).collect::<Result<_, _>>()?;
+        self.search_work_bytes += reads.len() * WORK_PER_LOOKUP_BYTES;
         let mut bytes = reads.len() * MULTI_READ_OP_BYTES;
         for (op, path) in &reads {
             bytes += self.readable(path).map_or(0, |node| read_size::content_bytes(*op, node));
         }
         let most = limits::max_multi_read_bytes(self.budget_bytes);
         self.within_limit(Limit::MultiRead.check(bytes, most))?;
-        self.begin_list(bytes, out);
+        reserve_list(bytes, out);
         for (position, (op, path)) in reads.into_iter().enumerate() {
             let start = out.len();
             reply::put_multi_header(out, op.code());
@@ -222,15 +219,14 @@ impl<'a> LocalRead<'a> {
         let mut bytes = 0;
         for id in tree.ephemerals_of(self.session) {
             let path = tree.path(id);
-            // The search is work too, however little it finds.
-            self.listed_bytes += path.len();
+            self.search_work_bytes += WORK_PER_LOOKUP_BYTES + path.len();
             if path.starts_with(prefix) {
                 matching.push(id);
                 bytes += size_of::<i32>() + path.len();
             }
         }
         self.check_list(bytes)?;
-        self.begin_list(bytes, out);
+        reserve_list(bytes, out);
         out.put_int(matching.len() as i32);
         for id in matching {
             out.put_bytes(tree.path(id).as_bytes());
@@ -247,6 +243,12 @@ impl<'a> LocalRead<'a> {
         }
         Ok(())
     }
+}
+
+/// A long reply gets its memory at once, with room for the small ones that follow. Growing by
+/// doubling could take twice as much.
+fn reserve_list(bytes: usize, out: &mut Vec<u8>) {
+    out.reserve(if bytes > LARGE_BYTES { bytes + LARGE_BYTES } else { bytes });
 }
 
 /// Returns the node if `request` is a `getData` that needs no more than `put_data`: it sets no watch,

@@ -125,7 +125,15 @@ impl Responder<'_> {
     pub(crate) fn answer_read(&mut self, request: &Request, guess: Guess, arrived_us: u64) {
         let Connections { table, spare, .. } = &mut *self.connections;
         let connection = &mut table[self.slot];
-        if answer_if_plain(request, guess, self.context.store, connection, spare, self.load) {
+        if answer_if_plain(
+            request,
+            guess,
+            self.context.store,
+            connection,
+            spare,
+            self.load,
+            self.flow,
+        ) {
             self.note_served(request.xid, Op::GetData, Ok(()), arrived_us, 1);
         } else {
             self.answer_any_read(request, guess, arrived_us);
@@ -149,7 +157,7 @@ impl Responder<'_> {
             // A negative xid would hide the one before it from `LastReply`.
             if request.xid < 0
                 || self.flow.room_to_reply(&request, connection, budget, store).is_err()
-                || !answer_if_plain(&request, guess, store, connection, spare, self.load)
+                || !answer_if_plain(&request, guess, store, connection, spare, self.load, self.flow)
             {
                 break;
             }
@@ -175,7 +183,7 @@ impl Responder<'_> {
             now_us: self.context.now.unix_us,
             budget_bytes: self.connections.budget.limit_bytes(),
             removed_watches: Vec::new(),
-            listed_bytes: 0,
+            search_work_bytes: 0,
             refusal: None,
             denied_position: None,
         };
@@ -183,8 +191,8 @@ impl Responder<'_> {
         let start = writer.len();
         let status = read.reply(request, writer);
         let reply_bytes = writer.len() - start;
-        let LocalRead { removed_watches, listed_bytes, refusal, denied_position, .. } = read;
-        self.flow.note_listed(listed_bytes);
+        let LocalRead { removed_watches, search_work_bytes, refusal, denied_position, .. } = read;
+        self.flow.note_work(reply_bytes + search_work_bytes);
         if let Some(refusal) = refusal {
             self.activity.refused.push((refusal, connection.address));
         }
@@ -285,6 +293,7 @@ fn answer_if_plain(
     connection: &mut Connection,
     spare: &mut SpareBuffers,
     load: &mut Tracker,
+    flow: &mut FlowControl,
 ) -> bool {
     let Some(node) = node_of_plain_read(request, guess, store, connection.login.identities())
     else {
@@ -300,6 +309,7 @@ fn answer_if_plain(
         |out| put_data(node.data(), node.stat(), out),
     );
     let reply_bytes = writer.len() - start;
+    flow.note_work(reply_bytes);
     count_load(&Request { op: Op::GetData, ..*request }, status, reply_bytes, connection, load);
     true
 }

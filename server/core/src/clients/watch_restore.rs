@@ -16,8 +16,8 @@ use crate::wire::request::Request;
 use crate::wire::set_watches::{WatchCursor, WatchList};
 
 const WATCHES_PER_PART: usize = 256;
-/// Setting a watch takes about as long as building this much of a list.
-const LISTED_BYTES_PER_WATCH: usize = 1024;
+/// Setting a watch takes about as long as building this much of a reply.
+const WORK_PER_WATCH_BYTES: usize = 1024;
 
 impl Responder<'_> {
     /// Does the next part of the request. After the last part it answers, and before that it pauses.
@@ -27,12 +27,12 @@ impl Responder<'_> {
         if !self.connection().queue.is_empty() {
             return Err(Pause::Queue);
         }
-        if self.flow.has_listed_enough() {
-            return Err(Pause::Listing);
+        if self.flow.has_worked_enough() {
+            return Err(Pause::Turn);
         }
         let status = match self.restore_part(request) {
             Ok(Some(status)) => status,
-            Ok(None) => return Err(Pause::Listing),
+            Ok(None) => return Err(Pause::Turn),
             Err(malformed) => Err(malformed.into()),
         };
         self.answer_with(request, status, &[]);
@@ -50,7 +50,7 @@ impl Responder<'_> {
         for _ in 0..WATCHES_PER_PART {
             let Some((list, path)) = cursor.next(request.body)? else { return Ok(Some(status)) };
             let path = &*jute::text(path);
-            self.flow.note_listed(LISTED_BYTES_PER_WATCH + path.len());
+            self.flow.note_work(WORK_PER_WATCH_BYTES + path.len());
             let node = self.context.store.tree.get(path);
             if let Some(event) = missed_event(list, node, cursor.seen) {
                 event.put(connection.output.writer(&mut self.connections.spare), Zxid::NONE, path);

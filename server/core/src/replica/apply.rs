@@ -27,6 +27,8 @@ use std::sync::Arc;
 pub(super) const HEAVY_WORK: usize = 8;
 /// A command that can be applied in parts takes at most this many parts to fill a slice.
 const PARTS_PER_SLICE: usize = 4;
+/// A slice is long if one command, such as a large multi, makes it this many times its size.
+const LONG_SLICE_FACTOR: usize = 4;
 
 /// A create or a delete also changes the parent, the indexes and maybe a lock.
 fn work_of(change: ChangeKind) -> usize {
@@ -50,7 +52,9 @@ impl Replica {
 
     pub(super) fn apply_slice(&mut self) {
         let mut work = 0;
-        while !self.is_halted()
+        let skips_slice = std::mem::take(&mut self.was_slice_long);
+        while !skips_slice
+            && !self.is_halted()
             && !self.snapshots.holds_up_apply()
             && let Some(entry) = self.consensus.next_committed()
         {
@@ -72,6 +76,7 @@ impl Replica {
                 break;
             }
         }
+        self.was_slice_long = work >= LONG_SLICE_FACTOR.saturating_mul(self.settings.slice_work);
         self.consensus.release_applied();
         self.record_applied();
     }

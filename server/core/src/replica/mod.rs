@@ -204,6 +204,9 @@ pub struct Replica {
     last_change_index: u64,
     /// While an entry is partly applied: the size of the commands that are left of it.
     unapplied_bytes: Option<usize>,
+    /// After a long slice, one step applies nothing, so that the reads that arrived meanwhile are
+    /// answered without waiting for a second one.
+    was_slice_long: bool,
     /// This server, and the peers whose links are live.
     live_servers: Vec<ServerId>,
     abandoned: Abandoned,
@@ -272,6 +275,7 @@ impl Replica {
             leader_committed_index: 0,
             last_change_index: 0,
             unapplied_bytes: None,
+            was_slice_long: false,
             live_servers: Vec::new(),
             abandoned: Abandoned::default(),
             held_reconfigs: HashMap::new(),

@@ -2,6 +2,7 @@
 //! cheap give the plain answer.
 
 mod bench;
+mod large_requests;
 mod lock_rules;
 mod memory;
 mod requests;

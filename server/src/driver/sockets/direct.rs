@@ -18,6 +18,8 @@ const NEW_CALLS_PER_ITERATION: usize = 128;
 const POSTPONED_CALLS_PER_ITERATION: usize = 64;
 /// Closing a socket takes about as long as this many sends.
 const CALLS_PER_CLOSE: usize = 4;
+/// A long send counts as one more for each time that it has this many bytes.
+const BYTES_PER_CALL: usize = 64 << 10;
 
 pub(super) struct Direct {
     /// A socket's index is its connection's slot.
@@ -41,7 +43,7 @@ impl Direct {
         }
     }
 
-    /// Returns how many system calls that took.
+    /// Returns how many system calls that counts as.
     fn send_to(&mut self, id: ConnectionId, clients: &mut Clients, context: Context) -> usize {
         let slot = id.slot as usize;
         // A queued connection may have closed since, and another may have taken its slot.
@@ -57,6 +59,7 @@ impl Direct {
         let mut calls = usize::from(!output.is_empty());
         let sent = self.sockets.send(slot, output);
         if let Ok(length @ 1..) = sent {
+            calls += length / BYTES_PER_CALL;
             clients.handle_sent(id, length, context);
             self.sends.note_sent(id, context.now.steady_us);
         }

@@ -1,0 +1,103 @@
+"""How long large requests hold up a bystander: one alone, and those of a crowd all at once."""
+
+import selectors
+from collections.abc import Sequence
+
+from benchmark import crowds
+from benchmark.crowds import LONGEST_STALL_MS
+from benchmark.stand import Bench, Stand
+from harness import Paddock
+from harness.wire import (
+    EPHEMERAL_SEQUENTIAL,
+    Connection,
+    Request,
+    children,
+    create,
+    delete,
+    frame,
+    get,
+    multi,
+    set_data,
+    set_watches,
+)
+
+LARGE, SMALL = bytes(1_000_000), bytes(10_000)
+CHILDREN = 100_000
+LONGEST_SILENCE_SECONDS = 30
+
+
+def _large_multi(_stand: Stand) -> Request:
+    return multi(*(create(f"/locks/{number}") for number in range(17_000)))
+
+
+def _release_readers(stand: Stand) -> Request:
+    """They queue behind one writer, as in Curator's read-write lock."""
+
+    def contender(number: int, role: str) -> Request:
+        name = f"/locks/_c_00000000-0000-4000-8000-{number:012}-__{role}__"
+        return create(name, flags=EPHEMERAL_SEQUENTIAL)
+
+    session = stand.session()
+    writer = session.ok(contender(0, "WRIT"))
+    crowds.pipeline(session, [contender(number, "READ") for number in range(10_000)])
+    return delete(writer)
+
+
+def alone(bench: Bench) -> None:
+    """Requests that are applied in one piece, however much work they are."""
+    bench.table.heading("One large request: a bystander's slowest read, ms", "", "Paddock")
+    for title, prepare in [
+        ("A multi of 17,000 creates, which is 1 MB", _large_multi),
+        ("A release that grants a lock to 10,000 readers", _release_readers),
+    ]:
+        with bench.stand(Paddock) as stand:
+            session = stand.session()
+            session.ok(create("/locks"))
+            request = prepare(stand)
+            with crowds.bystander(list(stand.cluster)) as bystander:
+                session.ok(request)
+        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
+
+
+def _restore(watch_count: int, per_request: int) -> list[Request]:
+    """What a client sends after it has reconnected."""
+    paths = [f"/w/{number:09}" for number in range(watch_count)]
+    starts = range(0, watch_count, per_request)
+    return [set_watches(0, [], paths[start : start + per_request], []) for start in starts]
+
+
+def _await_replies(sessions: Sequence[Connection], count: int) -> None:
+    """In the order in which they come, since a reply that is not read holds the server's memory."""
+    with selectors.DefaultSelector() as selector:
+        for session in sessions:
+            selector.register(session.socket, selectors.EVENT_READ, session)
+        while selector.get_map():
+            ready = selector.select(LONGEST_SILENCE_SECONDS)
+            assert ready, f"{len(selector.get_map())} sessions got no reply"
+            for key, _ in ready:
+                crowds.read_replies(key.data, count)
+                selector.unregister(key.fileobj)
+
+
+def at_once(bench: Bench) -> None:
+    bench.table.heading("Large requests at once: a bystander's slowest read, ms", "", "Paddock")
+    for title, session_count, requests in [
+        ("1,000 sessions read 1 MB", 1000, [get("/large")]),
+        ("500 sessions read 10 KB, 100 times each", 500, [get("/small")] * 100),
+        ("200 sessions list 100,000 children", 200, [children("/parent")]),
+        ("80 sessions write 1 MB", 80, [set_data("/large", LARGE)]),
+        ("One session sets 1,000,000 watches again, 128 KB at a time", 1, _restore(10**6, 8000)),
+        ("20 sessions set 50,000 watches again, in one request", 20, _restore(50_000, 50_000)),
+        ("2,000 sessions set 500 watches again", 2000, _restore(500, 500)),
+    ]:
+        frames = b"".join(frame(1, request) for request in requests)
+        with bench.stand(Paddock) as stand:
+            znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
+            znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
+            crowds.pipeline(stand.session(), znodes)
+            sessions = [stand.session() for _ in range(session_count)]
+            with crowds.bystander(list(stand.cluster)) as bystander:
+                for session in sessions:
+                    session.socket.sendall(frames)
+                _await_replies(sessions, len(requests))
+        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
