@@ -42,11 +42,12 @@ pub(crate) const LARGE_BYTES: usize = 16 * KIB;
 /// `MAX_REPLY_BYTES_AHEAD_OF_WRITE`.
 pub(crate) const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 pub(crate) const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
-/// Once the reads of one loop iteration have done this much work, large ones wait for a later
-/// iteration, so that they do not delay small ones. The unit of work is a byte of a reply.
+/// Once the reads of one loop iteration have done this much work, some wait for a later
+/// iteration: large ones, those behind `LARGE_BYTES` of unsent replies, and `setWatches`. The unit
+/// of work is a byte of a reply.
 pub(crate) const READ_WORK_PER_ITERATION_BYTES: usize = 2 * MIB;
 
-/// The same for the requests that have waited for the end of a session.
+/// How many bytes one iteration takes of the requests that have waited for the end of a session.
 pub(crate) const RESUMED_BYTES_PER_ITERATION: usize = 128 * KIB;
 
 /// The longest list of children, ephemerals or ACL entries in one reply.

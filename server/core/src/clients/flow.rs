@@ -11,6 +11,7 @@ use super::{read_size, session_end};
 use crate::ids::ConnectionId;
 use crate::limits::{LARGE_BYTES, OUTPUT_HIGH_WATER_BYTES, READ_WORK_PER_ITERATION_BYTES};
 use crate::store::Store;
+use crate::wire::Op;
 use crate::wire::request::Request;
 use std::collections::VecDeque;
 
@@ -56,19 +57,31 @@ pub(super) struct FlowControl {
     throttled: Vec<ConnectionId>,
     /// What this loop iteration has used of `READ_WORK_PER_ITERATION_BYTES`.
     work_bytes: usize,
+    /// The work of the largest recent read, less what the iterations since then have allowed.
+    largest_work_bytes: usize,
     /// Set while one waiter is let through although the budget is tight.
     pub(crate) is_budget_waived: bool,
 }
 
 impl FlowControl {
-    /// Work beyond the limit is carried over. So the requests that arrived during one very large read
-    /// are answered before the next one begins.
+    /// A read that is more work than the limit uses up the next iterations too, so that the requests
+    /// that arrived meanwhile are answered before another begins. Nothing else is carried over, or
+    /// a stream of small reads would keep the large ones waiting for ever.
     pub(crate) fn begin_iteration(&mut self) {
-        self.work_bytes = self.work_bytes.saturating_sub(READ_WORK_PER_ITERATION_BYTES);
+        self.largest_work_bytes =
+            self.largest_work_bytes.saturating_sub(READ_WORK_PER_ITERATION_BYTES);
+        self.work_bytes = self.largest_work_bytes;
     }
 
     pub(crate) fn note_work(&mut self, bytes: usize) {
         self.work_bytes += bytes;
+        self.largest_work_bytes = self.largest_work_bytes.max(bytes);
+    }
+
+    /// Gives up the rest of this iteration's work, so that the connection's next large request
+    /// goes to the end of the queue.
+    pub(crate) fn end_turn(&mut self) {
+        self.work_bytes = self.work_bytes.max(READ_WORK_PER_ITERATION_BYTES);
     }
 
     pub(crate) fn has_worked_enough(&self) -> bool {
@@ -103,8 +116,9 @@ impl FlowControl {
         if (budget.fits(usize::MAX) && !is_turn_over) || self.is_budget_waived {
             return Ok(());
         }
-        // Many small replies add up, and the estimate for a long request is itself much work.
-        if is_turn_over && unsent.max(request.body.len()) > LARGE_BYTES {
+        // Many small replies add up, and the estimate for a long multi is itself much work.
+        let is_long_multi = request.op == Op::MultiRead && request.body.len() > LARGE_BYTES;
+        if is_turn_over && (unsent > LARGE_BYTES || is_long_multi) {
             return Err(Pause::Turn);
         }
         let bytes = read_size::estimate(request, connection, store);
@@ -126,6 +140,10 @@ impl FlowControl {
         match pause {
             Pause::Outbox => self.waiting_for_outbox.push_back(table.id_at(slot)),
             Pause::Memory => self.waiting_for_memory.push_back(table.id_at(slot)),
+            // If all requests advanced together, every client would wait until the last was done.
+            Pause::Turn if table[slot].unrestored_watches.is_some() => {
+                self.waiting_for_turn.push_front(table.id_at(slot));
+            }
             Pause::Turn => self.waiting_for_turn.push_back(table.id_at(slot)),
             Pause::SessionEnd => self.waiting_for_session_end.push_back(table.id_at(slot)),
             Pause::Throttle => self.throttled.push(table.id_at(slot)),

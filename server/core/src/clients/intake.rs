@@ -2,7 +2,8 @@
 //! write goes to the outbox.
 //!
 //! A request that cannot start yet pauses the connection and stays in its input, unchanged, to be
-//! tried again by `resume`. The intake has no state of its own: it borrows the parts that it changes.
+//! tried again by `resume`. So does a `setWatches` that is partly done. The intake has no state of
+//! its own: it borrows the parts that it changes.
 
 use super::auth::{AuthFailed, Progress, Secrets};
 use super::connection::{CloseReason, Connection, Pause, Phase};

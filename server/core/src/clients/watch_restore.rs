@@ -1,21 +1,22 @@
 //! Answers `setWatches`: sets a reconnected client's watches again, or sends the events that it
 //! missed.
 //!
-//! After a failover, all clients do this at once, and one request can list 100,000 paths. So the
-//! requests take turns, a part at a time, as if each part were a request of its own. No change is
-//! lost between two parts, because each path is compared with the last zxid that the client has seen.
+//! After a failover, all clients do this at once, and one request can list 100,000 paths. So each
+//! loop iteration does only a part. The client gets what it would get if it had sent each part as a
+//! request of its own.
 
 use super::connection::Pause;
+use super::connections::Connections;
 use super::responder::Responder;
 use super::watches::WatchKind;
 use crate::ids::Zxid;
+use crate::limits::Refusal;
 use crate::store::node::Node;
 use crate::wire::jute::{self, Malformed};
 use crate::wire::reply::{Event, Status};
 use crate::wire::request::Request;
 use crate::wire::set_watches::{WatchCursor, WatchList};
 
-const WATCHES_PER_PART: usize = 256;
 /// Setting a watch takes about as long as building this much of a reply.
 const WORK_PER_WATCH_BYTES: usize = 1024;
 
@@ -27,44 +28,66 @@ impl Responder<'_> {
         if !self.connection().queue.is_empty() {
             return Err(Pause::Queue);
         }
-        if self.flow.has_worked_enough() {
+        if self.must_wait_to_restore() {
             return Err(Pause::Turn);
         }
+        let was_begun = self.connection().unrestored_watches.is_some();
         let status = match self.restore_part(request) {
             Ok(Some(status)) => status,
             Ok(None) => return Err(Pause::Turn),
             Err(malformed) => Err(malformed.into()),
         };
+        if was_begun {
+            self.flow.end_turn();
+        }
         self.answer_with(request, status, &[]);
         Ok(())
     }
 
+    /// Requests that wait hold memory. When that runs short, delaying the other clients does less
+    /// harm than closing some.
+    fn must_wait_to_restore(&self) -> bool {
+        let budget = &self.connections.budget;
+        self.flow.has_worked_enough() && budget.used_bytes() < budget.limit_bytes() / 2
+    }
+
     /// Returns the status of the whole request, or `None` if parts of it are left.
     fn restore_part(&mut self, request: &Request) -> Result<Option<Status>, Malformed> {
-        let connection = &mut self.connections.table[self.slot];
-        let (mut cursor, mut status) = match connection.unrestored_watches.take() {
+        let (mut cursor, mut status) = match self.connection().unrestored_watches.take() {
             Some(unrestored) => *unrestored,
             None => (WatchCursor::start(request.op, request.body)?, Ok(())),
         };
-        let now_us = self.context.now.unix_us;
-        for _ in 0..WATCHES_PER_PART {
-            let Some((list, path)) = cursor.next(request.body)? else { return Ok(Some(status)) };
-            let path = &*jute::text(path);
-            self.flow.note_work(WORK_PER_WATCH_BYTES + path.len());
-            let node = self.context.store.tree.get(path);
-            if let Some(event) = missed_event(list, node, cursor.seen) {
-                event.put(connection.output.writer(&mut self.connections.spare), Zxid::NONE, path);
-            } else if let Err(refusal) =
-                self.watches.add(self.slot as u32, path, kind_of(list), now_us)
+        while let Some((list, path)) = cursor.next(request.body)? {
+            // A refused watch does not stop the others: clients ignore this request's error.
+            if let Err(refusal) = self.restore_watch(list, &jute::text(path), cursor.seen)
                 && status.is_ok()
             {
-                // A refused watch does not stop the others: clients ignore this request's error.
                 status = Err(refusal.limit.error());
-                self.activity.refused.push((refusal, connection.address));
+                let address = self.connection().address;
+                self.activity.refused.push((refusal, address));
+            }
+            if self.must_wait_to_restore() {
+                self.connection().unrestored_watches = Some(Box::new((cursor, status)));
+                self.connection().progressed_us = self.context.now.steady_us;
+                return Ok(None);
             }
         }
-        connection.unrestored_watches = Some(Box::new((cursor, status)));
-        Ok(None)
+        Ok(Some(status))
+    }
+
+    fn restore_watch(&mut self, list: WatchList, path: &str, seen: Zxid) -> Result<(), Refusal> {
+        self.flow.note_work(WORK_PER_WATCH_BYTES + path.len());
+        let Some(event) = missed_event(list, self.context.store.tree.get(path), seen) else {
+            return self.watches.add(
+                self.slot as u32,
+                path,
+                kind_of(list),
+                self.context.now.unix_us,
+            );
+        };
+        let Connections { table, spare, .. } = &mut *self.connections;
+        event.put(table[self.slot].output.writer(spare), Zxid::NONE, path);
+        Ok(())
     }
 }
 

@@ -204,7 +204,7 @@ pub struct Replica {
     last_change_index: u64,
     /// While an entry is partly applied: the size of the commands that are left of it.
     unapplied_bytes: Option<usize>,
-    /// After a long slice, one step applies nothing, so that the reads that arrived meanwhile are
+    /// The slice after a long one is left out, so that the reads that arrived meanwhile are
     /// answered without waiting for a second one.
     was_slice_long: bool,
     /// This server, and the peers whose links are live.

@@ -68,3 +68,17 @@ fn a_step_that_finishes_a_long_multi_is_followed_by_one_that_does_not() {
         assert!(counts.windows(2).all(|pair| pair[0] + pair[1] <= 1), "{counts:?}");
     }
 }
+
+#[test]
+fn a_large_read_gets_its_turn_although_small_reads_fill_every_step() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let reader = server.open_session(TIMEOUT_MS);
+    let pollers = open_sessions(&mut server, 240);
+    server.ok(reader, [create("/small", &[0; 16_000]), create("/large", &[0; 100_000])]);
+    for _ in 0..10 {
+        pollers.iter().for_each(|&poller| server.send(poller, &read(Op::GetData, "/small")));
+        server.send(reader, &read(Op::GetData, "/large"));
+        server.step();
+        assert_eq!(server.messages(reader).len(), 1);
+    }
+}

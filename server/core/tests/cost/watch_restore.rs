@@ -27,7 +27,7 @@ fn outline(messages: &[Message]) -> Vec<Result<String, i32>> {
 
 #[test]
 fn no_step_sets_many_watches_whether_one_client_lists_them_or_many() {
-    for (client_count, watches_each) in [(1, 60_000), (200, 300), (200, 256)] {
+    for (client_count, watches_each) in [(1, 60_000), (200, 300)] {
         let mut server = Server::new(DEFAULT_SLICE_WORK);
         let bystander = server.open_session(TIMEOUT_MS);
         let clients: Vec<_> = (0..client_count).map(|_| server.open_session(TIMEOUT_MS)).collect();
@@ -70,7 +70,7 @@ fn a_change_between_two_parts_gives_one_event_before_any_later_reply() {
 }
 
 #[test]
-fn it_sees_the_write_before_it_and_not_the_write_after_it() {
+fn watches_are_set_after_an_earlier_write_and_before_a_later_one() {
     let mut server = Server::new(DEFAULT_SLICE_WORK);
     let client = server.open_session(TIMEOUT_MS);
     let paths = paths(20_000);
@@ -108,4 +108,58 @@ fn a_client_that_leaves_between_two_parts_leaves_no_watch() {
     clients.handle_disconnect(client, context);
     server.settle();
     assert_eq!(watch_count(&server), 0);
+}
+
+#[test]
+fn every_part_of_every_list_is_compared_with_what_the_client_has_seen() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let client = server.open_session(TIMEOUT_MS);
+    let paths = paths(5000);
+    server.ok(client, paths.iter().map(|path| create(path, b"")));
+    let seen = server.replica.store().state.last_zxid.0;
+    let (changed, parent) = (&paths[4000], &paths[4500]);
+    let child = format!("{parent}/child");
+    server.ok(client, [set_data(changed, b"new"), create(&child, b"")]);
+
+    server.send(client, &set_watches(seen, [&paths, std::slice::from_ref(&child), &paths]));
+    server.settle();
+    let expected = [Ok(changed.clone()), Ok(child), Ok(parent.clone()), Err(0)];
+    assert_eq!(outline(&server.messages(client)), expected);
+    assert_eq!(server.replica.clients().watches.counts().0, [4999, 4999, 0, 0]);
+}
+
+#[test]
+fn one_request_is_finished_before_the_next_begins_and_clients_take_turns() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let clients = [(); 3].map(|()| server.open_session(TIMEOUT_MS));
+    let paths = paths(20_000);
+    for client in clients {
+        for half in paths.chunks(10_000) {
+            server.send(client, &set_watches(0, [&[], half, &[]]));
+        }
+    }
+
+    let mut answered = Vec::new();
+    while answered.len() < 6 {
+        server.step();
+        for (number, client) in clients.into_iter().enumerate() {
+            let replies = server.messages(client);
+            answered.extend(replies.iter().map(|_| (number, watch_count(&server) / 10_000)));
+        }
+    }
+    assert_eq!(answered, [(0, 1), (1, 2), (2, 3), (0, 4), (1, 5), (2, 6)]);
+}
+
+#[test]
+fn requests_that_wait_do_not_fill_the_client_buffers() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let mut settings = server.replica.settings().clone();
+    settings.clients.budget_bytes = 1 << 20;
+    server.replica.set_settings(settings);
+    let clients: Vec<_> = (0..200).map(|_| server.open_session(TIMEOUT_MS)).collect();
+    let request = set_watches(0, [&[], &paths(1200), &[]]);
+    clients.iter().for_each(|&client| server.send(client, &request));
+    server.settle();
+
+    assert!(clients.iter().all(|&client| outline(&server.messages(client)) == [Err(0)]));
 }

@@ -18,7 +18,7 @@ const NEW_CALLS_PER_ITERATION: usize = 128;
 const POSTPONED_CALLS_PER_ITERATION: usize = 64;
 /// Closing a socket takes about as long as this many sends.
 const CALLS_PER_CLOSE: usize = 4;
-/// A long send counts as one more for each time that it has this many bytes.
+/// Sending this many bytes takes as long as one more call.
 const BYTES_PER_CALL: usize = 64 << 10;
 
 pub(super) struct Direct {
