@@ -43,8 +43,8 @@ pub(crate) const LARGE_BYTES: usize = 16 * KIB;
 pub(crate) const MAX_READS_AHEAD_OF_WRITE: usize = 64;
 pub(crate) const MAX_REPLY_BYTES_AHEAD_OF_WRITE: usize = MIB;
 /// Once the reads of one loop iteration have done this much work, some wait for a later
-/// iteration: large ones, those behind `LARGE_BYTES` of unsent replies, and `setWatches`. The unit
-/// of work is a byte of a reply.
+/// iteration: large ones, those behind `LARGE_BYTES` of unsent replies, and long lists of watches.
+/// The unit of work is a byte of a reply.
 pub(crate) const READ_WORK_PER_ITERATION_BYTES: usize = 2 * MIB;
 
 /// How many bytes one iteration takes of the requests that have waited for the end of a session.

@@ -74,6 +74,8 @@ pub(super) enum Pause {
     Memory,
     /// Its reads are much work, and this loop iteration has done enough of that.
     Turn,
+    /// The same for its `setWatches`, which may be partly done.
+    RestoreTurn,
     /// It would read what the end of a session is changing.
     SessionEnd,
     /// An administrator has throttled its client, which has used up its rate.

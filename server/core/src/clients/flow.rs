@@ -1,7 +1,8 @@
 //! Flow control: decides whether a connection's next request may start, and queues the connections
 //! that must wait. A paused connection is not read, or only a little, so TCP slows its client down.
 //!
-//! Each queue is first come, first served. Small reads never wait for other connections' buffers.
+//! Each queue is first come, first served, and a `setWatches` keeps its place until it is done. Small
+//! reads never wait for other connections' buffers.
 
 use super::budget::Budget;
 use super::connection::{Connection, Pause};
@@ -53,6 +54,9 @@ pub(super) struct FlowControl {
     waiting_for_outbox: VecDeque<ConnectionId>,
     waiting_for_memory: VecDeque<ConnectionId>,
     waiting_for_turn: VecDeque<ConnectionId>,
+    waiting_to_restore: VecDeque<ConnectionId>,
+    /// These two queues alternate, so that no read waits for all the watches of a crowd.
+    is_restore_next: bool,
     waiting_for_session_end: VecDeque<ConnectionId>,
     throttled: Vec<ConnectionId>,
     /// What this loop iteration has used of `READ_WORK_PER_ITERATION_BYTES`.
@@ -64,7 +68,7 @@ pub(super) struct FlowControl {
 }
 
 impl FlowControl {
-    /// A read that is more work than the limit uses up the next iterations too, so that the requests
+    /// What one read took beyond the limit counts against the next iterations, so that the requests
     /// that arrived meanwhile are answered before another begins. Nothing else is carried over, or
     /// a stream of small reads would keep the large ones waiting for ever.
     pub(crate) fn begin_iteration(&mut self) {
@@ -121,6 +125,9 @@ impl FlowControl {
         if is_turn_over && (unsent > LARGE_BYTES || is_long_multi) {
             return Err(Pause::Turn);
         }
+        if is_long_multi && budget.is_tight() {
+            return Err(Pause::Memory);
+        }
         let bytes = read_size::estimate(request, connection, store);
         if bytes <= LARGE_BYTES {
             Ok(())
@@ -140,11 +147,12 @@ impl FlowControl {
         match pause {
             Pause::Outbox => self.waiting_for_outbox.push_back(table.id_at(slot)),
             Pause::Memory => self.waiting_for_memory.push_back(table.id_at(slot)),
-            // If all requests advanced together, every client would wait until the last was done.
-            Pause::Turn if table[slot].unrestored_watches.is_some() => {
-                self.waiting_for_turn.push_front(table.id_at(slot));
-            }
             Pause::Turn => self.waiting_for_turn.push_back(table.id_at(slot)),
+            // If all requests advanced together, every client would wait until the last was done.
+            Pause::RestoreTurn if table[slot].unrestored_watches.is_some() => {
+                self.waiting_to_restore.push_front(table.id_at(slot));
+            }
+            Pause::RestoreTurn => self.waiting_to_restore.push_back(table.id_at(slot)),
             Pause::SessionEnd => self.waiting_for_session_end.push_back(table.id_at(slot)),
             Pause::Throttle => self.throttled.push(table.id_at(slot)),
             // These end through the connection's own progress, so they need no queue.
@@ -160,8 +168,18 @@ impl FlowControl {
         self.waiting_for_outbox.pop_front()
     }
 
-    pub(crate) fn next_for_turn(&mut self) -> Option<ConnectionId> {
-        if self.has_worked_enough() { None } else { self.waiting_for_turn.pop_front() }
+    /// Also returns which of the two pauses has ended.
+    pub(crate) fn next_for_turn(&mut self) -> Option<(ConnectionId, Pause)> {
+        if self.has_worked_enough() {
+            return None;
+        }
+        let restores = self.is_restore_next || self.waiting_for_turn.is_empty();
+        if restores && let Some(id) = self.waiting_to_restore.pop_front() {
+            self.is_restore_next = false;
+            return Some((id, Pause::RestoreTurn));
+        }
+        self.is_restore_next = true;
+        Some((self.waiting_for_turn.pop_front()?, Pause::Turn))
     }
 
     pub(crate) fn next_after_session_end(&mut self) -> Option<ConnectionId> {
@@ -179,6 +197,7 @@ impl FlowControl {
     /// Whether a waiter can go on in the next loop iteration, even if nothing else happens.
     pub(crate) fn has_work(&self, connections: &Connections) -> bool {
         !self.waiting_for_turn.is_empty()
+            || !self.waiting_to_restore.is_empty()
             || !self.waiting_for_session_end.is_empty()
             || self.is_memory_held_by_waiters(connections)
     }

@@ -238,8 +238,12 @@ impl Clients {
         if !context.store.is_half_changed() {
             self.resume_after_session_end(context);
         }
-        while let Some(id) = self.flow.next_for_turn() {
-            self.resume(id, Pause::Turn, context);
+        while let Some((id, ended)) = self.flow.next_for_turn() {
+            self.resume(id, ended, context);
+            // Its reply was sized, which takes work, and did not fit.
+            if self.flow.last_for_memory() == Some(id) && !self.connections.budget.is_tight() {
+                break;
+            }
         }
         while !self.connections.budget.is_tight()
             && let Some(id) = self.flow.next_for_memory()
@@ -301,6 +305,10 @@ impl Clients {
             // A client that this server is holding back has not gone silent.
             if connection.pause.is_some_and(|pause| pause != Pause::Output) {
                 self.touches.touch(connection);
+            }
+            let awaits_turn = matches!(connection.pause, Some(Pause::Turn | Pause::RestoreTurn));
+            if awaits_turn && connection.output.is_empty() {
+                connection.progressed_us = context.now.steady_us;
             }
         }
         if context.is_serving() {

@@ -10,15 +10,17 @@ use super::connections::Connections;
 use super::responder::Responder;
 use super::watches::WatchKind;
 use crate::ids::Zxid;
-use crate::limits::Refusal;
+use crate::limits::{OUTPUT_HIGH_WATER_BYTES, Refusal};
 use crate::store::node::Node;
-use crate::wire::jute::{self, Malformed};
+use crate::wire::jute;
 use crate::wire::reply::{Event, Status};
 use crate::wire::request::Request;
 use crate::wire::set_watches::{WatchCursor, WatchList};
 
 /// Setting a watch takes about as long as building this much of a reply.
 const WORK_PER_WATCH_BYTES: usize = 1024;
+/// A client with a few watches does not wait behind a crowd with many.
+const MAX_SMALL_REQUEST_BYTES: usize = 1024;
 
 impl Responder<'_> {
     /// Does the next part of the request. After the last part it answers, and before that it pauses.
@@ -28,15 +30,20 @@ impl Responder<'_> {
         if !self.connection().queue.is_empty() {
             return Err(Pause::Queue);
         }
-        if self.must_wait_to_restore() {
-            return Err(Pause::Turn);
-        }
-        let was_begun = self.connection().unrestored_watches.is_some();
-        let status = match self.restore_part(request) {
-            Ok(Some(status)) => status,
-            Ok(None) => return Err(Pause::Turn),
-            Err(malformed) => Err(malformed.into()),
+        self.room_to_restore(request)?;
+        let unrestored = self.connection().unrestored_watches.take();
+        let was_begun = unrestored.is_some();
+        let (cursor, status) = match unrestored {
+            Some(unrestored) => *unrestored,
+            None => match WatchCursor::start(request.op, request.body) {
+                Ok(cursor) => (cursor, Ok(())),
+                Err(malformed) => {
+                    self.answer_with(request, Err(malformed.into()), &[]);
+                    return Ok(());
+                }
+            },
         };
+        let status = self.restore_from(request, cursor, status)?;
         if was_begun {
             self.flow.end_turn();
         }
@@ -44,20 +51,27 @@ impl Responder<'_> {
         Ok(())
     }
 
-    /// Requests that wait hold memory. When that runs short, delaying the other clients does less
-    /// harm than closing some.
-    fn must_wait_to_restore(&self) -> bool {
-        let budget = &self.connections.budget;
-        self.flow.has_worked_enough() && budget.used_bytes() < budget.limit_bytes() / 2
+    fn room_to_restore(&self, request: &Request) -> Result<(), Pause> {
+        let Connections { table, budget, .. } = &*self.connections;
+        if table[self.slot].output.unsent().len() >= OUTPUT_HIGH_WATER_BYTES {
+            return Err(Pause::Output);
+        }
+        // Requests that wait hold memory. When that runs short, delaying the other clients does less
+        // harm than closing some.
+        let may_wait = request.body.len() > MAX_SMALL_REQUEST_BYTES
+            && budget.used_bytes() < budget.limit_bytes() / 2;
+        if may_wait && self.flow.has_worked_enough() { Err(Pause::RestoreTurn) } else { Ok(()) }
     }
 
-    /// Returns the status of the whole request, or `None` if parts of it are left.
-    fn restore_part(&mut self, request: &Request) -> Result<Option<Status>, Malformed> {
-        let (mut cursor, mut status) = match self.connection().unrestored_watches.take() {
-            Some(unrestored) => *unrestored,
-            None => (WatchCursor::start(request.op, request.body)?, Ok(())),
-        };
-        while let Some((list, path)) = cursor.next(request.body)? {
+    /// Returns the status of the whole request. If it pauses, the connection keeps the cursor.
+    fn restore_from(
+        &mut self,
+        request: &Request,
+        mut cursor: WatchCursor,
+        mut status: Status,
+    ) -> Result<Status, Pause> {
+        // `WatchCursor::start` has checked the body, so the cursor fails on none of it.
+        while let Ok(Some((list, path))) = cursor.next(request.body) {
             // A refused watch does not stop the others: clients ignore this request's error.
             if let Err(refusal) = self.restore_watch(list, &jute::text(path), cursor.seen)
                 && status.is_ok()
@@ -66,13 +80,13 @@ impl Responder<'_> {
                 let address = self.connection().address;
                 self.activity.refused.push((refusal, address));
             }
-            if self.must_wait_to_restore() {
+            if let Err(pause) = self.room_to_restore(request) {
                 self.connection().unrestored_watches = Some(Box::new((cursor, status)));
                 self.connection().progressed_us = self.context.now.steady_us;
-                return Ok(None);
+                return Err(pause);
             }
         }
-        Ok(Some(status))
+        Ok(status)
     }
 
     fn restore_watch(&mut self, list: WatchList, path: &str, seen: Zxid) -> Result<(), Refusal> {

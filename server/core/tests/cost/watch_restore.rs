@@ -17,6 +17,12 @@ fn watch_count(server: &Server) -> usize {
     server.replica.clients().watches.counts().total()
 }
 
+fn set_budget(server: &mut Server, bytes: usize) {
+    let mut settings = server.replica.settings().clone();
+    settings.clients.budget_bytes = bytes;
+    server.replica.set_settings(settings);
+}
+
 /// The path of each event, and the error of each reply, in the order in which they came.
 fn outline(messages: &[Message]) -> Vec<Result<String, i32>> {
     let path_of = |event: &Message| Reader(&event.body[8..]).text().unwrap().into_owned();
@@ -59,7 +65,7 @@ fn a_change_between_two_parts_gives_one_event_before_any_later_reply() {
     server.send(client, &read(Op::Exists, changed[1]));
     changed.iter().for_each(|path| server.send(writer, &create(path, b"")));
     while server.replica.store().tree.get(changed[1]).is_none() {
-        server.step();
+        assert!(server.step());
     }
     assert!(watch_count(&server) < paths.len() / 2, "the change came after the last part");
     server.settle();
@@ -140,8 +146,9 @@ fn one_request_is_finished_before_the_next_begins_and_clients_take_turns() {
     }
 
     let mut answered = Vec::new();
-    while answered.len() < 6 {
-        server.step();
+    let mut has_more_to_do = true;
+    while has_more_to_do {
+        has_more_to_do = server.step();
         for (number, client) in clients.into_iter().enumerate() {
             let replies = server.messages(client);
             answered.extend(replies.iter().map(|_| (number, watch_count(&server) / 10_000)));
@@ -153,13 +160,39 @@ fn one_request_is_finished_before_the_next_begins_and_clients_take_turns() {
 #[test]
 fn requests_that_wait_do_not_fill_the_client_buffers() {
     let mut server = Server::new(DEFAULT_SLICE_WORK);
-    let mut settings = server.replica.settings().clone();
-    settings.clients.budget_bytes = 1 << 20;
-    server.replica.set_settings(settings);
+    set_budget(&mut server, 1 << 20);
     let clients: Vec<_> = (0..200).map(|_| server.open_session(TIMEOUT_MS)).collect();
     let request = set_watches(0, [&[], &paths(1200), &[]]);
     clients.iter().for_each(|&client| server.send(client, &request));
     server.settle();
 
     assert!(clients.iter().all(|&client| outline(&server.messages(client)) == [Err(0)]));
+}
+
+#[test]
+fn a_large_read_and_a_few_watches_do_not_wait_for_the_watches_of_a_crowd() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let [crowd, reader, watcher] = [(); 3].map(|()| server.open_session(TIMEOUT_MS));
+    server.ok(reader, [create("/large", &[0; 100_000])]);
+    server.send(crowd, &set_watches(0, [&[], &paths(60_000), &[]]));
+    server.send(reader, &read(Op::GetData, "/large"));
+    server.send(watcher, &set_watches(0, [&[], &paths(10), &[]]));
+    server.step();
+    server.step();
+
+    let reply_counts = [crowd, reader, watcher].map(|client| server.messages(client).len());
+    assert_eq!(reply_counts, [0, 1, 1]);
+}
+
+#[test]
+fn missed_events_wait_for_their_client_to_read_although_memory_is_short() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    set_budget(&mut server, 2 << 20);
+    let client = server.open_session(TIMEOUT_MS);
+    let deleted = paths(100_000);
+    server.send(client, &set_watches(0, [&deleted, &[], &[]]));
+    server.settle();
+
+    let expected: Vec<_> = deleted.into_iter().map(Ok).chain([Err(0)]).collect();
+    assert!(outline(&server.messages(client)) == expected);
 }
