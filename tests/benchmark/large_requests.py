@@ -23,6 +23,8 @@ from harness.wire import (
 
 LARGE, SMALL = bytes(1_000_000), bytes(10_000)
 CHILDREN = 100_000
+# The Java client cuts its list of watches into requests of 128 KB.
+JAVA_WATCH_BATCH = 8000
 LONGEST_SILENCE_SECONDS = 30
 
 
@@ -79,25 +81,34 @@ def _await_replies(sessions: Sequence[Connection], count: int) -> None:
                 selector.unregister(key.fileobj)
 
 
+def _slowest_read_ms(stand: Stand, session_count: int, requests: list[Request]) -> float:
+    znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
+    znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
+    crowds.pipeline(stand.session(), znodes)
+    sessions = [stand.session() for _ in range(session_count)]
+    frames = b"".join(frame(1, request) for request in requests)
+    with crowds.bystander(list(stand.cluster)) as bystander:
+        for session in sessions:
+            session.socket.sendall(frames)
+        _await_replies(sessions, len(requests))
+    return bystander.slowest_read_ms
+
+
 def at_once(bench: Bench) -> None:
-    bench.table.heading("Large requests at once: a bystander's slowest read, ms", "", "Paddock")
-    for title, session_count, requests in [
+    """With and without an I/O thread, since each way has its own order of sending."""
+    cases = [
         ("1,000 sessions read 1 MB", 1000, [get("/large")]),
         ("500 sessions read 10 KB, 100 times each", 500, [get("/small")] * 100),
         ("200 sessions list 100,000 children", 200, [children("/parent")]),
         ("80 sessions write 1 MB", 80, [set_data("/large", LARGE)]),
-        ("One session sets 1,000,000 watches again, 128 KB at a time", 1, _restore(10**6, 8000)),
+        ("One session sets 1,000,000 watches again", 1, _restore(1_000_000, JAVA_WATCH_BATCH)),
         ("20 sessions set 50,000 watches again, in one request", 20, _restore(50_000, 50_000)),
         ("2,000 sessions set 500 watches again", 2000, _restore(500, 500)),
-    ]:
-        frames = b"".join(frame(1, request) for request in requests)
-        with bench.stand(Paddock) as stand:
-            znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
-            znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
-            crowds.pipeline(stand.session(), znodes)
-            sessions = [stand.session() for _ in range(session_count)]
-            with crowds.bystander(list(stand.cluster)) as bystander:
-                for session in sessions:
-                    session.socket.sendall(frames)
-                _await_replies(sessions, len(requests))
-        bench.table.bound(title, bystander.slowest_read_ms, LONGEST_STALL_MS)
+    ]
+    for io_threads in (0, 1):
+        title = f"Many at once, io_threads {io_threads}: a bystander's slowest read, ms"
+        bench.table.heading(title, "", "Paddock")
+        for label, session_count, requests in cases:
+            with bench.stand(Paddock, settings={"paddock.ioThreads": io_threads}) as stand:
+                slowest_ms = _slowest_read_ms(stand, session_count, requests)
+            bench.table.bound(label, slowest_ms, LONGEST_STALL_MS)

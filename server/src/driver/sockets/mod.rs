@@ -8,6 +8,7 @@
 
 mod channel;
 mod direct;
+mod in_flight;
 mod listeners;
 mod pool;
 mod send_queue;

@@ -7,9 +7,9 @@
 //! - A key stays in use until its thread reports the socket closed. So a late report is never taken
 //!   for a newer connection's.
 //! - A socket has at most one send in flight, and the replica keeps those bytes until it is reported.
-//! - The bytes in flight are limited, so that a reply does not wait behind much other output.
 
 use super::channel::{Batch, Command, Report};
+use super::in_flight::{InFlight, PendingSend, Priority};
 use super::send_queue::SendQueue;
 use super::set::{INPUT_PER_ITERATION_BYTES, READ_BYTES};
 use super::socket_io::{SocketIo, disconnect};
@@ -24,19 +24,11 @@ use std::io;
 use std::sync::Arc;
 
 const MAX_SEND_BYTES: usize = 128 << 10;
-/// The fixed cost of one send, expressed as the bytes that take as long to copy and encrypt.
-const SEND_COST_BYTES: usize = 4 << 10;
-/// Most postponed output waits while this much is in flight for each thread. New output waits at
-/// twice as much, and everything at three times as much.
-const IN_FLIGHT_PER_THREAD_BYTES: usize = 1 << 20;
-/// This many postponed connections go ahead in each iteration, so that new output cannot starve them.
-const MIN_POSTPONED_PER_ITERATION: usize = 32;
 
 struct Socket {
     /// `None` once the connection has ended, while its thread has yet to close the socket.
     id: Option<ConnectionId>,
-    /// The cost of the send that is in flight, or 0.
-    in_flight_bytes: usize,
+    pending_send: Option<PendingSend>,
     is_full: bool,
     has_allowance: bool,
 }
@@ -48,7 +40,7 @@ pub(super) struct Pool {
     /// The key of the latest connection in each slot.
     key_by_slot: Vec<usize>,
     sends: SendQueue,
-    in_flight_bytes: usize,
+    in_flight: InFlight,
     /// These two are empty between calls, and are kept for their allocations.
     reports: Batch<Report>,
     buffer: Box<[u8]>,
@@ -64,14 +56,10 @@ impl Pool {
             sockets: Slab::new(),
             key_by_slot: Vec::new(),
             sends: SendQueue::default(),
-            in_flight_bytes: 0,
+            in_flight: InFlight::new(thread_count),
             reports: Batch::default(),
             buffer: vec![0; READ_BYTES].into(),
         })
-    }
-
-    fn max_in_flight_bytes(&self) -> usize {
-        IN_FLIGHT_PER_THREAD_BYTES * self.workers.len()
     }
 
     fn handle_report(
@@ -82,8 +70,10 @@ impl Pool {
         context: Context,
     ) {
         let socket = &mut self.sockets[key];
-        if matches!(report, Report::Sent { .. } | Report::Closed(_)) {
-            self.in_flight_bytes -= std::mem::take(&mut socket.in_flight_bytes);
+        if matches!(report, Report::Sent { .. } | Report::Closed(_))
+            && let Some(send) = socket.pending_send.take()
+        {
+            self.in_flight.finish(send);
         }
         match (report, socket.id) {
             (Report::Closed(error), id) => {
@@ -118,7 +108,13 @@ impl Pool {
     }
 
     /// Gives the connection's thread what it needs next: output, an allowance, or the order to close.
-    fn attend_to(&mut self, id: ConnectionId, clients: &mut Clients, context: Context) {
+    fn attend_to(
+        &mut self,
+        id: ConnectionId,
+        priority: Priority,
+        clients: &mut Clients,
+        context: Context,
+    ) {
         let Some(&key) = self.key_by_slot.get(id.slot as usize) else { return };
         // A queued connection may have closed since, and another may have taken its slot.
         let Some(socket) = self.sockets.get_mut(key).filter(|socket| socket.id == Some(id)) else {
@@ -130,12 +126,11 @@ impl Pool {
             commands.push(index, Command::Close, &[]);
             return clients.handle_disconnect(id, context);
         }
-        if socket.in_flight_bytes == 0 && !socket.is_full {
+        if socket.pending_send.is_none() && !socket.is_full {
             let output = clients.gather_output(id, &mut self.buffer);
             let output = &output[..output.len().min(MAX_SEND_BYTES)];
             if !output.is_empty() {
-                socket.in_flight_bytes = SEND_COST_BYTES + output.len();
-                self.in_flight_bytes += socket.in_flight_bytes;
+                socket.pending_send = Some(self.in_flight.begin(priority, output.len()));
                 commands.push(index, Command::Send, output);
             }
         }
@@ -164,7 +159,7 @@ impl SocketIo for Pool {
 
     fn add(&mut self, id: ConnectionId, transport: Transport) -> io::Result<()> {
         let socket =
-            Socket { id: Some(id), in_flight_bytes: 0, is_full: false, has_allowance: false };
+            Socket { id: Some(id), pending_send: None, is_full: false, has_allowance: false };
         let key = self.sockets.insert(socket);
         let slot = id.slot as usize;
         if self.key_by_slot.len() <= slot {
@@ -197,19 +192,17 @@ impl SocketIo for Pool {
 
     fn send(&mut self, clients: &mut Clients, context: Context) {
         self.sends.collect(clients, context.now.steady_us);
-        while self.in_flight_bytes < 2 * self.max_in_flight_bytes()
-            && let Some(id) = self.sends.pop_new()
-        {
-            self.attend_to(id, clients, context);
-        }
-        self.sends.postpone_new();
-        for count in 0.. {
-            let shares = if count < MIN_POSTPONED_PER_ITERATION { 3 } else { 1 };
-            if self.in_flight_bytes >= shares * self.max_in_flight_bytes() {
-                break;
+        while let Some(id) = self.sends.pop_new() {
+            if self.in_flight.has_room_for_new(clients.output(id).len()) {
+                self.attend_to(id, Priority::New, clients, context);
+            } else {
+                self.sends.postpone(id);
             }
-            let Some(id) = self.sends.pop_postponed() else { break };
-            self.attend_to(id, clients, context);
+        }
+        while self.in_flight.has_room_for_postponed()
+            && let Some(id) = self.sends.pop_postponed()
+        {
+            self.attend_to(id, Priority::Postponed, clients, context);
         }
         for (worker, commands) in &mut self.workers {
             worker.send(commands, clients.max_input_allowance());
@@ -227,6 +220,6 @@ impl SocketIo for Pool {
     }
 
     fn is_drained(&self) -> bool {
-        self.in_flight_bytes == 0 && !self.sends.has_postponed()
+        self.in_flight.is_empty() && !self.sends.has_postponed()
     }
 }
