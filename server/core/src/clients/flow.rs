@@ -1,8 +1,8 @@
 //! Flow control: decides whether a connection's next request may start, and queues the connections
 //! that must wait. A paused connection is not read, or only a little, so TCP slows its client down.
 //!
-//! Each queue is first come, first served, and a `setWatches` keeps its place until it is done. Small
-//! reads never wait for other connections' buffers.
+//! Each queue is first come, first served, except that a partly done `setWatches` goes first. A read
+//! whose request and reply are small never waits for other connections' buffers.
 
 use super::budget::Budget;
 use super::connection::{Connection, Pause};
@@ -47,6 +47,11 @@ pub(super) fn input_allowance(connection: &Connection, budget: &Budget) -> usize
 /// How many bytes may be read from a socket if no memory is reserved for them.
 pub(super) fn unreserved_allowance(budget: &Budget) -> usize {
     if budget.is_tight() { TIGHT_READ_BYTES } else { READ_BYTES }
+}
+
+/// A `setWatches` has a queue of its own.
+fn takes_turns_as_a_read(op: Op) -> bool {
+    !op.is_logged() && !matches!(op, Op::SetWatches | Op::SetWatches2)
 }
 
 #[derive(Default)]
@@ -115,7 +120,7 @@ impl FlowControl {
         if store.is_half_changed() && session_end::must_wait(request, connection, store) {
             return Err(Pause::SessionEnd);
         }
-        let is_turn_over = self.has_worked_enough() && !request.op.is_logged();
+        let is_turn_over = self.has_worked_enough() && takes_turns_as_a_read(request.op);
         // Usually a reply of any size would do, and the lookup for its estimate is saved.
         if (budget.fits(usize::MAX) && !is_turn_over) || self.is_budget_waived {
             return Ok(());

@@ -19,6 +19,8 @@ use crate::wire::set_watches::{WatchCursor, WatchList};
 
 /// Setting a watch takes about as long as building this much of a reply.
 const WORK_PER_WATCH_BYTES: usize = 1024;
+/// A turn gets this far even if reads have left it almost none of the iteration's work.
+const MIN_WATCHES_PER_TURN: usize = 256;
 /// A client with a few watches does not wait behind a crowd with many.
 const MAX_SMALL_REQUEST_BYTES: usize = 1024;
 
@@ -70,6 +72,7 @@ impl Responder<'_> {
         mut cursor: WatchCursor,
         mut status: Status,
     ) -> Result<Status, Pause> {
+        let mut count = 0;
         // `WatchCursor::start` has checked the body, so the cursor fails on none of it.
         while let Ok(Some((list, path))) = cursor.next(request.body) {
             // A refused watch does not stop the others: clients ignore this request's error.
@@ -80,7 +83,10 @@ impl Responder<'_> {
                 let address = self.connection().address;
                 self.activity.refused.push((refusal, address));
             }
-            if let Err(pause) = self.room_to_restore(request) {
+            count += 1;
+            if let Err(pause) = self.room_to_restore(request)
+                && (pause == Pause::Output || count >= MIN_WATCHES_PER_TURN)
+            {
                 self.connection().unrestored_watches = Some(Box::new((cursor, status)));
                 self.connection().progressed_us = self.context.now.steady_us;
                 return Err(pause);

@@ -196,3 +196,19 @@ fn missed_events_wait_for_their_client_to_read_although_memory_is_short() {
     let expected: Vec<_> = deleted.into_iter().map(Ok).chain([Err(0)]).collect();
     assert!(outline(&server.messages(client)) == expected);
 }
+
+#[test]
+fn watches_are_set_although_reads_leave_almost_none_of_each_step() {
+    let mut server = Server::new(DEFAULT_SLICE_WORK);
+    let [client, reader] = [(); 2].map(|()| server.open_session(TIMEOUT_MS));
+    // Each of these counts as 256 bytes of work, and has a reply of 81.
+    let reads = Request { op: Op::MultiRead, ..multi(&vec![read(Op::GetData, "/"); 6200]) };
+    server.send(client, &set_watches(0, [&[], &paths(10_000), &[]]));
+    (0..100).for_each(|_| server.send(reader, &reads));
+    for _ in 0..80 {
+        server.step();
+    }
+
+    assert_eq!(outline(&server.messages(client)), [Err(0)]);
+    assert!(server.messages(reader).len() < 100, "the reads had ended");
+}

@@ -129,6 +129,10 @@ impl Pool {
         if socket.pending_send.is_none() && !socket.is_full {
             let output = clients.gather_output(id, &mut self.buffer);
             let output = &output[..output.len().min(MAX_SEND_BYTES)];
+            // Gathered, it can be far longer than the first piece, by which `send` judged it.
+            if matches!(priority, Priority::New) && !self.in_flight.has_room_for_new(output.len()) {
+                return self.sends.postpone(id);
+            }
             if !output.is_empty() {
                 socket.pending_send = Some(self.in_flight.begin(priority, output.len()));
                 commands.push(index, Command::Send, output);
