@@ -102,8 +102,8 @@ def at_once(bench: Bench) -> None:
         ("200 sessions list 100,000 children", 200, [children("/parent")]),
         ("80 sessions write 1 MB", 80, [set_data("/large", LARGE)]),
         ("One session sets 1,000,000 watches again", 1, _restore(1_000_000, JAVA_WATCH_BATCH)),
-        ("20 sessions set 50,000 watches again, in one request", 20, _restore(50_000, 50_000)),
-        ("2,000 sessions set 500 watches again", 2000, _restore(500, 500)),
+        ("20 sessions each set 50,000 again, in one request", 20, _restore(50_000, 50_000)),
+        ("2,000 sessions each set 500 again", 2000, _restore(500, 500)),
     ]
     for io_threads in (0, 1):
         title = f"Many at once, io_threads {io_threads}: a bystander's slowest read, ms"
