@@ -33,22 +33,17 @@ impl Responder<'_> {
             return Err(Pause::Queue);
         }
         self.room_to_restore(request)?;
-        let unrestored = self.connection().unrestored_watches.take();
-        let was_begun = unrestored.is_some();
-        let (cursor, status) = match unrestored {
-            Some(unrestored) => *unrestored,
-            None => match WatchCursor::start(request.op, request.body) {
-                Ok(cursor) => (cursor, Ok(())),
-                Err(malformed) => {
-                    self.answer_with(request, Err(malformed.into()), &[]);
-                    return Ok(());
-                }
-            },
-        };
-        let status = self.restore_from(request, cursor, status)?;
-        if was_begun {
+        let status = if let Some(unrestored) = self.connection().unrestored_watches.take() {
+            let (cursor, status_so_far) = *unrestored;
+            let status = self.restore_from(request, cursor, status_so_far)?;
             self.flow.end_turn();
-        }
+            status
+        } else {
+            match WatchCursor::start(request.op, request.body) {
+                Ok(cursor) => self.restore_from(request, cursor, Ok(()))?,
+                Err(malformed) => Err(malformed.into()),
+            }
+        };
         self.answer_with(request, status, &[]);
         Ok(())
     }

@@ -9,10 +9,6 @@ use paddock_core::wire::Op;
 const TIMEOUT_MS: i32 = 10_000;
 const MOST_REPLY_BYTES_IN_A_STEP: usize = 8 << 20;
 
-fn open_sessions(server: &mut Server, count: usize) -> Vec<ConnectionId> {
-    (0..count).map(|_| server.open_session(TIMEOUT_MS)).collect()
-}
-
 /// Steps until nothing is left to do, while a bystander reads. Returns the sizes of the replies that
 /// `clients` got in each step.
 fn replies_by_step(server: &mut Server, clients: &[ConnectionId]) -> Vec<Vec<usize>> {
@@ -35,7 +31,7 @@ fn replies_by_step(server: &mut Server, clients: &[ConnectionId]) -> Vec<Vec<usi
 fn no_step_builds_many_bytes_of_replies_whether_they_are_large_or_many() {
     for (data_bytes, client_count, reads_each) in [(1_000_000, 150, 1), (10_000, 100, 50)] {
         let mut server = Server::new(DEFAULT_SLICE_WORK);
-        let clients = open_sessions(&mut server, 1 + client_count);
+        let clients = server.open_sessions(1 + client_count, TIMEOUT_MS);
         server.ok(clients[0], [create("/config", &vec![0; data_bytes])]);
         for &client in &clients[1..] {
             (0..reads_each).for_each(|_| server.send(client, &read(Op::GetData, "/config")));
@@ -58,7 +54,7 @@ fn a_step_that_finishes_a_long_multi_is_followed_by_one_that_does_not() {
     }
     for request_of in [creates, reads] {
         let mut server = Server::new(DEFAULT_SLICE_WORK);
-        let clients = open_sessions(&mut server, 6);
+        let clients = server.open_sessions(6, TIMEOUT_MS);
         for (number, &client) in clients.iter().enumerate().skip(1) {
             server.send(client, &request_of(number));
         }
@@ -73,7 +69,7 @@ fn a_step_that_finishes_a_long_multi_is_followed_by_one_that_does_not() {
 fn a_large_read_gets_its_turn_although_small_reads_fill_every_step() {
     let mut server = Server::new(DEFAULT_SLICE_WORK);
     let reader = server.open_session(TIMEOUT_MS);
-    let pollers = open_sessions(&mut server, 240);
+    let pollers = server.open_sessions(240, TIMEOUT_MS);
     server.ok(reader, [create("/small", &[0; 16_000]), create("/large", &[0; 100_000])]);
     for _ in 0..10 {
         pollers.iter().for_each(|&poller| server.send(poller, &read(Op::GetData, "/small")));

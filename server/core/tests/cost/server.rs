@@ -143,6 +143,10 @@ impl Server {
         connection
     }
 
+    pub fn open_sessions(&mut self, count: usize, timeout_ms: i32) -> Vec<ConnectionId> {
+        (0..count).map(|_| self.open_session(timeout_ms)).collect()
+    }
+
     fn send_frame(&mut self, connection: ConnectionId, payload: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = Vec::new();
         bytes.put_framed(payload);

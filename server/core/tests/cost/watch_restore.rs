@@ -36,7 +36,7 @@ fn no_step_sets_many_watches_whether_one_client_lists_them_or_many() {
     for (client_count, watches_each) in [(1, 60_000), (200, 300)] {
         let mut server = Server::new(DEFAULT_SLICE_WORK);
         let bystander = server.open_session(TIMEOUT_MS);
-        let clients: Vec<_> = (0..client_count).map(|_| server.open_session(TIMEOUT_MS)).collect();
+        let clients = server.open_sessions(client_count, TIMEOUT_MS);
         let request = set_watches(0, [&[], &paths(watches_each), &[]]);
         clients.iter().for_each(|&client| server.send(client, &request));
 
@@ -161,7 +161,7 @@ fn one_request_is_finished_before_the_next_begins_and_clients_take_turns() {
 fn requests_that_wait_do_not_fill_the_client_buffers() {
     let mut server = Server::new(DEFAULT_SLICE_WORK);
     set_budget(&mut server, 1 << 20);
-    let clients: Vec<_> = (0..200).map(|_| server.open_session(TIMEOUT_MS)).collect();
+    let clients = server.open_sessions(200, TIMEOUT_MS);
     let request = set_watches(0, [&[], &paths(1200), &[]]);
     clients.iter().for_each(|&client| server.send(client, &request));
     server.settle();
