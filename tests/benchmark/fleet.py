@@ -17,7 +17,7 @@ def _cpu_seconds(process: Process) -> float:
 
 
 def _fill(stand: Stand, files: int) -> Connection:
-    session = stand.rig.session(stand.cluster[0], timeout_ms=40_000)
+    session = stand.session()
     session.all_ok([create("/config"), create(SOURCE)])
     session.all_ok([create(f"{SOURCE}/{n}", "x" * 1000) for n in range(files)])
     return session
