@@ -18,6 +18,7 @@ from benchmark import (
     push,
     rates,
     reconnect,
+    small_requests,
     stress,
 )
 from benchmark.peers import KINDS, Floor
@@ -48,6 +49,7 @@ LARGE = {
     "session-ends": stress.session_ends,
     "large-requests": large_requests.alone,
     "many-large-requests": large_requests.at_once,
+    "many-small-requests": small_requests.at_once,
     "pollers": stress.pollers,
     "push": push.run,
 }

@@ -1,7 +1,8 @@
-"""Sessions that hold or await very many locks, and a bystander who times its reads meanwhile."""
+"""Sessions with very many requests or locks, and a bystander who times its reads meanwhile."""
 
 import contextlib
 import multiprocessing
+import selectors
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ LONGEST_STALL_MS = 25
 IN_FLIGHT = 1000
 BYSTANDER_PAUSE_SECONDS = 0.001
 REPLY_HEAD_BYTES = 20
+LONGEST_SILENCE_SECONDS = 30
 
 
 def pipeline(session: Connection, requests: Sequence[Request]) -> None:
@@ -39,6 +41,19 @@ def read_replies(session: Connection, count: int) -> None:
             head = replies.read(REPLY_HEAD_BYTES)
             assert head[16:] == bytes(4), f"a request failed: {head!r}"
             replies.read(int.from_bytes(head[:4]) + 4 - REPLY_HEAD_BYTES)
+
+
+def _await_replies(sessions: Sequence[Connection], count: int) -> None:
+    """In the order in which they come, since a reply that is not read holds the server's memory."""
+    with selectors.DefaultSelector() as selector:
+        for session in sessions:
+            selector.register(session.socket, selectors.EVENT_READ, session)
+        while selector.get_map():
+            ready = selector.select(LONGEST_SILENCE_SECONDS)
+            assert ready, f"{len(selector.get_map())} sessions got no reply"
+            for key, _ in ready:
+                read_replies(key.data, count)
+                selector.unregister(key.fileobj)
 
 
 def lock_node(lock: int, place: int | None = None) -> str:
@@ -99,3 +114,15 @@ def bystander(servers: Sequence[Server]) -> Iterator[Bystander]:
     if reading.exitcode:
         raise SystemExit("the bystander lost its connection")
     result.slowest_read_ms = slowest.value * 1000
+
+
+def slowest_read_ms_while_asked(
+    server: Server, sessions: Sequence[Connection], requests: Sequence[Request]
+) -> float:
+    """Each session sends all of the requests at once."""
+    frames = b"".join(frame(1, request) for request in requests)
+    with bystander([server]) as reader:
+        for session in sessions:
+            session.socket.sendall(frames)
+        _await_replies(sessions, len(requests))
+    return reader.slowest_read_ms

@@ -1,20 +1,15 @@
 """How long large requests hold up a bystander: one alone, and those of a crowd all at once."""
 
-import selectors
-from collections.abc import Sequence
-
 from benchmark import crowds
 from benchmark.crowds import LONGEST_STALL_MS
 from benchmark.stand import Bench, Stand
 from harness import Paddock
 from harness.wire import (
     EPHEMERAL_SEQUENTIAL,
-    Connection,
     Request,
     children,
     create,
     delete,
-    frame,
     get,
     multi,
     set_data,
@@ -25,7 +20,6 @@ LARGE, SMALL = bytes(1_000_000), bytes(10_000)
 CHILDREN = 100_000
 # The Java client cuts its list of watches into requests of 128 KB.
 JAVA_WATCH_BATCH = 8000
-LONGEST_SILENCE_SECONDS = 30
 
 
 def _large_multi(_stand: Stand) -> Request:
@@ -68,30 +62,12 @@ def _restore(watch_count: int, per_request: int) -> list[Request]:
     return [set_watches(0, [], paths[start : start + per_request], []) for start in starts]
 
 
-def _await_replies(sessions: Sequence[Connection], count: int) -> None:
-    """In the order in which they come, since a reply that is not read holds the server's memory."""
-    with selectors.DefaultSelector() as selector:
-        for session in sessions:
-            selector.register(session.socket, selectors.EVENT_READ, session)
-        while selector.get_map():
-            ready = selector.select(LONGEST_SILENCE_SECONDS)
-            assert ready, f"{len(selector.get_map())} sessions got no reply"
-            for key, _ in ready:
-                crowds.read_replies(key.data, count)
-                selector.unregister(key.fileobj)
-
-
 def _slowest_read_ms(stand: Stand, session_count: int, requests: list[Request]) -> float:
     znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
     znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
     crowds.pipeline(stand.session(), znodes)
     sessions = [stand.session() for _ in range(session_count)]
-    frames = b"".join(frame(1, request) for request in requests)
-    with crowds.bystander(list(stand.cluster)) as bystander:
-        for session in sessions:
-            session.socket.sendall(frames)
-        _await_replies(sessions, len(requests))
-    return bystander.slowest_read_ms
+    return crowds.slowest_read_ms_while_asked(stand.cluster[0], sessions, requests)
 
 
 def at_once(bench: Bench) -> None:

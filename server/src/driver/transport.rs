@@ -104,6 +104,12 @@ impl Transport {
         self.tcp.may_have_input || self.has_decrypted_input
     }
 
+    /// Whether the input that waits would probably fill `buffer`. None of it is consumed.
+    pub(super) fn can_fill(&self, buffer: &mut [u8]) -> bool {
+        self.has_decrypted_input
+            || self.tcp.stream.peek(buffer).is_ok_and(|length| length == buffer.len())
+    }
+
     /// Returns the number of bytes read, which is 0 if no input is available. The end of the stream
     /// is an `UnexpectedEof` error, and a TLS error has the kind `Other`.
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -11,11 +11,11 @@ use paddock_core::clients::{Certificate, Clients, Context};
 use paddock_core::ids::ConnectionId;
 use std::io;
 
-/// The most sends in one loop iteration for new output, and for postponed output. Each
-/// takes several times as long as a read. These limits let the reads keep up with a crowd of
-/// clients, so that another client's request does not wait behind theirs.
+/// The most sends in one loop iteration, and the most of those for new output. Each takes several
+/// times as long as a read. These limits let the reads keep up with a crowd of clients, so that
+/// another client's request does not wait behind theirs.
+const CALLS_PER_ITERATION: usize = 192;
 const NEW_CALLS_PER_ITERATION: usize = 128;
-const POSTPONED_CALLS_PER_ITERATION: usize = 64;
 /// Closing a socket takes about as long as this many sends.
 const CALLS_PER_CLOSE: usize = 4;
 /// Sending this many bytes takes as long as one more call.
@@ -100,7 +100,8 @@ impl SocketIo for Direct {
 
     fn receive(&mut self, clients: &mut Clients, context: Context, takes_requests: bool) {
         if takes_requests {
-            let mut delivery = Delivery { ids: &mut self.ids, clients, context };
+            let mut delivery =
+                Delivery { ids: &mut self.ids, sends: &mut self.sends, clients, context };
             self.sockets.receive(INPUT_PER_ITERATION_BYTES, &mut delivery);
         }
     }
@@ -114,8 +115,9 @@ impl SocketIo for Direct {
             calls += self.send_to(id, clients, context);
         }
         self.sends.postpone_new();
-        calls = 0;
-        while calls < POSTPONED_CALLS_PER_ITERATION
+        // One long send must not use up the postponed output's share.
+        calls = calls.min(NEW_CALLS_PER_ITERATION);
+        while calls < CALLS_PER_ITERATION
             && let Some(id) = self.sends.pop_postponed()
         {
             calls += self.send_to(id, clients, context);
@@ -138,6 +140,7 @@ impl SocketIo for Direct {
 /// Hands the sockets' input to the replica as it is read.
 struct Delivery<'a> {
     ids: &'a mut Ids,
+    sends: &'a mut SendQueue,
     clients: &'a mut Clients,
     context: Context<'a>,
 }
@@ -155,6 +158,7 @@ impl Receiver for Delivery<'_> {
 
     fn handle_input(&mut self, slot: usize, bytes: &[u8]) {
         if let Some(id) = self.ids[slot] {
+            self.sends.note_input(id, bytes.len());
             self.clients.handle_input(id, bytes, self.context);
         }
     }

@@ -88,6 +88,7 @@ impl Pool {
             }
             (Report::Input, Some(id)) => {
                 socket.has_allowance = false;
+                self.sends.note_input(id, bytes.len());
                 clients.handle_input(id, bytes, context);
             }
             (Report::Sent { length, is_full }, Some(id)) => {

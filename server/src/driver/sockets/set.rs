@@ -3,6 +3,8 @@
 //! Invariants:
 //! - Sockets with input are read round-robin, once each in a call of `receive`, so that no client
 //!   can crowd out another.
+//! - Long inputs have a limit of their own. Those beyond it wait in a backlog, so that a short input
+//!   does not wait until a crowd's pipelined requests have all been served.
 //! - TLS handshakes have a queue and a limit of their own, so that an established session does not
 //!   wait behind thousands of them.
 
@@ -14,8 +16,10 @@ use std::collections::VecDeque;
 use std::io;
 
 pub(super) const READ_BYTES: usize = 64 << 10;
-/// The most input that the driver takes in one loop iteration.
-pub(super) const INPUT_PER_ITERATION_BYTES: usize = 512 << 10;
+/// In one loop iteration the driver takes this much of short inputs, and as much of long ones.
+pub(super) const INPUT_PER_ITERATION_BYTES: usize = 256 << 10;
+/// A ping, a read or a small write, with room for a long path and for TLS.
+pub(super) const MAX_SHORT_INPUT_BYTES: usize = 512;
 /// What each read counts as, beside its bytes. It is less than a read costs: if reading fell behind a
 /// crowd of clients, another client's request would wait behind all of theirs.
 pub(super) const READ_COST_BYTES: usize = 128;
@@ -38,7 +42,7 @@ pub(super) trait Receiver {
 
 struct Socket {
     transport: Transport,
-    /// Whether the socket is in one of the two queues.
+    /// Whether the socket is in one of the queues.
     is_queued: bool,
     /// How many steps its handshake has taken, until TLS has delivered the first input.
     handshake_steps: Option<u8>,
@@ -51,6 +55,8 @@ pub(super) struct SocketSet {
     by_index: Vec<Option<Socket>>,
     count: usize,
     readable: VecDeque<usize>,
+    /// Sockets from `readable` whose input is long.
+    backlog: VecDeque<usize>,
     handshaking: VecDeque<usize>,
     buffer: Box<[u8]>,
 }
@@ -62,6 +68,7 @@ impl SocketSet {
             by_index: Vec::new(),
             count: 0,
             readable: VecDeque::new(),
+            backlog: VecDeque::new(),
             handshaking: VecDeque::new(),
             buffer: vec![0; READ_BYTES].into(),
         }
@@ -125,22 +132,41 @@ impl SocketSet {
     }
 
     pub fn has_input(&self) -> bool {
-        !self.readable.is_empty() || !self.handshaking.is_empty()
+        !self.readable.is_empty() || !self.backlog.is_empty() || !self.handshaking.is_empty()
     }
 
-    /// Reads until about `limit_bytes` are spent. Each read also counts as `READ_COST_BYTES`.
+    /// Reads about `limit_bytes` of short inputs, and as much of long ones. Each read also counts as
+    /// `READ_COST_BYTES`.
     pub fn receive(&mut self, limit_bytes: usize, receiver: &mut impl Receiver) {
-        let mut spent_bytes = 0;
+        let (mut short_bytes, mut long_bytes) = (0, 0);
         for _ in 0..self.readable.len() {
-            let Some(index) = self.readable.pop_front_if(|_| spent_bytes < limit_bytes) else {
+            let Some(index) = self.readable.pop_front_if(|_| short_bytes < limit_bytes) else {
                 break;
             };
-            spent_bytes += READ_COST_BYTES + self.read(index, receiver);
+            short_bytes += READ_COST_BYTES;
+            // Asking for the length takes a system call, so it is done only when it matters.
+            let must_long_wait = long_bytes >= limit_bytes || !self.backlog.is_empty();
+            if must_long_wait && self.has_long_input(index) {
+                self.backlog.push_back(index);
+                continue;
+            }
+            match self.read(index, receiver) {
+                length @ ..=MAX_SHORT_INPUT_BYTES => short_bytes += length,
+                length => long_bytes += length,
+            }
+        }
+        while let Some(index) = self.backlog.pop_front_if(|_| long_bytes < limit_bytes) {
+            long_bytes += READ_COST_BYTES + self.read(index, receiver);
         }
         for _ in 0..HANDSHAKE_STEPS_AT_ONCE {
             let Some(index) = self.handshaking.pop_front() else { break };
             self.read(index, receiver);
         }
+    }
+
+    fn has_long_input(&self, index: usize) -> bool {
+        let socket = self.by_index[index].as_ref();
+        socket.is_some_and(|socket| socket.transport.can_fill(&mut [0; MAX_SHORT_INPUT_BYTES + 1]))
     }
 
     /// Returns the number of bytes read.
