@@ -6,8 +6,8 @@
 //! no read or heartbeat.
 //!
 //! Invariants: only the `driver` thread runs disk jobs, and it releases the `Driver` while it
-//! does, except during shutdown. The standby tries to take the lock only while a disk job is
-//! running.
+//! does, except during shutdown. The standby runs it only while a disk job is running. Neither
+//! thread spins while it waits for the other, which may need its core.
 
 use super::Driver;
 use crate::clock;
@@ -35,7 +35,7 @@ struct EventLoop {
     state: Mutex<LoopState>,
     is_syncing: AtomicBool,
     has_ended: AtomicBool,
-    /// The standby sleeps on this. It watches `poll_fd` only while `standby_wakes_on_io` is set.
+    /// The standby sleeps on this. It reports `poll_fd` once for each call of `wake_standby_on_io`.
     standby_waker: Epoll,
     /// The driver's own epoll descriptor, which is readable while I/O events are pending.
     poll_fd: OwnedFd,
@@ -112,21 +112,25 @@ impl EventLoop {
     }
 
     /// Gives the standby the driver, but only while the main thread is in a disk job.
-    fn try_lock_during_sync(&self) -> Option<MutexGuard<'_, LoopState>> {
-        if !self.is_syncing.load(Ordering::SeqCst) {
-            return None;
-        }
-        self.state.try_lock().ok()
+    fn lock_during_sync(&self) -> Option<MutexGuard<'_, LoopState>> {
+        let is_syncing = || self.is_syncing.load(Ordering::SeqCst);
+        is_syncing().then(|| self.lock()).filter(|_| is_syncing())
     }
 
-    fn wake_standby_on_io(&self, state: &mut LoopState, is_wanted: bool) -> Result<()> {
-        if std::mem::replace(&mut state.standby_wakes_on_io, is_wanted) != is_wanted {
-            let flags = if is_wanted { EpollFlags::EPOLLIN } else { EpollFlags::empty() };
-            self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::new(flags, 0))?;
-        }
-        if is_wanted && state.driver.is_busy() {
+    fn wake_standby_on_io(&self, state: &mut LoopState) -> Result<()> {
+        state.standby_wakes_on_io = true;
+        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT;
+        self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::new(flags, 0))?;
+        if state.driver.is_busy() {
             // Leftover work raises no I/O event, so an empty call is sent to wake the standby.
             state.driver.handle().tell(|_| {});
+        }
+        Ok(())
+    }
+
+    fn let_standby_sleep(&self, state: &mut LoopState) -> Result<()> {
+        if std::mem::take(&mut state.standby_wakes_on_io) {
+            self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::empty())?;
         }
         Ok(())
     }
@@ -142,9 +146,10 @@ impl EventLoop {
             let job = state.driver.poll_disk_job();
             may_wait = job.is_none();
             let Some(job) = job else { continue };
-            let needs_standby = disk.is_slow() || !job.is_append() || state.driver.is_busy();
             self.is_syncing.store(true, Ordering::SeqCst);
-            self.wake_standby_on_io(&mut state, needs_standby)?;
+            if disk.is_slow() || !job.is_append() || state.driver.is_busy() {
+                self.wake_standby_on_io(&mut state)?;
+            }
             drop(state);
 
             let began = Instant::now();
@@ -152,7 +157,7 @@ impl EventLoop {
             disk.note_job(began.elapsed());
             self.is_syncing.store(false, Ordering::SeqCst);
             state = self.lock();
-            self.wake_standby_on_io(&mut state, false)?;
+            self.let_standby_sleep(&mut state)?;
             state.driver.handle_disk_job_done(done?);
         }
         state.driver.finish_log()
@@ -165,13 +170,9 @@ impl EventLoop {
             let wait_ms = wait.as_micros().div_ceil(MICROS_PER_MILLI);
             wait = STANDBY_CHECK_PERIOD;
             let _ = self.standby_waker.wait(&mut [EpollEvent::empty()], wait_ms as u16);
-            let Some(mut state) = self.try_lock_during_sync() else {
-                // The main thread may need this core to reach its sync and release the lock.
-                std::thread::yield_now();
-                continue;
-            };
+            let Some(mut state) = self.lock_during_sync() else { continue };
             let result = state.driver.run_iteration(&mut events, false);
-            if let Err(error) = result.and_then(|()| self.wake_standby_on_io(&mut state, true)) {
+            if let Err(error) = result.and_then(|()| self.wake_standby_on_io(&mut state)) {
                 return state.driver.fail(error);
             }
             wait = wait.min(state.driver.time_to_next_iteration(clock::now()));
