@@ -162,18 +162,3 @@ def test_a_watcher_that_never_reads_is_closed_rather_than_missing_an_event(rig, 
     assert_served_within_budget(rig, server, bystander)
     with pytest.raises(ConnectionError):
         deaf.take_events()
-
-
-def test_a_short_request_overtakes_a_crowds_pipelined_ones_and_none_is_lost(rig, server, bystander):
-    crowd, each = [rig.session(server) for _ in range(200)], 100
-    server.freeze()
-    for session in crowd:
-        session.send(*[set_data("/small", bytes(100))] * each)
-    bystander.send(set_data("/small"))
-    server.thaw()
-    # One I/O thread may deliver all of its half before the other has run.
-    assert bystander.receive().value.version < 0.7 * len(crowd) * each
-    for session in crowd:
-        versions = [session.receive().value.version for _ in range(each)]
-        assert versions == sorted(versions)
-    assert bystander.ok(exists("/small")).version == len(crowd) * each + 1

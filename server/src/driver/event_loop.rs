@@ -35,7 +35,7 @@ struct EventLoop {
     state: Mutex<LoopState>,
     is_syncing: AtomicBool,
     has_ended: AtomicBool,
-    /// The standby sleeps on this. It reports `poll_fd` once for each call of `wake_standby_on_io`.
+    /// The standby sleeps on this. Each `wake_standby_on_io` lets it report `poll_fd` at most once.
     standby_waker: Epoll,
     /// The driver's own epoll descriptor, which is readable while I/O events are pending.
     poll_fd: OwnedFd,
@@ -114,6 +114,7 @@ impl EventLoop {
     /// Gives the standby the driver, but only while the main thread is in a disk job.
     fn lock_during_sync(&self) -> Option<MutexGuard<'_, LoopState>> {
         let is_syncing = || self.is_syncing.load(Ordering::SeqCst);
+        // The job may end while this waits for the lock.
         is_syncing().then(|| self.lock()).filter(|_| is_syncing())
     }
 

@@ -23,7 +23,11 @@ impl Driver {
     /// what `log` holds. Clients that connected to the placeholder are disconnected.
     pub fn start_replica(&mut self, image: Image, recovered: Recovered, log: Log) -> Result<()> {
         self.replica.clients_mut().0.close_all(CloseReason::NotServing);
+        // One send closes only so many sockets, and the new replica will use their slots again.
         self.sockets.send(&mut self.replica);
+        while self.sockets.has_output() {
+            self.sockets.send(&mut self.replica);
+        }
         let log_end = recovered.entries.last().map_or(image.position.index, |last| last.index);
         let history = Some(self.instance.history.start(log_end)?);
         self.replica = new_replica(self.replica.settings().clone(), image, recovered, history)?;

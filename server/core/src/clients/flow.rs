@@ -35,13 +35,15 @@ pub(super) fn input_allowance(connection: &Connection, budget: &Budget) -> usize
         let room_bytes = READ_AHEAD_BYTES.saturating_sub(connection.input.len());
         return if pause == Pause::Throttle && has_memory { room_bytes.min(READ_BYTES) } else { 0 };
     }
-    let reserved_bytes = connection.input.capacity() - connection.input.len();
-    if reserved_bytes > 0 && connection.input.capacity() > LARGE_BYTES {
-        // The budget has already been charged for the whole of this large frame.
-        reserved_bytes
-    } else {
-        unreserved_allowance(budget)
+    match reserved_bytes(connection) {
+        0 => unreserved_allowance(budget),
+        bytes => bytes,
     }
+}
+
+/// What is left to read of a large frame. The budget has already been charged for all of it.
+pub(super) fn reserved_bytes(Connection { input, .. }: &Connection) -> usize {
+    if input.capacity() > LARGE_BYTES { input.capacity() - input.len() } else { 0 }
 }
 
 /// How many bytes may be read from a socket if no memory is reserved for them.

@@ -306,8 +306,9 @@ impl Clients {
             if connection.pause.is_some_and(|pause| pause != Pause::Output) {
                 self.touches.touch(connection);
             }
-            let awaits_turn = matches!(connection.pause, Some(Pause::Turn | Pause::RestoreTurn));
-            if awaits_turn && connection.output.is_empty() {
+            let awaits_others =
+                matches!(connection.pause, Some(Pause::Turn | Pause::RestoreTurn | Pause::Memory));
+            if awaits_others && connection.output.is_empty() {
                 connection.progressed_us = context.now.steady_us;
             }
         }

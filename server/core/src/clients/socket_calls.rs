@@ -25,7 +25,12 @@ impl Clients {
         flow::input_allowance(connection, &self.connections.budget)
     }
 
-    /// A driver that reads some time after it asked for an allowance must also keep to this.
+    /// Whether the memory for that allowance is set aside, so that no later shortage can reduce it.
+    pub fn is_input_reserved(&self, id: ConnectionId) -> bool {
+        self.connections.table.get(id).is_some_and(|one| flow::reserved_bytes(one) > 0)
+    }
+
+    /// A driver that reads some time after it got any other allowance must also keep to this.
     pub fn max_input_allowance(&self) -> usize {
         flow::unreserved_allowance(&self.connections.budget)
     }
@@ -34,6 +39,13 @@ impl Clients {
         self.load.totals.received_bytes += bytes.len() as u64;
         if let Some(mut intake) = self.intake(id, context) {
             intake.handle_input(bytes);
+        }
+    }
+
+    /// The connection's bytes could move, but wait for the driver. So it does not count as stalled.
+    pub fn handle_held_up(&mut self, id: ConnectionId, now: Now) {
+        if let Some(slot) = self.connections.table.open_slot(id) {
+            self.connections.table[slot].progressed_us = now.steady_us;
         }
     }
 

@@ -12,11 +12,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// A batch gives back the memory that it has beyond this, once it is empty.
 const MAX_KEPT_BYTES: usize = 256 << 10;
 
+/// Allows one read, of at most `bytes`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Allowance {
+    pub bytes: usize,
+    /// Otherwise a shortage of memory that has begun since may reduce it.
+    pub is_reserved: bool,
+}
+
 /// From the driver, about one socket.
 pub(super) enum Command {
     Add(Box<Transport>),
-    /// Allows one read, of at most this many bytes.
-    Allow(usize),
+    Allow(Allowance),
     /// The answer is `Sent` or `Closed`.
     Send,
     Close,
@@ -27,6 +34,8 @@ pub(super) enum Report {
     Certificate(Box<Certificate>),
     /// It has used up the allowance.
     Input,
+    /// It has input, which waits behind other sockets'.
+    HeldUp,
     /// If the socket is full, `HasRoom` follows when another send is worth trying.
     Sent {
         length: usize,

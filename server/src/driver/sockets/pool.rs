@@ -8,17 +8,18 @@
 //!   for a newer connection's.
 //! - A socket has at most one send in flight, and the replica keeps those bytes until it is reported.
 
-use super::channel::{Batch, Command, Report};
+use super::channel::{Allowance, Batch, Command, Report};
 use super::in_flight::{InFlight, PendingSend, Priority};
 use super::send_queue::SendQueue;
 use super::set::{INPUT_PER_ITERATION_BYTES, READ_BYTES};
-use super::socket_io::{SocketIo, disconnect};
+use super::socket_io::{HELD_UP_PERIOD, SocketIo, disconnect};
 use super::worker::Worker;
+use crate::clock::Throttle;
 use crate::driver::transport::Transport;
 use mio::Waker;
 use mio::event::Event;
 use paddock_core::clients::{Clients, Context};
-use paddock_core::ids::ConnectionId;
+use paddock_core::ids::{ConnectionId, Now};
 use slab::Slab;
 use std::io;
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub(super) struct Pool {
     key_by_slot: Vec<usize>,
     sends: SendQueue,
     in_flight: InFlight,
+    held_up_reports: Throttle,
     /// These two are empty between calls, and are kept for their allocations.
     reports: Batch<Report>,
     buffer: Box<[u8]>,
@@ -57,6 +59,7 @@ impl Pool {
             key_by_slot: Vec::new(),
             sends: SendQueue::default(),
             in_flight: InFlight::new(thread_count),
+            held_up_reports: Throttle::default(),
             reports: Batch::default(),
             buffer: vec![0; READ_BYTES].into(),
         })
@@ -90,7 +93,10 @@ impl Pool {
                 socket.has_allowance = false;
                 self.sends.note_input(id, bytes.len());
                 clients.handle_input(id, bytes, context);
+                // Its next read must not wait for its output, which may be postponed.
+                self.allow_input(key, id, clients);
             }
+            (Report::HeldUp, Some(id)) => clients.handle_held_up(id, context.now),
             (Report::Sent { length, is_full }, Some(id)) => {
                 socket.is_full = is_full;
                 if length > 0 {
@@ -98,7 +104,7 @@ impl Pool {
                     self.sends.note_sent(id, context.now.steady_us);
                 }
                 if !clients.output(id).is_empty() || clients.is_finished(id) {
-                    self.sends.push_new(id);
+                    self.sends.push(id, context.now.steady_us);
                 }
             }
             (Report::HasRoom, Some(id)) => {
@@ -116,11 +122,8 @@ impl Pool {
         clients: &mut Clients,
         context: Context,
     ) {
-        let Some(&key) = self.key_by_slot.get(id.slot as usize) else { return };
-        // A queued connection may have closed since, and another may have taken its slot.
-        let Some(socket) = self.sockets.get_mut(key).filter(|socket| socket.id == Some(id)) else {
-            return;
-        };
+        let Some(key) = self.key_of(id) else { return };
+        let socket = &mut self.sockets[key];
         let (commands, index) = commands_for(key, &mut self.workers);
         if clients.is_finished(id) {
             socket.id = None;
@@ -139,11 +142,36 @@ impl Pool {
                 commands.push(index, Command::Send, output);
             }
         }
+        self.allow_input(key, id, clients);
+    }
+
+    fn allow_input(&mut self, key: usize, id: ConnectionId, clients: &Clients) {
+        let socket = &mut self.sockets[key];
         if !socket.has_allowance
-            && let allowance @ 1.. = clients.input_allowance(id)
+            && let bytes @ 1.. = clients.input_allowance(id)
         {
             socket.has_allowance = true;
+            let allowance = Allowance { bytes, is_reserved: clients.is_input_reserved(id) };
+            let (commands, index) = commands_for(key, &mut self.workers);
             commands.push(index, Command::Allow(allowance), &[]);
+        }
+    }
+
+    /// A queued connection may have closed since, and another may have taken its slot.
+    fn key_of(&self, id: ConnectionId) -> Option<usize> {
+        let key = *self.key_by_slot.get(id.slot as usize)?;
+        (self.sockets.get(key)?.id == Some(id)).then_some(key)
+    }
+
+    /// The threads report the connections whose input is held up.
+    fn report_held_up(&self, clients: &mut Clients, now: Now) {
+        for id in self.sends.postponed() {
+            let Some(socket) = self.key_of(id).map(|key| &self.sockets[key]) else { continue };
+            let could_send = !socket.is_full && !clients.output(id).is_empty();
+            let could_read = !socket.has_allowance && clients.input_allowance(id) > 0;
+            if could_send || could_read {
+                clients.handle_held_up(id, now);
+            }
         }
     }
 }
@@ -173,7 +201,7 @@ impl SocketIo for Pool {
         self.key_by_slot[slot] = key;
         let (commands, index) = commands_for(key, &mut self.workers);
         commands.push(index, Command::Add(Box::new(transport)), &[]);
-        self.sends.push_new(id);
+        self.sends.push_accepted(id);
         Ok(())
     }
 
@@ -209,6 +237,9 @@ impl SocketIo for Pool {
         {
             self.attend_to(id, Priority::Postponed, clients, context);
         }
+        if self.sends.has_postponed() && self.held_up_reports.allow(HELD_UP_PERIOD) {
+            self.report_held_up(clients, context.now);
+        }
         for (worker, commands) in &mut self.workers {
             worker.send(commands, clients.max_input_allowance());
         }
@@ -219,7 +250,7 @@ impl SocketIo for Pool {
         false
     }
 
-    /// Output is postponed only behind sends in flight, and their reports wake the driver.
+    /// `send` leaves output postponed only behind sends in flight, and their reports wake the driver.
     fn has_output(&self) -> bool {
         false
     }

@@ -4,10 +4,11 @@
 //! up the replies to newer requests. Among new output, that of clients in the middle of an exchange
 //! goes first, since they pay for a delay at each of its steps.
 //!
-//! A *crowd* is many connections that get output at once, other than the reply to a short request.
-//! They are the watchers of one znode, or clients that pipeline their requests. Their output is
-//! postponed for a while, even such a reply, because each watcher next reads what has changed.
-//! Otherwise it would fill the iteration, and push other clients' replies to the end of the queue.
+//! A *crowd* would fill the iteration, and push other clients' replies to the end of the queue. So
+//! its output starts among the postponed. There are two kinds:
+//! - Many clients that pipeline their requests, which shows as long input.
+//! - Many watchers of one znode, which shows as output that nobody asked for. Each of them next
+//!   reads what has changed, so it stays in the crowd for a while.
 
 use super::set::MAX_SHORT_INPUT_BYTES;
 use paddock_core::clients::Clients;
@@ -16,10 +17,10 @@ use std::collections::VecDeque;
 
 /// A client is in the middle of an exchange if it was sent something this recently.
 const RECENT_US: u64 = 50 * MILLISECOND_US;
-/// Fewer leave room for others in the same iteration.
+/// In one iteration. Fewer connections leave room for the others.
 const MIN_CROWD_SIZE: usize = 64;
-/// Long enough for all of a crowd to get the event and to read.
-const CROWD_US: u64 = SECOND_US;
+/// Long enough for all watchers to get the event and to read.
+const WATCHERS_CROWD_US: u64 = SECOND_US;
 
 #[derive(Default)]
 pub(super) struct SendQueue {
@@ -37,10 +38,20 @@ pub(super) struct SendQueue {
 struct Slot {
     /// The connection in this slot that is in `SendQueue::postponed`.
     postponed: Option<ConnectionId>,
-    /// Whether the last input was short, and nothing has been sent since.
-    has_short_request: bool,
+    cause: Cause,
     recent_until_us: u64,
     in_crowd_until_us: u64,
+}
+
+/// Why a connection would have output now.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Cause {
+    #[default]
+    Event,
+    /// Until the next send.
+    ShortInput,
+    /// Until the next input, since its replies may take many sends.
+    LongInput,
 }
 
 #[derive(Default)]
@@ -65,37 +76,53 @@ impl SendQueue {
 
     fn queue_dirty(&mut self, now_us: u64) {
         let mut dirty = std::mem::take(&mut self.dirty);
-        let candidates = dirty.iter().filter(|&&id| !self.slots.of(id).has_short_request);
-        let has_crowd = candidates.count() >= MIN_CROWD_SIZE;
+        let [has_many_events, has_many_long_inputs] =
+            [Cause::Event, Cause::LongInput].map(|cause| {
+                dirty.iter().filter(|&&id| self.slots.of(id).cause == cause).count()
+                    >= MIN_CROWD_SIZE
+            });
         dirty.retain(|&id| {
             let slot = self.slots.of(id);
-            if has_crowd && !slot.has_short_request {
-                slot.in_crowd_until_us = now_us + CROWD_US;
+            if has_many_events && slot.cause == Cause::Event {
+                slot.in_crowd_until_us = now_us + WATCHERS_CROWD_US;
             }
-            if now_us < slot.in_crowd_until_us {
+            if has_many_long_inputs && slot.cause == Cause::LongInput {
                 self.postpone(id);
             } else if now_us < slot.recent_until_us {
-                self.new.push_back(id);
+                self.push(id, now_us);
             } else {
                 return true;
             }
             false
         });
-        self.new.extend(dirty.drain(..));
+        dirty.drain(..).for_each(|id| self.push(id, now_us));
         self.dirty = dirty;
     }
 
     pub fn note_input(&mut self, id: ConnectionId, length: usize) {
-        self.slots.of(id).has_short_request = length <= MAX_SHORT_INPUT_BYTES;
+        self.slots.of(id).cause =
+            if length <= MAX_SHORT_INPUT_BYTES { Cause::ShortInput } else { Cause::LongInput };
     }
 
     pub fn note_sent(&mut self, id: ConnectionId, now_us: u64) {
         let slot = self.slots.of(id);
-        slot.has_short_request = false;
+        if slot.cause == Cause::ShortInput {
+            slot.cause = Cause::Event;
+        }
         slot.recent_until_us = now_us + RECENT_US;
     }
 
-    pub fn push_new(&mut self, id: ConnectionId) {
+    /// Queues the connection as new, unless it is in a crowd of watchers.
+    pub fn push(&mut self, id: ConnectionId, now_us: u64) {
+        if now_us < self.slots.of(id).in_crowd_until_us {
+            self.postpone(id);
+        } else {
+            self.new.push_back(id);
+        }
+    }
+
+    /// Queues a connection that has just been accepted.
+    pub fn push_accepted(&mut self, id: ConnectionId) {
         self.new.push_back(id);
     }
 
@@ -120,6 +147,10 @@ impl SendQueue {
         let id = self.postponed.pop_front()?;
         self.slots.of(id).postponed.take_if(|postponed| *postponed == id);
         Some(id)
+    }
+
+    pub fn postponed(&self) -> impl Iterator<Item = ConnectionId> {
+        self.postponed.iter().copied()
     }
 
     pub fn has_postponed(&self) -> bool {
@@ -168,17 +199,22 @@ mod tests {
     #[test]
     fn a_crowds_events_and_its_next_replies_leave_the_new_output_to_others() {
         let mut queue = SendQueue::default();
+        iterate(&mut queue, 0, CROWD, []);
         assert_eq!(iterate(&mut queue, 0, [1], CROWD), (vec![1], CROWD.collect()));
         // An idle client's read, and the event of a lock's waiter.
         assert_eq!(iterate(&mut queue, 1, CROWD.chain([2]), [3]), (vec![2, 3], CROWD.collect()));
-        assert_eq!(iterate(&mut queue, CROWD_US, CROWD, []), (CROWD.collect(), vec![]));
+        assert_eq!(iterate(&mut queue, WATCHERS_CROWD_US, CROWD, []), (CROWD.collect(), vec![]));
     }
 
     #[test]
-    fn many_clients_that_pipeline_are_a_crowd() {
+    fn many_clients_that_pipeline_are_a_crowd_that_no_watcher_joins() {
         let mut queue = SendQueue::default();
         CROWD.for_each(|slot| queue.note_input(id(slot), MAX_SHORT_INPUT_BYTES + 1));
-        assert_eq!(iterate(&mut queue, 0, [1], CROWD), (vec![1], CROWD.collect()));
+        for _ in 0..2 {
+            let others = CROWD.chain([2]);
+            assert_eq!(iterate(&mut queue, 0, [1], others), (vec![1, 2], CROWD.collect()));
+        }
+        assert_eq!(iterate(&mut queue, 0, [CROWD.start], []), (vec![CROWD.start], vec![]));
     }
 
     #[test]

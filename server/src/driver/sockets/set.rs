@@ -135,6 +135,11 @@ impl SocketSet {
         !self.readable.is_empty() || !self.backlog.is_empty() || !self.handshaking.is_empty()
     }
 
+    /// The sockets whose long input waits for its turn.
+    pub fn backlog(&self) -> impl Iterator<Item = usize> {
+        self.backlog.iter().copied()
+    }
+
     /// Reads about `limit_bytes` of short inputs, and as much of long ones. Each read also counts as
     /// `READ_COST_BYTES`.
     pub fn receive(&mut self, limit_bytes: usize, receiver: &mut impl Receiver) {

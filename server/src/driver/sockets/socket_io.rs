@@ -5,6 +5,11 @@ use mio::event::Event;
 use paddock_core::clients::{Clients, Context};
 use paddock_core::ids::ConnectionId;
 use std::io;
+use std::time::Duration;
+
+/// How often the replica is told which connections wait in a queue here. When memory is short, it
+/// closes those that make no progress for several times as long.
+pub(super) const HELD_UP_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) trait SocketIo: Send {
     /// How many file descriptors are in use for clients.

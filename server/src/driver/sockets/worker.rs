@@ -4,11 +4,14 @@
 //! Invariants:
 //! - It reads a socket only with an allowance from the driver, and only once for each. So the
 //!   replica's flow control works as it does without I/O threads.
-//! - It stops reading while the driver has not taken `max_unread_bytes` of input.
+//! - It stops reading while the driver has not taken `max_unread_bytes` of input. Short and long
+//!   inputs can each fill the room that is left, so up to twice as much may wait.
 //! - It keeps no output. What a full socket does not take stays with the replica, which counts it.
 
-use super::channel::{Batch, Channel, Command, Report};
+use super::channel::{Allowance, Batch, Channel, Command, Report};
 use super::set::{READ_COST_BYTES, Receiver, SocketSet};
+use super::socket_io::HELD_UP_PERIOD;
+use crate::clock::Throttle;
 use crate::driver::tokens::MAILBOX;
 use mio::{Events, Poll, Waker};
 use paddock_core::clients::Certificate;
@@ -32,7 +35,7 @@ struct Shared {
     /// The cost of the input that the driver has not yet taken, as `SocketSet::receive` counts it.
     unread_bytes: AtomicUsize,
     max_unread_bytes: usize,
-    /// Limits every read. Allowances may be older than a shortage of memory.
+    /// Limits the allowances that are not reserved. They may be older than a shortage of memory.
     max_read_bytes: AtomicUsize,
     is_stopping: AtomicBool,
 }
@@ -90,6 +93,7 @@ impl State {
     fn run(mut self) {
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut commands = Batch::default();
+        let mut held_up_reports = Throttle::default();
         while !self.shared.is_stopping.load(Ordering::SeqCst) {
             let may_read = self.sockets.has_input() && self.room_bytes() > 0;
             // With a valid descriptor, only a signal makes this fail.
@@ -102,6 +106,11 @@ impl State {
             self.shared.commands.receive(&mut commands);
             commands.drain(|index, command, bytes| self.obey(index, command, bytes));
             self.read();
+            if self.sockets.has_input() && held_up_reports.allow(HELD_UP_PERIOD) {
+                for index in self.sockets.backlog() {
+                    self.reporter.reports.push(index, Report::HeldUp, &[]);
+                }
+            }
             self.shared.reports.send(&mut self.reporter.reports);
         }
     }
@@ -123,7 +132,7 @@ impl State {
     fn obey(&mut self, index: usize, command: Command, bytes: &[u8]) {
         match command {
             Command::Add(transport) => {
-                self.reporter.allow(index, 0);
+                self.reporter.allow(index, Allowance::default());
                 if let Err(error) = self.sockets.insert(index, *transport) {
                     self.reporter.handle_closed(index, error);
                 }
@@ -155,15 +164,15 @@ impl State {
 #[derive(Default)]
 struct Reporter {
     reports: Batch<Report>,
-    allowances: Vec<usize>,
+    allowances: Vec<Allowance>,
     max_read_bytes: usize,
     spent_bytes: usize,
 }
 
 impl Reporter {
-    fn allow(&mut self, index: usize, allowance: usize) {
+    fn allow(&mut self, index: usize, allowance: Allowance) {
         if self.allowances.len() <= index {
-            self.allowances.resize(index + 1, 0);
+            self.allowances.resize(index + 1, Allowance::default());
         }
         self.allowances[index] = allowance;
     }
@@ -171,7 +180,8 @@ impl Reporter {
 
 impl Receiver for Reporter {
     fn allowance(&self, index: usize) -> usize {
-        self.allowances[index].min(self.max_read_bytes)
+        let Allowance { bytes, is_reserved } = self.allowances[index];
+        if is_reserved { bytes } else { bytes.min(self.max_read_bytes) }
     }
 
     fn handle_certificate(&mut self, index: usize, certificate: Certificate) {
@@ -179,7 +189,7 @@ impl Receiver for Reporter {
     }
 
     fn handle_input(&mut self, index: usize, bytes: &[u8]) {
-        self.allowances[index] = 0;
+        self.allowances[index] = Allowance::default();
         self.spent_bytes += READ_COST_BYTES + bytes.len();
         self.reports.push(index, Report::Input, bytes);
     }

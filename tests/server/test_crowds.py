@@ -1,0 +1,55 @@
+"""A crowd of busy clients neither holds up another client for long, nor gets it closed."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import program, wait_for
+from harness.wire import create, exists, set_data
+from server.secured import Secured
+
+
+@pytest.fixture(params=[0, 2], ids=["no I/O threads", "two I/O threads"])
+def settings(request):
+    return {"paddock.ioThreads": request.param}
+
+
+@pytest.mark.parametrize("uses_tls", [False, True], ids=["plain", "TLS"])
+def test_a_short_request_overtakes_pipelined_ones_and_none_is_lost(rig, settings, uses_tls):
+    secured = Secured(rig, 1, settings).start()
+    server, each = secured.cluster[0], 100
+    bystander, *crowd = (
+        secured.session(secured.admin) if uses_tls else rig.session(server) for _ in range(201)
+    )
+    bystander.ok(create("/counter"))
+    server.freeze()
+    for session in crowd:
+        session.send(*[set_data("/counter", bytes(100))] * each)
+    bystander.send(set_data("/counter"))
+    server.thaw()
+    # One I/O thread may deliver all of its half before the other has run.
+    assert bystander.receive().value.version < 0.7 * len(crowd) * each
+    for session in crowd:
+        versions = [session.receive().value.version for _ in range(each)]
+        assert versions == sorted(versions)
+    assert bystander.ok(exists("/counter")).version == len(crowd) * each + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("crowd_size", "workload"),
+    [(2000, "mix --write-percent 10"), (2000, "watches"), (10_000, "mix --in-flight 1")],
+)
+def test_large_writes_behind_a_crowd_are_not_taken_for_stalled(rig, settings, crowd_size, workload):
+    """Together they exceed the client buffers, so the server looks for connections to close."""
+    server = rig.paddock(settings)
+    writers = [rig.session(server, timeout_ms=40_000) for _ in range(200)]
+    writers[0].ok(create("/large"))
+    flags = [f"--servers=127.0.0.1:{server.port}", f"--sessions={crowd_size}", "--seconds=600"]
+    crowd = rig.spawn(program("paddock-load"), *flags, *workload.split())
+    wait_for(lambda: server.metrics()("paddock_sessions") == crowd_size + len(writers))
+    large = set_data("/large", bytes(1_000_000))
+    with ThreadPoolExecutor(len(writers)) as pool:
+        stats = list(pool.map(lambda writer: writer.ok(large), writers))
+    assert sorted(stat.version for stat in stats) == list(range(1, len(writers) + 1))
+    assert crowd.running, crowd.log
