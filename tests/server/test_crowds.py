@@ -14,6 +14,11 @@ def settings(request):
     return {"paddock.ioThreads": request.param}
 
 
+def start_crowd(rig, server, size, workload):
+    flags = [f"--servers=127.0.0.1:{server.port}", f"--sessions={size}", "--seconds=600"]
+    return rig.spawn(program("paddock-load"), *flags, *workload.split())
+
+
 @pytest.mark.parametrize("uses_tls", [False, True], ids=["plain", "TLS"])
 def test_a_short_request_overtakes_pipelined_ones_and_none_is_lost(rig, settings, uses_tls):
     secured = Secured(rig, 1, settings).start()
@@ -45,11 +50,20 @@ def test_large_writes_behind_a_crowd_are_not_taken_for_stalled(rig, settings, cr
     server = rig.paddock(settings)
     writers = [rig.session(server, timeout_ms=40_000) for _ in range(200)]
     writers[0].ok(create("/large"))
-    flags = [f"--servers=127.0.0.1:{server.port}", f"--sessions={crowd_size}", "--seconds=600"]
-    crowd = rig.spawn(program("paddock-load"), *flags, *workload.split())
+    crowd = start_crowd(rig, server, crowd_size, workload)
     wait_for(lambda: server.metrics()("paddock_sessions") == crowd_size + len(writers))
     large = set_data("/large", bytes(1_000_000))
     with ThreadPoolExecutor(len(writers)) as pool:
         stats = list(pool.map(lambda writer: writer.ok(large), writers))
     assert sorted(stat.version for stat in stats) == list(range(1, len(writers) + 1))
     assert crowd.running, crowd.log
+
+
+def test_a_crowd_that_is_killed_while_its_requests_wait_leaves_no_connection(rig, settings):
+    server = rig.paddock(settings)
+    bystander = rig.session(server)
+    crowd = start_crowd(rig, server, 500, "mix --in-flight 200 --write-percent 10")
+    wait_for(lambda: server.metrics()("paddock_requests_total", op="set_data") > 5000)
+    crowd.kill()
+    wait_for(lambda: server.metrics()("paddock_connections") == 1)
+    assert bystander.ok(exists("/"))

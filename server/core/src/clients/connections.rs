@@ -18,12 +18,17 @@ const STALL_US: u64 = 500 * MILLISECOND_US;
 /// One with shared events is stalled if it takes nothing in this long. The driver writes to
 /// thousands of watchers one after another, so each may wait a while through no fault of its own.
 const EVENTS_STALL_US: u64 = 2 * SECOND_US;
+/// Those times count from when the driver was last behind. This one does not, so that a stalled
+/// client cannot hide behind a crowd.
+const LONGEST_STALL_US: u64 = 5 * SECOND_US;
 
 pub(super) struct Connections {
     pub(crate) table: Table,
     pub(crate) budget: Budget,
     pub(crate) shared_events: SharedEvents,
     pub(crate) spare: SpareBuffers,
+    /// When sockets last had to wait for the driver.
+    pub(crate) driver_behind_us: u64,
 }
 
 impl Connections {
@@ -33,6 +38,7 @@ impl Connections {
             budget: Budget::new(budget_bytes),
             shared_events: SharedEvents::default(),
             spare: SpareBuffers::default(),
+            driver_behind_us: 0,
         }
     }
 
@@ -142,15 +148,19 @@ impl Connections {
     }
 
     fn is_stalled(&self, connection: &Connection, now_us: u64) -> bool {
+        let has_stood_still = |progressed_us: u64, limit_us| {
+            now_us.saturating_sub(progressed_us.max(self.driver_behind_us)) > limit_us
+                || now_us.saturating_sub(progressed_us) > LONGEST_STALL_US
+        };
         let output = &connection.output;
         if let Some(pending_events) = output.pending_events()
-            && now_us.saturating_sub(pending_events.progressed_us) > EVENTS_STALL_US
+            && has_stood_still(pending_events.progressed_us, EVENTS_STALL_US)
             && self.pinned_bytes(connection) > LARGE_BYTES
         {
             return true;
         }
         let waits_for_client = connection.pause.is_none() || !output.unsent().is_empty();
-        let is_slow = now_us.saturating_sub(connection.progressed_us) > STALL_US;
+        let is_slow = has_stood_still(connection.progressed_us, STALL_US);
         let buffer_bytes = connection.input.capacity() + output.capacity();
         buffer_bytes > LARGE_BYTES && waits_for_client && is_slow
     }

@@ -42,8 +42,12 @@ pub(super) fn input_allowance(connection: &Connection, budget: &Budget) -> usize
 }
 
 /// What is left to read of a large frame. The budget has already been charged for all of it.
-pub(super) fn reserved_bytes(Connection { input, .. }: &Connection) -> usize {
-    if input.capacity() > LARGE_BYTES { input.capacity() - input.len() } else { 0 }
+pub(super) fn reserved_bytes(Connection { input, pause, .. }: &Connection) -> usize {
+    if pause.is_none() && input.capacity() > LARGE_BYTES {
+        input.capacity() - input.len()
+    } else {
+        0
+    }
 }
 
 /// How many bytes may be read from a socket if no memory is reserved for them.

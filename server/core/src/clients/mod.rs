@@ -302,14 +302,12 @@ impl Clients {
         self.connections
             .close_where(|_, connection| handshake::reason_to_close(connection, context));
         for connection in self.connections.table.iter_mut() {
-            // A client that this server is holding back has not gone silent.
+            // A client that this server is holding back has neither gone silent nor stalled.
             if connection.pause.is_some_and(|pause| pause != Pause::Output) {
                 self.touches.touch(connection);
-            }
-            let awaits_others =
-                matches!(connection.pause, Some(Pause::Turn | Pause::RestoreTurn | Pause::Memory));
-            if awaits_others && connection.output.is_empty() {
-                connection.progressed_us = context.now.steady_us;
+                if connection.output.is_empty() {
+                    connection.progressed_us = context.now.steady_us;
+                }
             }
         }
         if context.is_serving() {

@@ -42,11 +42,9 @@ impl Clients {
         }
     }
 
-    /// The connection's bytes could move, but wait for the driver. So it does not count as stalled.
-    pub fn handle_held_up(&mut self, id: ConnectionId, now: Now) {
-        if let Some(slot) = self.connections.table.open_slot(id) {
-            self.connections.table[slot].progressed_us = now.steady_us;
-        }
+    /// Says that sockets have had to wait for the driver, so clients only seem to be slow.
+    pub fn handle_driver_behind(&mut self, now: Now) {
+        self.connections.driver_behind_us = now.steady_us;
     }
 
     /// Returns a four-letter word that waits for `answer_word`.

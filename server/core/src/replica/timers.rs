@@ -95,6 +95,9 @@ impl Replica {
         clients.advance_load(context.now);
         clients.update_restrictions(context);
         clients.resume_throttled(context);
+        if late_us > TICK_US {
+            clients.handle_driver_behind(context.now);
+        }
         if is_slow_tick || context.lease_age_us.is_none_or(|age_us| age_us > LATE_LEASE_AGE_US) {
             clients.close_stale(context);
         }

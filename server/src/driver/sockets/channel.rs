@@ -34,8 +34,6 @@ pub(super) enum Report {
     Certificate(Box<Certificate>),
     /// It has used up the allowance.
     Input,
-    /// It has input, which waits behind other sockets'.
-    HeldUp,
     /// If the socket is full, `HasRoom` follows when another send is worth trying.
     Sent {
         length: usize,

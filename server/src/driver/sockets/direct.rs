@@ -3,13 +3,12 @@
 
 use super::send_queue::SendQueue;
 use super::set::{INPUT_PER_ITERATION_BYTES, READ_BYTES, Receiver, SocketSet};
-use super::socket_io::{HELD_UP_PERIOD, SocketIo, disconnect};
-use crate::clock::Throttle;
+use super::socket_io::{SocketIo, disconnect};
 use crate::driver::transport::Transport;
 use mio::Registry;
 use mio::event::Event;
 use paddock_core::clients::{Certificate, Clients, Context};
-use paddock_core::ids::{ConnectionId, Now};
+use paddock_core::ids::ConnectionId;
 use std::io;
 
 /// The most sends in one loop iteration, and the most of those for new output. Each takes several
@@ -27,7 +26,6 @@ pub(super) struct Direct {
     sockets: SocketSet,
     ids: Ids,
     sends: SendQueue,
-    held_up_reports: Throttle,
     /// Where short pieces of output are joined.
     buffer: Box<[u8]>,
 }
@@ -41,7 +39,6 @@ impl Direct {
             sockets: SocketSet::new(registry),
             ids: Vec::new(),
             sends: SendQueue::default(),
-            held_up_reports: Throttle::default(),
             buffer: vec![0; READ_BYTES].into(),
         }
     }
@@ -71,27 +68,10 @@ impl Direct {
             self.sockets.remove(slot);
             self.ids[slot] = None;
             calls += CALLS_PER_CLOSE;
-        } else if self.could_resume_reading(id, clients) {
+        } else if self.sockets.is_waiting_to_read(slot) && clients.input_allowance(id) > 0 {
             self.sockets.resume_reading(slot);
         }
         calls
-    }
-
-    fn could_resume_reading(&self, id: ConnectionId, clients: &Clients) -> bool {
-        self.sockets.is_waiting_to_read(id.slot as usize) && clients.input_allowance(id) > 0
-    }
-
-    fn report_held_up(&self, clients: &mut Clients, now: Now) {
-        for id in self.sockets.backlog().filter_map(|slot| self.ids[slot]) {
-            clients.handle_held_up(id, now);
-        }
-        for id in self.sends.postponed() {
-            let slot = id.slot as usize;
-            let could_send = !self.sockets.is_full(slot) && !clients.output(id).is_empty();
-            if could_send || self.could_resume_reading(id, clients) {
-                clients.handle_held_up(id, now);
-            }
-        }
     }
 }
 
@@ -142,9 +122,6 @@ impl SocketIo for Direct {
         {
             calls += self.send_to(id, clients, context);
         }
-        if (self.has_input() || self.has_output()) && self.held_up_reports.allow(HELD_UP_PERIOD) {
-            self.report_held_up(clients, context.now);
-        }
     }
 
     fn has_input(&self) -> bool {
@@ -153,6 +130,10 @@ impl SocketIo for Direct {
 
     fn has_output(&self) -> bool {
         self.sends.has_postponed()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.sockets.has_backlog() || self.sends.has_postponed()
     }
 
     fn is_drained(&self) -> bool {

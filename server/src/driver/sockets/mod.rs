@@ -115,5 +115,8 @@ impl Sockets {
     pub fn send(&mut self, replica: &mut Replica) {
         let (clients, context) = replica.clients_mut();
         self.io.send(clients, context);
+        if self.io.is_behind() {
+            clients.handle_driver_behind(context.now);
+        }
     }
 }

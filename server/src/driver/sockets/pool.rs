@@ -12,14 +12,13 @@ use super::channel::{Allowance, Batch, Command, Report};
 use super::in_flight::{InFlight, PendingSend, Priority};
 use super::send_queue::SendQueue;
 use super::set::{INPUT_PER_ITERATION_BYTES, READ_BYTES};
-use super::socket_io::{HELD_UP_PERIOD, SocketIo, disconnect};
+use super::socket_io::{SocketIo, disconnect};
 use super::worker::Worker;
-use crate::clock::Throttle;
 use crate::driver::transport::Transport;
 use mio::Waker;
 use mio::event::Event;
 use paddock_core::clients::{Clients, Context};
-use paddock_core::ids::{ConnectionId, Now};
+use paddock_core::ids::ConnectionId;
 use slab::Slab;
 use std::io;
 use std::sync::Arc;
@@ -42,7 +41,8 @@ pub(super) struct Pool {
     key_by_slot: Vec<usize>,
     sends: SendQueue,
     in_flight: InFlight,
-    held_up_reports: Throttle,
+    /// Whether a thread had more input than this iteration took.
+    was_input_left: bool,
     /// These two are empty between calls, and are kept for their allocations.
     reports: Batch<Report>,
     buffer: Box<[u8]>,
@@ -59,7 +59,7 @@ impl Pool {
             key_by_slot: Vec::new(),
             sends: SendQueue::default(),
             in_flight: InFlight::new(thread_count),
-            held_up_reports: Throttle::default(),
+            was_input_left: false,
             reports: Batch::default(),
             buffer: vec![0; READ_BYTES].into(),
         })
@@ -96,7 +96,6 @@ impl Pool {
                 // Its next read must not wait for its output, which may be postponed.
                 self.allow_input(key, id, clients);
             }
-            (Report::HeldUp, Some(id)) => clients.handle_held_up(id, context.now),
             (Report::Sent { length, is_full }, Some(id)) => {
                 socket.is_full = is_full;
                 if length > 0 {
@@ -122,8 +121,11 @@ impl Pool {
         clients: &mut Clients,
         context: Context,
     ) {
-        let Some(key) = self.key_of(id) else { return };
-        let socket = &mut self.sockets[key];
+        let Some(&key) = self.key_by_slot.get(id.slot as usize) else { return };
+        // A queued connection may have closed since, and another may have taken its slot.
+        let Some(socket) = self.sockets.get_mut(key).filter(|socket| socket.id == Some(id)) else {
+            return;
+        };
         let (commands, index) = commands_for(key, &mut self.workers);
         if clients.is_finished(id) {
             socket.id = None;
@@ -154,24 +156,6 @@ impl Pool {
             let allowance = Allowance { bytes, is_reserved: clients.is_input_reserved(id) };
             let (commands, index) = commands_for(key, &mut self.workers);
             commands.push(index, Command::Allow(allowance), &[]);
-        }
-    }
-
-    /// A queued connection may have closed since, and another may have taken its slot.
-    fn key_of(&self, id: ConnectionId) -> Option<usize> {
-        let key = *self.key_by_slot.get(id.slot as usize)?;
-        (self.sockets.get(key)?.id == Some(id)).then_some(key)
-    }
-
-    /// The threads report the connections whose input is held up.
-    fn report_held_up(&self, clients: &mut Clients, now: Now) {
-        for id in self.sends.postponed() {
-            let Some(socket) = self.key_of(id).map(|key| &self.sockets[key]) else { continue };
-            let could_send = !socket.is_full && !clients.output(id).is_empty();
-            let could_read = !socket.has_allowance && clients.input_allowance(id) > 0;
-            if could_send || could_read {
-                clients.handle_held_up(id, now);
-            }
         }
     }
 }
@@ -211,8 +195,9 @@ impl SocketIo for Pool {
     fn receive(&mut self, clients: &mut Clients, context: Context, takes_requests: bool) {
         let mut reports = std::mem::take(&mut self.reports);
         let thread_count = self.workers.len();
+        self.was_input_left = false;
         for thread in 0..thread_count {
-            self.workers[thread].0.receive(&mut reports);
+            self.was_input_left |= self.workers[thread].0.receive(&mut reports);
             reports.drain(|index, report, bytes| {
                 if takes_requests || !matches!(report, Report::Input) {
                     let key = index * thread_count + thread;
@@ -237,9 +222,6 @@ impl SocketIo for Pool {
         {
             self.attend_to(id, Priority::Postponed, clients, context);
         }
-        if self.sends.has_postponed() && self.held_up_reports.allow(HELD_UP_PERIOD) {
-            self.report_held_up(clients, context.now);
-        }
         for (worker, commands) in &mut self.workers {
             worker.send(commands, clients.max_input_allowance());
         }
@@ -253,6 +235,10 @@ impl SocketIo for Pool {
     /// `send` leaves output postponed only behind sends in flight, and their reports wake the driver.
     fn has_output(&self) -> bool {
         false
+    }
+
+    fn is_behind(&self) -> bool {
+        self.was_input_left || self.sends.has_postponed()
     }
 
     fn is_drained(&self) -> bool {

@@ -43,7 +43,7 @@ struct Slot {
     in_crowd_until_us: u64,
 }
 
-/// Why a connection would have output now.
+/// Why a connection would have output now. It is a guess, which changes only the order of sends.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Cause {
     #[default]
@@ -147,10 +147,6 @@ impl SendQueue {
         let id = self.postponed.pop_front()?;
         self.slots.of(id).postponed.take_if(|postponed| *postponed == id);
         Some(id)
-    }
-
-    pub fn postponed(&self) -> impl Iterator<Item = ConnectionId> {
-        self.postponed.iter().copied()
     }
 
     pub fn has_postponed(&self) -> bool {

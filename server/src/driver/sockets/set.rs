@@ -132,12 +132,11 @@ impl SocketSet {
     }
 
     pub fn has_input(&self) -> bool {
-        !self.readable.is_empty() || !self.backlog.is_empty() || !self.handshaking.is_empty()
+        !self.readable.is_empty() || self.has_backlog() || !self.handshaking.is_empty()
     }
 
-    /// The sockets whose long input waits for its turn.
-    pub fn backlog(&self) -> impl Iterator<Item = usize> {
-        self.backlog.iter().copied()
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
     }
 
     /// Reads about `limit_bytes` of short inputs, and as much of long ones. Each read also counts as
@@ -150,7 +149,7 @@ impl SocketSet {
             };
             short_bytes += READ_COST_BYTES;
             // Asking for the length takes a system call, so it is done only when it matters.
-            let must_long_wait = long_bytes >= limit_bytes || !self.backlog.is_empty();
+            let must_long_wait = long_bytes >= limit_bytes || self.has_backlog();
             if must_long_wait && self.has_long_input(index) {
                 self.backlog.push_back(index);
                 continue;

@@ -5,11 +5,6 @@ use mio::event::Event;
 use paddock_core::clients::{Clients, Context};
 use paddock_core::ids::ConnectionId;
 use std::io;
-use std::time::Duration;
-
-/// How often the replica is told which connections wait in a queue here. When memory is short, it
-/// closes those that make no progress for several times as long.
-pub(super) const HELD_UP_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) trait SocketIo: Send {
     /// How many file descriptors are in use for clients.
@@ -23,6 +18,8 @@ pub(super) trait SocketIo: Send {
     fn has_input(&self) -> bool;
     /// The same for `send`.
     fn has_output(&self) -> bool;
+    /// Whether this iteration has left sockets waiting that could have been read or written.
+    fn is_behind(&self) -> bool;
     /// Whether every socket has been offered all of its output.
     fn is_drained(&self) -> bool;
 }

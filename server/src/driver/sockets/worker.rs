@@ -10,8 +10,6 @@
 
 use super::channel::{Allowance, Batch, Channel, Command, Report};
 use super::set::{READ_COST_BYTES, Receiver, SocketSet};
-use super::socket_io::HELD_UP_PERIOD;
-use crate::clock::Throttle;
 use crate::driver::tokens::MAILBOX;
 use mio::{Events, Poll, Waker};
 use paddock_core::clients::Certificate;
@@ -62,12 +60,15 @@ impl Worker {
         self.shared.commands.send(commands);
     }
 
-    pub fn receive(&self, reports: &mut Batch<Report>) {
+    /// Returns whether the thread had stopped reading, for want of room.
+    pub fn receive(&self, reports: &mut Batch<Report>) -> bool {
         let unread_bytes = self.shared.unread_bytes.swap(0, Ordering::SeqCst);
         self.shared.reports.receive(reports);
-        if unread_bytes >= self.shared.max_unread_bytes {
+        let had_stopped = unread_bytes >= self.shared.max_unread_bytes;
+        if had_stopped {
             self.shared.commands.wake_receiver();
         }
+        had_stopped
     }
 }
 
@@ -93,7 +94,6 @@ impl State {
     fn run(mut self) {
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut commands = Batch::default();
-        let mut held_up_reports = Throttle::default();
         while !self.shared.is_stopping.load(Ordering::SeqCst) {
             let may_read = self.sockets.has_input() && self.room_bytes() > 0;
             // With a valid descriptor, only a signal makes this fail.
@@ -106,11 +106,6 @@ impl State {
             self.shared.commands.receive(&mut commands);
             commands.drain(|index, command, bytes| self.obey(index, command, bytes));
             self.read();
-            if self.sockets.has_input() && held_up_reports.allow(HELD_UP_PERIOD) {
-                for index in self.sockets.backlog() {
-                    self.reporter.reports.push(index, Report::HeldUp, &[]);
-                }
-            }
             self.shared.reports.send(&mut self.reporter.reports);
         }
     }

@@ -63,6 +63,8 @@ enum Command {
     Lease(#[arg(key = "age_ms")] u64),
     /// `sweep [after_ms=N]` advances the clock, and runs the periodic check of all connections.
     Sweep(#[arg(key = "after_ms", optional)] u64),
+    /// `driver_behind` says that sockets have had to wait for the driver until now.
+    DriverBehind,
     #[command(other)]
     Request(goldenscript::Command),
 }
@@ -124,6 +126,7 @@ impl goldenscript::Runner for Server {
                 self.log.now.steady_us += after_ms * MILLISECOND_US;
                 self.clients.close_stale(self.log.context());
             }
+            Command::DriverBehind => self.clients.handle_driver_behind(self.log.now),
             Command::Request(ref raw) => {
                 self.client(name?).send_request(&Request::try_from(raw)?);
                 self.write_socket(name?);
