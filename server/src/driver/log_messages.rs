@@ -71,7 +71,7 @@ impl LogMessages {
                 CloseReason::Malformed => "it does not speak ZooKeeper's protocol",
                 CloseReason::Oversized => "its request is too large; see jute.maxbuffer",
                 CloseReason::Revoked => "its certificate has been revoked",
-                CloseReason::Memory => "it held buffers while memory for them was short",
+                CloseReason::Memory => "the client buffers were full; see client_buffer_bytes",
                 CloseReason::Banned => "it is banned; see `paddock restrictions`",
                 _ => continue,
             };

@@ -132,7 +132,9 @@ impl Connections {
     fn close_largest(&mut self) {
         let mut holders = Vec::new();
         for (slot, connection) in self.table.iter() {
-            holders.push((connection.charged_bytes + self.pinned_bytes(connection), slot));
+            // A short reply may be in a large buffer that another connection has left.
+            let needed_bytes = connection.held_bytes() - connection.output.unused_bytes();
+            holders.push((needed_bytes + self.pinned_bytes(connection), slot));
         }
         holders.sort_unstable();
         while !self.budget.fits(0)

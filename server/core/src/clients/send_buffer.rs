@@ -48,6 +48,10 @@ impl SendBuffer {
         self.own.capacity()
     }
 
+    pub(crate) fn unused_bytes(&self) -> usize {
+        self.own.capacity() - self.own.len()
+    }
+
     pub(crate) fn held_bytes(&self) -> usize {
         self.own.capacity() + self.pending_events().map_or(0, PendingEvents::held_bytes)
     }
