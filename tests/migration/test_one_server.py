@@ -189,6 +189,9 @@ def test_after_a_crash_under_load_it_has_what_zookeeper_recovers(rig, method):
     # start (ZOOKEEPER-4846). So it replays all its logs onto the first one, which is empty.
     for snapshot in by_zxid(zookeeper.data_dir, "snapshot")[1:]:
         snapshot.unlink()
+    # Nor does it start if it was killed before it had written the header of a new log.
+    if (last_log := by_zxid(logs, "log")[-1]).stat().st_size == 0:
+        last_log.unlink()
     # The way back, and then the guard against going forward again on stale data.
     assert (back := rig.session(zookeeper.start())).tree() == imported
     back.ok(wire.create("/since"))
