@@ -4,10 +4,11 @@ import contextlib
 import multiprocessing
 import selectors
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness import Server
+from benchmark.stand import Bench, Stand
+from harness import Paddock, Server
 from harness.wire import (
     CONTAINER,
     EPHEMERAL_SEQUENTIAL,
@@ -24,6 +25,9 @@ IN_FLIGHT = 1000
 BYSTANDER_PAUSE_SECONDS = 0.001
 REPLY_HEAD_BYTES = 20
 LONGEST_SILENCE_SECONDS = 30
+
+# Puts a crowd on the server, and returns the bystander's slowest read in ms.
+Case = Callable[[Stand], float]
 
 
 def pipeline(session: Connection, requests: Sequence[Request]) -> None:
@@ -126,3 +130,13 @@ def slowest_read_ms_while_asked(
             session.socket.sendall(frames)
         _await_replies(sessions, len(requests))
     return reader.slowest_read_ms
+
+
+def measure(bench: Bench, title: str, cases: Mapping[str, Case]) -> None:
+    """With and without an I/O thread, since each way has its own order of sending."""
+    for io_threads in (0, 1):
+        heading = f"{title}, io_threads {io_threads}: a bystander's slowest read, ms"
+        bench.table.heading(heading, "", "Paddock")
+        for label, case in cases.items():
+            with bench.stand(Paddock, settings={"paddock.ioThreads": io_threads}) as stand:
+                bench.table.bound(label, case(stand), LONGEST_STALL_MS)

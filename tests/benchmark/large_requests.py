@@ -1,7 +1,7 @@
 """How long large requests hold up a bystander: one alone, and those of a crowd all at once."""
 
 from benchmark import crowds
-from benchmark.crowds import LONGEST_STALL_MS
+from benchmark.crowds import LONGEST_STALL_MS, Case
 from benchmark.stand import Bench, Stand
 from harness import Paddock
 from harness.wire import (
@@ -62,29 +62,27 @@ def _restore(watch_count: int, per_request: int) -> list[Request]:
     return [set_watches(0, [], paths[start : start + per_request], []) for start in starts]
 
 
-def _slowest_read_ms(stand: Stand, session_count: int, requests: list[Request]) -> float:
-    znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
-    znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
-    crowds.pipeline(stand.session(), znodes)
-    sessions = [stand.session() for _ in range(session_count)]
-    return crowds.slowest_read_ms_while_asked(stand.cluster[0], sessions, requests)
+def _burst(session_count: int, requests: list[Request]) -> Case:
+    def run(stand: Stand) -> float:
+        znodes = [create("/large", LARGE), create("/small", SMALL), create("/parent")]
+        znodes += [create(f"/parent/{number}") for number in range(CHILDREN)]
+        crowds.pipeline(stand.session(), znodes)
+        sessions = [stand.session() for _ in range(session_count)]
+        return crowds.slowest_read_ms_while_asked(stand.cluster[0], sessions, requests)
+
+    return run
 
 
 def at_once(bench: Bench) -> None:
-    """With and without an I/O thread, since each way has its own order of sending."""
-    cases = [
-        ("1,000 sessions read 1 MB", 1000, [get("/large")]),
-        ("500 sessions read 10 KB, 100 times each", 500, [get("/small")] * 100),
-        ("200 sessions list 100,000 children", 200, [children("/parent")]),
-        ("80 sessions write 1 MB", 80, [set_data("/large", LARGE)]),
-        ("One session sets 1,000,000 watches again", 1, _restore(1_000_000, JAVA_WATCH_BATCH)),
-        ("20 sessions each set 50,000 again, in one request", 20, _restore(50_000, 50_000)),
-        ("2,000 sessions each set 500 again", 2000, _restore(500, 500)),
-    ]
-    for io_threads in (0, 1):
-        title = f"Many at once, io_threads {io_threads}: a bystander's slowest read, ms"
-        bench.table.heading(title, "", "Paddock")
-        for label, session_count, requests in cases:
-            with bench.stand(Paddock, settings={"paddock.ioThreads": io_threads}) as stand:
-                slowest_ms = _slowest_read_ms(stand, session_count, requests)
-            bench.table.bound(label, slowest_ms, LONGEST_STALL_MS)
+    cases = {
+        "1,000 sessions read 1 MB": _burst(1000, [get("/large")]),
+        "500 sessions read 10 KB, 100 times each": _burst(500, [get("/small")] * 100),
+        "200 sessions list 100,000 children": _burst(200, [children("/parent")]),
+        "80 sessions write 1 MB": _burst(80, [set_data("/large", LARGE)]),
+        "One session sets 1,000,000 watches again": _burst(
+            1, _restore(1_000_000, JAVA_WATCH_BATCH)
+        ),
+        "20 sessions each set 50,000 again, in one request": _burst(20, _restore(50_000, 50_000)),
+        "2,000 sessions each set 500 again": _burst(2000, _restore(500, 500)),
+    }
+    crowds.measure(bench, "Many at once", cases)

@@ -1,18 +1,12 @@
 """How long a crowd's small requests, and the events of its watches, hold up a bystander."""
 
-from collections.abc import Callable
-
 from benchmark import crowds
-from benchmark.crowds import LONGEST_STALL_MS
+from benchmark.crowds import Case
 from benchmark.stand import Bench, Stand
-from harness import Paddock
 from harness.wire import Request, add_watch, create, get
 
 SESSIONS = 2000
 EACH = 500
-
-# Returns the bystander's slowest read, in ms.
-Case = Callable[[Stand], float]
 
 
 def _burst(requests: list[Request]) -> Case:
@@ -29,7 +23,6 @@ def _load(arguments: str, seconds: float) -> Case:
 
 
 def at_once(bench: Bench) -> None:
-    """With and without an I/O thread, since each way has its own order of sending."""
     watches = [add_watch(f"/w/{number}") for number in range(EACH)]
     cases = {
         f"{SESSIONS:,} sessions each add {EACH} watches": _burst(watches),
@@ -40,9 +33,4 @@ def at_once(bench: Bench) -> None:
         "5,000 sessions watch one znode": _load("--sessions 5000 watches", bench.seconds),
         "15,000 sessions watch one znode": _load("--sessions 15000 watches", bench.seconds),
     }
-    for io_threads in (0, 1):
-        title = f"Small requests, io_threads {io_threads}: a bystander's slowest read, ms"
-        bench.table.heading(title, "", "Paddock")
-        for label, case in cases.items():
-            with bench.stand(Paddock, settings={"paddock.ioThreads": io_threads}) as stand:
-                bench.table.bound(label, case(stand), LONGEST_STALL_MS)
+    crowds.measure(bench, "Small requests", cases)
