@@ -157,7 +157,7 @@ impl RefusalLog {
     /// The current period. One begins when it is first needed.
     fn period(&self) -> MutexGuard<'_, Period> {
         let mut period = self.period.lock().unwrap_or_else(PoisonError::into_inner);
-        let now_us = clock::now().steady_us;
+        let now_us = clock::steady_us();
         if now_us >= period.ends_us {
             if period.left_out > 0 {
                 warn!("{} more denied requests and failed logins were not logged", period.left_out);

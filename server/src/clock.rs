@@ -9,8 +9,15 @@ use paddock_core::ids::Now;
 use std::time::Duration;
 
 pub fn now() -> Now {
-    let micros = |clock: ClockId| clock.now().map_or(0, |t| Duration::from(t).as_micros() as u64);
-    Now { steady_us: micros(ClockId::CLOCK_BOOTTIME), unix_us: micros(ClockId::CLOCK_REALTIME) }
+    Now { steady_us: steady_us(), unix_us: micros(ClockId::CLOCK_REALTIME) }
+}
+
+pub fn steady_us() -> u64 {
+    micros(ClockId::CLOCK_BOOTTIME)
+}
+
+fn micros(clock: ClockId) -> u64 {
+    clock.now().map_or(0, |time| Duration::from(time).as_micros() as u64)
 }
 
 /// Limits how often something happens, such as a warning that clients can cause at will.
@@ -22,7 +29,7 @@ pub struct Throttle {
 impl Throttle {
     /// Returns true at most once in each `period`.
     pub fn allow(&mut self, period: Duration) -> bool {
-        let now_us = now().steady_us;
+        let now_us = steady_us();
         let is_due = now_us >= self.next_us;
         if is_due {
             self.next_us = now_us + period.as_micros() as u64;

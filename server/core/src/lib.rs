@@ -20,6 +20,8 @@ pub mod format;
 
 pub mod view;
 
+pub mod credit;
+
 mod sharded;
 
 pub mod store;

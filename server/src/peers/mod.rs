@@ -174,7 +174,7 @@ impl Peers {
 
     fn note_peer_info(&self, peer: ServerId, peer_info: PeerInfo) {
         self.handle.tell(move |driver| {
-            driver.known_peers.note(peer, peer_info, clock::now().steady_us);
+            driver.known_peers.note(peer, peer_info, clock::steady_us());
         });
     }
 
@@ -223,7 +223,7 @@ impl Peers {
 
     fn complain(&self, complaint: std::fmt::Arguments) {
         let complaint = complaint.to_string();
-        let now_us = clock::now().steady_us;
+        let now_us = clock::steady_us();
         if self.complaints.lock().is_ok_and(|mut recent| recent.allow(&complaint, now_us)) {
             tracing::warn!("{complaint}");
         }

@@ -9,14 +9,10 @@
 //! - It is held only after lone batches have been followed closely several times, and holding ends
 //!   when more than one wait in five is in vain. So a single writer is never delayed.
 
+use crate::credit::Credit;
+
 /// Beyond this, a commit is slow because of distance, and batches overlap on their way anyway.
 const MAX_DELAY_US: u64 = 500;
-/// Batches are held while the credit is at least this.
-const MIN_CREDIT: i32 = 4;
-const MAX_CREDIT: i32 = 32;
-const COST_OF_VAIN_WAIT: i32 = 4;
-/// The most closely followed batches that it takes to try again after holding has not paid.
-const MAX_BACKOFF: i32 = 1024;
 /// Each commit makes up one part in this many of the moving average.
 const AVERAGED_COMMITS: u64 = 8;
 
@@ -41,8 +37,7 @@ pub(super) struct CommitDelay {
     phase: Phase,
     /// How long an entry takes from its proposal to being applied, when the log was idle.
     commit_us: u64,
-    credit: i32,
-    backoff: i32,
+    credit: Credit,
 }
 
 /// Where the leader's log stands.
@@ -65,7 +60,7 @@ impl CommitDelay {
         let committing = |is_alone| Phase::Committing { since_us: now_us, index, is_alone };
         match self.phase {
             Phase::Idle if log.applied_index < log.last_index => {}
-            Phase::Idle if is_lone && self.credit >= MIN_CREDIT => {
+            Phase::Idle if is_lone && self.credit.allows_wait() => {
                 let until_us = now_us + (self.commit_us / 2).min(MAX_DELAY_US);
                 self.phase = Phase::Holding { until_us };
                 return false;
@@ -73,29 +68,16 @@ impl CommitDelay {
             Phase::Idle => self.phase = committing(is_lone),
             Phase::Holding { until_us } if is_lone && now_us < until_us => return false,
             Phase::Holding { .. } => {
-                self.note_wait(!is_lone);
+                self.credit.note_wait(!is_lone);
                 self.phase = committing(false);
             }
             Phase::Committing { ref mut is_alone, .. } => {
-                self.credit += i32::from(std::mem::take(is_alone));
+                if std::mem::take(is_alone) {
+                    self.credit.earn();
+                }
             }
         }
         true
-    }
-
-    fn note_wait(&mut self, has_paid: bool) {
-        if has_paid {
-            self.credit = MAX_CREDIT.min(self.credit + 1);
-            if self.credit == MAX_CREDIT {
-                self.backoff = 0;
-            }
-            return;
-        }
-        self.credit -= COST_OF_VAIN_WAIT;
-        if self.credit < MIN_CREDIT {
-            self.credit = -self.backoff;
-            self.backoff = (2 * self.backoff + 1).min(MAX_BACKOFF);
-        }
     }
 
     pub(crate) fn handle_applied(&mut self, applied_index: u64, now_us: u64) {
@@ -104,8 +86,8 @@ impl CommitDelay {
         {
             let took_us = now_us.saturating_sub(since_us).min(2 * MAX_DELAY_US);
             self.commit_us = (self.commit_us * (AVERAGED_COMMITS - 1) + took_us) / AVERAGED_COMMITS;
-            if is_alone && self.credit > 0 {
-                self.credit -= 1;
+            if is_alone {
+                self.credit.lose();
             }
             self.phase = Phase::Idle;
         }

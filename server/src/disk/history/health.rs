@@ -39,12 +39,12 @@ impl Health {
         }
         let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         recent.retain(|(other, ..)| *other != trouble);
-        recent.push((trouble, clock::now().steady_us, details));
+        recent.push((trouble, clock::steady_us(), details));
     }
 
     /// Whether the files can take more work than recording gives them.
     pub fn is_settled(&self) -> bool {
-        let now_us = clock::now().steady_us;
+        let now_us = clock::steady_us();
         let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         !recent.iter().any(|(trouble, at_us, _)| {
             matches!(trouble, Trouble::Unwritable | Trouble::Lagging)

@@ -75,7 +75,7 @@ impl Writer {
             let first = jobs.recv_timeout(wait).ok();
             for job in first.into_iter().chain(jobs.try_iter().take(JOBS_PER_ERASURE)) {
                 self.queue.handle_taken(&job);
-                self.health.busy_since_us.store(clock::now().steady_us, Relaxed);
+                self.health.busy_since_us.store(clock::steady_us(), Relaxed);
                 match job {
                     Job::Write { cluster_id, blocks, head } => self.write(cluster_id, blocks, head),
                     Job::Repair(segment) => self.repair(&segment),
