@@ -143,7 +143,7 @@ def test_large_reads_between_writes_wait_for_room(rig, server, me):
 
 
 def test_a_list_too_long_for_a_reply_is_an_error_that_names_its_size(rig):
-    server = rig.paddock({"paddock.clientBufferBytes": 8 * MIB})
+    server = rig.paddock({"paddock.clientBufferBytes": "8MiB"})
     me = rig.session(server)
     me.ok(create("/many"))
     child = create("/many/" + "x" * 10_000, flags=SEQUENTIAL)

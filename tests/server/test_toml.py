@@ -60,6 +60,14 @@ def test_limits_auth_locks_and_traces(rig):
     wait_for(lambda: len(collector.find("lock.wait")) == 2)
 
 
+def test_a_limit_in_bytes_takes_a_unit(rig):
+    server = rig.server(Paddock)
+    limits = '[limits]\nrequest_bytes = "2 MB"\nclient_buffer_bytes = "8MiB"'
+    in_force = from_toml(server, f'listen = "{server.address}"\n{limits}').start().api("config")
+    assert in_force["clients"]["max_request_bytes"] == 2_000_000
+    assert in_force["clients"]["client_buffer_bytes"] == 8 << 20
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -67,6 +75,8 @@ def test_limits_auth_locks_and_traces(rig):
         ('listen = "2181"', ["listen", "HOST:PORT"]),
         ("listen = 127.0.0.1:2181", ["zoo.toml:3"]),
         ('[limits]\nmax_session_timeout = "long"', ["zoo.toml:4"]),
+        ('[limits]\nrequest_bytes = "2 MiBs"', ["limits.request_bytes", "such as 1GiB"]),
+        ("[limits]\nclient_buffer_bytes = -1", ["zoo.toml:4", "a number of bytes"]),
         ('id = 2\n[[server]]\nid = 1\npeer = "127.0.0.1:1"', ["[[server]]", "2"]),
         ('log_dir = ""', ["zoo.toml:3", "empty"]),
         ('[[server]]\nid = 1\npeer = "a:1"\n' * 2, ["zoo.toml:6", "server 1", "zoo.toml:3"]),

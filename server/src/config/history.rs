@@ -1,6 +1,7 @@
 //! Reads the limits of the history, from the `[history]` table or the `paddock.history.*` keys.
 
 use super::properties::Properties;
+use super::size::{self, Size};
 use anyhow::{Context, Result, ensure};
 use humantime_serde::re::humantime::parse_duration;
 use paddock_core::history::Settings;
@@ -9,17 +10,6 @@ use std::time::Duration;
 
 const MIN_BYTES: u64 = 64 << 10;
 const MIN_AGE: Duration = Duration::from_secs(1);
-const UNITS: [(&str, u64); 9] = [
-    ("", 1),
-    ("k", 1000),
-    ("m", 1000_u64.pow(2)),
-    ("g", 1000_u64.pow(3)),
-    ("t", 1000_u64.pow(4)),
-    ("ki", 1 << 10),
-    ("mi", 1 << 20),
-    ("gi", 1 << 30),
-    ("ti", 1 << 40),
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,21 +19,10 @@ pub(super) struct Table {
     max_bytes: Option<Size>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a number of bytes, or a size such as \"1GiB\"")]
-enum Size {
-    Bytes(u64),
-    Text(String),
-}
-
 impl Table {
     pub(super) fn settings(self) -> Result<Settings> {
-        let size = self.max_bytes.map(|size| match size {
-            Size::Bytes(bytes) => bytes.to_string(),
-            Size::Text(text) => text,
-        });
         let max_age_us = self.max_age.as_deref().map(age_us).transpose();
-        let max_bytes = size.as_deref().map(bytes).transpose();
+        let max_bytes = self.max_bytes.map(|size| at_least_minimum(size.bytes()?)).transpose();
         let max_age_us = max_age_us.context("history.max_age")?;
         Ok(or_defaults(self.enabled, max_age_us, max_bytes.context("history.max_bytes")?))
     }
@@ -53,7 +32,8 @@ pub(super) fn from_properties(keys: &mut Properties) -> Result<Settings> {
     const AGE_KEY: &str = "paddock.history.maxAge";
     const BYTES_KEY: &str = "paddock.history.maxBytes";
     let max_age_us = keys.text(AGE_KEY).as_deref().map(age_us).transpose().context(AGE_KEY)?;
-    let max_bytes = keys.text(BYTES_KEY).as_deref().map(bytes).transpose().context(BYTES_KEY)?;
+    let max_bytes = keys.text(BYTES_KEY).map(|text| at_least_minimum(size::parse(&text)?));
+    let max_bytes = max_bytes.transpose().context(BYTES_KEY)?;
     Ok(or_defaults(keys.flag("paddock.history.enabled")?, max_age_us, max_bytes))
 }
 
@@ -73,14 +53,7 @@ fn age_us(text: &str) -> Result<u64> {
     Ok(age.as_micros().try_into().unwrap_or(u64::MAX))
 }
 
-fn bytes(text: &str) -> Result<u64> {
-    let lower = text.trim().to_ascii_lowercase();
-    let digits = lower.trim_end_matches(|character: char| !character.is_ascii_digit());
-    let unit = lower[digits.len()..].trim();
-    let unit = UNITS.iter().find(|(name, _)| *name == unit.strip_suffix('b').unwrap_or(unit));
-    let size =
-        digits.parse::<u64>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit.1));
-    let size = size.with_context(|| format!("{text:?} is not a size such as 1GiB or 500MB"))?;
+fn at_least_minimum(size: u64) -> Result<u64> {
     ensure!(
         size >= MIN_BYTES,
         "it must be at least 64KiB; to keep no history, set `enabled` to false"

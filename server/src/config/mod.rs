@@ -14,6 +14,7 @@ mod ports;
 mod principals;
 mod properties;
 pub mod shadow;
+mod size;
 mod tls;
 mod toml;
 mod zoo_cfg;

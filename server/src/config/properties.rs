@@ -148,12 +148,16 @@ impl Properties {
         number
     }
 
-    /// Reads a number of bytes, in decimal or hex, for a key that is Paddock's own.
+    /// Reads a size, or a number of bytes in hex, for a key that is Paddock's own.
     pub fn size(&mut self, key: &str) -> Result<Option<usize>> {
         let parse = |value: String| {
-            let size = value.strip_prefix("0x").map(|hex| usize::from_str_radix(hex, 16));
-            size.unwrap_or_else(|| value.parse())
-                .map_err(|_| anyhow!("{key} is {value:?}; it must be a number of bytes"))
+            let size = match value.strip_prefix("0x") {
+                Some(hex) => usize::from_str_radix(hex, 16).ok(),
+                None => super::size::parse(&value).ok().map(|bytes| bytes as usize),
+            };
+            size.ok_or_else(|| {
+                anyhow!("{key} is {value:?}; it must be a number of bytes, or a size such as 8MiB")
+            })
         };
         self.text(key).map(parse).transpose()
     }

@@ -5,6 +5,7 @@
 
 use super::auth::required_schemes;
 use super::kerberos::{Kerberos, KerberosTable};
+use super::size::Size;
 use super::tls::Table;
 use super::{Config, address, history, log_level, path_pattern};
 use anyhow::{Context, Result, bail, ensure};
@@ -72,8 +73,8 @@ struct Limits {
     max_session_timeout: Option<Duration>,
     #[serde(with = "humantime_serde")]
     sweep_interval: Option<Duration>,
-    request_bytes: Option<usize>,
-    client_buffer_bytes: Option<usize>,
+    request_bytes: Option<Size>,
+    client_buffer_bytes: Option<Size>,
     connections_per_address: u32,
 }
 
@@ -169,7 +170,7 @@ impl File {
             self.auth.kerberos.take().map(KerberosTable::into_kerberos).transpose()?;
         config.warnings.extend(config.kerberos.as_ref().and_then(Kerberos::warning));
         replica.clients.auth = self.auth.settings(config.kerberos.is_some())?;
-        self.limits.apply(&mut config);
+        self.limits.apply(&mut config)?;
 
         let id = config.replica.id;
         ensure!(self.server.is_empty() || config.member().is_some(), "no [[server]] has id {id}");
@@ -219,7 +220,7 @@ impl Server {
 }
 
 impl Limits {
-    fn apply(self, config: &mut Config) {
+    fn apply(self, config: &mut Config) -> Result<()> {
         let replica = &mut config.replica;
         let micros = |duration: Duration| duration.as_micros() as u64;
         let millis = |duration: Duration| duration.as_millis().try_into().unwrap_or(u32::MAX);
@@ -227,9 +228,14 @@ impl Limits {
         let clients = &mut replica.clients;
         clients.min_timeout_ms = self.min_session_timeout.map_or(clients.min_timeout_ms, millis);
         clients.max_timeout_ms = self.max_session_timeout.map_or(clients.max_timeout_ms, millis);
-        clients.max_request_bytes = self.request_bytes.unwrap_or(clients.max_request_bytes);
-        clients.budget_bytes = self.client_buffer_bytes.unwrap_or(clients.budget_bytes);
+        if let Some(size) = self.request_bytes {
+            clients.max_request_bytes = size.bytes().context("limits.request_bytes")? as usize;
+        }
+        if let Some(size) = self.client_buffer_bytes {
+            clients.budget_bytes = size.bytes().context("limits.client_buffer_bytes")? as usize;
+        }
         clients.max_per_address = self.connections_per_address;
+        Ok(())
     }
 }
 
