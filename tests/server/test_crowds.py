@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import program, wait_for
+from harness import Paddock, program, wait_for
 from harness.wire import create, exists, set_data
 from server.secured import Secured
 
@@ -67,3 +67,16 @@ def test_a_crowd_that_is_killed_while_its_requests_wait_leaves_no_connection(rig
     crowd.kill()
     wait_for(lambda: server.metrics()("paddock_connections") == 1)
     assert bystander.ok(exists("/"))
+
+
+def test_a_crowd_that_connected_before_the_first_start_makes_way_for_new_clients(rig, settings):
+    cluster = rig.ensemble(Paddock, 3, settings)
+    server = cluster[0]
+    server.launch()
+    wait_for(server.metrics)
+    early = [rig.connection(server) for _ in range(500)]
+    wait_for(lambda: server.metrics()("paddock_connections") == len(early))
+    cluster.start()
+    sessions = [rig.session(server) for _ in early]
+    assert all(connection.closes_silently() for connection in early)
+    assert all(session.ok(exists("/")) for session in sessions)
