@@ -7,6 +7,7 @@ import resource
 import select
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -154,6 +155,33 @@ def test_nothing_is_acknowledged_or_shown_before_its_sync(rig):
         assert replies.poll(1000) == []
         assert reader.err(exists("/a")) == Err.NO_NODE
     assert writer.receive().err == Err.OK
+
+
+def test_reads_are_answered_each_time_that_a_fast_disk_hangs(rig):
+    server = rig.server(Paddock)
+    disk = FaultyDisk(rig, server)
+    writer, reader = rig.session(server.start()), rig.session(server)
+    for pause_seconds in [0, 0.005, 0.015, 0.025, 0.2]:
+        for _ in range(20):
+            writer.ok(set_data("/", b"fast"))
+        time.sleep(pause_seconds)
+        with disk.syncs("hang"):
+            writer.send(set_data("/", b"hung"))
+            for _ in range(3):
+                assert reader.ok(get("/"))[0] == b"fast"
+        assert writer.receive().err == Err.OK
+
+
+def test_the_standby_thread_of_an_idle_server_does_not_wake(rig):
+    threads = Path(f"/proc/{rig.paddock().pid}/task")
+    [standby] = [one for one in threads.iterdir() if (one / "comm").read_text() == "standby\n"]
+
+    def has_slept_for_a_second():
+        before = (standby / "schedstat").read_text()
+        time.sleep(1)
+        return (standby / "schedstat").read_text() == before
+
+    wait_for(has_slept_for_a_second)
 
 
 def test_a_read_sent_ahead_of_a_write_does_not_wait_for_a_hung_disk(rig):

@@ -10,11 +10,11 @@
 //! thread spins while it waits for the other, which may need its core.
 
 use super::Driver;
+use super::standby_waker::StandbyWaker;
 use crate::clock;
 use anyhow::{Result, anyhow};
 use mio::Events;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -26,19 +26,17 @@ const MAX_FAST_SYNC: Duration = Duration::from_micros(800);
 const SLOW_SYNCS: u32 = 3;
 /// One job of this length is enough.
 const VERY_SLOW_SYNC: Duration = Duration::from_millis(5);
-/// How often the standby checks for a sync that was expected to be fast and is not.
-const STANDBY_CHECK_PERIOD: Duration = Duration::from_millis(25);
-const MICROS_PER_MILLI: u128 = 1000;
+/// The standby takes over within this time from a job that was expected to be fast and is not.
+const ALARM_DELAY: Duration = Duration::from_millis(20);
+/// Setting the alarm takes a system call, so jobs that begin within this time share one.
+const ALARM_RENEWAL_PERIOD: Duration = Duration::from_millis(10);
 
 struct EventLoop {
     /// The main thread holds this lock except while it runs a disk job.
     state: Mutex<LoopState>,
     is_syncing: AtomicBool,
     has_ended: AtomicBool,
-    /// The standby sleeps on this. Each `wake_standby_on_io` lets it report `poll_fd` at most once.
-    standby_waker: Epoll,
-    /// The driver's own epoll descriptor, which is readable while I/O events are pending.
-    poll_fd: OwnedFd,
+    standby_waker: StandbyWaker,
 }
 
 struct LoopState {
@@ -73,18 +71,18 @@ impl Driver {
     /// Runs the event loop on the calling thread until the server stops or fails.
     pub fn run(self) -> Result<()> {
         let poll_fd = self.poll.registry().as_fd().try_clone_to_owned()?;
-        let standby_waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        standby_waker.add(&poll_fd, EpollEvent::empty())?;
+        let standby_waker = StandbyWaker::new(poll_fd)?;
         let state = Mutex::new(LoopState { driver: self, standby_wakes_on_io: false });
         let is_syncing = AtomicBool::new(false);
         let has_ended = AtomicBool::new(false);
-        let event_loop = EventLoop { state, is_syncing, has_ended, standby_waker, poll_fd };
+        let event_loop = EventLoop { state, is_syncing, has_ended, standby_waker };
         std::thread::scope(|scope| {
             let standby = std::thread::Builder::new().name("standby".into());
             standby.spawn_scoped(scope, || event_loop.run_standby())?;
             let ended =
                 std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| event_loop.run_main()));
             event_loop.has_ended.store(true, Ordering::SeqCst);
+            event_loop.standby_waker.set_alarm(Duration::from_nanos(1))?;
             ended.map_err(|_| anyhow!("the server's thread panicked"))?
         })
     }
@@ -120,8 +118,7 @@ impl EventLoop {
 
     fn wake_standby_on_io(&self, state: &mut LoopState) -> Result<()> {
         state.standby_wakes_on_io = true;
-        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT;
-        self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::new(flags, 0))?;
+        self.standby_waker.wake_once_on_io()?;
         if state.driver.is_busy() {
             // Leftover work raises no I/O event, so an empty call is sent to wake the standby.
             state.driver.handle().tell(|_| {});
@@ -131,7 +128,7 @@ impl EventLoop {
 
     fn let_standby_sleep(&self, state: &mut LoopState) -> Result<()> {
         if std::mem::take(&mut state.standby_wakes_on_io) {
-            self.standby_waker.modify(&self.poll_fd, &mut EpollEvent::empty())?;
+            self.standby_waker.ignore_io()?;
         }
         Ok(())
     }
@@ -141,6 +138,7 @@ impl EventLoop {
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
         let mut may_wait = true;
         let mut disk = DiskSpeed::default();
+        let mut alarm_renewals = clock::Throttle::default();
         while !state.driver.has_stopped() {
             state.driver.run_iteration(&mut events, may_wait)?;
             state.driver.gather_writes(&mut events, disk.last_took.min(MAX_FAST_SYNC))?;
@@ -148,6 +146,10 @@ impl EventLoop {
             may_wait = job.is_none();
             let Some(job) = job else { continue };
             self.is_syncing.store(true, Ordering::SeqCst);
+            // In the other order, the alarm could go off before the standby can see the job.
+            if alarm_renewals.allow(ALARM_RENEWAL_PERIOD) {
+                self.standby_waker.set_alarm(ALARM_DELAY)?;
+            }
             if disk.is_slow() || !job.is_append() || state.driver.is_busy() {
                 self.wake_standby_on_io(&mut state)?;
             }
@@ -166,17 +168,15 @@ impl EventLoop {
 
     fn run_standby(&self) {
         let mut events = Events::with_capacity(EVENTS_PER_ITERATION);
-        let mut wait = STANDBY_CHECK_PERIOD;
+        let mut timeout = None;
         while !self.has_ended.load(Ordering::SeqCst) {
-            let wait_ms = wait.as_micros().div_ceil(MICROS_PER_MILLI);
-            wait = STANDBY_CHECK_PERIOD;
-            let _ = self.standby_waker.wait(&mut [EpollEvent::empty()], wait_ms as u16);
+            self.standby_waker.sleep(timeout.take());
             let Some(mut state) = self.lock_during_sync() else { continue };
             let result = state.driver.run_iteration(&mut events, false);
             if let Err(error) = result.and_then(|()| self.wake_standby_on_io(&mut state)) {
                 return state.driver.fail(error);
             }
-            wait = wait.min(state.driver.time_to_next_iteration(clock::now()));
+            timeout = Some(state.driver.time_to_next_iteration(clock::steady_us()));
         }
     }
 }

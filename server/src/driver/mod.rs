@@ -7,6 +7,7 @@
 //! - An iteration does a bounded amount of work, and never waits for a sync of the log.
 //! - After a failure is recorded no further iteration runs, and `Driver::run` returns the error.
 
+mod busy_poll;
 mod certificates;
 mod event_loop;
 mod handle;
@@ -16,9 +17,11 @@ mod links;
 mod log_messages;
 mod problems;
 mod sockets;
+mod standby_waker;
 mod storage;
 mod tokens;
 mod transport;
+mod wait;
 mod waiters;
 mod words;
 
@@ -35,6 +38,7 @@ use crate::spans::{Author, Backlog};
 use crate::status::{ACLS_ARE_OFF, Status};
 use crate::{audit, clock};
 use anyhow::{Error, Result, anyhow};
+use busy_poll::BusyPoll;
 use certificates::RevocationChecks;
 use handle::Mailbox;
 use kerberos_logins::KerberosLogins;
@@ -42,7 +46,6 @@ use known_peers::KnownPeers;
 use links::LinkSockets;
 use log_messages::LogMessages;
 use mio::{Events, Poll, Token};
-use nix::poll::{PollFd, PollFlags, ppoll};
 use paddock_core::consensus::{HardState, Recovered};
 use paddock_core::history::Sink;
 use paddock_core::ids::{Now, SECOND_US, ServerId};
@@ -52,7 +55,6 @@ use paddock_net::tls::Holder;
 use paddock_telemetry::ids::Ids;
 use problems::Problems;
 use sockets::Sockets;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 use tempfile::TempPath;
@@ -78,6 +80,7 @@ pub struct Driver {
     pub instance: Arc<Instance>,
     pub known_peers: KnownPeers,
     poll: Poll,
+    busy_poll: BusyPoll,
     mailbox: Mailbox,
     sockets: Sockets,
     links: LinkSockets,
@@ -140,6 +143,7 @@ impl Driver {
             backlog: Backlog::default(),
             known_peers: KnownPeers::default(),
             sockets: Sockets::new(&instance, listeners, poll.registry(), mailbox.waker())?,
+            busy_poll: BusyPoll::default(),
             mailbox,
             links: LinkSockets::default(),
             dialer: None,
@@ -205,7 +209,7 @@ impl Driver {
     /// Starts a graceful stop. The driver reads no more requests, transfers leadership if it leads,
     /// and exits once the requests in flight are answered or `STOP_TIMEOUT_US` has passed.
     pub fn stop(&mut self) {
-        let deadline_us = clock::now().steady_us + STOP_TIMEOUT_US;
+        let deadline_us = clock::steady_us() + STOP_TIMEOUT_US;
         self.stopping.get_or_insert(Stopping { deadline_us, leader_transfers: Default::default() });
     }
 
@@ -223,23 +227,12 @@ impl Driver {
             || self.has_snapshot_work()
     }
 
-    fn time_to_next_iteration(&self, now: Now) -> Duration {
-        let wait_us = self.replica.poll_timeout().saturating_sub(now.steady_us);
-        Duration::from_micros(if self.is_busy() { 0 } else { wait_us })
-    }
-
     /// Polls for I/O events and handles them. The poll blocks only if `may_wait` is set.
     fn run_iteration(&mut self, events: &mut Events, may_wait: bool) -> Result<()> {
-        let mut wait =
-            if may_wait { self.time_to_next_iteration(clock::now()) } else { Duration::ZERO };
-        // `Poll` would round such a wait up to a millisecond, which is longer than a commit.
-        if !wait.is_zero() && wait < Duration::from_millis(1) {
-            let pending = PollFd::new(self.poll.registry().as_fd(), PollFlags::POLLIN);
-            let _ = ppoll(&mut [pending], Some(std::mem::take(&mut wait).into()), None);
-        }
-        match self.poll.poll(events, Some(wait)) {
-            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-            polled => polled?,
+        if may_wait {
+            self.wait_for_events(events)?;
+        } else {
+            self.take_events(events)?;
         }
         if self.failure.is_none() {
             self.iterate(events);
@@ -344,6 +337,8 @@ impl Driver {
         let activity = &mut self.replica.clients_mut().0.activity;
         let writes = activity.served.iter().filter(|served| served.op.is_logged());
         self.expects_more_writes = is_sync_due && writes.take(MANY_WRITES).count() == MANY_WRITES;
+        let event_count: u64 = activity.watches_fired.iter().sum();
+        self.busy_poll.handle_iteration(activity.served.len() as u64 + event_count);
         self.metrics.count_activity(activity, now);
         self.log_messages.note_closes(&activity.closed);
         self.log_messages.note_refusals(&activity.refused);
@@ -362,9 +357,7 @@ impl Driver {
     fn has_stopped(&mut self) -> bool {
         let Some(stopping) = &mut self.stopping else { return false };
         let replica = &mut self.replica;
-        if clock::now().steady_us > stopping.deadline_us
-            || !replica.is_serving()
-            || replica.is_shadow()
+        if clock::steady_us() > stopping.deadline_us || !replica.is_serving() || replica.is_shadow()
         {
             return true;
         }

@@ -130,6 +130,7 @@ impl Driver {
         match event {
             DiskEvent::Synced { number, took } => {
                 self.replica.handle_synced(number);
+                self.busy_poll.handle_sync();
                 self.metrics.count_sync(took, clock::now());
             }
             DiskEvent::BlockTaken => {

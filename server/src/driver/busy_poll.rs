@@ -1,0 +1,176 @@
+//! Decides when the driver polls for a moment before it sleeps.
+//!
+//! Waking a thread on an idle core takes about as long as the thread's own work on a write. A lone
+//! write or a lock's hand-off is a chain of such wake-ups, and polling saves the shortest of them.
+//!
+//! Invariants:
+//! - Only a sync of the log allows polls, and only a few. So a server that is idle, or that answers
+//!   only reads, does not poll.
+//! - Each kind of wait has its own `Credit`. Polling ends where the input comes too late, as it does
+//!   from a distant client or server.
+
+use paddock_core::credit::Credit;
+use paddock_core::ids::{MILLISECOND_US, SECOND_US};
+
+/// A longer poll would cost far more CPU time than the sleep that it saves.
+pub(super) const MAX_POLL_US: u64 = 50;
+/// Enough for a commit, and for the reads between two writes of a lock's recipe.
+const POLLS_PER_SYNC: u32 = 6;
+/// This many replies and events share the cost of one wake-up, so polling gains them nothing.
+const MANY_MESSAGES: u64 = 8;
+/// A poll that takes this long has yielded to a thread that kept the core. A sleeping thread would
+/// have got it back sooner.
+const LOST_CORE_US: u64 = MILLISECOND_US;
+/// Polling then pauses for this many times as long, so that such polls take about 1% of the time.
+const PAUSE_FACTOR: u64 = 100;
+const MAX_PAUSE_US: u64 = SECOND_US;
+
+/// The input that will probably end a wait.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    /// The next step of a write that this server has submitted.
+    Commit,
+    /// The next request of a client that has just been sent a reply or an event.
+    Request,
+    /// The next write from another server.
+    Peer,
+}
+
+#[derive(Default)]
+pub(super) struct BusyPoll {
+    polls_left: u32,
+    has_sent_to_client: bool,
+    /// Indexed by `Awaited`.
+    credits: [Credit; 3],
+    paused_until_us: u64,
+}
+
+impl BusyPoll {
+    pub fn handle_sync(&mut self) {
+        self.polls_left = POLLS_PER_SYNC;
+    }
+
+    /// `message_count` is the number of replies and events that the iteration had for clients.
+    pub fn handle_iteration(&mut self, message_count: u64) {
+        self.has_sent_to_client = message_count > 0;
+        if message_count >= MANY_MESSAGES {
+            self.polls_left = 0;
+        }
+    }
+
+    /// Call it before each wait. Unless it returns `None`, poll, and then call `end`.
+    pub fn begin(&mut self, has_write_in_flight: bool, now_us: u64) -> Option<Awaited> {
+        self.polls_left = self.polls_left.checked_sub(1)?;
+        if now_us < self.paused_until_us {
+            return None;
+        }
+        let awaited = match (has_write_in_flight, self.has_sent_to_client) {
+            (true, _) => Awaited::Commit,
+            (false, true) => Awaited::Request,
+            (false, false) => Awaited::Peer,
+        };
+        let credit = &mut self.credits[awaited as usize];
+        if !credit.allows_wait() {
+            // The length of a sleep includes its wake-up, so only a poll can show that polling pays.
+            credit.earn();
+            return None;
+        }
+        Some(awaited)
+    }
+
+    pub fn end(&mut self, awaited: Awaited, has_found_input: bool, took_us: u64, now_us: u64) {
+        self.credits[awaited as usize].note_wait(has_found_input);
+        if took_us >= LOST_CORE_US {
+            self.paused_until_us = now_us + (took_us * PAUSE_FACTOR).min(MAX_PAUSE_US);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOON_US: u64 = MAX_POLL_US / 2;
+    const LATE_US: u64 = 4 * MAX_POLL_US;
+
+    #[derive(Default)]
+    struct Server {
+        busy_poll: BusyPoll,
+        now_us: u64,
+    }
+
+    impl Server {
+        /// Plays a wait whose input comes after `gap_us`. Returns whether the server polled.
+        fn wait(&mut self, has_write_in_flight: bool, gap_us: u64) -> bool {
+            let awaited = self.busy_poll.begin(has_write_in_flight, self.now_us);
+            if let Some(awaited) = awaited {
+                let took_us = gap_us.min(MAX_POLL_US);
+                self.busy_poll.end(awaited, gap_us <= MAX_POLL_US, took_us, self.now_us + took_us);
+            }
+            self.now_us += gap_us;
+            awaited.is_some()
+        }
+
+        /// Plays a follower's lone writes. Returns how often it polled for the leader, and how often
+        /// for the client.
+        fn write(&mut self, count: usize, leader_us: u64, client_us: u64) -> (usize, usize) {
+            let (mut for_leader, mut for_client) = (0, 0);
+            for _ in 0..count {
+                self.busy_poll.handle_iteration(0);
+                for_leader += usize::from(self.wait(true, leader_us));
+                self.busy_poll.handle_sync();
+                self.busy_poll.handle_iteration(1);
+                for_client += usize::from(self.wait(false, client_us));
+            }
+            (for_leader, for_client)
+        }
+
+        fn that_polls() -> Self {
+            let mut server = Self::default();
+            server.write(100, SOON_US, SOON_US);
+            assert_eq!(server.write(100, SOON_US, SOON_US), (100, 100));
+            server
+        }
+    }
+
+    #[test]
+    fn a_distant_client_is_seldom_polled_for_while_a_near_leader_still_is() {
+        let (for_leader, for_client) = Server::that_polls().write(10_000, SOON_US, LATE_US);
+        assert_eq!(for_leader, 10_000);
+        assert!(for_client < 40, "{for_client}");
+    }
+
+    #[test]
+    fn polling_begins_again_when_the_input_comes_soon_again() {
+        let mut server = Server::that_polls();
+        server.write(10_000, LATE_US, LATE_US);
+        server.write(1100, SOON_US, SOON_US);
+        assert_eq!(server.write(100, SOON_US, SOON_US), (100, 100));
+    }
+
+    #[test]
+    fn polling_ends_soon_after_the_last_write_however_quickly_reads_follow() {
+        let mut server = Server::that_polls();
+        let polls = (0..1000).filter(|_| server.wait(false, SOON_US)).count();
+        assert_eq!(polls, POLLS_PER_SYNC as usize - 1);
+    }
+
+    #[test]
+    fn a_server_that_answers_many_writes_at_once_does_not_poll() {
+        let mut server = Server::that_polls();
+        server.busy_poll.handle_sync();
+        server.busy_poll.handle_iteration(MANY_MESSAGES);
+        assert!(!server.wait(false, SOON_US));
+    }
+
+    #[test]
+    fn polling_pauses_after_it_has_lost_the_core_but_not_for_long_after_a_freeze() {
+        for (lost_us, pause_us) in [(3000, 300_000), (60 * SECOND_US, MAX_PAUSE_US)] {
+            let mut server = Server::that_polls();
+            server.busy_poll.end(Awaited::Commit, true, lost_us, server.now_us);
+            let paused_writes = (pause_us / (2 * SOON_US)) as usize;
+            assert_eq!(server.write(paused_writes, SOON_US, SOON_US), (0, 0));
+            assert_eq!(server.write(100, SOON_US, SOON_US), (100, 100));
+        }
+    }
+}
