@@ -160,6 +160,7 @@ def test_nothing_is_acknowledged_or_shown_before_its_sync(rig):
 def test_reads_are_answered_each_time_that_a_fast_disk_hangs(rig):
     server = rig.server(Paddock)
     disk = FaultyDisk(rig, server)
+    mount_for_data(rig, server, "-t tmpfs")
     writer, reader = rig.session(server.start()), rig.session(server)
     for pause_seconds in [0, 0.005, 0.015, 0.025, 0.2]:
         for _ in range(20):

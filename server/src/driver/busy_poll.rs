@@ -18,10 +18,12 @@ pub(super) const MAX_POLL_US: u64 = 50;
 const POLLS_PER_SYNC: u32 = 6;
 /// This many replies and events share the cost of one wake-up, so polling gains them nothing.
 const MANY_MESSAGES: u64 = 8;
-/// A poll that takes this long has yielded to a thread that kept the core. A sleeping thread would
-/// have got it back sooner.
+/// A poll that takes longer has yielded to a thread that kept the core, and has not paid even if it
+/// finds input. A sleeping thread might have got the core back sooner.
+const MAX_PAID_US: u64 = 4 * MAX_POLL_US;
+/// A poll that takes this long costs more than many polls save, so polling pauses.
 const LOST_CORE_US: u64 = MILLISECOND_US;
-/// Polling then pauses for this many times as long, so that such polls take about 1% of the time.
+/// The pause is this many times as long, so that such polls take about 1% of the time.
 const PAUSE_FACTOR: u64 = 100;
 const MAX_PAUSE_US: u64 = SECOND_US;
 
@@ -79,7 +81,7 @@ impl BusyPoll {
     }
 
     pub fn end(&mut self, awaited: Awaited, has_found_input: bool, took_us: u64, now_us: u64) {
-        self.credits[awaited as usize].note_wait(has_found_input);
+        self.credits[awaited as usize].note_wait(has_found_input && took_us <= MAX_PAID_US);
         if took_us >= LOST_CORE_US {
             self.paused_until_us = now_us + (took_us * PAUSE_FACTOR).min(MAX_PAUSE_US);
         }
@@ -161,6 +163,21 @@ mod tests {
         server.busy_poll.handle_sync();
         server.busy_poll.handle_iteration(MANY_MESSAGES);
         assert!(!server.wait(false, SOON_US));
+    }
+
+    #[test]
+    fn a_server_that_loses_the_core_in_each_poll_seldom_polls_however_rare_its_writes_are() {
+        const LOST_US: u64 = 3000;
+        let mut busy_poll = Server::that_polls().busy_poll;
+        let mut poll_count = 0;
+        for now_us in (1..=1000).map(|number| number * 2 * MAX_PAUSE_US) {
+            busy_poll.handle_sync();
+            if let Some(awaited) = busy_poll.begin(true, now_us) {
+                busy_poll.end(awaited, true, LOST_US, now_us + LOST_US);
+                poll_count += 1;
+            }
+        }
+        assert!(poll_count < 25, "{poll_count}");
     }
 
     #[test]

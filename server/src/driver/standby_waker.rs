@@ -1,8 +1,8 @@
 //! What the standby thread sleeps on: the driver's I/O events, and an alarm for a disk job that was
 //! expected to be fast and is not.
 //!
-//! The main thread keeps putting the alarm off. So while the disk is fast, the standby does not wake
-//! at all, and takes no core from a write.
+//! The main thread keeps putting the alarm off. So while writes keep coming to a fast disk, the
+//! standby does not wake, and takes no core from them.
 
 use nix::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
