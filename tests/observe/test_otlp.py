@@ -98,7 +98,7 @@ def test_a_password_in_the_url_is_sent_and_never_logged(rig):
     receiver.answer = lambda request: Answer(401)
     server = rig.paddock(env=otlp(ENDPOINT=f"http://me:se%40cret@{receiver.address}"))
     end_a_session(rig, server)
-    server.wait_for_log("401")
+    server.wait_for_log("answered 401")
     headers = receiver.requests[0].headers
     assert headers["authorization"] == f"Basic {base64.b64encode(b'me:se@cret').decode()}"
     assert headers["host"] == receiver.address and "cret" not in server.log
