@@ -68,6 +68,14 @@ def test_a_limit_in_bytes_takes_a_unit(rig):
     assert in_force["clients"]["client_buffer_bytes"] == 8 << 20
 
 
+def test_a_request_limit_that_lacks_its_unit_gets_a_warning(rig):
+    server = rig.server(Paddock)
+    from_toml(server, f'listen = "{server.address}"\n[limits]\nrequest_bytes = 2').start()
+    server.wait_for_log(
+        "over 2 bytes will be closed; raise jute.maxbuffer, or limits.request_bytes"
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -76,7 +84,10 @@ def test_a_limit_in_bytes_takes_a_unit(rig):
         ("listen = 127.0.0.1:2181", ["zoo.toml:3"]),
         ('[limits]\nmax_session_timeout = "long"', ["zoo.toml:4"]),
         ('[limits]\nrequest_bytes = "2 MiBs"', ["limits.request_bytes", "such as 1GiB"]),
-        ("[limits]\nclient_buffer_bytes = -1", ["zoo.toml:4", "a number of bytes"]),
+        ('[limits]\nrequest_bytes = "1.5MiB"', ["limits.request_bytes", "whole number"]),
+        ('[limits]\nrequest_bytes = "1GiB"', ["limits.request_bytes", "at most 268435456"]),
+        ('[limits]\nclient_buffer_bytes = "4MB"', ["client_buffer_bytes", "at least 4194300"]),
+        ("[limits]\nclient_buffer_bytes = -1", ["zoo.toml:4", "expected a number of bytes"]),
         ('id = 2\n[[server]]\nid = 1\npeer = "127.0.0.1:1"', ["[[server]]", "2"]),
         ('log_dir = ""', ["zoo.toml:3", "empty"]),
         ('[[server]]\nid = 1\npeer = "a:1"\n' * 2, ["zoo.toml:6", "server 1", "zoo.toml:3"]),

@@ -50,7 +50,7 @@ pub fn written<T>(result: Result<T, zk::Error>, path: &str, data: &[u8]) -> Resu
     if data.len() > USUAL_LIMIT_BYTES {
         bail!(
             "{error}; {} bytes is probably too large: a server takes under 1 MiB unless \
-             jute.maxbuffer is raised",
+             jute.maxbuffer or request_bytes is raised",
             data.len()
         );
     }

@@ -45,6 +45,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_REQUEST_BYTES: usize = 256 << 20;
 /// The clients' buffer budget must hold this many requests of the largest size.
 const MIN_REQUESTS_IN_BUDGET: usize = 4;
+/// A limit below this closes ordinary clients, and probably lacks its unit.
+const MIN_USUAL_REQUEST_BYTES: usize = 1024;
 const MAX_IO_THREADS: usize = 64;
 /// With fewer cores, handing bytes to another thread costs more than it gains.
 const MIN_CORES_FOR_IO_THREADS: usize = 4;
@@ -219,7 +221,7 @@ impl Config {
         self.peer_listen.as_ref().or(self.member().map(|own| &own.peer))
     }
 
-    fn validate(self) -> Result<Self> {
+    fn validate(mut self) -> Result<Self> {
         let ReplicaSettings { members, clients, shared, .. } = &self.replica;
         ensure!(
             self.listen.is_some() || self.listen_tls.is_some(),
@@ -232,12 +234,25 @@ impl Config {
             "sessions cannot time out between {shortest} and {longest} ms; the minimum must be \
              above 0 and no more than the maximum"
         );
+        let request_bytes = clients.max_request_bytes;
         ensure!(
-            clients.max_request_bytes
-                <= (clients.budget_bytes / MIN_REQUESTS_IN_BUDGET).min(MAX_REQUEST_BYTES),
-            "a request of {} bytes must fit in a quarter of the client buffers, and in 256 MiB",
-            clients.max_request_bytes
+            request_bytes <= MAX_REQUEST_BYTES,
+            "limits.request_bytes is {request_bytes}; it may be at most {MAX_REQUEST_BYTES}"
         );
+        let needed_bytes = request_bytes * MIN_REQUESTS_IN_BUDGET;
+        ensure!(
+            needed_bytes <= clients.budget_bytes,
+            "the client buffers of {} bytes must hold {MIN_REQUESTS_IN_BUDGET} of the largest \
+             requests, of {request_bytes} bytes each; set paddock.clientBufferBytes, or \
+             limits.client_buffer_bytes in TOML, to at least {needed_bytes}",
+            clients.budget_bytes
+        );
+        if request_bytes < MIN_USUAL_REQUEST_BYTES {
+            self.warnings.push(format!(
+                "a client that sends a request of over {request_bytes} bytes will be closed; raise \
+                 jute.maxbuffer, or limits.request_bytes in TOML"
+            ));
+        }
         ensure!(
             shared.lock_groups.len() <= MAX_LOCK_GROUPS,
             "at most {MAX_LOCK_GROUPS} lock groups"

@@ -135,7 +135,8 @@ impl Properties {
         let number = java::decode_integer(&value).filter(|&number| number >= min);
         match number {
             None => self.warnings.push(format!(
-                "{key}={} is ignored, as in ZooKeeper, because it is not a valid number",
+                "{key}={} is ignored, as in ZooKeeper, because it is not a valid number; write a \
+                 whole one of at least {min}, with no unit",
                 value.escape_debug()
             )),
             Some(number) if value.parse().is_ok_and(|decimal: i32| decimal != number) => {

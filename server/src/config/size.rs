@@ -17,7 +17,7 @@ const UNITS: [(&str, u64); 9] = [
 
 /// A size in a TOML file.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a number of bytes, or a size such as \"1GiB\"")]
+#[serde(untagged, expecting = "expected a number of bytes, or a size such as \"1GiB\"")]
 pub(super) enum Size {
     Bytes(u64),
     Text(String),
@@ -39,5 +39,7 @@ pub(super) fn parse(text: &str) -> Result<u64> {
     let unit = UNITS.iter().find(|(name, _)| *name == unit.strip_suffix('b').unwrap_or(unit));
     let size =
         digits.parse::<u64>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit.1));
-    size.with_context(|| format!("{text:?} is not a size such as 1GiB or 500MB"))
+    size.with_context(|| {
+        format!("{text:?} is not a size such as 1GiB or 500MB, with a whole number")
+    })
 }

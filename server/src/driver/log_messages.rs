@@ -69,7 +69,9 @@ impl LogMessages {
             let why = match reason {
                 CloseReason::TooMany => "there are too many from there; see maxClientCnxns",
                 CloseReason::Malformed => "it does not speak ZooKeeper's protocol",
-                CloseReason::Oversized => "its request is too large; see jute.maxbuffer",
+                CloseReason::Oversized => {
+                    "its request is too large; see jute.maxbuffer or request_bytes"
+                }
                 CloseReason::Revoked => "its certificate has been revoked",
                 CloseReason::Memory => "the client buffers were full; see client_buffer_bytes",
                 CloseReason::Banned => "it is banned; see `paddock restrictions`",
