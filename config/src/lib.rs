@@ -1,6 +1,8 @@
 //! Reads the TOML config files of all Paddock's programs. An error is one line that names the place
 //! and the likely fix. It never quotes a misplaced string, which might be a password.
 
+pub mod size;
+
 use serde::de::DeserializeOwned;
 use std::path::Path;
 

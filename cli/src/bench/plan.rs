@@ -56,7 +56,7 @@ pub struct Plan {
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub znodes: u32,
-    /// The size of each znode's data
+    /// The size of each znode's data, such as 100 or 4KiB
     #[arg(long, default_value_t = VALUE_BYTES as u32, value_name = "BYTES")]
     #[arg(value_parser = parse_value_bytes)]
     pub value_bytes: u32,
@@ -64,8 +64,9 @@ pub struct Plan {
 
 fn parse_value_bytes(text: &str) -> Result<u32> {
     let (least, most) = (mix::MIN_VALUE_BYTES as u32, MAX_VALUE_BYTES);
-    let bytes = text.parse().ok().filter(|bytes| (least..=most).contains(bytes));
-    bytes.with_context(|| format!("give a number of bytes from {least} to {most}, with no unit"))
+    let bytes = u32::try_from(paddock_config::size::parse(text)?).ok();
+    let bytes = bytes.filter(|bytes| (least..=most).contains(bytes));
+    bytes.with_context(|| format!("give a size from {least} to {most} bytes"))
 }
 
 fn parse_duration_above_zero(text: &str) -> Result<Duration> {

@@ -1,9 +1,9 @@
 //! Reads the limits of the history, from the `[history]` table or the `paddock.history.*` keys.
 
 use super::properties::Properties;
-use super::size::{self, Size};
 use anyhow::{Context, Result, ensure};
 use humantime_serde::re::humantime::parse_duration;
+use paddock_config::size::{self, Size};
 use paddock_core::history::Settings;
 use serde::Deserialize;
 use std::time::Duration;

@@ -14,7 +14,6 @@ mod ports;
 mod principals;
 mod properties;
 pub mod shadow;
-mod size;
 mod tls;
 mod toml;
 mod zoo_cfg;

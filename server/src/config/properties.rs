@@ -154,7 +154,7 @@ impl Properties {
         let parse = |value: String| {
             let size = match value.strip_prefix("0x") {
                 Some(hex) => usize::from_str_radix(hex, 16).ok(),
-                None => super::size::parse(&value).ok().map(|bytes| bytes as usize),
+                None => paddock_config::size::parse(&value).ok().map(|bytes| bytes as usize),
             };
             size.ok_or_else(|| {
                 anyhow!("{key} is {value:?}; it must be a number of bytes, or a size such as 8MiB")

@@ -5,10 +5,10 @@
 
 use super::auth::required_schemes;
 use super::kerberos::{Kerberos, KerberosTable};
-use super::size::Size;
 use super::tls::Table;
 use super::{Config, address, history, log_level, path_pattern};
 use anyhow::{Context, Result, bail, ensure};
+use paddock_config::size::Size;
 use paddock_core::clients::AuthSettings;
 use paddock_core::store::command::{LockPattern, Settings};
 use paddock_core::store::members::{Member, split_address};

@@ -5,7 +5,7 @@ use super::quota_nodes;
 use crate::api::Api;
 use crate::options::Options;
 use crate::output::{self, note, say};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use paddock_client::{AtPath, Client, path, zk};
 use paddock_core::view::load::{QuotaLimits, QuotaView, QuotasView};
@@ -71,21 +71,9 @@ struct Rm {
 const MAX_LIMIT: u64 = i64::MAX as u64;
 
 fn parse_size(text: &str) -> Result<u64> {
-    let text = text.trim().to_lowercase();
-    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let factor: Option<u64> = match unit.trim() {
-        "" | "b" => Some(1),
-        "k" | "kib" => Some(1 << 10),
-        "m" | "mib" => Some(1 << 20),
-        "g" | "gib" => Some(1 << 30),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        _ => None,
-    };
-    let size = factor.and_then(|factor| factor.checked_mul(digits.parse().ok()?));
-    size.filter(|&size| size <= MAX_LIMIT)
-        .context("write a whole number of bytes, or one with KiB, MiB or GiB, such as 10MiB")
+    let bytes = paddock_config::size::parse(text)?;
+    ensure!(bytes <= MAX_LIMIT, "a limit can be at most {MAX_LIMIT} bytes");
+    Ok(bytes)
 }
 
 impl Args {
