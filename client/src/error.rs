@@ -5,12 +5,8 @@ use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "no server answers at {0}; check the address, whether that port needs TLS (--tls-ca and \
-         --tls-cert, or `tls` in the agent's config), that a quorum of servers is running, and that \
-         `paddock restrictions` lists no ban on this client"
-    )]
-    NoServer(String),
+    #[error("no server answers at {servers}; {advice}")]
+    NoServer { servers: String, advice: &'static str },
     #[error("{0:?} is not a list of servers; write HOST:PORT[,HOST:PORT...][/CHROOT]")]
     BadServers(String),
     #[error("the server at {0} refused the credentials")]

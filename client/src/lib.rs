@@ -1,6 +1,7 @@
 //! What the agent and the CLI share of ZooKeeper's client protocol. Only this crate depends on
 //! `zookeeper-client`.
 
+mod diagnosis;
 mod dial;
 mod error;
 pub mod fleet;

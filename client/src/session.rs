@@ -8,7 +8,7 @@ use crate::relay::{self, Relay};
 use crate::sasl::SaslUser;
 use crate::servers::{addresses, chroot, is_valid};
 use crate::tls::Tls;
-use crate::{Client, TlsFiles, zk};
+use crate::{Client, TlsFiles, diagnosis, zk};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -117,8 +117,10 @@ pub async fn connect(options: &Options) -> Result<Client, Error> {
             Err(_) => sleep(CONNECT_RETRY_DELAY).await,
         }
     }
-    let tls_failure = relay.and_then(|relay| relay.dialer().take_tls_failure());
-    Err(tls_failure.unwrap_or(Error::NoServer(servers)))
+    match relay.and_then(|relay| relay.dialer().take_tls_failure()) {
+        Some(tls_failure) => Err(tls_failure),
+        None => Err(diagnosis::no_server(servers).await),
+    }
 }
 
 fn refusal(servers: String, options: &Options, relay: Option<&Relay>) -> Error {

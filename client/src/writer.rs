@@ -8,6 +8,7 @@
 //!   `ConnectionLoss` expect that the last request may or may not have been applied.
 //! - Paths are those of the server. A chroot in the connection string is not added.
 
+use crate::diagnosis;
 use crate::dial::{Dialer, Transport};
 use crate::error::Error;
 use crate::sasl::{self, SaslUser};
@@ -164,7 +165,10 @@ impl Writer {
         let handshake = Record::default().int(0).long(0).int(timeout_ms.min(i32::MAX as _) as i32);
         let handshake = handshake.long(0).bytes(Some(&[0; PASSWORD_BYTES])).frame();
         let Ok(Some((stream, _))) = timeout(CONNECT_TIMEOUT, dialer.dial(&handshake)).await else {
-            return Err(dialer.take_tls_failure().unwrap_or(Error::NoServer(servers)));
+            return match dialer.take_tls_failure() {
+                Some(tls_failure) => Err(tls_failure),
+                None => Err(diagnosis::no_server(servers).await),
+            };
         };
         let mut writer = Self { stream, is_inside_frame: false };
         if let Some(login) = &options.sasl {
@@ -174,7 +178,7 @@ impl Writer {
                 Ok(Err(sasl::Failure::Refused(reason))) => {
                     return Err(Error::SaslFailed { servers, reason });
                 }
-                _ => return Err(Error::NoServer(servers)),
+                _ => return Err(diagnosis::no_server(servers).await),
             }
         }
         if let Some(digest) = &options.digest {

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import free_port, program, wait_for
+from harness import Paddock, free_port, program, wait_for
 
 
 def test_a_znode_from_create_to_rm(paddock, zk):
@@ -127,10 +127,20 @@ def test_a_mistake_is_named_and_changes_nothing(paddock, zk, tmp_path, words, st
     assert zk.exists("/full").version == 0 and zk.exists("/full/child")
 
 
-def test_no_server_is_named(paddock):
-    address = f"127.0.0.1:{free_port()}"
-    done = paddock("ls", "--server", address, check=False)
-    assert done.returncode == 1 and f"no server answers at {address}" in done.stderr
+def test_the_reason_why_no_server_answers_is_named(rig, paddock):
+    closed = f"127.0.0.1:{free_port()}"
+    alone = rig.ensemble(Paddock, 3)[0]
+    alone.launch()
+    wait_for(alone.metrics)
+    for servers, advice in [
+        (closed, "the connection was refused"),
+        # With an empty label, the lookup fails without asking a name server.
+        ("no..such:2181", "no address was found"),
+        (f"{closed},{alone.address}", "that a quorum of servers is running"),
+    ]:
+        done = paddock("ls", "--server", servers, check=False)
+        assert done.returncode == 1 and f"no server answers at {servers}; " in done.stderr
+        assert advice in done.stderr
 
 
 def test_watch_prints_changes_and_survives_a_reconnect(rig, server, start, zk):

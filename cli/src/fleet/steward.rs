@@ -48,7 +48,10 @@ impl Steward {
             };
             let error = match connected {
                 Err(error)
-                    if matches!(error.downcast_ref(), Some(paddock_client::Error::NoServer(_))) =>
+                    if matches!(
+                        error.downcast_ref(),
+                        Some(paddock_client::Error::NoServer { .. })
+                    ) =>
                 {
                     error
                 }
