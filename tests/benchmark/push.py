@@ -1,6 +1,6 @@
 """Large pushes: the CPU for each file must not grow with the number of files."""
 
-import functools
+import contextlib
 import os
 import resource
 import time
@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from benchmark.stand import Bench, Stand
 from harness import SOURCE, Agent, Paddock, wait_for
@@ -15,6 +16,9 @@ from harness import SOURCE, Agent, Paddock, wait_for
 FEW_FILES, MANY_FILES, MOST_FILES = 6_000, 48_000, 100_000
 # CPU time is read in ticks of 10 ms, and changing one file of a small tree takes only two.
 SMALL_CHANGES = 5
+# This many small trees take each step just before the large one, and as many just after it. So
+# the machine's drift is on both sides of the ratio.
+SMALL_TREES_EACH_SIDE = 2
 IDLE_SECONDS = 0.3
 # Sorted maps, and caches that a larger tree overflows, cost a little more for each file.
 MAX_GROWTH = 1.5
@@ -24,6 +28,17 @@ LAYOUTS = {
     "nested": lambda n: f"{n // 100}/{n // 10 % 10}/{n}.conf",
     "templates": lambda n: f"{n // 100}/{n}.conf.j2",
 }
+
+
+class Cost(NamedTuple):
+    """One step's user CPU for each file, in microseconds.
+
+    System time is left out: most of it is the file system's, and varies with what it has cached.
+    """
+
+    step: str
+    cli: float
+    agent: float
 
 
 def _agent_seconds(agent: Agent) -> float:
@@ -68,48 +83,42 @@ def _steps(directory: Path, names: list[str]) -> Iterator[tuple[str, list[object
     yield "all but one removed", push
 
 
-def measure(stand: Stand, layout: str, files: int) -> dict[str, tuple[float, float]]:
-    """For each step, the CLI's and the agent's user CPU for each file, in microseconds.
-
-    System time is left out: most of it is the file system's, and varies with what it has cached.
-    """
+def _costs(stand: Stand, layout: str, files: int) -> Iterator[Cost]:
+    """Takes one step for each cost that is asked for."""
     render = ["*.j2"] if layout == "templates" else None
     agent = stand.rig.agent(stand.cluster, check=None, command=None, render=render).start()
     names = [LAYOUTS[layout](n) for n in range(files)]
-    cli_seconds, agent_seconds = defaultdict(list), defaultdict(list)
-    agent_before = _agent_seconds(agent)
-    for label, command in _steps(stand.rig.new_directory("config"), names):
+    for step, command in _steps(stand.rig.new_directory("config"), names):
+        agent_before = _agent_seconds(agent)
         cli_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         stand.rig.cli(stand.cluster, *command, timeout=1200)
-        cli_after = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-        agent_after = _agent_seconds(agent)
-        cli_seconds[label].append((cli_after - cli_before) / files)
-        agent_seconds[label].append((agent_after - agent_before) / files)
-        agent_before = agent_after
-    return {
-        label: (fmean(cli_seconds[label]) * 1e6, fmean(agent_seconds[label]) * 1e6)
-        for label in cli_seconds
-    }
+        cli_seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - cli_before
+        agent_seconds = _agent_seconds(agent) - agent_before
+        yield Cost(step, cli_seconds / files * 1e6, agent_seconds / files * 1e6)
+
+
+def _compare(bench: Bench, layout: str, files: int) -> None:
+    small_trees = [FEW_FILES] * SMALL_TREES_EACH_SIDE
+    sizes = [*small_trees, files, *small_trees]
+    few: dict[str, list[Cost]] = defaultdict(list)
+    many: dict[str, list[Cost]] = defaultdict(list)
+    with contextlib.ExitStack() as running:
+        trees = [_costs(running.enter_context(bench.stand(Paddock)), layout, n) for n in sizes]
+        for costs in zip(*trees, strict=True):
+            for size, cost in zip(sizes, costs, strict=True):
+                (few if size == FEW_FILES else many)[cost.step].append(cost)
+
+    title = f"User CPU for each file, us: {layout}{', at the limit' * (files == MOST_FILES)}"
+    bench.table.heading(title, f"{FEW_FILES:,}", f"{files:,}")
+    for step in few:
+        small, large = (fmean(cost.cli for cost in side[step]) for side in (few, many))
+        bench.table.growth(f"CLI, {step}", small, large, MAX_GROWTH)
+    for step in [step for step in few if step not in ("diff", "pull")]:
+        small, large = (fmean(cost.agent for cost in side[step]) for side in (few, many))
+        bench.table.growth(f"Agent, {step}", small, large, MAX_GROWTH)
 
 
 def run(bench: Bench) -> None:
-    table = bench.table
-
-    @functools.cache
-    def figures(layout: str, files: int) -> dict[str, tuple[float, float]]:
-        with bench.stand(Paddock) as stand:
-            return measure(stand, layout, files)
-
-    for layout, files in [
-        ("one directory", MANY_FILES),
-        ("nested", MANY_FILES),
-        ("templates", MANY_FILES),
-        ("one directory", MOST_FILES),
-    ]:
-        title = f"User CPU for each file, us: {layout}{', at the limit' * (files == MOST_FILES)}"
-        table.heading(title, f"{FEW_FILES:,}", f"{files:,}")
-        few, many = figures(layout, FEW_FILES), figures(layout, files)
-        for label in few:
-            table.growth(f"CLI, {label}", few[label][0], many[label][0], MAX_GROWTH)
-        for label in [label for label in few if label not in ("diff", "pull")]:
-            table.growth(f"Agent, {label}", few[label][1], many[label][1], MAX_GROWTH)
+    for layout in LAYOUTS:
+        _compare(bench, layout, MANY_FILES)
+    _compare(bench, "one directory", MOST_FILES)
