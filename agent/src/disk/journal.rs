@@ -12,6 +12,7 @@ use super::attributes::Attributes;
 use super::dir::Dir;
 use super::rendering::Rendering;
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use paddock_client::fleet::{ContentId, Entry, Hash, Manifest, directories, to_json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -126,8 +127,10 @@ impl Record {
     pub fn directories(&self) -> BTreeSet<&str> {
         let generation = &self.generation;
         let names = generation.files.keys().chain(self.undo.displaced.keys());
-        let above = names.chain(&generation.empty_dirs).flat_map(|name| directories(name));
-        above.chain(generation.empty_dirs.iter().map(String::as_str)).collect()
+        let parents = names.filter_map(|name| directories(name).next_back());
+        // The names are sorted, so most have the same parent as the one before.
+        let innermost = parents.dedup().chain(generation.empty_dirs.iter().map(String::as_str));
+        innermost.flat_map(|name| directories(name).chain([name])).collect()
     }
 }
 

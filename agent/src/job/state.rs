@@ -99,7 +99,9 @@ impl Job {
     /// one that the source needs, the next read fetches everything again.
     pub async fn collect_garbage(&mut self) {
         let journal = &self.installer.journal;
-        let mut keep: HashSet<_> = self.source.hashes().collect();
+        let file_count = journal.good.as_ref().map_or(0, |good| good.generation.files.len());
+        let mut keep = HashSet::with_capacity(file_count);
+        keep.extend(self.source.hashes());
         for record in journal.good.iter().chain(&journal.next) {
             keep.extend(record.generation.files.values().map(|entry| entry.hash));
             let displaced = record.undo.displaced.values().chain(record.past.displaced.values());

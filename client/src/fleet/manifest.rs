@@ -1,6 +1,7 @@
 //! A tree's content as names and hashes, and the difference between two.
 
 use crate::path;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -98,10 +99,12 @@ impl Manifest {
     }
 
     pub fn changes_to(&self, new: &Self) -> Changes {
-        let added = new.keys().filter(|name| !self.contains_key(*name));
-        let changes = self.keys().chain(added).filter_map(|name| {
-            let change = Change { old: self.get(name).copied(), new: new.get(name).copied() };
-            if change.old == change.new { None } else { Some((name.clone(), change)) }
+        let pairs = self.iter().merge_join_by(new.iter(), |old, new| old.0.cmp(new.0));
+        let changes = pairs.filter_map(|pair| {
+            let (old, new) = pair.left_and_right();
+            let (name, _) = old.or(new)?;
+            let change = Change { old: old.map(|file| *file.1), new: new.map(|file| *file.1) };
+            (change.old != change.new).then(|| (name.clone(), change))
         });
         Changes(changes.collect())
     }
@@ -182,6 +185,16 @@ pub(super) mod tests {
         let changes = old.changes_to(&new);
         assert!(changes.ordered().all(|(name, change)| old.apply(name, change)));
         assert_eq!(old, new);
+    }
+
+    #[test]
+    fn the_changes_are_the_names_that_differ_and_no_others() {
+        let old = manifest(&[("a", "1"), ("b", "1"), ("d", "1"), ("f", "1")]);
+        let new = manifest(&[("b", "1"), ("c", "1"), ("d", "2"), ("f", "1"), ("g", "1")]);
+        let [one, two] = [b"1", b"2"].map(|body| Some(Entry::of(body)));
+        let expected = [("a", one, None), ("c", None, one), ("d", one, two), ("g", None, one)];
+        let expected = expected.map(|(name, old, new)| (name.to_owned(), Change { old, new }));
+        assert_eq!(old.changes_to(&new).0, BTreeMap::from(expected));
     }
 
     #[test]

@@ -53,6 +53,7 @@ impl BusyPoll {
     }
 
     /// `message_count` is the number of replies and events that the iteration had for clients.
+    /// A run of pipelined reads counts as one.
     pub fn handle_iteration(&mut self, message_count: u64) {
         self.has_sent_to_client = message_count > 0;
         if message_count >= MANY_MESSAGES {
