@@ -44,18 +44,19 @@ class Cost(NamedTuple):
 def _agent_seconds(agent: Agent) -> float:
     """User CPU, with that of the processes that rendered for it. Waits until it is idle."""
 
-    def read() -> float:
+    def read_ticks() -> tuple[int, int]:
         fields = Path(f"/proc/{agent.pid}/stat").read_text().rpartition(")")[2].split()
-        user, children = int(fields[11]), int(fields[13])
-        return (user + children) / os.sysconf("SC_CLK_TCK")
+        user, system, children_user = map(int, fields[11:14])
+        return user + children_user, system
 
     def is_idle() -> bool:
-        before = read()
+        before = read_ticks()
         time.sleep(IDLE_SECONDS)
-        return read() == before and agent.state != "applying"
+        return read_ticks() == before and agent.state != "applying"
 
     wait_for(is_idle, "the agent to be idle", timeout=600)
-    return read()
+    user_ticks, _ = read_ticks()
+    return user_ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _steps(directory: Path, names: list[str]) -> Iterator[tuple[str, list[object]]]:
