@@ -6,7 +6,7 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no server answers at {servers}; {advice}")]
-    NoServer { servers: String, advice: &'static str },
+    NoServer { servers: String, advice: String },
     #[error("{0:?} is not a list of servers; write HOST:PORT[,HOST:PORT...][/CHROOT]")]
     BadServers(String),
     #[error("the server at {0} refused the credentials")]

@@ -8,7 +8,7 @@
 //!   `ConnectionLoss` expect that the last request may or may not have been applied.
 //! - Paths are those of the server. A chroot in the connection string is not added.
 
-use crate::diagnosis;
+use crate::diagnosis::{self, GENERAL_ADVICE};
 use crate::dial::{Dialer, Transport};
 use crate::error::Error;
 use crate::sasl::{self, SaslUser};
@@ -178,7 +178,7 @@ impl Writer {
                 Ok(Err(sasl::Failure::Refused(reason))) => {
                     return Err(Error::SaslFailed { servers, reason });
                 }
-                _ => return Err(diagnosis::no_server(servers).await),
+                _ => return Err(Error::NoServer { servers, advice: GENERAL_ADVICE.into() }),
             }
         }
         if let Some(digest) = &options.digest {

@@ -1,5 +1,5 @@
-//! Reads the TOML config files of all Paddock's programs. An error is one line that names the place
-//! and the likely fix. It never quotes a misplaced string, which might be a password.
+//! Reads the TOML config files of all Paddock's programs. An error in one is a line that names the
+//! place and the likely fix. It never quotes a string of the wrong type, which might be a password.
 
 pub mod size;
 

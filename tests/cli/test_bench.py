@@ -109,7 +109,7 @@ def test_each_session_logs_in(paddock, server, zk, certificates, scheme):
         ),
     }[scheme]
     path = zk.create(f"/{scheme}", acl=[entry, make_acl("world", "anyone", read=True)])
-    command = ["bench", "--under", path, *BRIEF, "--value-bytes=100000", "mixed"]
+    command = ["bench", "--under", path, *BRIEF, "--value-bytes=100KB", "mixed"]
     refused = paddock(*command, check=False)
     assert refused.returncode == 1 and "permission denied" in refused.stderr
     assert "may be left" not in refused.stderr and "give --under" in refused.stderr

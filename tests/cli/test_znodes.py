@@ -132,15 +132,18 @@ def test_the_reason_why_no_server_answers_is_named(rig, paddock):
     alone = rig.ensemble(Paddock, 3)[0]
     alone.launch()
     wait_for(alone.metrics)
-    for servers, advice in [
-        (closed, "the connection was refused"),
-        # With an empty label, the lookup fails without asking a name server.
-        ("no..such:2181", "no address was found"),
-        (f"{closed},{alone.address}", "that a quorum of servers is running"),
-    ]:
+    # With an empty label, the lookup fails without asking a name server.
+    unknown = "no..such:2181"
+    advice = {
+        closed: "a connection was refused",
+        unknown: f"no address was found for {unknown}",
+        alone.address: "that a quorum of servers is running",
+    }
+    for listed in [[closed], [unknown, closed], [alone.address]]:
+        servers = ",".join(listed)
         done = paddock("ls", "--server", servers, check=False)
         assert done.returncode == 1 and f"no server answers at {servers}; " in done.stderr
-        assert advice in done.stderr
+        assert {server for server in advice if advice[server] in done.stderr} == set(listed)
 
 
 def test_watch_prints_changes_and_survives_a_reconnect(rig, server, start, zk):

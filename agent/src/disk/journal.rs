@@ -255,3 +255,18 @@ impl Journal {
         synced.with_context(|| format!("cannot write {}", path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_needs_the_directories_above_its_files_and_its_empty_ones() {
+        let names = ["a/b/1", "a/b/2", "a/b/c/3", "a/b/d", "a/e/4", "top"];
+        let files = Manifest(names.map(|name| (name.to_owned(), Entry::of(b""))).into());
+        let empty_dirs = ["f/g".to_owned()].into();
+        let generation = Generation { files: files.into(), empty_dirs, ..Generation::default() };
+        let record = Record { generation, ..Record::default() };
+        assert_eq!(record.directories(), ["a", "a/b", "a/b/c", "a/e", "f", "f/g"].into());
+    }
+}
