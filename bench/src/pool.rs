@@ -299,7 +299,7 @@ impl Pool {
             return Ok(());
         }
         let server = &self.target.endpoint_of(index).server;
-        Err(cause.context(format!("the connection to {server} was lost")))
+        bail!("the connection to {server} was lost: {cause:#}; if it still runs, see its log")
     }
 
     fn decode<'a>(&mut self, index: usize, mut body: &'a [u8]) -> Result<Option<Message<'a>>> {

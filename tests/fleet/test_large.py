@@ -1,7 +1,9 @@
 """Trees that are too large to read whole after each change, and promotions of many batches."""
 
+import pytest
 from kazoo.security import make_acl, make_digest_acl
 
+from fleet.deployment import Deployment
 from harness import SOURCE
 
 
@@ -58,3 +60,23 @@ def test_one_file_of_many_with_recorded_acls_gets_its_own_back(deployment):
     deployment.push(small_files("", 4), "--now")
     deployment.push(files, "--now")
     assert deployment.zk.get_acls(f"{SOURCE}/4")[0] == acl
+
+
+@pytest.mark.parametrize(
+    ("file_sizes", "has_begun"),
+    [([70_000], False), ([40_000, 40_001], True)],
+    ids=["file", "batch"],
+)
+def test_a_push_that_exceeds_a_lowered_request_limit_says_so(rig, file_sizes, has_begun):
+    server = rig.paddock({"jute.maxbuffer": 64_000})
+    deployment = Deployment(rig, server)
+    files = {f"{size}.conf": bytes(size) for size in file_sizes}
+    assert "raise request_bytes or jute.maxbuffer" in deployment.push(files, "--now", exits=1)
+
+    del server.settings["jute.maxbuffer"]
+    server.restart()
+    if has_begun:
+        deployment.cli("rollout", "resume", SOURCE)
+    else:
+        deployment.push(files, "--now")
+    deployment.cli("diff", deployment.folder(files), SOURCE)

@@ -131,6 +131,7 @@ impl Proposal<'_> {
     ) -> Result<Option<Rollout>> {
         // The start time also identifies this push's rollout in head.
         let started_ms = unix_ms();
+        let mut lost_writes = store::LostWrites::default();
         for _ in 0..MAX_CONFLICTS {
             store.read().await?;
             if let Some(rollout) = store.head().phase.rollout()
@@ -138,7 +139,7 @@ impl Proposal<'_> {
             {
                 return Ok(Some(rollout.clone()));
             }
-            match self.try_to_start(store, plan, started_ms, plan_lines).await {
+            match lost_writes.count(self.try_to_start(store, plan, started_ms, plan_lines).await) {
                 Ok(Attempt::Unchanged) => return Ok(None),
                 Ok(Attempt::CheckHead) => {}
                 // After a lost connection only head can say whether it was written.

@@ -3,7 +3,9 @@
 
 use super::gates::Gates;
 use super::store::progress::Publisher;
-use super::store::{self, HostWatcher, RETRY_DELAY, SetStore, commit, drains, revisions};
+use super::store::{
+    self, HostWatcher, LostWrites, RETRY_DELAY, SetStore, commit, drains, revisions,
+};
 use anyhow::Result;
 use opentelemetry::trace::Status;
 use paddock_client::fleet::{Changes, Hash, Head, Phase, Rollout, Table, View, unix_ms};
@@ -24,6 +26,7 @@ pub struct Runner<'a> {
     gates: &'a Gates,
     controller: Controller,
     publisher: Publisher,
+    lost_commits: LostWrites,
     /// Of the store's tree, as of the last read during a trial.
     tree_digest: Hash,
     /// Present from the loading of the plan until the last wave is over.
@@ -40,6 +43,7 @@ impl<'a> Runner<'a> {
             store,
             gates,
             publisher: Publisher::default(),
+            lost_commits: LostWrites::default(),
             controller: Controller::new(rollout, trace_id),
             tree_digest: Hash::default(),
             host_watcher: None,
@@ -119,7 +123,8 @@ impl<'a> Runner<'a> {
                 {
                     Span::current().set_status(Status::error(outcome.reason.clone()));
                 }
-                let is_written = commit::write(self.store, *commit).await?;
+                let is_written =
+                    self.lost_commits.count(commit::write(self.store, *commit).await)?;
                 self.read_store().await?;
                 self.controller.handle_commit(is_written);
             }

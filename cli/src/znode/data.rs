@@ -54,7 +54,7 @@ pub fn written<T>(result: Result<T, zk::Error>, path: &str, data: &[u8]) -> Resu
             data.len()
         );
     }
-    bail!("{error}; the write may or may not have happened")
+    bail!("{error}; the write may or may not have happened. If the server still runs, see its log")
 }
 
 /// Flattens to `"data"` for UTF-8 and to `"data_base64"` for anything else.

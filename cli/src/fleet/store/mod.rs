@@ -13,6 +13,7 @@ mod head_writes;
 mod hosts;
 pub mod identity;
 pub mod kept;
+mod lost_writes;
 pub mod permission;
 pub mod policy;
 mod prepare;
@@ -22,5 +23,6 @@ pub mod seal;
 mod set;
 
 pub use hosts::HostWatcher;
+pub use lost_writes::LostWrites;
 pub use prepare::{all_sets, prepare};
 pub use set::{RETRY_DELAY, SetStore, is_locked, is_transient, trace_context};
