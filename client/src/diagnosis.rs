@@ -34,6 +34,6 @@ async fn diagnose(server: String) -> Option<String> {
     let errors: Vec<_> = attempts.into_iter().map(Result::err).collect::<Option<_>>()?;
     let is_refused = errors.iter().any(|error| error.kind() == ErrorKind::ConnectionRefused);
     is_refused.then(|| {
-        "a connection was refused, so check the port and that the server is running".to_owned()
+        format!("{server} refused the connection, so check the port, and that the server runs")
     })
 }

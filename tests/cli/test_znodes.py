@@ -135,11 +135,11 @@ def test_the_reason_why_no_server_answers_is_named(rig, paddock):
     # With an empty label, the lookup fails without asking a name server.
     unknown = "no..such:2181"
     advice = {
-        closed: "a connection was refused",
+        closed: f"{closed} refused the connection",
         unknown: f"no address was found for {unknown}",
         alone.address: "that a quorum of servers is running",
     }
-    for listed in [[closed], [unknown, closed], [alone.address]]:
+    for listed in [[closed], [unknown, closed], [closed, alone.address]]:
         servers = ",".join(listed)
         done = paddock("ls", "--server", servers, check=False)
         assert done.returncode == 1 and f"no server answers at {servers}; " in done.stderr
