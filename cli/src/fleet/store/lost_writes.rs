@@ -21,9 +21,26 @@ impl LostWrites {
             Err(error) if self.in_a_row >= MAX_CONFLICTS => bail!(
                 "{error}, in each of {MAX_CONFLICTS} tries; if the server's log says that the \
                  request is too large, raise request_bytes or jute.maxbuffer to 1 MiB. Then run \
-                 the command again, or `paddock rollout resume` if a rollout has begun"
+                 the command again, or `paddock rollout resume PATH` if a rollout has begun"
             ),
             result => result,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use paddock_client::{AtPath, zk};
+
+    #[test]
+    fn only_losses_in_a_row_count() {
+        let lost = || -> Result<()> { Ok(Err(zk::Error::ConnectionLoss).at("/a")?) };
+        let mut writes = LostWrites::default();
+        for _ in 0..2 {
+            writes.count(Ok(())).unwrap();
+            assert!((1..MAX_CONFLICTS).all(|_| is_transient(&writes.count(lost()).unwrap_err())));
+        }
+        assert!(!is_transient(&writes.count(lost()).unwrap_err()));
     }
 }
