@@ -79,19 +79,21 @@ impl Spans {
 
     /// Returns an encoded `ExportTraceServiceRequest`.
     pub fn into_request(self, resource: &Resource) -> Vec<u8> {
-        // Built from the inside out, so that the spans need no second buffer.
-        let mut request = self.encoded;
-        request.prepend(|out| out.nested(1, |scope| scope.bytes(1, b"paddock")));
-        request.wrap_in_field(2);
-        request.prepend(|out| {
+        // The head is built from the inside out, so that the spans are moved only once.
+        let mut spans = self.encoded.0;
+        let mut head = Message::default();
+        head.nested(1, |scope| scope.bytes(1, b"paddock"));
+        head.wrap_in_field(2, spans.len());
+        head.prepend(|out| {
             out.nested(1, |out| {
                 for (key, value) in resource {
                     out.attribute(1, key.as_str(), Value::Shown(value));
                 }
             });
         });
-        request.wrap_in_field(1);
-        request.0
+        head.wrap_in_field(1, spans.len());
+        spans.splice(..0, head.0);
+        spans
     }
 }
 
@@ -118,8 +120,11 @@ impl Message {
         self.0.extend_from_slice(&time_us.saturating_mul(1000).to_le_bytes());
     }
 
+    #[inline(always)]
     fn bytes(&mut self, field: u8, bytes: &[u8]) {
-        self.nested(field, |out| out.0.extend_from_slice(bytes));
+        self.0.push(field << 3 | 2);
+        self.varint(bytes.len() as u64);
+        self.0.extend_from_slice(bytes);
     }
 
     /// Guesses that the length fits one byte, and makes room afterwards if not.
@@ -144,8 +149,9 @@ impl Message {
         self.0.splice(..0, start.0);
     }
 
-    fn wrap_in_field(&mut self, field: u8) {
-        let length = self.0.len() as u64;
+    /// The field also takes in the `following_bytes` that will come after this message.
+    fn wrap_in_field(&mut self, field: u8, following_bytes: usize) {
+        let length = (self.0.len() + following_bytes) as u64;
         self.prepend(|out| {
             out.0.push(field << 3 | 2);
             out.varint(length);
