@@ -6,15 +6,17 @@
 //! Invariants:
 //! - Only a sync of the log allows polls, and only a few. So a server that is idle, or that answers
 //!   only reads, does not poll.
+//! - It never polls for another server. One that shares the core often does not get it from a yield,
+//!   and must wait until the poll ends. One on another machine answers too late anyway.
 //! - Each kind of wait has its own `Credit`. Polling ends where the input comes too late, as it does
-//!   from a distant client or server.
+//!   from a distant client.
 
 use paddock_core::credit::Credit;
 use paddock_core::ids::{MILLISECOND_US, SECOND_US};
 
 /// A longer poll would cost far more CPU time than the sleep that it saves.
 pub(super) const MAX_POLL_US: u64 = 50;
-/// Enough for a commit, and for the reads between two writes of a lock's recipe.
+/// Enough for the requests between two syncs of a lock's recipe.
 const POLLS_PER_SYNC: u32 = 6;
 /// This many replies and events share the cost of one wake-up, so polling gains them nothing.
 const MANY_MESSAGES: u64 = 8;
@@ -27,15 +29,22 @@ const LOST_CORE_US: u64 = MILLISECOND_US;
 const PAUSE_FACTOR: u64 = 100;
 const MAX_PAUSE_US: u64 = SECOND_US;
 
+/// What this server has submitted to the log and not yet applied.
+#[derive(Clone, Copy)]
+pub(super) enum InFlight {
+    Nothing,
+    /// A write of a server without peers, which waits only while the commit delay holds it.
+    LocalWrite,
+    ReplicatedWrite,
+}
+
 /// The input that will probably end a wait.
 #[derive(Clone, Copy)]
 pub(super) enum Awaited {
-    /// The next step of a write that this server has submitted.
-    Commit,
+    /// A write that can share the sync of the one in flight.
+    SecondWrite,
     /// The next request of a client that has just been sent a reply or an event.
     Request,
-    /// The next write from another server.
-    Peer,
 }
 
 #[derive(Default)]
@@ -43,7 +52,7 @@ pub(super) struct BusyPoll {
     polls_left: u32,
     has_sent_to_client: bool,
     /// Indexed by `Awaited`.
-    credits: [Credit; 3],
+    credits: [Credit; 2],
     paused_until_us: u64,
 }
 
@@ -62,15 +71,15 @@ impl BusyPoll {
     }
 
     /// Call it before each wait. Unless it returns `None`, poll, and then call `end`.
-    pub fn begin(&mut self, has_write_in_flight: bool, now_us: u64) -> Option<Awaited> {
+    pub fn begin(&mut self, in_flight: InFlight, now_us: u64) -> Option<Awaited> {
         self.polls_left = self.polls_left.checked_sub(1)?;
         if now_us < self.paused_until_us {
             return None;
         }
-        let awaited = match (has_write_in_flight, self.has_sent_to_client) {
-            (true, _) => Awaited::Commit,
-            (false, true) => Awaited::Request,
-            (false, false) => Awaited::Peer,
+        let awaited = match in_flight {
+            InFlight::LocalWrite => Awaited::SecondWrite,
+            InFlight::Nothing if self.has_sent_to_client => Awaited::Request,
+            InFlight::Nothing | InFlight::ReplicatedWrite => return None,
         };
         let credit = &mut self.credits[awaited as usize];
         if !credit.allows_wait() {
@@ -104,8 +113,8 @@ mod tests {
 
     impl Server {
         /// Plays a wait whose input comes after `gap_us`. Returns whether the server polled.
-        fn wait(&mut self, has_write_in_flight: bool, gap_us: u64) -> bool {
-            let awaited = self.busy_poll.begin(has_write_in_flight, self.now_us);
+        fn wait(&mut self, in_flight: InFlight, gap_us: u64) -> bool {
+            let awaited = self.busy_poll.begin(in_flight, self.now_us);
             if let Some(awaited) = awaited {
                 let took_us = gap_us.min(MAX_POLL_US);
                 self.busy_poll.end(awaited, gap_us <= MAX_POLL_US, took_us, self.now_us + took_us);
@@ -114,18 +123,18 @@ mod tests {
             awaited.is_some()
         }
 
-        /// Plays a follower's lone writes. Returns how often it polled for the leader, and how often
-        /// for the client.
-        fn write(&mut self, count: usize, leader_us: u64, client_us: u64) -> (usize, usize) {
-            let (mut for_leader, mut for_client) = (0, 0);
+        /// Plays a single server's pairs of writes. Returns how often it polled for the second of a
+        /// pair, and how often for the next request.
+        fn write(&mut self, count: usize, second_us: u64, request_us: u64) -> (usize, usize) {
+            let (mut for_second, mut for_request) = (0, 0);
             for _ in 0..count {
                 self.busy_poll.handle_iteration(0);
-                for_leader += usize::from(self.wait(true, leader_us));
+                for_second += usize::from(self.wait(InFlight::LocalWrite, second_us));
                 self.busy_poll.handle_sync();
                 self.busy_poll.handle_iteration(1);
-                for_client += usize::from(self.wait(false, client_us));
+                for_request += usize::from(self.wait(InFlight::Nothing, request_us));
             }
-            (for_leader, for_client)
+            (for_second, for_request)
         }
 
         fn that_polls() -> Self {
@@ -137,10 +146,23 @@ mod tests {
     }
 
     #[test]
-    fn a_distant_client_is_seldom_polled_for_while_a_near_leader_still_is() {
-        let (for_leader, for_client) = Server::that_polls().write(10_000, SOON_US, LATE_US);
-        assert_eq!(for_leader, 10_000);
-        assert!(for_client < 40, "{for_client}");
+    fn a_distant_client_is_seldom_polled_for_while_a_prompt_second_write_still_is() {
+        let (for_second, for_request) = Server::that_polls().write(10_000, SOON_US, LATE_US);
+        assert_eq!(for_second, 10_000);
+        assert!(for_request < 40, "{for_request}");
+    }
+
+    #[test]
+    fn another_server_is_never_polled_for_however_soon_it_answers() {
+        let mut server = Server::that_polls();
+        for _ in 0..100 {
+            server.busy_poll.handle_sync();
+            server.busy_poll.handle_iteration(1);
+            assert!(!server.wait(InFlight::ReplicatedWrite, SOON_US));
+            // With no client to wait for, the next input is another server's write.
+            server.busy_poll.handle_iteration(0);
+            assert!(!server.wait(InFlight::Nothing, SOON_US));
+        }
     }
 
     #[test]
@@ -154,7 +176,7 @@ mod tests {
     #[test]
     fn polling_ends_soon_after_the_last_write_however_quickly_reads_follow() {
         let mut server = Server::that_polls();
-        let polls = (0..1000).filter(|_| server.wait(false, SOON_US)).count();
+        let polls = (0..1000).filter(|_| server.wait(InFlight::Nothing, SOON_US)).count();
         assert_eq!(polls, POLLS_PER_SYNC as usize - 1);
     }
 
@@ -163,7 +185,7 @@ mod tests {
         let mut server = Server::that_polls();
         server.busy_poll.handle_sync();
         server.busy_poll.handle_iteration(MANY_MESSAGES);
-        assert!(!server.wait(false, SOON_US));
+        assert!(!server.wait(InFlight::Nothing, SOON_US));
     }
 
     #[test]
@@ -173,7 +195,7 @@ mod tests {
         let mut poll_count = 0;
         for now_us in (1..=1000).map(|number| number * 2 * MAX_PAUSE_US) {
             busy_poll.handle_sync();
-            if let Some(awaited) = busy_poll.begin(true, now_us) {
+            if let Some(awaited) = busy_poll.begin(InFlight::LocalWrite, now_us) {
                 busy_poll.end(awaited, true, LOST_US, now_us + LOST_US);
                 poll_count += 1;
             }
@@ -185,7 +207,7 @@ mod tests {
     fn polling_pauses_after_it_has_lost_the_core_but_not_for_long_after_a_freeze() {
         for (lost_us, pause_us) in [(3000, 300_000), (60 * SECOND_US, MAX_PAUSE_US)] {
             let mut server = Server::that_polls();
-            server.busy_poll.end(Awaited::Commit, true, lost_us, server.now_us);
+            server.busy_poll.end(Awaited::SecondWrite, true, lost_us, server.now_us);
             let paused_writes = (pause_us / (2 * SOON_US)) as usize;
             assert_eq!(server.write(paused_writes, SOON_US, SOON_US), (0, 0));
             assert_eq!(server.write(100, SOON_US, SOON_US), (100, 100));

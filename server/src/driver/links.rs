@@ -52,6 +52,10 @@ impl LinkSockets {
         tracing::info!(peer, "linked to server {peer}");
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_peer.is_empty()
+    }
+
     pub fn holders(&self) -> impl Iterator<Item = &Holder> {
         self.by_peer.values().filter_map(|socket| socket.holder.as_ref())
     }

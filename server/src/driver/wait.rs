@@ -1,7 +1,7 @@
 //! Waits for the I/O events that start the next iteration, or for the replica's next timeout.
 
 use super::Driver;
-use super::busy_poll::MAX_POLL_US;
+use super::busy_poll::{InFlight, MAX_POLL_US};
 use crate::clock;
 use mio::Events;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -23,9 +23,8 @@ impl Driver {
     pub(super) fn wait_for_events(&mut self, events: &mut Events) -> io::Result<()> {
         let began_us = clock::steady_us();
         let mut timeout = self.time_to_next_iteration(began_us);
-        let has_write_in_flight = !self.replica.clients().outbox.is_empty();
         if !timeout.is_zero()
-            && let Some(awaited) = self.busy_poll.begin(has_write_in_flight, began_us)
+            && let Some(awaited) = self.busy_poll.begin(self.in_flight(), began_us)
         {
             self.poll_for_events(events, began_us + MAX_POLL_US.min(timeout.as_micros() as u64))?;
             let now_us = clock::steady_us();
@@ -36,6 +35,16 @@ impl Driver {
             timeout = self.time_to_next_iteration(now_us);
         }
         self.sleep_for_events(events, timeout)
+    }
+
+    fn in_flight(&self) -> InFlight {
+        if self.replica.clients().outbox.is_empty() {
+            InFlight::Nothing
+        } else if self.links.is_empty() {
+            InFlight::LocalWrite
+        } else {
+            InFlight::ReplicatedWrite
+        }
     }
 
     fn poll_for_events(&mut self, events: &mut Events, deadline_us: u64) -> io::Result<()> {
