@@ -129,9 +129,12 @@ impl Driver {
     fn handle_disk_event(&mut self, event: DiskEvent) {
         match event {
             DiskEvent::Synced { number, took } => {
+                let now = clock::now();
+                self.replica.handle_time(now);
                 self.replica.handle_synced(number);
+                self.links.send(&mut self.replica);
                 self.busy_poll.handle_sync();
-                self.metrics.count_sync(took, clock::now());
+                self.metrics.count_sync(took, now);
             }
             DiskEvent::BlockTaken => {
                 if let Some(writer) = &mut self.writer {

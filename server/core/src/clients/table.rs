@@ -93,8 +93,8 @@ impl Table {
         }
     }
 
-    pub(crate) fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty()
+    pub(crate) fn dirty_count(&self) -> usize {
+        self.dirty.len()
     }
 
     /// Moves the dirty list into `out`, which must be empty.

@@ -54,7 +54,7 @@ impl Consensus {
     }
 
     /// On the leader: the index to announce to the other voters, if there is news.
-    pub(super) fn poll_announcement(&mut self) -> Option<u64> {
+    pub(crate) fn poll_announcement(&mut self) -> Option<u64> {
         if !self.has_announcement() {
             return None;
         }

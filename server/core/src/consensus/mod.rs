@@ -47,8 +47,6 @@ pub(crate) struct Work {
     pub(crate) messages: Vec<(ServerId, Message)>,
     /// Followers that need a snapshot, because the entries that they lack have left the log.
     pub(crate) snapshot_wanted: Vec<ServerId>,
-    /// On the leader: the index to announce as synced, to the other voters.
-    pub(crate) announcement: Option<u64>,
     pub(crate) write: Option<LogWrite>,
     /// The index and term of an entry to read back from the disk.
     pub(crate) read: Option<(u64, u64)>,
@@ -299,7 +297,6 @@ impl Consensus {
         // This lets Raft advance past a `Ready` that needed no write.
         self.advance_to_durable();
         work.messages.extend(self.persistence.released());
-        work.announcement = self.poll_announcement();
 
         for entry in committed.iter().map(Entry::from_raft) {
             self.unapplied_bytes += entry.held_bytes();

@@ -310,10 +310,14 @@ impl Replica {
         (&mut self.clients, context)
     }
 
-    /// Reports that every `LogWrite` up to `number` is on the disk.
+    /// Reports that every `LogWrite` up to `number` is on the disk. A leader's links then have output
+    /// that followers wait for, which should be sent before the next `step`.
     pub fn handle_synced(&mut self, number: u64) {
         self.health.ticks_without_sync = 0;
         self.consensus.handle_synced(number);
+        if !self.is_halted() {
+            self.announce_sync();
+        }
     }
 
     /// Applies a reloaded config. The id, the members and the client address keep the values that
@@ -397,19 +401,21 @@ impl Replica {
         for (to, message) in work.messages {
             self.links.send(to, PeerMessage::Raft(message));
         }
-        if let Some(index) = work.announcement {
-            let term = self.consensus.term();
-            for &voter in
-                self.consensus.applied().voters.iter().filter(|&&id| id != self.settings.id)
-            {
-                self.links.send(voter, PeerMessage::LeaderSynced { index, term });
-            }
-        }
+        self.announce_sync();
         self.output.disk.extend(work.write.map(DiskTask::Append));
         self.output.disk.extend(work.read.map(|(index, term)| DiskTask::Read { index, term }));
         self.apply_slice();
         for follower in work.snapshot_wanted {
             self.transfers.want_for(follower);
+        }
+    }
+
+    /// On the leader: tells the other voters how far it has synced, if there is news.
+    fn announce_sync(&mut self) {
+        let Some(index) = self.consensus.poll_announcement() else { return };
+        let term = self.consensus.term();
+        for &voter in self.consensus.applied().voters.iter().filter(|&&id| id != self.settings.id) {
+            self.links.send(voter, PeerMessage::LeaderSynced { index, term });
         }
     }
 

@@ -19,7 +19,7 @@ mod writes;
 use std::sync::atomic::{AtomicU64, Ordering};
 use world::{Summary, World};
 
-const MUST_HAPPEN: [&str; 18] = [
+const MUST_HAPPEN: [&str; 19] = [
     "writes",
     "events",
     "locks",
@@ -38,6 +38,7 @@ const MUST_HAPPEN: [&str; 18] = [
     "downgrades",
     "finalizes",
     "steps inside the end of a session",
+    "syncs announced before a step",
 ];
 
 fn seeds() -> std::ops::Range<u64> {

@@ -204,6 +204,7 @@ impl World {
             }
             Input::Synced { tasks } => {
                 server.syncing_since_us = None;
+                let had_output = has_link_output(replica);
                 for done in server.disk.sync(tasks) {
                     match done {
                         Done::Synced(number) => replica.handle_synced(number),
@@ -211,6 +212,9 @@ impl World {
                         Done::VersionSaved(version) => replica.handle_version_saved(version),
                         Done::Read(index, entries) => replica.handle_log_read(index, entries),
                     }
+                }
+                if !had_output && has_link_output(replica) {
+                    self.count("syncs announced before a step");
                 }
             }
             Input::Snapshot { from, term, snapshot } => {
@@ -356,4 +360,9 @@ impl World {
         clients.activity.clear();
         replies.into_iter().for_each(|(pipe, bytes)| self.send_to_client(pipe, bytes));
     }
+}
+
+fn has_link_output(replica: &mut Replica) -> bool {
+    let peers: Vec<_> = replica.links().peers().collect();
+    peers.into_iter().any(|peer| !replica.link_output(peer).is_empty())
 }

@@ -92,7 +92,7 @@ impl Server {
         while self.consensus.has_work() {
             let work = self.consensus.poll();
             assert!(work.snapshot_wanted.is_empty() && work.read.is_none());
-            if let Some(index) = work.announcement {
+            if let Some(index) = self.consensus.poll_announcement() {
                 self.announced = (self.consensus.term(), index);
                 self.print(format!("announces {index}"));
             }
