@@ -33,7 +33,7 @@ const MAX_PAUSE_US: u64 = SECOND_US;
 #[derive(Clone, Copy)]
 pub(super) enum InFlight {
     Nothing,
-    /// A write of a server without peers, which waits only while the commit delay holds it.
+    /// A write of a server that has no links. On a single server, only the commit delay holds it up.
     LocalWrite,
     ReplicatedWrite,
 }

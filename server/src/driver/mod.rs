@@ -70,8 +70,6 @@ const LEADER_TRANSFER_RETRY_PERIOD: Duration = Duration::from_millis(300);
 const FIRST_ELECTION_TERM: u64 = 2;
 /// After an iteration that has answered this many writes, more are likely to have arrived.
 const MANY_WRITES: usize = 8;
-/// Sending to this many clients takes less time than a sync.
-const FEW_CLIENTS: usize = 8;
 
 pub struct Driver {
     /// Until `start_replica` is called, this is an empty placeholder that serves no client.
@@ -270,7 +268,6 @@ impl Driver {
         self.enforce_revocations(now);
 
         self.write_to_disk();
-        self.answer_words();
         self.send_output();
         self.submit_kerberos_tokens();
         self.drain_output(clock::now());
@@ -281,17 +278,21 @@ impl Driver {
         }
     }
 
-    /// Peers go first when a sync is due, so that their syncs overlap with it, and when sending to
-    /// the clients takes long. Otherwise a reply or an event would wait for an acknowledgement.
+    /// Peers go first if a sync is due, so that their syncs overlap with it, or if the clients have
+    /// much to get. In other cases clients go first, so that a reply or an event does not wait
+    /// behind an acknowledgement.
     fn send_output(&mut self) {
-        let has_few_clients =
-            self.replica.clients().dirty_count() <= FEW_CLIENTS && !self.sockets.has_output();
-        if has_few_clients && !self.has_append_queued() {
-            self.sockets.send(&mut self.replica);
+        if self.has_append_queued()
+            || self.sockets.has_output()
+            || !self.replica.clients().has_little_output()
+        {
             self.links.send(&mut self.replica);
+            self.answer_words();
+            self.sockets.send(&mut self.replica);
         } else {
-            self.links.send(&mut self.replica);
+            self.answer_words();
             self.sockets.send(&mut self.replica);
+            self.links.send(&mut self.replica);
         }
     }
 

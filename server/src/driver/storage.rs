@@ -132,6 +132,7 @@ impl Driver {
                 let now = clock::now();
                 self.replica.handle_time(now);
                 self.replica.handle_synced(number);
+                // Followers wait for a leader's announcement, so it does not wait for an iteration.
                 self.links.send(&mut self.replica);
                 self.busy_poll.handle_sync();
                 self.metrics.count_sync(took, now);

@@ -88,14 +88,14 @@ impl Clients {
         self.connections.table.take_dirty(out);
     }
 
-    /// The most connections that `take_dirty` would give now.
-    pub fn dirty_count(&self) -> usize {
-        self.connections.table.dirty_count()
+    /// Whether sending to all that `take_dirty` would give takes only a moment.
+    pub fn has_little_output(&self) -> bool {
+        self.connections.table.has_little_output()
     }
 
     /// Whether the driver should run another iteration without waiting.
     pub fn has_dirty(&self) -> bool {
-        self.dirty_count() > 0 || self.flow.has_work(&self.connections)
+        self.connections.table.has_dirty() || self.flow.has_work(&self.connections)
     }
 
     /// The next bytes to send, which is not always all of them. If more follow, `handle_sent`

@@ -5,10 +5,14 @@
 
 use super::connection::Connection;
 use crate::ids::ConnectionId;
+use crate::limits::LARGE_BYTES;
 use foldhash::HashMap;
 use slab::Slab;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Index, IndexMut};
+
+/// This many short sends take less time than a sync.
+pub(super) const FEW_CONNECTIONS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Table {
@@ -93,8 +97,17 @@ impl Table {
         }
     }
 
-    pub(crate) fn dirty_count(&self) -> usize {
-        self.dirty.len()
+    pub(crate) fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    /// Whether the dirty connections are few, and each needs at most one short send.
+    pub(crate) fn has_little_output(&self) -> bool {
+        let is_short = |Connection { output, .. }: &Connection| {
+            output.unsent().len() <= LARGE_BYTES && output.pending_events().is_none()
+        };
+        self.dirty.len() <= FEW_CONNECTIONS
+            && self.dirty.iter().filter_map(|&id| self.get(id)).all(is_short)
     }
 
     /// Moves the dirty list into `out`, which must be empty.

@@ -6,7 +6,7 @@ use super::connection::{Connection, Phase};
 use super::request_queue::{ReadRun, RequestQueue};
 use super::send_buffer::{SendBuffer, SpareBuffers};
 use super::shared_events::SharedEvents;
-use super::table::Table;
+use super::table::{FEW_CONNECTIONS, Table};
 use super::touches::Touches;
 use crate::ids::{ConnectionId, SessionId, Zxid};
 use crate::limits::{LARGE_BYTES, MAX_IDENTITIES, MAX_QUEUED_BYTES, MAX_READS_AHEAD_OF_WRITE};
@@ -108,6 +108,22 @@ fn a_connection_is_listed_dirty_once_until_the_list_is_taken() {
         table.mark_dirty(slot);
         assert_eq!(take_dirty(&mut table), [table.id_at(slot)]);
     }
+}
+
+#[test]
+fn output_is_little_only_while_its_connections_are_few_and_each_has_little() {
+    let is_little = |count, bytes| {
+        let mut table = Table::default();
+        for _ in 0..count {
+            let slot = table.insert(ADDRESS, 0);
+            table[slot].output.push(&vec![0; bytes]);
+            table.mark_dirty(slot);
+        }
+        table.has_little_output()
+    };
+    assert!(is_little(FEW_CONNECTIONS, LARGE_BYTES));
+    assert!(!is_little(FEW_CONNECTIONS + 1, 1));
+    assert!(!is_little(1, LARGE_BYTES + 1));
 }
 
 #[test]

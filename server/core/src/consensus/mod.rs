@@ -1,9 +1,10 @@
 //! Raft, as a wrapper around TiKV's `raft` crate. No other module uses that crate's messages or
 //! state, and entries are opaque bytes here.
 //!
-//! The caller feeds in messages and ticks, and calls `poll` while `has_work` is true. It must apply
-//! what `next_committed` returns, write each `LogWrite` in order, and call `handle_synced` once a
-//! write is durable. Messages that depend on a write are held back here until then.
+//! The caller feeds in messages and ticks, and calls `poll` and `poll_announcement` while `has_work`
+//! is true. It must apply what `next_committed` returns, write each `LogWrite` in order, and call
+//! `handle_synced` once a write is durable. Messages that depend on a write are held back here until
+//! then.
 
 mod archive;
 mod election;

@@ -216,6 +216,7 @@ impl World {
                 if !had_output && has_link_output(replica) {
                     self.count("syncs announced before a step");
                 }
+                self.send_to_peers(id);
             }
             Input::Snapshot { from, term, snapshot } => {
                 if replica.handle_snapshot(from, term, snapshot.load()).0 {
