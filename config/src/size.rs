@@ -38,10 +38,12 @@ pub fn parse(text: &str) -> Result<u64, Error> {
     let digits = lower.trim_end_matches(|character: char| !character.is_ascii_digit());
     let unit_name = lower[digits.len()..].trim();
     let unit = UNITS.iter().find(|(names, _)| names.contains(&unit_name));
-    let size = unit.and_then(|(_, unit_bytes)| unit_bytes.checked_mul(digits.parse().ok()?));
-    size.ok_or_else(|| {
-        Error(format!("{text:?} is not a size such as 1GiB or 500MB, with a whole number"))
-    })
+    let (Some((_, unit_bytes)), Ok(count)) = (unit, digits.parse::<u128>()) else {
+        let reason = format!("{text:?} is not a size such as 1GiB or 500MB, with a whole number");
+        return Err(Error(reason));
+    };
+    u64::try_from(count.saturating_mul(u128::from(*unit_bytes)))
+        .map_err(|_| Error(format!("{text:?} is too large a size; check its unit")))
 }
 
 #[cfg(test)]
@@ -60,8 +62,11 @@ mod tests {
 
     #[test]
     fn anything_else_is_refused() {
-        for text in ["", "MiB", "1.5G", "-1", "8 lots", "8Mé", "1,000", "16777216TiB"] {
-            assert!(parse(text).is_err(), "{text}");
+        for text in ["", "MiB", "1.5G", "-1", "8 lots", "8Mé", "1,000"] {
+            assert!(parse(text).unwrap_err().0.contains("is not a size"), "{text}");
+        }
+        for text in ["16777216TiB", "18446744073709551616"] {
+            assert!(parse(text).unwrap_err().0.contains("too large"), "{text}");
         }
     }
 }
