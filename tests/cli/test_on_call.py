@@ -143,6 +143,10 @@ def test_the_http_port_is_found_or_given(rig, server, paddock, zk):
     )
     doctor = rig.cli(off, "doctor", check=False)
     assert doctor.returncode == 1 and f"no server answers at {off.address}" in doctor.stdout
+    for flags in [[], ["--http", off.address]]:
+        refused = rig.cli(off, "locks", *flags, check=False)
+        assert refused.returncode == 1 and "refused" in refused.stderr
+        assert "check the port, and that the server runs" in refused.stderr
 
 
 def test_an_http_port_out_of_reach_names_the_setting(rig, paddock):

@@ -1,7 +1,7 @@
 //! Connections to a server's HTTP or client port, plain or with TLS.
 
 use crate::options::Options;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use paddock_client::{Endpoint, Resolver, Staggered};
 use paddock_net::tls::{Credentials, HostCheck};
 use std::io;
@@ -57,8 +57,18 @@ pub fn try_each<F: Future>(
 }
 
 pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
-    let stream = with_timeout(TcpStream::connect(address)).await;
-    stream.with_context(|| format!("no server answers at {address}"))
+    open_socket(address).await.map_err(|cause| {
+        let advice = match cause.kind() {
+            io::ErrorKind::ConnectionRefused => "the port, and that the server runs",
+            _ => "the address, that its host is up, and any firewall on the way",
+        };
+        anyhow!("no server answers at {address}: {cause}; check {advice}")
+    })
+}
+
+/// Like `connect`, for a caller that has better advice to give.
+pub async fn open_socket(address: SocketAddr) -> io::Result<TcpStream> {
+    with_timeout(TcpStream::connect(address)).await
 }
 
 pub async fn secure(stream: TcpStream, tls: Option<&Tls>) -> Result<Box<dyn Transport>> {

@@ -10,7 +10,7 @@ pub use locate::word;
 
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
-use dial::{CONNECT_TIMEOUT, Tls, connect, resolve, secure, try_each};
+use dial::{CONNECT_TIMEOUT, Tls, connect, open_socket, resolve, secure, try_each};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
@@ -257,12 +257,15 @@ async fn readiness(api: &Api) -> Readiness {
 async fn reach(endpoint: Endpoint, options: &Options) -> Result<Api> {
     let found = locate::ask(&endpoint, options).await?;
     let server = &endpoint.server;
-    connect(found.http).await.with_context(|| {
-        format!("cannot reach the HTTP port of {server}; check admin.serverAddress, or give --http")
+    let address = found.http.to_string();
+    open_socket(found.http).await.with_context(|| {
+        format!(
+            "cannot reach the HTTP port of {server} at {address}; check admin.serverAddress, or \
+             give --http"
+        )
     })?;
     // The certificate must be for the host that the user named, not for what the answer says.
     let tls = if found.tls { Some(Tls::new(options, server)?) } else { None };
-    let address = found.http.to_string();
     Ok(Api { address, socket: found.http, prefix: String::new(), token: None, tls })
 }
 
