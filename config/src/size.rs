@@ -43,7 +43,7 @@ pub fn parse(text: &str) -> Result<u64, Error> {
         return Err(Error(reason));
     };
     u64::try_from(count.saturating_mul(u128::from(*unit_bytes)))
-        .map_err(|_| Error(format!("{text:?} is too large a size; check its unit")))
+        .map_err(|_| Error(format!("{text:?} is too large; a size must be under 16777216TiB")))
 }
 
 #[cfg(test)]

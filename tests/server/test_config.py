@@ -61,6 +61,14 @@ def test_a_bad_value(rig, key, value):
 
 
 @pytest.mark.parametrize(
+    ("value", "reason"), [("0xZZ", "not a size"), ("16777216TiB", "too large")]
+)
+def test_a_bad_size_is_refused_with_its_reason(rig, value, reason):
+    line = refusal_of(rig, {"paddock.clientBufferBytes": value})
+    assert "paddock.clientBufferBytes" in line and reason in line
+
+
+@pytest.mark.parametrize(
     ("key", "value"),
     [
         ("authProvider.1", "com.example.CustomProvider"),

@@ -152,13 +152,9 @@ impl Properties {
     /// Reads a size, or a number of bytes in hex, for a key that is Paddock's own.
     pub fn size(&mut self, key: &str) -> Result<Option<usize>> {
         let parse = |value: String| {
-            let size = match value.strip_prefix("0x") {
-                Some(hex) => usize::from_str_radix(hex, 16).ok(),
-                None => paddock_config::size::parse(&value).ok().map(|bytes| bytes as usize),
-            };
-            size.ok_or_else(|| {
-                anyhow!("{key} is {value:?}; it must be a number of bytes, or a size such as 8MiB")
-            })
+            let hex = value.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+            let bytes = hex.map_or_else(|| paddock_config::size::parse(&value), Ok);
+            bytes.map(|bytes| bytes as usize).map_err(|error| anyhow!("{key}: {error}"))
         };
         self.text(key).map(parse).transpose()
     }
