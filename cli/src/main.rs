@@ -145,6 +145,9 @@ async fn main() -> ExitCode {
         Err(error) if output::is_broken_pipe(&error) => signals::exit_code(Signal::SIGPIPE),
         Err(error) => {
             output::note!("paddock: {error:#}");
+            if error.is::<api::NoAnswer>() {
+                output::note!("{}", api::NoAnswer::ADVICE);
+            }
             ExitCode::from(error.downcast_ref().map_or(1, fleet::Exit::code))
         }
     }

@@ -143,10 +143,23 @@ def test_the_http_port_is_found_or_given(rig, server, paddock, zk):
     )
     doctor = rig.cli(off, "doctor", check=False)
     assert doctor.returncode == 1 and f"no server answers at {off.address}" in doctor.stdout
-    for flags in [[], ["--http", off.address]]:
-        refused = rig.cli(off, "locks", *flags, check=False)
-        assert refused.returncode == 1 and "refused" in refused.stderr
-        assert "check the port, and that the server runs" in refused.stderr
+
+
+def test_advice_is_given_once_when_no_server_answers(paddock, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        silent, closed = (f"127.0.0.1:{one.getsockname()[1]}" for one in (listener, bound))
+        for words in [
+            ["locks", "--server", silent],
+            ["locks", "--server", f"{closed},{silent}"],
+            ["locks", "--http", closed],
+            ["support-bundle", "--server", f"{closed},{silent}"],
+        ]:
+            done = paddock(*words, check=False)
+            assert done.returncode == 1 and done.stderr.count("that the server runs") == 1
+            assert all(server in done.stderr for server in words[2].split(","))
+        doctor = paddock("doctor", "--http", closed, check=False)
+    assert "Check --http" in doctor.stdout and "the server runs" not in doctor.stdout
 
 
 def test_an_http_port_out_of_reach_names_the_setting(rig, paddock):

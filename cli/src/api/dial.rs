@@ -1,7 +1,7 @@
 //! Connections to a server's HTTP or client port, plain or with TLS.
 
 use crate::options::Options;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use paddock_client::{Endpoint, Resolver, Staggered};
 use paddock_net::tls::{Credentials, HostCheck};
 use std::io;
@@ -14,6 +14,21 @@ use tokio::time::timeout;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a server may be silent before the next one is asked as well.
 const ATTEMPT_DELAY: Duration = Duration::from_secs(1);
+
+/// A server could not be reached, or stayed silent. The advice is not in the text, so that it is
+/// given once however many servers failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(pub(super) String);
+
+impl NoAnswer {
+    pub const ADVICE: &str =
+        "Check the address and the port, that the server runs, and any firewall on the way.";
+
+    pub(super) fn silent(server: &str) -> Self {
+        Self(format!("{server} does not answer"))
+    }
+}
 
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -57,13 +72,8 @@ pub fn try_each<F: Future>(
 }
 
 pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
-    open_socket(address).await.map_err(|cause| {
-        let advice = match cause.kind() {
-            io::ErrorKind::ConnectionRefused => "the port, and that the server runs",
-            _ => "the address, that its host is up, and any firewall on the way",
-        };
-        anyhow!("no server answers at {address}: {cause}; check {advice}")
-    })
+    let stream = open_socket(address).await;
+    stream.map_err(|cause| NoAnswer(format!("no server answers at {address}: {cause}")).into())
 }
 
 /// Like `connect`, for a caller that has better advice to give.

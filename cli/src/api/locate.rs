@@ -1,6 +1,6 @@
 //! Finds a server's HTTP port and admin token by asking its client port.
 
-use super::dial::{CONNECT_TIMEOUT, Tls, connect, resolve, secure, try_each};
+use super::dial::{CONNECT_TIMEOUT, NoAnswer, Tls, connect, resolve, secure, try_each};
 use crate::options::Options;
 use anyhow::{Context, Result, bail, ensure};
 use paddock_client::{Endpoint, addresses};
@@ -55,7 +55,7 @@ pub async fn word(server: &str, word: &str, options: &Options) -> Result<Vec<u8>
         stream.take(MAX_ANSWER_BYTES).read_to_end(&mut text).await
     };
     let _ = timeout(CONNECT_TIMEOUT, exchange).await;
-    ensure!(!text.is_empty() && !text.starts_with(TLS_ALERT), "{server} does not answer");
+    ensure!(!text.is_empty() && !text.starts_with(TLS_ALERT), NoAnswer::silent(server));
     Ok(text)
 }
 
@@ -71,7 +71,7 @@ pub async fn ask(Endpoint { server, address }: &Endpoint, options: &Options) -> 
         stream.take(MAX_ANSWER_BYTES).read_to_end(&mut text).await
     };
     let ended = timeout(CONNECT_TIMEOUT, exchange).await;
-    let ended = ended.ok().with_context(|| format!("{server} does not answer"))?;
+    let ended = ended.map_err(|_| NoAnswer::silent(server))?;
     let Ok(answer) = serde_json::from_slice::<Answer>(&text) else {
         if let (Some(tls), Err(error)) = (tls, ended) {
             return Err(tls.failure(error));

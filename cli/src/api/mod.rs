@@ -4,12 +4,12 @@ mod dial;
 mod locate;
 mod paged;
 
+pub use dial::NoAnswer;
+pub use locate::word;
 pub use paged::Extent;
 
-pub use locate::word;
-
 use crate::options::Options;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use dial::{CONNECT_TIMEOUT, Tls, connect, open_socket, resolve, secure, try_each};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
@@ -183,7 +183,7 @@ impl Api {
         tokio::spawn(connection);
         timeout(ANSWER_TIMEOUT, sender.send_request(request.body(json)?))
             .await
-            .with_context(|| format!("{} does not answer", self.address))?
+            .map_err(|_| NoAnswer::silent(&self.address))?
             .with_context(|| format!("{} is not an HTTP port; check --http", self.address))
     }
 
@@ -231,11 +231,22 @@ where
         match attempt {
             Ok((Readiness::Serving, api)) => return Ok(api),
             Ok(other) => answered.push(other),
-            Err(error) => failures.push(format!("{error:#}")),
+            Err(error) => failures.push(error),
         }
     }
     let best = answered.into_iter().min_by_key(|(readiness, _)| *readiness);
-    best.map(|(_, api)| api).with_context(|| failures.join("; "))
+    best.map(|(_, api)| api).ok_or_else(|| all_failed(&failures))
+}
+
+/// One error for the failures of several servers.
+pub fn all_failed(failures: &[anyhow::Error]) -> anyhow::Error {
+    let reasons: Vec<_> = failures.iter().map(|error| format!("{error:#}")).collect();
+    let reasons = reasons.join("; ");
+    if failures.iter().any(anyhow::Error::is::<NoAnswer>) {
+        NoAnswer(reasons).into()
+    } else {
+        anyhow!(reasons)
+    }
 }
 
 /// From the most useful server to the least.
@@ -258,10 +269,10 @@ async fn reach(endpoint: Endpoint, options: &Options) -> Result<Api> {
     let found = locate::ask(&endpoint, options).await?;
     let server = &endpoint.server;
     let address = found.http.to_string();
-    open_socket(found.http).await.with_context(|| {
-        format!(
-            "cannot reach the HTTP port of {server} at {address}; check admin.serverAddress, or \
-             give --http"
+    open_socket(found.http).await.map_err(|cause| {
+        anyhow!(
+            "cannot reach the HTTP port of {server} at {address}: {cause}; check \
+             admin.serverAddress, or give --http"
         )
     })?;
     // The certificate must be for the host that the user named, not for what the answer says.

@@ -3,7 +3,7 @@
 //! Invariant: an address counts for a member only if it answers with that member's id and the
 //! cluster's. A member's address may be on loopback, which here is another server.
 
-use crate::api::Api;
+use crate::api::{Api, all_failed};
 use crate::options::Options;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
@@ -38,11 +38,11 @@ pub async fn find(options: &Options) -> Result<Vec<Server>> {
     for result in join_all(given.iter().map(ask)).await {
         match result {
             Ok(found) => answered.push(found),
-            Err(error) => failures.push(format!("{error:#}")),
+            Err(error) => failures.push(error),
         }
     }
     let best = answered.iter().max_by_key(|(_, view)| (is_serving(view), view.members.len()));
-    let cluster = &best.with_context(|| failures.join("; "))?.1.clone();
+    let cluster = &best.ok_or_else(|| all_failed(&failures))?.1.clone();
     // The other members that a shadow lists are ZooKeeper's.
     let is_paddock = |member: &&MemberView| cluster.shadow.is_none() || member.id == cluster.server;
     let servers = cluster.members.iter().filter(is_paddock).map(|member| {

@@ -82,7 +82,9 @@ async fn ask_server(options: &Options) -> Result<(ClusterView, FindingsView)> {
 pub async fn run(options: &Options) -> Result<ExitCode> {
     let (cluster, mut view) = ask_server(options).await.unwrap_or_else(|error| {
         let what = format!("Cannot examine the cluster: {error:#}.");
-        let fix = "Check --server, and on the server's host `systemctl status paddock-server`.";
+        let flag = if options.http.is_some() { "--http" } else { "--server" };
+        let fix =
+            format!("Check {flag}, and on the server's host `systemctl status paddock-server`.");
         let findings = vec![Finding::problem("no_server", what, fix)];
         (ClusterView::default(), FindingsView { findings, ..FindingsView::default() })
     });
