@@ -9,6 +9,10 @@
 //! - Many clients that pipeline their requests, which shows as long input.
 //! - Many watchers of one znode, which shows as output that nobody asked for. Each of them next
 //!   reads what has changed, so it stays in the crowd for a while.
+//!
+//! Postponed replies to short requests take turns with all other postponed output. So a watcher's
+//! read is answered while the others' events are still going out. That reply is then cheaper too:
+//! the socket is still in the CPU's cache, and TCP needs no packet of its own to acknowledge the read.
 
 use super::set::MAX_SHORT_INPUT_BYTES;
 use paddock_core::clients::Clients;
@@ -26,10 +30,39 @@ const WATCHERS_CROWD_US: u64 = SECOND_US;
 pub(super) struct SendQueue {
     /// Connections with new output, in this iteration.
     new: VecDeque<ConnectionId>,
-    postponed: VecDeque<ConnectionId>,
+    postponed: Postponed,
     slots: Slots,
     /// It is empty between calls, and is kept for its allocation.
     dirty: Vec<ConnectionId>,
+}
+
+#[derive(Default)]
+struct Postponed {
+    short_replies: VecDeque<ConnectionId>,
+    others: VecDeque<ConnectionId>,
+    prefers_reply: bool,
+}
+
+impl Postponed {
+    fn push(&mut self, id: ConnectionId, cause: Cause) {
+        match cause {
+            Cause::ShortInput => self.short_replies.push_back(id),
+            Cause::Event | Cause::LongInput => self.others.push_back(id),
+        }
+    }
+
+    fn pop(&mut self) -> Option<ConnectionId> {
+        self.prefers_reply = !self.prefers_reply;
+        if self.prefers_reply {
+            self.short_replies.pop_front().or_else(|| self.others.pop_front())
+        } else {
+            self.others.pop_front().or_else(|| self.short_replies.pop_front())
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.short_replies.is_empty() && self.others.is_empty()
+    }
 }
 
 /// A connection inherits this from the last one in its slot, which at worst changes its place in the
@@ -138,13 +171,14 @@ impl SendQueue {
     }
 
     pub fn postpone(&mut self, id: ConnectionId) {
-        if self.slots.of(id).postponed.replace(id) != Some(id) {
-            self.postponed.push_back(id);
+        let slot = self.slots.of(id);
+        if slot.postponed.replace(id) != Some(id) {
+            self.postponed.push(id, slot.cause);
         }
     }
 
     pub fn pop_postponed(&mut self) -> Option<ConnectionId> {
-        let id = self.postponed.pop_front()?;
+        let id = self.postponed.pop()?;
         self.slots.of(id).postponed.take_if(|postponed| *postponed == id);
         Some(id)
     }
@@ -211,6 +245,18 @@ mod tests {
             assert_eq!(iterate(&mut queue, 0, [1], others), (vec![1, 2], CROWD.collect()));
         }
         assert_eq!(iterate(&mut queue, 0, [CROWD.start], []), (vec![CROWD.start], vec![]));
+    }
+
+    #[test]
+    fn the_reads_of_watchers_take_turns_with_the_events_that_are_left() {
+        let mut queue = SendQueue::default();
+        queue.dirty.extend(CROWD.map(id));
+        queue.queue_dirty(0);
+        let notified = [(); 4].map(|()| queue.pop_postponed().unwrap().slot);
+        assert_eq!(notified, [10, 11, 12, 13]);
+        let (_, postponed) = iterate(&mut queue, 1, notified, []);
+        assert_eq!(postponed[..10], [10, 14, 11, 15, 12, 16, 13, 17, 18, 19]);
+        assert_eq!(postponed.len(), MIN_CROWD_SIZE);
     }
 
     #[test]
