@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Paddock, program, wait_for
-from harness.wire import create, exists, set_data
+from harness.wire import create, exists, get, set_data
 from server.secured import Secured
 
 
@@ -67,6 +67,20 @@ def test_a_crowd_that_is_killed_while_its_requests_wait_leaves_no_connection(rig
     crowd.kill()
     wait_for(lambda: server.metrics()("paddock_connections") == 1)
     assert bystander.ok(exists("/"))
+
+
+def test_a_stop_answers_the_large_reads_that_wait_for_their_turn(rig):
+    """Without I/O threads, every request has been read by the time of the first reply."""
+    server = rig.paddock({"paddock.ioThreads": 0})
+    crowd, data = [rig.session(server) for _ in range(800)], bytes(50_000)
+    crowd[0].ok(create("/large", data))
+    server.freeze()
+    for session in crowd:
+        session.send(get("/large"))
+    server.thaw()
+    crowd[0].receive()
+    assert server.stop() == 0
+    assert all(session.receive().value[0] == data for session in crowd[1:])
 
 
 def test_a_crowd_that_connected_before_the_first_start_makes_way_for_new_clients(rig, settings):

@@ -377,7 +377,9 @@ impl Driver {
         {
             return true;
         }
-        let is_drained = replica.clients().outbox.is_empty() && self.sockets.is_drained();
+        let clients = replica.clients();
+        let is_drained =
+            clients.outbox.is_empty() && !clients.has_dirty() && self.sockets.is_drained();
         match replica.leader() {
             Some(leader) if leader != replica.id() => is_drained,
             // A leader stays until another server takes over, unless no follower can.
