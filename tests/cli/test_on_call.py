@@ -154,6 +154,7 @@ def test_advice_is_given_once_when_no_server_answers(paddock, tmp_path):
             ["locks", "--server", f"{closed},{silent}"],
             ["locks", "--http", closed],
             ["support-bundle", "--server", f"{closed},{silent}", tmp_path / "bundle.tar"],
+            ["support-bundle", "--http", silent, tmp_path / "bundle.tar"],
         ]:
             done = paddock(*words, check=False)
             assert done.returncode == 1 and done.stderr.count("that the server runs") == 1

@@ -153,6 +153,11 @@ impl Api {
         self.parse(&self.call(Method::GET, route, String::new()).await?)
     }
 
+    /// The error for a request that has timed out.
+    pub fn no_answer(&self) -> NoAnswer {
+        NoAnswer::silent(&self.address)
+    }
+
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
         serde_json::from_slice(body).with_context(|| {
             format!("{} does not answer as this version of Paddock does", self.address)
@@ -183,7 +188,7 @@ impl Api {
         tokio::spawn(connection);
         timeout(ANSWER_TIMEOUT, sender.send_request(request.body(json)?))
             .await
-            .map_err(|_| NoAnswer::silent(&self.address))?
+            .map_err(|_| self.no_answer())?
             .with_context(|| format!("{} is not an HTTP port; check --http", self.address))
     }
 

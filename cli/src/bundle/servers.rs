@@ -5,7 +5,7 @@
 
 use crate::api::{Api, all_failed};
 use crate::options::Options;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use paddock_client::addresses;
 use paddock_core::store::members::split_address;
@@ -71,7 +71,7 @@ fn at_client_port(options: &Options, server: String) -> Options {
 async fn ask(options: &Options) -> Result<(Api, ClusterView)> {
     let api = Api::find(options).await?;
     let view = timeout(REQUEST_TIMEOUT, api.get("/api/cluster")).await;
-    let view = view.ok().context("it does not answer")??;
+    let view = view.map_err(|_| api.no_answer())??;
     Ok((api, view))
 }
 
