@@ -83,6 +83,23 @@ def test_a_stop_answers_the_large_reads_that_wait_for_their_turn(rig):
     assert all(session.receive().value[0] == data for session in crowd[1:])
 
 
+def test_a_leader_hands_over_although_its_reads_outlast_the_stop(rig, settings):
+    leader = rig.cluster(settings=settings).leader()
+    crowd = [rig.session(leader) for _ in range(50)]
+    crowd[0].ok(create("/large", bytes(500_000)))
+
+    def read_until_closed(session):
+        session.send(*[get("/large")] * 1000)
+        while session.socket.recv(1 << 20):
+            pass
+
+    with ThreadPoolExecutor(len(crowd)) as pool:
+        pool.map(read_until_closed, crowd)
+        wait_for(lambda: leader.metrics()("paddock_requests_total", op="get_data") > 500)
+        assert leader.stop() == 0
+    assert " leads" in leader.log.partition("stopping")[2]
+
+
 def test_a_crowd_that_connected_before_the_first_start_makes_way_for_new_clients(rig, settings):
     cluster = rig.ensemble(Paddock, 3, settings)
     server = cluster[0]

@@ -109,9 +109,12 @@ pub struct Driver {
 }
 
 /// The state of a graceful stop.
+#[derive(Default)]
 struct Stopping {
     deadline_us: u64,
     leader_transfers: clock::Throttle,
+    /// Whether the last attempt at a transfer found no follower that could lead.
+    has_no_successor: bool,
 }
 
 fn new_replica(
@@ -210,7 +213,7 @@ impl Driver {
     /// and exits once the requests in flight are answered or `STOP_TIMEOUT_US` has passed.
     pub fn stop(&mut self) {
         let deadline_us = clock::steady_us() + STOP_TIMEOUT_US;
-        self.stopping.get_or_insert(Stopping { deadline_us, leader_transfers: Default::default() });
+        self.stopping.get_or_insert(Stopping { deadline_us, ..Stopping::default() });
     }
 
     /// Makes the event loop end with `error`. Only the first failure is kept.
@@ -377,18 +380,19 @@ impl Driver {
         {
             return true;
         }
-        let clients = replica.clients();
-        let is_drained =
-            clients.outbox.is_empty() && !clients.has_dirty() && self.sockets.is_drained();
+        let has_writes = !replica.clients().outbox.is_empty();
+        let is_drained = !has_writes && !replica.clients().has_dirty() && self.sockets.is_drained();
         match replica.leader() {
             Some(leader) if leader != replica.id() => is_drained,
-            // A leader stays until another server takes over, unless no follower can.
-            Some(_)
-                if is_drained && stopping.leader_transfers.allow(LEADER_TRANSFER_RETRY_PERIOD) =>
-            {
-                !replica.hand_over(None)
+            // A leader stays until another server takes over, unless no follower can. The transfer
+            // does not wait for reads, which may last until the deadline.
+            Some(_) => {
+                if !has_writes && stopping.leader_transfers.allow(LEADER_TRANSFER_RETRY_PERIOD) {
+                    stopping.has_no_successor = !replica.hand_over(None);
+                }
+                stopping.has_no_successor && is_drained
             }
-            _ => false,
+            None => false,
         }
     }
 }
