@@ -38,7 +38,8 @@ pub(super) struct SendQueue {
 
 #[derive(Default)]
 struct Postponed {
-    short_replies: VecDeque<ConnectionId>,
+    /// Replies to short input, whatever their own size.
+    replies: VecDeque<ConnectionId>,
     others: VecDeque<ConnectionId>,
     prefers_reply: bool,
 }
@@ -46,7 +47,7 @@ struct Postponed {
 impl Postponed {
     fn push(&mut self, id: ConnectionId, cause: Cause) {
         match cause {
-            Cause::ShortInput => self.short_replies.push_back(id),
+            Cause::ShortInput => self.replies.push_back(id),
             Cause::Event | Cause::LongInput => self.others.push_back(id),
         }
     }
@@ -54,14 +55,14 @@ impl Postponed {
     fn pop(&mut self) -> Option<ConnectionId> {
         self.prefers_reply = !self.prefers_reply;
         if self.prefers_reply {
-            self.short_replies.pop_front().or_else(|| self.others.pop_front())
+            self.replies.pop_front().or_else(|| self.others.pop_front())
         } else {
-            self.others.pop_front().or_else(|| self.short_replies.pop_front())
+            self.others.pop_front().or_else(|| self.replies.pop_front())
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.short_replies.is_empty() && self.others.is_empty()
+        self.replies.is_empty() && self.others.is_empty()
     }
 }
 
