@@ -10,9 +10,9 @@
 //! - Many watchers of one znode, which shows as output that nobody asked for. Each of them next
 //!   reads what has changed, so it stays in the crowd for a while.
 //!
-//! Postponed replies to short requests take turns with all other postponed output. So a watcher's
-//! read is answered while the others' events are still going out. That reply is then cheaper too:
-//! the socket is still in the CPU's cache, and TCP needs no packet of its own to acknowledge the read.
+//! Postponed short replies alternate with all other postponed output. So a watcher's read is answered
+//! while the others' events are still going out. That reply is then cheaper too: the socket is still
+//! in the CPU's cache, and TCP needs no packet of its own to acknowledge the read.
 
 use super::set::MAX_SHORT_INPUT_BYTES;
 use paddock_core::clients::Clients;
@@ -25,6 +25,9 @@ const RECENT_US: u64 = 50 * MILLISECOND_US;
 const MIN_CROWD_SIZE: usize = 64;
 /// Long enough for all watchers to get the event and to read.
 const WATCHERS_CROWD_US: u64 = SECOND_US;
+/// Up to this size, a reply takes about as long to send as an event. Longer ones would hold up the
+/// events for much longer than they save.
+const MAX_SHORT_REPLY_BYTES: usize = 2 << 10;
 
 #[derive(Default)]
 pub(super) struct SendQueue {
@@ -38,31 +41,23 @@ pub(super) struct SendQueue {
 
 #[derive(Default)]
 struct Postponed {
-    /// Replies to short input, whatever their own size.
-    replies: VecDeque<ConnectionId>,
+    short_replies: VecDeque<ConnectionId>,
     others: VecDeque<ConnectionId>,
     prefers_reply: bool,
 }
 
 impl Postponed {
-    fn push(&mut self, id: ConnectionId, cause: Cause) {
-        match cause {
-            Cause::ShortInput => self.replies.push_back(id),
-            Cause::Event | Cause::LongInput => self.others.push_back(id),
-        }
-    }
-
     fn pop(&mut self) -> Option<ConnectionId> {
         self.prefers_reply = !self.prefers_reply;
         if self.prefers_reply {
-            self.replies.pop_front().or_else(|| self.others.pop_front())
+            self.short_replies.pop_front().or_else(|| self.others.pop_front())
         } else {
-            self.others.pop_front().or_else(|| self.replies.pop_front())
+            self.others.pop_front().or_else(|| self.short_replies.pop_front())
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.replies.is_empty() && self.others.is_empty()
+        self.short_replies.is_empty() && self.others.is_empty()
     }
 }
 
@@ -73,6 +68,7 @@ struct Slot {
     /// The connection in this slot that is in `SendQueue::postponed`.
     postponed: Option<ConnectionId>,
     cause: Cause,
+    has_short_reply: bool,
     recent_until_us: u64,
     in_crowd_until_us: u64,
 }
@@ -105,10 +101,10 @@ impl SendQueue {
     /// Takes the connections that need attention. They may have closed by the time of their turn.
     pub fn collect(&mut self, clients: &mut Clients, now_us: u64) {
         clients.take_dirty(&mut self.dirty);
-        self.queue_dirty(now_us);
+        self.queue_dirty(now_us, |id| clients.output(id).len());
     }
 
-    fn queue_dirty(&mut self, now_us: u64) {
+    fn queue_dirty(&mut self, now_us: u64, output_bytes: impl Fn(ConnectionId) -> usize) {
         let mut dirty = std::mem::take(&mut self.dirty);
         let [has_many_events, has_many_long_inputs] =
             [Cause::Event, Cause::LongInput].map(|cause| {
@@ -117,6 +113,8 @@ impl SendQueue {
             });
         dirty.retain(|&id| {
             let slot = self.slots.of(id);
+            slot.has_short_reply = slot.cause == Cause::ShortInput
+                && (1..=MAX_SHORT_REPLY_BYTES).contains(&output_bytes(id));
             if has_many_events && slot.cause == Cause::Event {
                 slot.in_crowd_until_us = now_us + WATCHERS_CROWD_US;
             }
@@ -143,6 +141,7 @@ impl SendQueue {
         if slot.cause == Cause::ShortInput {
             slot.cause = Cause::Event;
         }
+        slot.has_short_reply = false;
         slot.recent_until_us = now_us + RECENT_US;
     }
 
@@ -173,8 +172,13 @@ impl SendQueue {
 
     pub fn postpone(&mut self, id: ConnectionId) {
         let slot = self.slots.of(id);
-        if slot.postponed.replace(id) != Some(id) {
-            self.postponed.push(id, slot.cause);
+        if slot.postponed.replace(id) == Some(id) {
+            return;
+        }
+        if slot.has_short_reply {
+            self.postponed.short_replies.push_back(id);
+        } else {
+            self.postponed.others.push_back(id);
         }
     }
 
@@ -212,7 +216,7 @@ mod tests {
             queue.dirty.push(id(slot));
         }
         queue.dirty.extend(others.into_iter().map(id));
-        queue.queue_dirty(now_us);
+        queue.queue_dirty(now_us, |_| MAX_SHORT_REPLY_BYTES);
         let new = Vec::from_iter(from_fn(|| queue.pop_new()).map(|id| id.slot));
         let postponed = Vec::from_iter(from_fn(|| queue.pop_postponed()).map(|id| id.slot));
         new.iter().chain(&postponed).for_each(|&slot| queue.note_sent(id(slot), now_us));
@@ -248,16 +252,30 @@ mod tests {
         assert_eq!(iterate(&mut queue, 0, [CROWD.start], []), (vec![CROWD.start], vec![]));
     }
 
-    #[test]
-    fn the_reads_of_watchers_take_turns_with_the_events_that_are_left() {
+    /// The first four of a crowd get their events, and read. Returns the order of the sends that follow.
+    fn order_with_replies_of(reply_bytes: usize) -> Vec<u32> {
         let mut queue = SendQueue::default();
         queue.dirty.extend(CROWD.map(id));
-        queue.queue_dirty(0);
-        let notified = [(); 4].map(|()| queue.pop_postponed().unwrap().slot);
-        assert_eq!(notified, [10, 11, 12, 13]);
-        let (_, postponed) = iterate(&mut queue, 1, notified, []);
-        assert_eq!(postponed[..10], [10, 14, 11, 15, 12, 16, 13, 17, 18, 19]);
-        assert_eq!(postponed.len(), MIN_CROWD_SIZE);
+        queue.queue_dirty(0, |_| 1);
+        for _ in 0..4 {
+            let notified = queue.pop_postponed().unwrap();
+            queue.note_input(notified, MAX_SHORT_INPUT_BYTES);
+            queue.dirty.push(notified);
+        }
+        queue.queue_dirty(1, |_| reply_bytes);
+        from_fn(|| queue.pop_postponed()).map(|id| id.slot).collect()
+    }
+
+    #[test]
+    fn short_replies_to_watchers_alternate_with_the_events_that_are_left() {
+        let expected = [10, 14, 11, 15, 12, 16, 13].into_iter().chain(17..CROWD.end);
+        assert_eq!(order_with_replies_of(MAX_SHORT_REPLY_BYTES), Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn long_replies_to_watchers_wait_until_all_have_their_events() {
+        let expected = (14..CROWD.end).chain(10..14);
+        assert_eq!(order_with_replies_of(MAX_SHORT_REPLY_BYTES + 1), Vec::from_iter(expected));
     }
 
     #[test]
